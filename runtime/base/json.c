@@ -1,0 +1,254 @@
+#include "runtime/base/json.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/files.h"
+#include "runtime/base/utf8.h"
+
+static bool fail_at(const char *text, size_t offset, const char *cause, Error *error) {
+    size_t line = 1, column = 1;
+    for (size_t i = 0; i < offset; i++) {
+        if (text[i] == '\n') {
+            line++;
+            column = 1;
+        } else if ((text[i] & 0xc0) != 0x80) {
+            column++;
+        }
+    }
+    return fail(error, ERROR_INVALID_JSON, "%s at line %zu, column %zu", cause, line, column);
+}
+
+static bool is_unicode_escape(const char *digits, size_t available) {
+    for (size_t i = 0; i < 4; i++)
+        if (i >= available || !isxdigit((unsigned char)digits[i]))
+            return false;
+    return true;
+}
+
+// Finds what cJSON would accept and then misread.
+static bool check_text(const char *text, size_t length, int max_depth, Error *error) {
+    size_t valid = utf8_valid_prefix(text, length);
+    if (valid < length)
+        return fail_at(text, valid, "invalid UTF-8", error);
+    bool in_string = false;
+    int depth = 0;
+    for (size_t i = 0; i < length; i++) {
+        char c = text[i];
+        if (c == '\0')
+            return fail_at(text, i, "a NUL byte", error);
+        if (c == '"') {
+            in_string = !in_string;
+        } else if (in_string) {
+            if (c != '\\' || ++i == length || text[i] != 'u')
+                continue;
+            if (!is_unicode_escape(text + i + 1, length - i - 1))
+                return fail_at(text, i - 1, "a \\u escape without four hex digits", error);
+            if (memcmp(text + i + 1, "0000", 4) == 0)
+                return fail_at(text, i - 1, "a \\u0000 escape", error);
+        } else if (c == ']' || c == '}') {
+            depth--;
+        } else if ((c == '[' || c == '{') && ++depth > max_depth) {
+            char cause[64];
+            snprintf(cause, sizeof cause, "nesting deeper than the limit of %d", max_depth);
+            return fail_at(text, i, cause, error);
+        }
+    }
+    return true;
+}
+
+static int compare_keys(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static bool check_own_keys(const cJSON *object, Error *error) {
+    const char *few[16];
+    size_t count = (size_t)cJSON_GetArraySize(object), filled = 0;
+    const char **keys = count <= COUNT_OF(few) ? few : malloc(count * sizeof *keys);
+    if (!keys)
+        return fail_memory(error);
+    for (const cJSON *member = object->child; member; member = member->next)
+        keys[filled++] = member->string;
+    qsort(keys, filled, sizeof *keys, compare_keys);
+    bool unique = true;
+    for (size_t i = 1; unique && i < filled; i++)
+        if (strcmp(keys[i - 1], keys[i]) == 0)
+            unique = fail(error, ERROR_INVALID_JSON, "the key \"%s\" appears twice in one object", keys[i]);
+    if (keys != few)
+        free(keys);
+    return unique;
+}
+
+static bool check_keys(const cJSON *value, Error *error) {
+    if (cJSON_IsObject(value) && !check_own_keys(value, error))
+        return false;
+    for (const cJSON *child = value->child; child; child = child->next)
+        if (child->child && !check_keys(child, error))
+            return false;
+    return true;
+}
+
+cJSON *json_parse(const char *text, size_t length, int max_depth, Error *error) {
+    if (!check_text(text, length, max_depth, error))
+        return NULL;
+    const char *end = text;
+    cJSON *value = length ? cJSON_ParseWithLengthOpts(text, length, &end, false) : NULL;
+    size_t at = (size_t)(end - text);
+    if (!value) {
+        fail_at(text, at, "invalid JSON", error);
+        return NULL;
+    }
+    while (at < length && isspace((unsigned char)text[at]))
+        at++;
+    if (at < length ? fail_at(text, at, "text after the JSON value", error) : check_keys(value, error))
+        return value;
+    cJSON_Delete(value);
+    return NULL;
+}
+
+cJSON *json_read_file(const char *path, ErrorCode code, Error *error) {
+    MappedFile file;
+    if (!file_map(path, code, &file, error))
+        return NULL;
+    cJSON *value = json_parse(file.data, file.size, 2 * JSON_MAX_DEPTH, error);
+    file_unmap(&file);
+    if (cJSON_IsObject(value))
+        return value;
+    if (value)
+        error_set(error, code, "expected a JSON object");
+    cJSON_Delete(value);
+    error_wrap(error, code, "%s", path);
+    return NULL;
+}
+
+void json_print_number(Buffer *out, double number) {
+    if (!isfinite(number)) {
+        buffer_append_text(out, "null");
+    } else if (number == trunc(number) && fabs(number) <= JSON_MAX_INTEGER) {
+        buffer_printf(out, "%lld", (long long)number);
+    } else {
+        char text[32];
+        for (int digits = 15; digits <= 17; digits++) {
+            snprintf(text, sizeof text, "%.*g", digits, number);
+            if (strtod(text, NULL) == number)
+                break;
+        }
+        buffer_append_text(out, text);
+    }
+}
+
+static void print_escaped(Buffer *out, const char *text, size_t length) {
+    size_t plain = 0;
+    for (size_t i = 0; i < length; i++) {
+        unsigned char c = (unsigned char)text[i];
+        if (c >= 0x20 && c != '"' && c != '\\')
+            continue;
+        buffer_append(out, text + plain, i - plain);
+        plain = i + 1;
+        if (c == '\n')
+            buffer_append_text(out, "\\n");
+        else if (c == '\0') // json_parse refuses \u0000, and C strings cannot hold it
+            buffer_append_text(out, "\\u2400");
+        else if (c < 0x20)
+            buffer_printf(out, "\\u%04x", c);
+        else
+            buffer_printf(out, "\\%c", c);
+    }
+    buffer_append(out, text + plain, length - plain);
+}
+
+void json_print_string(Buffer *out, const char *text, size_t length) {
+    buffer_append_text(out, "\"");
+    for (size_t at = 0; at < length; at++) {
+        size_t valid = utf8_valid_prefix(text + at, length - at);
+        print_escaped(out, text + at, valid);
+        if ((at += valid) < length)
+            buffer_append_text(out, "\xef\xbf\xbd");
+    }
+    buffer_append_text(out, "\"");
+}
+
+// `indent` is the current indentation in spaces, or negative for one line.
+static void print_value(Buffer *out, const cJSON *value, int indent) {
+    if (cJSON_IsNumber(value)) {
+        json_print_number(out, value->valuedouble);
+    } else if (cJSON_IsString(value)) {
+        json_print_string(out, value->valuestring, strlen(value->valuestring));
+    } else if (cJSON_IsRaw(value)) {
+        buffer_append_text(out, value->valuestring);
+    } else if (cJSON_IsArray(value) || cJSON_IsObject(value)) {
+        bool object = cJSON_IsObject(value);
+        buffer_append_text(out, object ? "{" : "[");
+        for (const cJSON *child = value->child; child; child = child->next) {
+            if (indent >= 0)
+                buffer_printf(out, "\n%*s", indent + 2, "");
+            if (object) {
+                json_print_string(out, child->string, strlen(child->string));
+                buffer_append_text(out, indent >= 0 ? ": " : ":");
+            }
+            print_value(out, child, indent >= 0 ? indent + 2 : indent);
+            if (child->next)
+                buffer_append_text(out, ",");
+        }
+        if (indent >= 0 && value->child)
+            buffer_printf(out, "\n%*s", indent, "");
+        buffer_append_text(out, object ? "}" : "]");
+    } else {
+        buffer_append_text(out, cJSON_IsTrue(value) ? "true" : cJSON_IsFalse(value) ? "false" : "null");
+    }
+}
+
+void json_print(Buffer *out, const cJSON *value) {
+    print_value(out, value, -1);
+}
+
+bool json_write_file(const char *path, const cJSON *value, Error *error) {
+    Buffer text = {0};
+    print_value(&text, value, 0);
+    buffer_append_text(&text, "\n");
+    bool written = text.failed || !value ? fail_memory(error) : file_replace(path, text.data, text.length, error);
+    buffer_free(&text);
+    return written;
+}
+
+const cJSON *json_get(const cJSON *object, const char *key) {
+    const cJSON *member = cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, key) : NULL;
+    return cJSON_IsNull(member) ? NULL : member;
+}
+
+const char *json_string(const cJSON *object, const char *key, const char *fallback) {
+    const cJSON *member = json_get(object, key);
+    return member && cJSON_IsString(member) ? member->valuestring : fallback;
+}
+
+double json_number(const cJSON *object, const char *key, double fallback) {
+    const cJSON *member = json_get(object, key);
+    return member && cJSON_IsNumber(member) ? member->valuedouble : fallback;
+}
+
+int64_t json_integer(const cJSON *object, const char *key, int64_t fallback) {
+    const cJSON *member = json_get(object, key);
+    return json_is_integer(member) ? (int64_t)member->valuedouble : fallback;
+}
+
+bool json_bool(const cJSON *object, const char *key, bool fallback) {
+    const cJSON *member = json_get(object, key);
+    return cJSON_IsBool(member) ? cJSON_IsTrue(member) : fallback;
+}
+
+bool json_is_integer(const cJSON *value) {
+    return value && cJSON_IsNumber(value) && fabs(value->valuedouble) <= JSON_MAX_INTEGER &&
+           value->valuedouble == trunc(value->valuedouble);
+}
+
+bool json_set(cJSON *object, const char *key, cJSON *value) {
+    if (object && value &&
+        (cJSON_GetObjectItemCaseSensitive(object, key) ? cJSON_ReplaceItemInObjectCaseSensitive(object, key, value)
+                                                       : cJSON_AddItemToObject(object, key, value)))
+        return true;
+    cJSON_Delete(value);
+    return false;
+}

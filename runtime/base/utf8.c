@@ -1,0 +1,31 @@
+#include "runtime/base/utf8.h"
+
+#include <stdint.h>
+#include <string.h>
+#include <utf8proc.h>
+
+size_t utf8_valid_prefix(const char *text, size_t length) {
+    size_t at = 0;
+    while (at < length) {
+        uint64_t word;
+        if (length - at >= sizeof word) {
+            memcpy(&word, text + at, sizeof word);
+            if (!(word & 0x8080808080808080U)) {
+                at += sizeof word;
+                continue;
+            }
+        }
+        utf8proc_int32_t character;
+        utf8proc_ssize_t size =
+            utf8proc_iterate((const utf8proc_uint8_t *)text + at, (utf8proc_ssize_t)(length - at), &character);
+        if (size <= 0)
+            break;
+        at += (size_t)size;
+    }
+    return at;
+}
+
+void utf8_repair(char *text, size_t length) {
+    for (size_t at = 0; (at += utf8_valid_prefix(text + at, length - at)) < length;)
+        text[at] = '?';
+}

@@ -1,0 +1,8 @@
+#pragma once
+
+#include <stddef.h>
+
+// The length of the longest prefix that is valid UTF-8.
+size_t utf8_valid_prefix(const char *text, size_t length);
+// Overwrites each byte that is not part of a valid character with '?'.
+void utf8_repair(char *text, size_t length);

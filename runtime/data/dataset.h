@@ -1,0 +1,38 @@
+// Turns users' dataset files into token files.
+#pragma once
+
+#include "runtime/base/json.h"
+#include "runtime/tokenizer/chat.h"
+#include "runtime/tokenizer/tokenizer.h"
+
+typedef struct {
+    const char *path;         // resolved, and already known to be allowed
+    const char *display_name; // as the user knows it: for messages, and its extension hints at the format
+    const cJSON *options;     // the normalized spec's dataset object
+    const char *param;        // "train_dataset" or "eval_dataset"
+
+    const Tokenizer *tokenizer;          // may be NULL, which only `input_ids` rows allow
+    const ChatTemplate *chat;            // may be NULL, which `messages` rows refuse
+    const Error *no_tokenizer, *no_chat; // why either is NULL, for the row that needs it
+    int vocabulary;                      // the model's: every id must be below it
+    int max_length;
+    bool assistant_only_loss;
+
+    const char *output_path;
+    double held_out_share;     // `eval_dataset.split`, or 0
+    const char *held_out_path; // gets that share of the rows, the same ones whatever the seed
+    const char *cache_folder;  // token files by content; NULL for no cache
+    int threads;
+} DatasetRequest;
+
+typedef struct {
+    // read = used + held_out + blank + without_targets
+    int64_t read, used, held_out, blank, without_targets, truncated;
+    int64_t answers_cut; // rows whose answer truncation shortened or removed
+    int64_t chat_rows;
+    bool from_cache;
+    char notice[512]; // a guess worth telling the user (an encoding, a skipped title), or empty
+} DatasetReport;
+
+// Publishes its progress in the pulse. Errors are ERROR_BAD_DATASET with the file and line.
+bool dataset_tokenize(const DatasetRequest *request, DatasetReport *report, Error *error);

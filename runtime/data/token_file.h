@@ -1,0 +1,27 @@
+// A tokenized dataset, memory-mapped: examples of token ids with their labels.
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/base/error.h"
+
+enum { LABEL_IGNORED = -100 };
+
+typedef struct TokenFile TokenFile;
+
+typedef struct {
+    int64_t examples, tokens, targets;
+    int longest;
+    int64_t longest_example; // the index of one that long
+} TokenTotals;
+
+// Takes constant time. A file of a newer format version is refused.
+TokenFile *token_file_open(const char *path, Error *error);
+void token_file_close(TokenFile *file);
+
+TokenTotals token_file_totals(const TokenFile *file);
+int token_file_length(const TokenFile *file, int64_t example);
+// Positions after the first whose label is not LABEL_IGNORED. At least 1. Constant time.
+int token_file_targets(const TokenFile *file, int64_t example);
+// Fills token_file_length ids and as many labels, unshifted as in Transformers.
+void token_file_read(const TokenFile *file, int64_t example, int32_t *ids, int32_t *labels);

@@ -1,0 +1,26 @@
+import signal
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.service import Service  # noqa: E402
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts servers that end with the test. Takes Service's arguments, less the folder."""
+    started = []
+
+    def start(*flags, **options):
+        started.append(Service(tmp_path / f"service-{len(started)}", *flags, **options))
+        return started[-1]
+
+    yield start
+    for service in started:
+        service.stop(signal.SIGKILL)
+
+
+@pytest.fixture
+def service(launch):
+    return launch()

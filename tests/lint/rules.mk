@@ -1,0 +1,37 @@
+# Folders add targets of their own to `lint`, and typed Python source to TYPED_PYTHON.
+C_FILES = $(call tree,server jobs runtime tests,%.c %.h %.cu %.cuh %.cpp %.hpp)
+TIDY_FILES = $(filter-out $(UNTIDIED_SOURCES),$(filter %.c,$(C_FILES)))
+LINT_TOOLS := $(CACHE)/lint
+
+.PHONY: lint lint-tools lint-format lint-tidy lint-python lint-layers format
+lint: lint-format lint-tidy lint-python lint-layers ## Run the formatters' checks, linters and type checkers
+
+lint-tools: build-packages
+	@.ci/install-packages $(LINT_PACKAGES) $(TEST_PACKAGES)
+	@.ci/python-environment $(PYTHON) $(LINT_TOOLS) .ci/lint-requirements.txt
+
+lint-format: lint-tools
+	$(call say,FORMAT,check) clang-format --dry-run --Werror $(C_FILES)
+
+lint-tidy: $(TIDY_FILES:%.c=$(BUILD)/tidy/%.ok)
+
+$(BUILD)/tidy/%.ok: %.c .clang-tidy | lint-tools
+	@mkdir -p $(@D)
+	@$(CC) $(C_OPTIONS) $(FILE_CFLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $<
+	$(call say,TIDY,$<) clang-tidy --quiet $< -- $(C_OPTIONS) $(FILE_CFLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@mv $@.log $@
+
+lint-python: lint-tools
+	$(LINT_TOOLS)/bin/ruff check .
+	$(LINT_TOOLS)/bin/ruff format --check .
+	$(if $(TYPED_PYTHON),$(LINT_TOOLS)/bin/mypy $(TYPED_PYTHON))
+
+# Includes point one way: server -> jobs -> runtime.
+lint-layers:
+	! grep -rnE '#include ("(server|jobs|tests)/|<(sqlite3|microhttpd)\.h)' runtime
+	! grep -rnE '#include ("(server|tests)/|<microhttpd\.h)' jobs
+	! grep -rnE '#include ("tests/|<sqlite3\.h)' server
+
+format: lint-tools ## Format the C and Python sources
+	clang-format -i $(C_FILES)
+	$(LINT_TOOLS)/bin/ruff format .

@@ -1,0 +1,15 @@
+# Folders add what their end-to-end tests need as prerequisites of `test-programs`.
+PYTEST_FOLDERS := $(wildcard tests/e2e tests/browser)
+PYTEST_OPTIONS ?= --quiet --numprocesses=auto --maxprocesses=4
+
+.PHONY: test test-packages test-programs test-e2e
+test: test-programs test-unit ## Run the unit and end-to-end tests
+	@$(MAKE) test-e2e
+
+test-packages: build-packages
+	@.ci/install-packages $(TEST_PACKAGES)
+
+test-programs: all test-packages
+
+test-e2e: test-programs
+	$(PYTHON) -m pytest $(PYTEST_OPTIONS) $(PYTEST_FOLDERS)
