@@ -1,0 +1,35 @@
+// The back end for one NVIDIA GPU. One thread at a time may use it.
+//
+// The host never blocks inside the driver while work is queued. Every wait polls events, so the pulse advances only
+// when the GPU finishes something, and a watcher can end a wait that would last for ever.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "runtime/worker/worker.h"
+
+typedef struct {
+    int gpu; // as the runtime numbers them
+    DType dtype;
+    Heads heads; // the attention kernels are checked for these; all zero skips the check
+    // Optional: gets a sentence for the job's users when the back end takes a slower or different path than asked.
+    void (*notice)(void *context, const char *message);
+    void *notice_context;
+} CudaOptions;
+
+// Makes the GPU the calling thread's current device.
+Backend *cuda_backend_create(const CudaOptions *options, Error *error);
+// The same as a Platform's `open_backend`: the GPU is `gpu` of the start message, and notices become events.
+Backend *cuda_backend_open(const Placement *placement, Error *error);
+
+// The stream of all operations. It does not synchronize with the default stream.
+cudaStream_t cuda_backend_stream(Backend *backend);
+
+// Called on each turn of every host wait. It sets `*waiting` if the stream is held up by other ranks, which the back
+// end publishes in the pulse until the wait ends. Returning false ends the wait, and the error sticks.
+typedef bool (*CudaWatcher)(void *context, bool *waiting, Error *error);
+// Replaces the watcher. NULL removes it.
+void cuda_backend_watch(Backend *backend, CudaWatcher watcher, void *context);
+
+// Whether `status` is success. If not, the error names `action`, with ERROR_OUT_OF_MEMORY or ERROR_DEVICE_FAILED.
+bool cuda_succeeded(cudaError_t status, const char *action, Error *error);
