@@ -36,3 +36,7 @@ typedef struct {
 
 // Publishes its progress in the pulse. Errors are ERROR_BAD_DATASET with the file and line.
 bool dataset_tokenize(const DatasetRequest *request, DatasetReport *report, Error *error);
+
+// For a `path` that names no file. If it has the shape of a Hub dataset id, sets ERROR_BAD_DATASET with a one-line
+// way to download and convert that dataset, and returns true.
+bool dataset_explain_hub_id(const char *path, Error *error);

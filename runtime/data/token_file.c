@@ -1,0 +1,85 @@
+#include "runtime/data/token_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/files.h"
+#include "runtime/data/token_format.h"
+
+struct TokenFile {
+    MappedFile map;
+    TokenFileHeader header;
+};
+
+static bool read_header(TokenFile *file, const char *path, Error *error) {
+    TokenFileHeader *header = &file->header;
+    size_t size = file->map.size;
+    if (size < sizeof *header || memcmp(file->map.data, TOKEN_FILE_MAGIC, sizeof header->magic) != 0)
+        return fail(error, ERROR_BAD_DATASET, "%s is not a token file", path);
+    memcpy(header, file->map.data, sizeof *header);
+    if (header->version > TOKEN_FILE_VERSION)
+        return fail(error, ERROR_BAD_DATASET, "%s has format version %u, and this Lockstep reads up to version %d",
+                    path, header->version, TOKEN_FILE_VERSION);
+    uint64_t index_bytes = size - header->index_offset;
+    if ((header->id_bytes != 2 && header->id_bytes != 4) || header->index_offset > size ||
+        index_bytes % sizeof(TokenIndexEntry) || index_bytes / sizeof(TokenIndexEntry) != (uint64_t)header->examples)
+        return fail(error, ERROR_BAD_DATASET, "the token file %s is damaged or cut short", path);
+    return true;
+}
+
+TokenFile *token_file_open(const char *path, Error *error) {
+    TokenFile *file = calloc(1, sizeof *file);
+    if (!file) {
+        fail_memory(error);
+        return NULL;
+    }
+    if (file_map(path, ERROR_BAD_DATASET, &file->map, error) && read_header(file, path, error))
+        return file;
+    token_file_close(file);
+    return NULL;
+}
+
+void token_file_close(TokenFile *file) {
+    if (file)
+        file_unmap(&file->map);
+    free(file);
+}
+
+TokenTotals token_file_totals(const TokenFile *file) {
+    const TokenFileHeader *header = &file->header;
+    return (TokenTotals){header->examples, header->tokens, header->targets, (int)header->longest,
+                         header->longest_example};
+}
+
+static TokenIndexEntry index_entry(const TokenFile *file, int64_t example) {
+    TokenIndexEntry entry;
+    memcpy(&entry, file->map.data + file->header.index_offset + (size_t)example * sizeof entry, sizeof entry);
+    return entry;
+}
+
+int token_file_length(const TokenFile *file, int64_t example) {
+    return index_entry(file, example).length;
+}
+
+int token_file_targets(const TokenFile *file, int64_t example) {
+    return index_entry(file, example).targets;
+}
+
+void token_file_read(const TokenFile *file, int64_t example, int32_t *ids, int32_t *labels) {
+    TokenIndexEntry entry = index_entry(file, example);
+    size_t length = (size_t)entry.length;
+    const uint8_t *record = (const uint8_t *)file->map.data + entry.offset;
+    const uint8_t *stored_ids = record + 1, *stored_labels = stored_ids + length * file->header.id_bytes;
+    if (file->header.id_bytes == 4)
+        memcpy(ids, stored_ids, length * sizeof *ids);
+    else
+        for (size_t i = 0; i < length; i++)
+            ids[i] = stored_ids[2 * i] | stored_ids[2 * i + 1] << 8;
+    if (record[0] == LABELS_ARE_IDS)
+        memcpy(labels, ids, length * sizeof *labels);
+    else if (record[0] == LABELS_EXPLICIT)
+        memcpy(labels, stored_labels, length * sizeof *labels);
+    else
+        for (size_t i = 0; i < length; i++)
+            labels[i] = stored_labels[i / 8] >> i % 8 & 1 ? ids[i] : LABEL_IGNORED;
+}
