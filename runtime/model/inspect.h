@@ -9,6 +9,7 @@ typedef struct {
     const cJSON *lora;        // resolved LoRA settings (docs/protocol.md), or NULL to train every weight
     const TensorSet *weights; // NULL for fresh weights
     const TensorSet *adapter; // NULL for a fresh adapter
+    const TensorSet *trained; // optional: a checkpoint's trainable tensors, which come before all else
     // Added tokens: their embedding and head rows start at the mean of the rows before `first_new_token`.
     int first_new_token, new_tokens;
 } ModelSource;

@@ -10,6 +10,7 @@ typedef struct {
     char *name;
     const char *data; // not necessarily aligned
     bool is_float;    // fp32, bf16 or fp16; `dtype` means nothing otherwise
+    bool is_mapped;
     DType dtype;
     int dimensions;
     int64_t rows, columns; // the first dimension and the product of the rest; a vector is one row
@@ -30,5 +31,5 @@ bool tensor_set_add_bytes(TensorSet *set, const char *bytes, size_t size, Error 
 const StoredTensor *tensor_set_find(const TensorSet *set, const char *name);
 void tensor_set_free(TensorSet *set);
 
-// Reads `count` elements from element `first` on.
+// Reads `count` elements from element `first` on. The pages read do not stay in this process's memory.
 void stored_tensor_read(const StoredTensor *tensor, int64_t first, int64_t count, float *out);

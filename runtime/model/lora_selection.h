@@ -1,0 +1,18 @@
+// Which modules LoRA adapts and which it trains whole, by PEFT's rules for names.
+#pragma once
+
+#include "runtime/model/config.h"
+
+typedef struct LoraSelection LoraSelection;
+
+LoraSelection *lora_selection_create(const cJSON *lora, const ModelConfig *config, Error *error);
+void lora_selection_free(LoraSelection *selection);
+
+// These take a module's full name, and note which entries of the settings matched.
+bool lora_selection_adapts(LoraSelection *selection, const char *module);
+bool lora_selection_saves(LoraSelection *selection, const char *module);
+// Once every module has been offered: refuses an entry that matched none, or that asks for what is not implemented.
+bool lora_selection_check(LoraSelection *selection, Error *error);
+
+// `target_modules` as PEFT's adapter_config.json takes it, with the default and "all-linear" spelled out.
+cJSON *lora_target_modules(const cJSON *lora, const ModelConfig *config);
