@@ -1,0 +1,10 @@
+// The job spec's table of fields.
+#pragma once
+
+#include "runtime/prepare/fields.h"
+
+enum { SPEC_MAX_WORKERS = 4096, SPEC_MAX_BATCH = 1 << 24 };
+
+extern const Field SPEC_FIELDS[];
+// Transformers' TrainingArguments, of versions 4 and 5.
+extern const Field SPEC_ARGUMENT_FIELDS[];

@@ -1,0 +1,222 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "jobs/spec.h"
+#include "jobs/spec_fields.h"
+#include "tests/unit/unit.h"
+
+static cJSON *warnings;
+static Error error;
+
+// JSON with ' for ".
+static cJSON *parse(const char *text) {
+    char copy[2048];
+    snprintf(copy, sizeof copy, "%s", text);
+    for (char *quote = copy; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    cJSON *value = json_parse(copy, strlen(copy), JSON_MAX_DEPTH, &error);
+    assert_ok(value, &error);
+    return value;
+}
+
+// A spec with a model, a dataset and these members.
+static cJSON *normalize(const char *members) {
+    char text[2048];
+    snprintf(text, sizeof text, "{%s}", members);
+    cJSON *spec = parse(text);
+    if (!cJSON_HasObjectItem(spec, "model"))
+        cJSON_AddStringToObject(spec, "model", "m");
+    if (!cJSON_HasObjectItem(spec, "train_dataset"))
+        cJSON_AddStringToObject(spec, "train_dataset", "t.txt");
+    cJSON_Delete(warnings);
+    warnings = cJSON_CreateArray();
+    cJSON *normalized = spec_normalize(spec, warnings, &error);
+    cJSON_Delete(spec);
+    return normalized;
+}
+
+static void assert_member(const cJSON *spec, const char *path, const char *want) {
+    char parts[128], *rest = parts;
+    snprintf(parts, sizeof parts, "%s", path);
+    for (const char *part; (part = strsep(&rest, "."));)
+        spec = cJSON_GetObjectItemCaseSensitive(spec, part);
+    cJSON *wanted = parse(want);
+    if (!cJSON_Compare(spec, wanted, true))
+        fail_msg("%s is %s, not %s", path, spec ? cJSON_PrintUnformatted(spec) : "missing", want);
+    cJSON_Delete(wanted);
+}
+
+static void fills_in_and_settles_values(void **state) {
+    (void)state;
+    static const char *const CASES[][3] = {
+        {"", "args.learning_rate", "5e-5"},
+        {"", "args.effective_batch_size", "8"},
+        {"", "args.auto_find_batch_size", "true"},
+        {"", "args.greater_is_better", "false"},
+        {"", "workers", "'auto'"},
+        {"", "lora", "null"},
+        {"", "train_dataset.path", "'t.txt'"},
+        {"", "train_dataset.append_eos", "true"},
+        {"'workers': 3, 'args': {'per_device_train_batch_size': 2, 'gradient_accumulation_steps': 5}",
+         "args.effective_batch_size", "30"},
+        {"'workers': 3, 'args': {'effective_batch_size': 7}", "args.effective_batch_size", "7"},
+        {"'devices': [0, 2]", "args.effective_batch_size", "8"},
+        {"'devices': [0, 2]", "device", "'cuda'"},
+        {"'args': {'no_cuda': true}", "device", "'cpu'"},
+        {"'args': {'train_sampling_strategy': 'sequential'}", "args.shuffle", "false"},
+        {"'args': {'max_grad_norm': null}", "args.max_grad_norm", "0"},
+        {"'args': {'save_total_limit': 0}", "args.save_total_limit", "null"},
+        {"'args': {'warmup_steps': 5, 'warmup_ratio': 0.1}", "args.warmup_ratio", "null"},
+        {"'args': {'warmup_steps': 0.1}", "args.warmup_steps", "0.1"},
+        {"'args': {'seed': 9007199254740991}", "args.seed", "9007199254740991"},
+        {"'args': {'metric_for_best_model': 'eval_accuracy'}", "args.metric_for_best_model", "'accuracy'"},
+        {"'args': {'metric_for_best_model': 'eval_accuracy'}", "args.greater_is_better", "true"},
+        {"'eval_dataset': {'split': 0.1}, 'args': {'evaluation_strategy': 'steps'}", "args.eval_steps", "500"},
+        {"'eval_dataset': 'e', 'args': {'eval_strategy': 'steps', 'logging_steps': 7}", "args.eval_steps", "7"},
+        {"'train_dataset': null, 'eval_dataset': 'e', 'args': {'do_train': false}", "train_dataset", "null"},
+        {"'lora': {}", "lora.r", "8"},
+        {"'lora': {'from': 'a'}", "lora.r", "null"},
+        {"'lora': {'use_dora': false, 'rank_pattern': {}, 'bias': 'none'}", "lora.merge", "false"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        cJSON *spec = normalize(CASES[i][0]);
+        assert_ok(spec, &error);
+        assert_member(spec, CASES[i][1], CASES[i][2]);
+        cJSON *again = spec_normalize(spec, NULL, &error);
+        assert_ok(again, &error);
+        assert_true(cJSON_Compare(spec, again, true));
+        cJSON_Delete(spec);
+        cJSON_Delete(again);
+    }
+}
+
+static void refusals_name_the_field_and_the_way_out(void **state) {
+    (void)state;
+    static const char *const CASES[][3] = {
+        {"'model': null", "model", "required"},
+        {"'model': {'n_layer': 2}", "model", "{\"config\""},
+        {"'train_dataset': null", "train_dataset", "required"},
+        {"'train_dataset': ''", "train_dataset.path", "not empty"},
+        {"'train_dataset': ['a']", "train_dataset", "a string or an object"},
+        {"'train_dataset': {'path': 'a', 'limit': 0}", "train_dataset.limit", "at least 1"},
+        {"'train_dataset': {'path': 'a', 'split': 0.1}", "train_dataset.split", "eval_dataset"},
+        {"'eval_dataset': {'path': 'a', 'split': 0.1}", "eval_dataset.split", "no other field"},
+        {"'eval_dataset': {'split': 1}", "eval_dataset.split", "below 1"},
+        {"'eval_dataset': {'pth': 'a'}", "eval_dataset.pth", "nearest is eval_dataset.path"},
+        {"'args': {'learnig_rate': 1}", "args.learnig_rate", "nearest is args.learning_rate"},
+        {"'learning_rate': 1", "learning_rate", "nearest is args.learning_rate"},
+        {"'args': {'max_length': 9}", "args.max_length", "nearest is max_length"},
+        {"'Workers': 2", "Workers", "nearest is workers"},
+        {"'args': {'learning_rate': '1e-4'}", "args.learning_rate", "not \"1e-4\""},
+        {"'args': {'learning_rate': 1e999}", "args.learning_rate", "a number"},
+        {"'args': {'max_steps': 1.5}", "args.max_steps", "whole"},
+        {"'args': {'save_steps': 1.5}", "args.save_steps", "whole"},
+        {"'args': {'num_train_epochs': 0}", "args.num_train_epochs", "above 0"},
+        {"'args': {'lr_scheduler_type': 'polynomial'}", "args.lr_scheduler_type", "\"cosine\""},
+        {"'args': {'label_smoothing_factor': 0.1}", "args.label_smoothing_factor", "not implemented"},
+        {"'args': {'optim': 'sgd'}", "args.optim", "adamw_torch"},
+        {"'args': {'packing': true}", "args.packing", "concatenate"},
+        {"'max_seq_length': 9", "max_seq_length", "max_length"},
+        {"'args': {'resume_from_checkpoint': true}", "args.resume_from_checkpoint", "/resume"},
+        {"'args': {'bf16': true, 'fp16': true}", "args.fp16", "at most one"},
+        {"'args': {'eval_strategy': 'no', 'evaluation_strategy': 'epoch'}", "args.evaluation_strategy", "differ"},
+        {"'args': {'eval_strategy': 'epoch'}", "args.eval_strategy", "eval_dataset"},
+        {"'save_predictions': true", "save_predictions", "eval_dataset"},
+        {"'args': {'do_train': false}", "args.do_train", "nothing to do"},
+        {"'args': {'per_device_train_batch_size': 65536, 'gradient_accumulation_steps': 65536}",
+         "args.effective_batch_size", "limit"},
+        {"'workers': 0", "workers", "\"auto\""},
+        {"'workers': 65, 'device': 'cpu'", "workers", "limit is 64"},
+        {"'devices': [1, 1]", "devices", "distinct"},
+        {"'devices': [0], 'workers': 2", "workers", "lists only 1"},
+        {"'devices': [0], 'device': 'cpu'", "devices", "GPUs"},
+        {"'metadata': {'a': 1}", "metadata.a", "a string"},
+        {"'sample_prompts': ['a', [{'role': 'user'}]]", "sample_prompts.1", "content"},
+        {"'special_tokens': {'pad': 'x'}", "special_tokens.pad", "additional_special_tokens"},
+        {"'special_tokens': {'additional_special_tokens': 'x'}", "special_tokens.additional_special_tokens", "list"},
+        {"'lora': {'use_dora': true}", "lora.use_dora", "not implemented"},
+        {"'lora': {'target_modules': []}", "lora.target_modules", "all-linear"},
+        {"'lora': {'lora_dropout': 1}", "lora.lora_dropout", "below 1"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        if (normalize(CASES[i][0]))
+            fail_msg("accepted %s", CASES[i][0]);
+        assert_int_equal(error.code, ERROR_INVALID_SPEC);
+        assert_string_equal(error.param, CASES[i][1]);
+        assert_contains(error.message, CASES[i][2]);
+    }
+}
+
+static void ignored_fields_warn_and_are_not_kept(void **state) {
+    (void)state;
+    cJSON *spec = normalize("'args': {'output_dir': 'out', 'hub_token': 'secret', 'run_name': null}");
+    assert_ok(spec, &error);
+    assert_int_equal(cJSON_GetArraySize(warnings), 2);
+    assert_contains(cJSON_GetArrayItem(warnings, 0)->valuestring, "args.output_dir");
+    assert_null(strstr(cJSON_GetArrayItem(warnings, 1)->valuestring, "secret"));
+    assert_false(cJSON_HasObjectItem(json_get(spec, "args"), "hub_token"));
+    cJSON_Delete(spec);
+    cJSON_Delete(normalize(""));
+    assert_int_equal(cJSON_GetArraySize(warnings), 0);
+}
+
+static bool resume(cJSON *spec, const char *text) {
+    cJSON *changes = parse(text);
+    bool applied = spec_apply_resume(spec, changes, &error);
+    cJSON_Delete(changes);
+    return applied;
+}
+
+static void a_resume_changes_the_layout_and_keeps_the_batch(void **state) {
+    (void)state;
+    cJSON *spec = normalize("'workers': 2, 'devices': [0, 1]");
+    assert_false(resume(spec, "{'workers': 3}"));
+    assert_false(resume(spec, "{'workers': 1, 'max_length': 8}"));
+    assert_string_equal(error.param, "max_length");
+    assert_member(spec, "workers", "2");
+    assert_ok(resume(spec, "{'workers': 3, 'device': 'cpu'}"), &error);
+    assert_member(spec, "workers", "3");
+    assert_member(spec, "devices", "null");
+    assert_member(spec, "args.effective_batch_size", "16");
+    assert_ok(resume(spec, "{'workers': 1, 'devices': [1]}"), &error);
+    assert_member(spec, "device", "'cuda'");
+    cJSON_Delete(spec);
+}
+
+static void check_table(const Field *table) {
+    for (const Field *field = table; field->name; field++) {
+        assert_ptr_equal(fields_find(table, field->name), field);
+        const char *const literals[] = {field->fallback, field->choices, field->neutral, field->schema};
+        for (size_t i = 0; i < COUNT_OF(literals); i++)
+            if (literals[i])
+                cJSON_Delete(parse(literals[i]));
+        if (field->role == FIELD_RENAMED)
+            assert_non_null(fields_find(table, field->help));
+        if (field->role == FIELD_USED)
+            assert_non_null(field->help);
+        if (field->section)
+            check_table(field->section);
+    }
+}
+
+static void the_table_is_well_formed_and_gives_a_schema(void **state) {
+    (void)state;
+    check_table(SPEC_FIELDS);
+    cJSON *schema = spec_schema();
+    assert_member(schema, "properties.args.properties.adam_beta1.exclusiveMaximum", "1");
+    assert_member(schema, "properties.lora.properties.r.default", "8");
+    assert_member(schema, "properties.device.enum", "['auto', 'cpu', 'cuda', null]");
+    assert_member(schema, "properties.train_dataset.type", "['string', 'object', 'null']");
+    cJSON_Delete(schema);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(fills_in_and_settles_values),
+        cmocka_unit_test(refusals_name_the_field_and_the_way_out),
+        cmocka_unit_test(ignored_fields_warn_and_are_not_kept),
+        cmocka_unit_test(a_resume_changes_the_layout_and_keeps_the_batch),
+        cmocka_unit_test(the_table_is_well_formed_and_gives_a_schema),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
