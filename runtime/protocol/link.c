@@ -22,6 +22,7 @@ struct Link {
     ChannelReader reader; // the thread's, once it runs
     cJSON *start;
     atomic_bool pause_requested, closing;
+    atomic_uint_fast64_t peer_progress;
     pthread_mutex_t send_lock, rendezvous_lock;
     pthread_cond_t rendezvous_arrived;
     cJSON *rendezvous;
@@ -76,6 +77,8 @@ static void obey(Link *link, cJSON *command) {
     const char *type = json_string(command, "type", "");
     if (strcmp(type, "pause") == 0)
         link->pause_requested = true;
+    if (strcmp(type, "advancing") == 0)
+        link->peer_progress++;
     pthread_mutex_lock(&link->rendezvous_lock);
     if (strcmp(type, "rendezvous") == 0 && !link->rendezvous) {
         link->rendezvous = command;
@@ -164,6 +167,10 @@ const cJSON *link_start(const Link *link) {
 
 bool link_pause_requested(Link *link) {
     return link->pause_requested;
+}
+
+uint64_t link_peer_progress(Link *link) {
+    return link->peer_progress;
 }
 
 void link_send_event(Link *link, const char *type, cJSON *data, const char *format, ...) {

@@ -1,0 +1,24 @@
+// How long a rank polls for its peers before it gives up.
+#pragma once
+
+#include "runtime/protocol/link.h"
+
+typedef struct {
+    Link *link; // if set, the time starts again whenever the supervisor says that some rank has advanced
+    double limit_seconds, idle_seconds;
+    double started, last_poll;
+    uint64_t peer_progress;
+} Deadline;
+
+// The job's `stall_timeout_seconds`.
+double deadline_stall_seconds(const Link *link);
+// The supervisor ends a stalled job and names the rank at fault. This one is later, in case it does not.
+Deadline deadline_backstop(Link *link);
+// One that nothing extends.
+Deadline deadline_fixed(double seconds);
+
+void deadline_restart(Deadline *deadline);
+// Call on every poll. Time that the process spent stopped hardly counts.
+bool deadline_passed(Deadline *deadline);
+// Gives up the core for a small share of the time waited so far: short waits stay short and long ones are cheap.
+void deadline_rest(const Deadline *deadline);
