@@ -1,0 +1,106 @@
+// Jobs and their pages of records.
+#include "runtime/base/utf8.h"
+#include "server/api/handlers.h"
+#include "server/text.h"
+
+enum { MAX_KEY_BYTES = 255 };
+
+bool submit_with_key(Request *request, const cJSON *spec, Buffer *out, Error *error) {
+    const char *key = request_header(request, "Idempotency-Key");
+    size_t length = key ? strlen(key) : 0;
+    if (length > MAX_KEY_BYTES || utf8_valid_prefix(key, length) < length)
+        return fail(error, ERROR_INVALID_REQUEST, "an Idempotency-Key must be text of at most %d bytes", MAX_KEY_BYTES);
+    return jobs_submit(request->jobs, spec, length ? key : NULL, out, error);
+}
+
+bool api_submit_job(Request *request, Error *error) {
+    return submit_with_key(request, request->json, &request->reply.body, error);
+}
+
+bool list_jobs_with(Request *request, ItemVisitor *visit, Error *error) {
+    cJSON *metadata = request_pairs(request, "metadata");
+    if (!metadata)
+        return fail_memory(error);
+    JobQuery query = {.state = request_text(request, "state"),
+                      .after = request_text(request, "after"),
+                      .metadata = metadata->child ? metadata : NULL,
+                      .limit = (int)request_count(request, "limit")};
+    bool has_more = false;
+    reply_list_begin(request);
+    bool listed = jobs_list(request->jobs, &query, visit, request, &has_more, error);
+    reply_list_end(request, has_more);
+    cJSON_Delete(metadata);
+    return listed;
+}
+
+bool api_list_jobs(Request *request, Error *error) {
+    return list_jobs_with(request, reply_list_item, error);
+}
+
+bool api_get_job(Request *request, Error *error) {
+    return jobs_get(request->jobs, request->id, &request->reply.body, error);
+}
+
+bool api_delete_job(Request *request, Error *error) {
+    reply_deleted(request, "job");
+    return jobs_delete(request->jobs, request->id, error);
+}
+
+bool api_cancel_job(Request *request, Error *error) {
+    return jobs_cancel(request->jobs, request->id, &request->reply.body, error);
+}
+
+bool api_pause_job(Request *request, Error *error) {
+    return jobs_pause(request->jobs, request->id, &request->reply.body, error);
+}
+
+bool api_resume_job(Request *request, Error *error) {
+    return jobs_resume(request->jobs, request->id, request->json, &request->reply.body, error);
+}
+
+bool api_export_job(Request *request, Error *error) {
+    for (const cJSON *member = request->json->child; member; member = member->next)
+        if (!text_equals(member->string, "step"))
+            return fail_field(error, ERROR_INVALID_SPEC, member->string,
+                              "unknown field \"%.100s\"; an export takes only step", member->string);
+    int64_t step = json_integer(request->json, "step", -1);
+    if (step < 0)
+        return fail_field(error, ERROR_INVALID_SPEC, "step", "step must be the step of one of the job's checkpoints");
+    return jobs_export(request->jobs, request->id, step, &request->reply.body, error);
+}
+
+static void add_record(void *request, const Record *record) {
+    reply_list_item(request, record->json, record->length);
+}
+
+static bool list_records(Request *request, RecordKind kind, Error *error) {
+    RecordQuery query = {.kinds = kind,
+                         .after = request_count(request, "after"),
+                         .after_step = request_count(request, "after_step"),
+                         .max_points = (int)request_count(request, "max_points"),
+                         .limit = (int)request_count(request, "limit")};
+    if (query.max_points && !request_text(request, "limit"))
+        query.limit = query.max_points;
+    RecordPage page;
+    reply_list_begin(request);
+    if (!jobs_records(request->jobs, request->id, &query, add_record, request, &page, error))
+        return false;
+    reply_list_end(request, page.has_more);
+    return true;
+}
+
+bool api_list_metrics(Request *request, Error *error) {
+    return list_records(request, RECORD_METRICS, error);
+}
+
+bool api_list_evaluations(Request *request, Error *error) {
+    return list_records(request, RECORD_EVALUATION, error);
+}
+
+bool api_list_events(Request *request, Error *error) {
+    return list_records(request, RECORD_EVENT, error);
+}
+
+bool api_list_checkpoints(Request *request, Error *error) {
+    return list_records(request, RECORD_CHECKPOINT, error);
+}

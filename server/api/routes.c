@@ -1,0 +1,128 @@
+#include "server/api/handlers.h"
+
+#define CHOICES(...)                                                                                                   \
+    .type = PARAMETER_CHOICE, .choices = (const char *const[]) {                                                       \
+        __VA_ARGS__, NULL                                                                                              \
+    }
+#define LIMIT(usual, most)                                                                                             \
+    {                                                                                                                  \
+        "limit", "The most items in the page. More than " #most " counts as " #most ".", PARAMETER_COUNT,              \
+            .minimum = 1, .maximum = (most), .fallback = (usual)                                                       \
+    }
+#define AFTER_ITEM                                                                                                     \
+    { .name = "after", .description = "The id of the last item of the page before." }
+#define AFTER_RECORD                                                                                                   \
+    { .name = "after", .description = "Only records with a higher id.", .type = PARAMETER_COUNT }
+#define METADATA                                                                                                       \
+    { .name = "metadata", .description = "Pairs that the job's metadata must all hold.", .type = PARAMETER_PAIRS }
+
+static const Parameter JOB_PAGE[] = {
+    {"state", "Only jobs in this state.",
+     CHOICES("preparing", "queued", "running", "paused", "succeeded", "failed", "cancelled")},
+    METADATA,
+    AFTER_ITEM,
+    LIMIT(100, 1000),
+    {0},
+};
+
+static const Parameter RECORD_PAGE[] = {
+    AFTER_RECORD,
+    LIMIT(1000, 10000),
+    {0},
+};
+
+static const Parameter METRICS_PAGE[] = {
+    AFTER_RECORD,
+    {"after_step", "Only later steps.", .type = PARAMETER_COUNT},
+    {"max_points", "Thins the steps evenly to at most this many, keeping the last.", PARAMETER_COUNT, .minimum = 1,
+     .maximum = 10000},
+    LIMIT(1000, 10000),
+    {0},
+};
+
+static const Parameter STREAM[] = {
+    {"format", "Server-sent events, the default, or JSON lines.", CHOICES("sse", "ndjson")},
+    AFTER_RECORD,
+    {0},
+};
+
+static const Parameter LOG_PART[] = {
+    {"rank", "A rank, or `prepare`. By default rank 0, or the preparation until rank 0 has a log.",
+     .type = PARAMETER_TEXT},
+    {"offset", "Starts at this byte. A poller passes the last reply's X-Next-Offset.", .type = PARAMETER_COUNT},
+    {"tail", "Only this many lines from the end.", .type = PARAMETER_COUNT},
+    {"after", "Skips this many lines.", .type = PARAMETER_COUNT},
+    {"limit", "The most lines. By default all.", PARAMETER_COUNT, .minimum = 1},
+    {0},
+};
+
+static const Parameter FILE_PAGE[] = {
+    {"purpose", "Only files with this purpose.", .type = PARAMETER_TEXT},
+    {"order", "By age. Newest first by default.", CHOICES("desc", "asc")},
+    AFTER_ITEM,
+    LIMIT(10000, 10000),
+    {0},
+};
+
+#define TEXT "text/plain; charset=utf-8"
+#define BYTES "application/octet-stream"
+
+const Route ROUTES[] = {
+    {"GET", "/v1/jobs/{id}", "getJob", "Show a job", api_get_job, .gives = "Job"},
+    {"GET", "/v1/jobs", "listJobs", "List jobs, newest first", api_list_jobs, .parameters = JOB_PAGE,
+     .gives_list_of = "Job"},
+    {"POST", "/v1/jobs", "submitJob", "Submit a job", api_submit_job, .creates = true, .body = BODY_JSON,
+     .takes = "Spec", .gives = "Job"},
+    {"DELETE", "/v1/jobs/{id}", "deleteJob", "Delete a job that is not running, with its files", api_delete_job,
+     .gives = "Deleted"},
+    {"POST", "/v1/jobs/{id}/cancel", "cancelJob", "Cancel a job", api_cancel_job, .gives = "Job"},
+    {"POST", "/v1/jobs/{id}/pause", "pauseJob", "Save a job and free its devices", api_pause_job, .gives = "Job"},
+    {"POST", "/v1/jobs/{id}/resume", "resumeJob", "Resume a paused, failed or cancelled job", api_resume_job,
+     .body = BODY_OPTIONAL_JSON, .takes = "Resume", .gives = "Job"},
+    {"POST", "/v1/jobs/{id}/export", "exportJob", "Make a job's artifacts from one of its checkpoints", api_export_job,
+     .body = BODY_JSON, .takes = "Export", .gives = "Job"},
+    {"GET", "/v1/jobs/{id}/metrics", "listMetrics", "List a job's steps", api_list_metrics, .slow = true,
+     .parameters = METRICS_PAGE, .gives_list_of = "Metrics"},
+    {"GET", "/v1/jobs/{id}/evaluations", "listEvaluations", "List a job's evaluations", api_list_evaluations,
+     .parameters = RECORD_PAGE, .gives_list_of = "Evaluation"},
+    {"GET", "/v1/jobs/{id}/events", "listEvents", "List a job's events", api_list_events, .parameters = RECORD_PAGE,
+     .gives_list_of = "Event"},
+    {"GET", "/v1/jobs/{id}/checkpoints", "listCheckpoints", "List a job's checkpoints", api_list_checkpoints,
+     .parameters = RECORD_PAGE, .gives_list_of = "Checkpoint"},
+    {"GET", "/v1/jobs/{id}/stream", "streamJob", "Follow a job's metrics, evaluations and events until it ends",
+     api_stream_job, .parameters = STREAM, .media_type = "text/event-stream"},
+    {"GET", "/v1/jobs/{id}/logs", "getLogs", "Read a rank's output", api_get_logs, .slow = true, .parameters = LOG_PART,
+     .media_type = TEXT},
+    {"GET", "/v1/jobs/{id}/artifacts", "listArtifacts", "List the files of a job's result", api_list_artifacts,
+     .slow = true, .gives_list_of = "Artifact"},
+    {"GET", "/v1/jobs/{id}/artifacts/{name}", "getArtifact", "Download a file of a job's result", api_get_artifact,
+     .media_type = BYTES},
+
+    {"POST", "/v1/files", "uploadFile", "Upload a dataset", api_upload_file, .body = BODY_UPLOAD, .takes = "Upload",
+     .gives = "File"},
+    {"GET", "/v1/files", "listFiles", "List uploads", api_list_files, .slow = true, .parameters = FILE_PAGE,
+     .gives_list_of = "File"},
+    {"GET", "/v1/files/{id}", "getFile", "Show an upload", api_get_file, .gives = "File"},
+    {"GET", "/v1/files/{id}/content", "getFileContent", "Download an upload", api_get_file_content,
+     .media_type = BYTES},
+    {"DELETE", "/v1/files/{id}", "deleteFile", "Delete an upload", api_delete_file, .gives = "Deleted"},
+
+    {"GET", "/v1/devices", "listDevices", "List the devices and the jobs that hold them", api_list_devices,
+     .gives_list_of = "Device"},
+    {"GET", "/v1/session", "getSession", "Show what the caller may do", api_get_session, .public = true,
+     .gives = "Session"},
+    {"POST", "/v1/session", "openSession", "Set a cookie that lets a browser read", api_open_session, .public = true,
+     .gives = "Session"},
+    {"DELETE", "/v1/session", "closeSession", "Remove that cookie", api_close_session, .public = true,
+     .gives = "Session"},
+    {"GET", "/healthz", "getHealth", "Check that the server answers", api_get_health, .public = true,
+     .gives = "Health"},
+    {"GET", "/metrics", "getPrometheus", "Read the server's metrics, for Prometheus", api_get_prometheus,
+     .media_type = "text/plain; version=0.0.4; charset=utf-8"},
+    {"GET", "/", "getDashboard", "Open the dashboard", api_get_asset, .public = true, .media_type = "text/html"},
+    {"GET", "/{path}", "getAsset", "Fetch one of the dashboard's files", api_get_asset, .public = true,
+     .media_type = "*/*"},
+};
+
+const size_t ROUTE_COUNT = COUNT_OF(ROUTES);
+_Static_assert(COUNT_OF(ROUTES) < TRAFFIC_MAX_ROUTES, "each route has counters, and so do unrouted requests");

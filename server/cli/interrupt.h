@@ -1,0 +1,8 @@
+// SIGINT and SIGTERM. The first asks the program to wind down, and the second ends it at once.
+#pragma once
+
+#include <stdbool.h>
+
+void interrupt_catch(void);
+bool interrupt_requested(void);
+void interrupt_wait(void);

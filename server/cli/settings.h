@@ -1,0 +1,68 @@
+// The command line's commands and flags. One table of flags gives their parsing and their help.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "runtime/base/error.h"
+
+typedef enum {
+    EXIT_DONE = 0,
+    EXIT_JOB_FAILED = 1, // or, for `doctor`, a check did
+    EXIT_USAGE = 2,      // a bad command line, file or spec, or a request that the server refused
+    EXIT_JOB_CANCELLED = 3,
+    EXIT_UNAVAILABLE = 4, // no server could be reached or started, or the machine failed
+    EXIT_INTERRUPTED = 130,
+} ExitCode;
+
+// A command takes the flags of its groups.
+typedef enum {
+    FLAGS_LISTEN = 1 << 0,
+    FLAGS_DATA = 1 << 1,
+    FLAGS_ENGINE = 1 << 2,
+    FLAGS_TOKEN = 1 << 3,
+    FLAGS_CONNECT = 1 << 4,
+    FLAGS_JSON = 1 << 5,
+    FLAGS_FOLLOW = 1 << 6,
+    FLAGS_SUBMIT = 1 << 7,
+    FLAGS_LIST = 1 << 8,
+    FLAGS_LOGS = 1 << 9,
+    FLAGS_RESUME = 1 << 10,
+    FLAGS_OUTPUT = 1 << 11,
+    FLAGS_CLIENT = FLAGS_CONNECT | FLAGS_TOKEN,
+} FlagGroup;
+
+enum { MAX_WORDS = 64, NOT_GIVEN = -1 };
+
+typedef struct {
+    const char *items[MAX_WORDS];
+    size_t count;
+} Words;
+
+// A text that was not given is NULL, and a number NOT_GIVEN, unless its flag has a default.
+typedef struct {
+    Words operands;
+    const char *host, *data_dir, *tls_cert, *tls_key;
+    int64_t port, max_upload_bytes, max_preparing, max_cpu_jobs;
+    Words allowed_paths, allowed_hosts;
+    const char *token, *token_file, *read_token, *read_token_file;
+    const char *url, *ca_cert, *idempotency_key, *state, *rank, *device, *output;
+    Words metadata;
+    int64_t limit, tail, workers, memory_limit_bytes;
+    bool json, follow, upload, help;
+} Settings;
+
+typedef ExitCode CommandFunction(const Settings *settings);
+
+typedef struct {
+    const char *name;
+    const char *operands; // for the help, with the optional ones in brackets
+    const char *summary;
+    CommandFunction *run;
+    unsigned flags; // a mask of FlagGroup
+} Command;
+
+// Reads the words after the command's name, and the flags' environment variables. Tokens are wiped from both, where
+// other processes could read them and workers would inherit them. Token files are read here too.
+bool settings_parse(const Command *command, char **words, Settings *settings, Error *error);
+void settings_print_help(const Command *command);

@@ -1,0 +1,237 @@
+#include "server/http/dispatch.h"
+
+#include <stdlib.h>
+
+#include "jobs/spec.h"
+#include "runtime/base/clock.h"
+#include "server/http/reply.h"
+#include "server/http/upload_form.h"
+#include "server/log.h"
+#include "server/text.h"
+
+// A client that is still sending may miss an early reply, so this much of a refused body is read and dropped.
+enum { MAX_DISCARDED_BYTES = 64 << 20 };
+
+typedef struct {
+    Request request;
+    Buffer body;
+    int64_t discarded_bytes;
+    double start_time;
+    Task task;
+} Exchange;
+
+static bool has_reply(const Request *request) {
+    return request->reply.status != 0;
+}
+
+static bool match_path(const char *pattern, const char *url, Request *request) {
+    while (*pattern) {
+        if (*pattern != '{') {
+            if (*pattern++ != *url++)
+                return false;
+            continue;
+        }
+        bool is_id = text_after(pattern, "{id}");
+        char *value = is_id ? request->id : request->name;
+        size_t length = strcspn(url, text_after(pattern, "{path}") ? "" : "/");
+        if (length == 0 || length >= (is_id ? sizeof request->id : sizeof request->name))
+            return false;
+        *(char *)mempcpy(value, url, length) = '\0';
+        url += length;
+        pattern = strchr(pattern, '}') + 1;
+    }
+    return *url == '\0';
+}
+
+// The dashboard's files lie at the root, but never below the API's prefix.
+static bool serves_path(const Route *route, Request *request) {
+    return match_path(route->path, request->url, request) &&
+           (text_after(route->path, "/v1/") || !text_after(request->url, "/v1/"));
+}
+
+static const Route *find_route(Request *request) {
+    const char *method = text_equals(request->method, "HEAD") ? "GET" : request->method;
+    for (size_t i = 0; i < ROUTE_COUNT; i++)
+        if (text_equals(ROUTES[i].method, method) && serves_path(&ROUTES[i], request))
+            return &ROUTES[i];
+    return NULL;
+}
+
+static void refuse_unrouted(Request *request) {
+    Buffer methods = {0};
+    for (size_t i = 0; i < ROUTE_COUNT; i++)
+        if (!strstr(ROUTES[i].path, "{path}") && serves_path(&ROUTES[i], request))
+            buffer_printf(&methods, "%s%s", methods.length ? ", " : "", ROUTES[i].method);
+    Error error;
+    if (methods.length) {
+        error_set(&error, ERROR_INVALID_REQUEST, "%.200s takes %s, not %.20s", request->url, methods.data,
+                  request->method);
+        reply_refusal(request, MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed", error.message);
+        reply_header(request, "Allow", "%s", methods.data);
+    } else {
+        error_set(&error, ERROR_NOT_FOUND, "there is no route %.200s; /openapi.json lists them", request->url);
+        reply_error(request, &error);
+    }
+    buffer_free(&methods);
+}
+
+static bool check_source(const Request *request, Error *error) {
+    const char *host = request_header(request, "Host");
+    if (!guard_check_host(&request->server->guard, host, error) ||
+        !guard_check_origin(request_header(request, "Origin"), host, error))
+        return false;
+    // Browsers send no Origin for another site's images and scripts, but they do say this. Links may be followed.
+    const char *site = request_header(request, "Sec-Fetch-Site");
+    bool foreign = text_equals(site, "cross-site") || text_equals(site, "same-site");
+    bool link =
+        text_equals(request->method, "GET") && text_equals(request_header(request, "Sec-Fetch-Mode"), "navigate");
+    return !foreign || link || fail(error, ERROR_FORBIDDEN, "requests from other sites are refused");
+}
+
+static int64_t declared_length(const Request *request) {
+    const char *header = request_header(request, "Content-Length");
+    return header ? strtoll(header, NULL, 10) : 0;
+}
+
+static bool check_body_size(int64_t size, Error *error) {
+    return size <= SPEC_MAX_BYTES ||
+           fail(error, ERROR_TOO_LARGE, "the body is larger than a spec's limit of 1 MiB (%d bytes)", SPEC_MAX_BYTES);
+}
+
+static bool check_admitted(Request *request, Error *error) {
+    const Route *route = request->route;
+    if (!route->public && request->access < ACCESS_WRITE && !text_equals(route->method, "GET"))
+        return fail(error, ERROR_FORBIDDEN, "this token or session may only read");
+    if (!request_check_query(request, error))
+        return false;
+    if (route->body != BODY_UPLOAD)
+        return check_body_size(declared_length(request), error);
+    request->form = upload_form_begin(request->jobs, request_header(request, "Content-Type"), declared_length(request),
+                                      request->server->options.max_upload_bytes, error);
+    return request->form;
+}
+
+// Judges a request by its headers. It has a reply afterwards only if it was refused.
+static void admit(Request *request) {
+    Error error;
+    request->route = find_route(request);
+    request->access =
+        guard_access(&request->server->guard, request_header(request, "Authorization"), request_session(request));
+    if (!check_source(request, &error)) {
+        reply_error(request, &error);
+        return;
+    }
+    if (!request->route) {
+        refuse_unrouted(request);
+    } else if (!request->route->public && request->access == ACCESS_NONE) {
+        reply_unauthorized(request);
+    } else if (!check_admitted(request, &error)) {
+        reply_error(request, &error);
+    }
+}
+
+static bool keep_piece(Exchange *exchange, const char *piece, size_t size, Error *error) {
+    if (exchange->request.form)
+        return upload_form_feed(exchange->request.form, piece, size, error);
+    if (!check_body_size((int64_t)(exchange->body.length + size), error))
+        return false;
+    buffer_append(&exchange->body, piece, size);
+    return !exchange->body.failed || fail_memory(error);
+}
+
+static enum MHD_Result receive(Exchange *exchange, const char *piece, size_t size) {
+    Request *request = &exchange->request;
+    Error error;
+    if (has_reply(request))
+        exchange->discarded_bytes += (int64_t)size;
+    else if (!keep_piece(exchange, piece, size, &error))
+        reply_error(request, &error);
+    return exchange->discarded_bytes <= MAX_DISCARDED_BYTES ? MHD_YES : MHD_NO;
+}
+
+static bool parse_body(Exchange *exchange, Error *error) {
+    Request *request = &exchange->request;
+    BodyKind kind = request->route->body;
+    if (kind != BODY_JSON && (kind != BODY_OPTIONAL_JSON || exchange->body.length == 0))
+        return true;
+    if (exchange->body.length == 0)
+        return fail(error, ERROR_INVALID_JSON, "the body is empty, and should be a JSON object");
+    request->json = text_parse_json(exchange->body.data, exchange->body.length, error);
+    return request->json &&
+           (cJSON_IsObject(request->json) || fail(error, ERROR_INVALID_SPEC, "the body must be a JSON object"));
+}
+
+static void run_handler(void *context) {
+    Exchange *exchange = context;
+    Request *request = &exchange->request;
+    request->reply.status = request->route->creates ? MHD_HTTP_CREATED : MHD_HTTP_OK;
+    request->reply.media_type = request->route->media_type;
+    Error error;
+    if (!parse_body(exchange, &error) || !request->route->handle(request, &error))
+        reply_error(request, &error);
+}
+
+static enum MHD_Result answer(Exchange *exchange) {
+    Request *request = &exchange->request;
+    Server *server = request->server;
+    enum MHD_Result result = reply_send(request);
+    size_t index = request->route ? (size_t)(request->route - ROUTES) : ROUTE_COUNT;
+    traffic_count(&server->traffic, index, request->reply.status, clock_monotonic() - exchange->start_time);
+    if (server->options.log_requests && request->route && !text_equals(request->route->method, "GET"))
+        log_line("%s %.200s %u", request->method, request->url, request->reply.status);
+    return result;
+}
+
+// Called when the body is complete, and again after a task has made the reply.
+static enum MHD_Result conclude(Exchange *exchange) {
+    Request *request = &exchange->request;
+    if (has_reply(request))
+        return answer(exchange);
+    exchange->start_time = clock_monotonic();
+    exchange->task = (Task){.connection = request->connection, .run = run_handler, .context = exchange};
+    if (!request->route->slow && text_equals(request->route->method, "GET"))
+        run_handler(exchange);
+    else if (executor_submit(request->server->executor, &exchange->task))
+        return MHD_YES;
+    else
+        reply_refusal(request, MHD_HTTP_SERVICE_UNAVAILABLE, "shutting_down", "the server is shutting down");
+    return answer(exchange);
+}
+
+enum MHD_Result dispatch_request(void *context, struct MHD_Connection *connection, const char *url, const char *method,
+                                 const char *version, const char *piece, size_t *piece_size, void **state) {
+    (void)version;
+    Server *server = context;
+    Exchange *exchange = *state;
+    if (exchange) {
+        size_t size = *piece_size;
+        *piece_size = 0;
+        return size ? receive(exchange, piece, size) : conclude(exchange);
+    }
+    *state = exchange = malloc(sizeof *exchange);
+    if (!exchange)
+        return MHD_NO;
+    *exchange = (Exchange){
+        .request = {.server = server, .jobs = server->jobs, .connection = connection, .method = method, .url = url},
+        .start_time = clock_monotonic()};
+    Request *request = &exchange->request;
+    admit(request);
+    // A reply at this point closes the connection, which is worth it only to spare the client a large body.
+    if (has_reply(request) && (request_header(request, "Expect") || declared_length(request) > MAX_DISCARDED_BYTES))
+        return answer(exchange);
+    return MHD_YES;
+}
+
+void dispatch_completed(void *server, struct MHD_Connection *connection, void **state,
+                        enum MHD_RequestTerminationCode reason) {
+    (void)server, (void)connection, (void)reason;
+    Exchange *exchange = *state;
+    if (!exchange)
+        return;
+    upload_form_free(exchange->request.form);
+    cJSON_Delete(exchange->request.json);
+    reply_free(&exchange->request.reply);
+    buffer_free(&exchange->body);
+    free(exchange);
+    *state = NULL;
+}

@@ -1,0 +1,35 @@
+// Building and sending replies.
+#pragma once
+
+#include "server/http/request.h"
+
+// `name` must be a literal.
+void reply_header(Request *request, const char *name, const char *format, ...) PRINTF_LIKE(3);
+
+// Each replaces whatever the reply held.
+void reply_error(Request *request, const Error *error);
+// For refusals that belong to HTTP and have no ErrorCode.
+void reply_refusal(Request *request, unsigned status, const char *code, const char *message);
+void reply_unauthorized(Request *request);
+
+// A list is begun, given items, and ended. reply_list_item is an ItemVisitor whose context is the request.
+void reply_list_begin(Request *request);
+void reply_list_item(void *request, const char *json, size_t length);
+void reply_list_end(Request *request, bool has_more);
+// Adds a member after the end of the list, or of any other object that the body holds.
+void reply_add_member(Request *request, const char *name, const char *text_or_null);
+
+// Says that the `object` with the request's id is gone.
+void reply_deleted(Request *request, const char *object);
+// Prints the value as the body, and deletes it. NULL stands for a failure to build it.
+bool reply_json(Request *request, cJSON *value, Error *error);
+// Tags the reply. True if the client holds this version, in which case the reply is a finished 304.
+bool reply_is_cached(Request *request, const char *version);
+
+// Each takes the descriptor, even on failure.
+bool reply_file_part(Request *request, int descriptor, int64_t offset, int64_t size, Error *error);
+// A file to save under `filename`, with a tag and support for a Range.
+bool reply_download(Request *request, int descriptor, const char *filename, Error *error);
+
+enum MHD_Result reply_send(Request *request);
+void reply_free(Reply *reply);

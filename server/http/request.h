@@ -1,0 +1,48 @@
+// One request, and the reply that its handler builds.
+#pragma once
+
+#include <microhttpd.h>
+
+#include "server/http/route.h"
+#include "server/state.h"
+
+enum { MAX_REPLY_HEADERS = 6 };
+
+typedef struct {
+    unsigned status;
+    const char *media_type;
+    Buffer body;
+    struct MHD_Response *source; // a file or stream, in place of `body`
+    const char *header_names[MAX_REPLY_HEADERS];
+    size_t header_count;
+    Buffer header_values; // each with its terminator
+} Reply;
+
+struct Request {
+    Server *server;
+    Jobs *jobs;
+    struct MHD_Connection *connection;
+    const char *method, *url;
+    const Route *route;
+    char id[128], name[NAME_MAX + 1]; // the path's placeholders; {path} goes to `name`
+    Access access;
+    cJSON *json;             // the body of a route that takes JSON: an object, or NULL where that is optional
+    struct UploadForm *form; // the body of an upload
+    Reply reply;
+};
+
+// Each is NULL when it was not sent.
+const char *request_header(const Request *request, const char *name);
+const char *request_session(const Request *request);
+// An empty value counts as not sent.
+const char *request_text(const Request *request, const char *name);
+
+// The value of one of the route's PARAMETER_COUNT parameters, or its fallback.
+int64_t request_count(const Request *request, const char *name);
+// The pairs of a PARAMETER_PAIRS parameter as an object, which the caller deletes.
+cJSON *request_pairs(const Request *request, const char *name);
+// Holds the query to the route's parameters.
+bool request_check_query(const Request *request, Error *error);
+
+// Followed by the server's port, since a browser keeps one set of cookies for all ports of a host.
+#define SESSION_COOKIE_PREFIX "lockstep_session_"

@@ -1,0 +1,25 @@
+// The HTTP service over one data folder.
+#pragma once
+
+#include "jobs/jobs.h"
+
+typedef struct Server Server;
+
+// The strings must outlive the server, except for the tokens.
+typedef struct {
+    const char *host;
+    int port;                       // 0 picks a free one
+    const char *token, *read_token; // each optional
+    const char *const *allowed_hosts;
+    size_t allowed_host_count;
+    const char *certificate_path, *key_path; // PEM files: both or neither
+    int64_t max_upload_bytes;
+    bool log_requests; // those that change something
+    JobsOptions jobs;  // the server sets `on_change` and `context`
+} ServerOptions;
+
+// Requests are accepted once this returns.
+Server *server_start(const ServerOptions *options, Error *error);
+const char *server_url(const Server *server);
+// Has running jobs save, answering requests meanwhile, then frees everything.
+void server_stop(Server *server);

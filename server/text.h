@@ -1,0 +1,29 @@
+// Text that comes from people: numbers they type, JSON their editors save, and names that reach a terminal.
+#pragma once
+
+#include <string.h>
+
+#include "runtime/base/json.h"
+
+static inline bool text_equals(const char *a, const char *b) {
+    return a && b && strcmp(a, b) == 0;
+}
+
+// What follows `prefix`, or NULL if `text` is NULL or starts otherwise.
+static inline const char *text_after(const char *text, const char *prefix) {
+    return text && strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+// Decimal digits only, up to JSON_MAX_INTEGER.
+bool text_to_count(const char *text, int64_t *count);
+// Replaces invalid UTF-8 and control characters, which could steer a terminal.
+void text_make_printable(char *text);
+// Appends `text` with all but letters, digits and -._~ percent-encoded.
+void text_append_escaped(Buffer *out, const char *text);
+
+// Appends the text as UTF-8. `encoding` is a name that iconv knows.
+bool text_convert(const char *bytes, size_t size, const char *encoding, Buffer *out, Error *error);
+// "UTF-16LE" and the like, or NULL for JSON in an encoding of single bytes.
+const char *text_wide_encoding(const char *bytes, size_t size);
+// json_parse for UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
+cJSON *text_parse_json(const char *bytes, size_t size, Error *error);
