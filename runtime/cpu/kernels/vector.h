@@ -1,0 +1,178 @@
+// The vector type that kernels are written over. Only this file knows which instruction set is being built.
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(KERNELS_AVX512)
+#include <immintrin.h>
+enum { LANES = 16, REGISTERS = 32 };
+#define X86(name) _mm512_##name##_ps
+#elif defined(KERNELS_AVX2)
+#include <immintrin.h>
+enum { LANES = 8, REGISTERS = 16 };
+#define X86(name) _mm256_##name##_ps
+#else
+enum { LANES = 4, REGISTERS = 16 };
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float Vector __attribute__((vector_size(LANES * 4)));
+// Comparing two vectors gives one of these, with all bits set where the comparison holds.
+typedef int32_t Integers __attribute__((vector_size(LANES * 4)));
+typedef float UnalignedVector __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+
+INLINE Vector splat(float value) {
+    return value - (Vector){0};
+}
+
+INLINE Integers lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    Integers lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes;
+}
+
+INLINE Vector choose(Integers condition, Vector yes, Vector no) {
+    return (Vector)((condition & (Integers)yes) | (~condition & (Integers)no));
+}
+
+INLINE Vector load(const float *from) {
+    return *(const UnalignedVector *)from;
+}
+
+INLINE void store(float *to, Vector value) {
+    *(UnalignedVector *)to = value;
+}
+
+// These two touch only the first `count` floats, of which there may be more than LANES. Other lanes load as zero.
+INLINE Vector load_some(const float *from, int64_t count) {
+    if (__builtin_expect(count >= LANES, 1))
+        return load(from);
+#if defined(KERNELS_AVX512)
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#elif defined(KERNELS_AVX2)
+    return _mm256_maskload_ps(from, (__m256i)(lane_numbers() < (int32_t)count));
+#else
+    return (Vector){count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0};
+#endif
+}
+
+INLINE void store_some(float *to, Vector value, int64_t count) {
+    if (__builtin_expect(count >= LANES, 1)) {
+        store(to, value);
+        return;
+    }
+#if defined(KERNELS_AVX512)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
+#elif defined(KERNELS_AVX2)
+    _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < (int32_t)count), value);
+#else
+    for (int lane = 0; lane < count; lane++)
+        to[lane] = value[lane];
+#endif
+}
+
+// `value` in the first `count` lanes, and `filler` in the rest.
+INLINE Vector keep_some(Vector value, int64_t count, float filler) {
+    return __builtin_expect(count >= LANES, 1) ? value : choose(lane_numbers() < (int32_t)count, value, splat(filler));
+}
+
+// multiply_add is a * b + c. larger and smaller give `b` if either is NaN.
+#ifdef X86
+INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
+    return X86(fmadd)(a, b, c);
+}
+
+INLINE Vector larger(Vector a, Vector b) {
+    return X86(max)(a, b);
+}
+
+INLINE Vector smaller(Vector a, Vector b) {
+    return X86(min)(a, b);
+}
+
+INLINE Vector square_root(Vector value) {
+    return X86(sqrt)(value);
+}
+#else
+INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
+    return a * b + c;
+}
+
+INLINE Vector larger(Vector a, Vector b) {
+    return choose(a > b, a, b);
+}
+
+INLINE Vector smaller(Vector a, Vector b) {
+    return choose(a < b, a, b);
+}
+
+INLINE Vector square_root(Vector value) {
+    return (Vector){sqrtf(value[0]), sqrtf(value[1]), sqrtf(value[2]), sqrtf(value[3])};
+}
+#endif
+
+// a[0], b[0], a[1], b[1] and so on, from the lower halves and from the upper halves.
+#if defined(KERNELS_AVX512)
+#define LOWER_PAIRS 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define UPPER_PAIRS 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#elif defined(KERNELS_AVX2)
+#define LOWER_PAIRS 0, 8, 1, 9, 2, 10, 3, 11
+#define UPPER_PAIRS 4, 12, 5, 13, 6, 14, 7, 15
+#else
+#define LOWER_PAIRS 0, 4, 1, 5
+#define UPPER_PAIRS 2, 6, 3, 7
+#endif
+#ifdef __clang__
+#define SHUFFLE(a, b, lanes) __builtin_shufflevector(a, b, lanes)
+#else
+#define SHUFFLE(a, b, lanes) __builtin_shuffle(a, b, (Integers){lanes})
+#endif
+
+// Interleaving the first half of the rows with the second, log2(LANES) times, transposes them.
+INLINE void transpose_square(Vector rows[LANES]) {
+    UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        Vector mixed[LANES];
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+            mixed[2 * i] = SHUFFLE(rows[i], rows[i + LANES / 2], LOWER_PAIRS);
+            mixed[2 * i + 1] = SHUFFLE(rows[i], rows[i + LANES / 2], UPPER_PAIRS);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            rows[i] = mixed[i];
+        }
+    }
+}
+
+INLINE float sum_lanes(Vector value) {
+    UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        value = SHUFFLE(value, value, LOWER_PAIRS) + SHUFFLE(value, value, UPPER_PAIRS);
+    }
+    return value[0];
+}
+
+INLINE float largest_lane(Vector value) {
+    UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        value = larger(SHUFFLE(value, value, LOWER_PAIRS), SHUFFLE(value, value, UPPER_PAIRS));
+    }
+    return value[0];
+}
+
+// Good to about one unit in the last place. It is 0 from -88 down, stops rising at 88, and keeps a NaN.
+INLINE Vector exponential(Vector x) {
+    x = smaller(splat(88), larger(splat(-88), x));
+    // x = n ln 2 + r. Adding 1.5 * 2^23 rounds to a whole number, and leaves n + 127 in the low bits.
+    const float rounder = 0x1.8p23F + 127;
+    Vector shifted = multiply_add(x, splat((float)M_LOG2E), splat(rounder)), n = shifted - rounder;
+    const float ln2_high = 0x1.62ep-1F, ln2_low = (float)(M_LN2 - 0x1.62ep-1);
+    Vector r = multiply_add(n, splat(-ln2_low), multiply_add(n, splat(-ln2_high), x));
+    static const float taylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+    Vector series = splat(1.0F / 5040);
+    UNROLLED for (int i = 0; i < 7; i++) {
+        series = multiply_add(series, r, splat(taylor[i]));
+    }
+    return series * (Vector)(((Integers)shifted & 0xff) << 23);
+}
