@@ -22,6 +22,7 @@ typedef struct {
     double held_out_share;     // `eval_dataset.split`, or 0
     const char *held_out_path; // gets that share of the rows, the same ones whatever the seed
     const char *cache_folder;  // token files by content; NULL for no cache
+    int64_t cache_limit_bytes; // 0 for the default
     int threads;
 } DatasetRequest;
 
@@ -30,8 +31,9 @@ typedef struct {
     int64_t read, used, held_out, blank, without_targets, truncated;
     int64_t answers_cut; // rows whose answer truncation shortened or removed
     int64_t chat_rows;
+    int64_t plain_alpaca_rows; // Alpaca rows that no chat template was there for
     bool from_cache;
-    char notice[512]; // a guess worth telling the user (an encoding, a skipped title), or empty
+    char notice[512]; // a guess worth telling the user (an encoding, a skipped title), or empty; names the file
 } DatasetReport;
 
 // Publishes its progress in the pulse. Errors are ERROR_BAD_DATASET with the file and line.

@@ -1,0 +1,18 @@
+// Finds the rows of a JSON array, or of values that follow one another over any number of lines, without parsing them.
+#pragma once
+
+#include "runtime/base/json.h"
+#include "runtime/data/record.h"
+
+typedef enum {
+    JSON_BETWEEN_VALUES, // not an array
+    JSON_BEFORE_ELEMENT,
+    JSON_AFTER_ELEMENT,
+    JSON_AFTER_ARRAY,
+} JsonPlace;
+
+// Moves `cursor` past the next row, or as far as the start of what is incomplete or at fault.
+// At the end it finds a record with NULL text.
+Scan json_next_row(JsonPlace *place, Cursor *cursor, Record *record, Error *error);
+// On failure, `line` is the file's line that is at fault.
+cJSON *json_parse_row(const Record *record, int64_t *line, Error *error);

@@ -1,0 +1,237 @@
+// Threads take turns to read a batch, tokenize it side by side, and leave it in a ring. Whichever finds the oldest
+// batch done writes it out. A full ring stops the reading, which bounds the memory.
+#include "runtime/data/pipeline.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/pulse.h"
+#include "runtime/data/row.h"
+#include "runtime/data/token_writer.h"
+
+enum {
+    BATCH_BYTES = 1 << 16,
+    LARGE_BATCH_BYTES = 1 << 20, // memory that grew for one of these is given back
+    RING_BYTES = 12 << 20,       // of text; passed by one batch at most
+    BATCHES_PER_THREAD = 4,
+};
+
+typedef struct {
+    Buffer records, text; // Record values, and their texts end to end
+    Buffer rows;          // of int32_t, for each row: its length, whether it has labels, its ids, any labels
+    DatasetReport counts;
+    bool done, failed; // a fault comes after the batch's `rows`
+    Error error;
+} Batch;
+
+typedef struct {
+    const DatasetRequest *request;
+    bool concatenate;
+
+    pthread_mutex_t reading; // guards `reader`, and is taken before `lock`
+    Reader *reader;
+
+    pthread_mutex_t lock; // guards all below
+    pthread_cond_t has_room;
+    Batch *ring;
+    size_t ring_size, ring_bytes;
+    size_t started, written; // batches so far
+    bool no_more, writing;
+
+    // Only for the thread that has set `writing`.
+    Examples *examples;
+    DatasetReport *report;
+    bool failed;
+    Error *error;
+} Pipeline;
+
+// Returns whether more may follow.
+static bool read_batch(Reader *reader, Batch *batch) {
+    while (batch->text.length + batch->records.length < BATCH_BYTES && batch->counts.blank < BATCH_BYTES) {
+        Record record;
+        batch->failed = !reader_next(reader, &record, &batch->error);
+        if (batch->failed || !record.text)
+            return false;
+        batch->counts.read++;
+        if (record.blank) {
+            batch->counts.blank++;
+            continue;
+        }
+        buffer_append(&batch->text, record.text, record.length);
+        if (!batch->text.failed)
+            buffer_append(&batch->records, &record, sizeof record);
+        if (batch->text.failed || batch->records.failed) {
+            batch->failed = true;
+            return fail_memory(&batch->error);
+        }
+    }
+    return true;
+}
+
+// NULL when there is nothing more to read.
+static Batch *take_batch(Pipeline *pipeline) {
+    pthread_mutex_lock(&pipeline->reading);
+    pthread_mutex_lock(&pipeline->lock);
+    while (!pipeline->no_more &&
+           (pipeline->started - pipeline->written == pipeline->ring_size || pipeline->ring_bytes >= RING_BYTES))
+        pthread_cond_wait(&pipeline->has_room, &pipeline->lock);
+    Batch *batch = pipeline->no_more ? NULL : &pipeline->ring[pipeline->started++ % pipeline->ring_size];
+    pthread_mutex_unlock(&pipeline->lock);
+    if (batch) {
+        bool more = read_batch(pipeline->reader, batch);
+        pthread_mutex_lock(&pipeline->lock);
+        pipeline->no_more |= !more;
+        pipeline->ring_bytes += batch->text.length;
+        pthread_mutex_unlock(&pipeline->lock);
+    }
+    pthread_mutex_unlock(&pipeline->reading);
+    return batch;
+}
+
+static void keep_row(const Pipeline *pipeline, const EncodedRow *row, Batch *batch) {
+    DatasetReport *counts = &batch->counts;
+    if (row->blank) {
+        counts->blank++;
+        return;
+    }
+    int32_t length = (int32_t)row->length, max_length = pipeline->request->max_length;
+    if (!pipeline->concatenate && length > max_length) {
+        counts->truncated++;
+        counts->answers_cut += row->answer_end > (size_t)max_length;
+        length = max_length;
+    }
+    counts->chat_rows += row->chat;
+    counts->plain_alpaca_rows += row->plain_alpaca;
+    // Once rows are joined, a row's first token is predicted from the row before.
+    bool first_is_target = pipeline->concatenate && length > 0 && (!row->labels || row->labels[0] != LABEL_IGNORED);
+    if (!first_is_target && count_targets(row->labels, length) == 0) {
+        counts->without_targets++;
+        return;
+    }
+    counts->used++;
+    buffer_append(&batch->rows, (int32_t[]){length, row->labels != NULL}, 2 * sizeof(int32_t));
+    buffer_append(&batch->rows, row->ids, (size_t)length * sizeof *row->ids);
+    if (row->labels)
+        buffer_append(&batch->rows, row->labels, (size_t)length * sizeof *row->labels);
+}
+
+static bool tokenize_batch(const Pipeline *pipeline, RowEncoder **encoder, Batch *batch) {
+    Error *error = &batch->error;
+    if (!*encoder && !(*encoder = row_encoder_create(pipeline->request, reader_layout(pipeline->reader), error)))
+        return false;
+    const char *text = batch->text.data;
+    for (size_t i = 0; i < batch->records.length / sizeof(Record); i++) {
+        Record record = ((const Record *)batch->records.data)[i];
+        record.text = text;
+        text += record.length;
+        EncodedRow row;
+        Error row_error; // the batch may already hold a later fault, from reading
+        if (!row_encode(*encoder, &record, &row, &row_error)) {
+            *error = row_error;
+            return false;
+        }
+        keep_row(pipeline, &row, batch);
+    }
+    return !batch->rows.failed || fail_memory(error);
+}
+
+static bool write_batch(Pipeline *pipeline, const Batch *batch) {
+    if (batch->failed) {
+        *pipeline->error = batch->error;
+        return false;
+    }
+    const int32_t *words = (const int32_t *)batch->rows.data;
+    for (size_t at = 0; at < batch->rows.length / sizeof *words;) {
+        size_t length = (size_t)words[at];
+        const int32_t *ids = words + at + 2, *labels = words[at + 1] ? ids + length : NULL;
+        if (!examples_add_row(pipeline->examples, ids, labels, length, pipeline->error))
+            return false;
+        at += 2 + (labels ? 2 : 1) * length;
+    }
+    DatasetReport *total = pipeline->report;
+    total->read += batch->counts.read;
+    total->used += batch->counts.used;
+    total->blank += batch->counts.blank;
+    total->without_targets += batch->counts.without_targets;
+    total->truncated += batch->counts.truncated;
+    total->answers_cut += batch->counts.answers_cut;
+    total->chat_rows += batch->counts.chat_rows;
+    total->plain_alpaca_rows += batch->counts.plain_alpaca_rows;
+    return true;
+}
+
+static void empty_batch(Batch *batch, bool free_memory) {
+    Buffer *buffers[] = {&batch->records, &batch->text, &batch->rows};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        (free_memory ? buffer_free : buffer_clear)(buffers[i]);
+    batch->counts = (DatasetReport){0};
+    batch->done = batch->failed = false;
+}
+
+static void hand_in(Pipeline *pipeline, Batch *batch) {
+    pthread_mutex_lock(&pipeline->lock);
+    batch->done = true;
+    while (!pipeline->writing && (batch = &pipeline->ring[pipeline->written % pipeline->ring_size])->done) {
+        pipeline->writing = true;
+        pthread_mutex_unlock(&pipeline->lock);
+        pipeline->failed = pipeline->failed || !write_batch(pipeline, batch);
+        pthread_mutex_lock(&pipeline->lock);
+        pipeline->writing = false;
+        pipeline->no_more |= pipeline->failed;
+        pipeline->ring_bytes -= batch->text.length;
+        pipeline->written++;
+        empty_batch(batch, batch->text.length > LARGE_BATCH_BYTES);
+        pthread_cond_signal(&pipeline->has_room);
+    }
+    pthread_mutex_unlock(&pipeline->lock);
+}
+
+static void *work(void *argument) {
+    Pipeline *pipeline = argument;
+    RowEncoder *encoder = NULL;
+    for (Batch *batch; (batch = take_batch(pipeline));) {
+        batch->failed |= !tokenize_batch(pipeline, &encoder, batch);
+        if (batch->text.length > LARGE_BATCH_BYTES) {
+            row_encoder_free(encoder);
+            encoder = NULL;
+        }
+        pulse_advance();
+        hand_in(pipeline, batch);
+    }
+    row_encoder_free(encoder);
+    return NULL;
+}
+
+bool pipeline_run(const DatasetRequest *request, Reader *reader, Examples *examples, DatasetReport *report,
+                  Error *error) {
+    size_t thread_count = (size_t)max_i64(request->threads, 1), helpers = 0;
+    Pipeline pipeline = {
+        .request = request,
+        .concatenate = json_bool(request->options, "concatenate", false),
+        .reading = PTHREAD_MUTEX_INITIALIZER,
+        .reader = reader,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .has_room = PTHREAD_COND_INITIALIZER,
+        .ring = calloc(BATCHES_PER_THREAD * thread_count, sizeof(Batch)),
+        .ring_size = BATCHES_PER_THREAD * thread_count,
+        .examples = examples,
+        .report = report,
+        .error = error,
+    };
+    pthread_t *threads = calloc(thread_count, sizeof *threads);
+    if (threads && pipeline.ring) {
+        while (helpers + 1 < thread_count && pthread_create(&threads[helpers], NULL, work, &pipeline) == 0)
+            helpers++;
+        work(&pipeline);
+        for (size_t i = 0; i < helpers; i++)
+            pthread_join(threads[i], NULL);
+        for (size_t i = 0; i < pipeline.ring_size; i++)
+            empty_batch(&pipeline.ring[i], true);
+    } else {
+        pipeline.failed = !fail_memory(error);
+    }
+    free(threads);
+    free(pipeline.ring);
+    return !pipeline.failed;
+}

@@ -1,0 +1,21 @@
+// The rules that turn one row into token ids and labels.
+#pragma once
+
+#include "runtime/data/reader.h"
+
+typedef struct {
+    const int32_t *ids;
+    const int32_t *labels; // unshifted; NULL where they equal the ids
+    size_t length;         // before any cut
+    size_t answer_end;     // just past the last token of an answer; 0 in a row that has none
+    bool blank, chat;
+    bool plain_alpaca; // an Alpaca row that no chat template was there for
+} EncodedRow;
+
+// One thread's scratch memory.
+typedef struct RowEncoder RowEncoder;
+
+RowEncoder *row_encoder_create(const DatasetRequest *request, const RecordLayout *layout, Error *error);
+void row_encoder_free(RowEncoder *encoder);
+// The row lasts until the next call. Errors name the file and line.
+bool row_encode(RowEncoder *encoder, const Record *record, EncodedRow *row, Error *error);

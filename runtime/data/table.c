@@ -1,0 +1,236 @@
+#include "runtime/data/table.h"
+
+#include "runtime/data/source.h"
+
+enum { MOST_TITLE_LINES = 30 };
+
+typedef struct {
+    const char *text; // within the quotes, if it has them
+    size_t length;
+    bool quoted, last;
+} Cell;
+
+static bool ends_cell(Dialect dialect, char c) {
+    return c == '\n' || c == '\0' || (c == dialect.delimiter && !dialect.whole_lines);
+}
+
+// `*end` starts at an opening quote, and moves to what ends the cell.
+static Scan scan_quoted(Dialect dialect, const char **end, bool ended, Cell *cell, Error *error) {
+    const char *start = *end + 1, *quote = strchr(start, '"');
+    while (quote && quote[1] == '"')
+        quote = strchr(quote + 2, '"');
+    if (!quote && !ended)
+        return SCAN_NEEDS_MORE;
+    const char *after = quote ? quote + 1 : NULL;
+    while (after && *after == ' ' && dialect.delimiter != ' ')
+        after++;
+    if (!after || !ends_cell(dialect, *after)) {
+        error_set(error, ERROR_BAD_DATASET, "%s",
+                  quote ? "text follows the quote that closes a cell; a quote within a cell is written twice (\"\")"
+                        : "a quote opens a cell and is never closed");
+        return SCAN_FAILED;
+    }
+    *cell = (Cell){start, (size_t)(quote - start), .quoted = true};
+    *end = after;
+    return SCAN_FOUND;
+}
+
+static Scan next_cell(Dialect dialect, Cursor *cursor, Cell *cell, Error *error) {
+    const char *start = cursor->at, *end = start;
+    Scan scan = *start == '"' ? scan_quoted(dialect, &end, cursor->ended, cell, error) : SCAN_FOUND;
+    // Tab-separated files are often written with no quoting at all, so there a stray quote is only text.
+    if (scan == SCAN_NEEDS_MORE || (scan == SCAN_FAILED && dialect.delimiter != '\t'))
+        return scan;
+    if (end == start) {
+        end += strcspn(start, (char[]){'\n', dialect.whole_lines ? '\0' : dialect.delimiter, '\0'});
+        *cell = (Cell){start, (size_t)(end - start), .quoted = false};
+    }
+    if (*end == '\0' && !cursor->ended)
+        return SCAN_NEEDS_MORE;
+    cell->last = *end == '\n' || *end == '\0';
+    cursor->at = end + (*end != '\0');
+    if (!cell->last && dialect.padded && *cursor->at == ' ')
+        cursor->at++;
+    return SCAN_FOUND;
+}
+
+static void append_cell(Buffer *out, Cell cell) {
+    const char *at = cell.text, *end = at + cell.length;
+    for (const char *quote; cell.quoted && (quote = memchr(at, '"', (size_t)(end - at))); at = quote + 2)
+        buffer_append(out, at, (size_t)(quote + 1 - at));
+    buffer_append(out, at, (size_t)(end - at));
+}
+
+Scan table_next_row(const Table *table, Cursor *cursor, Buffer *cells, bool *blank, Error *error) {
+    Cursor at = *cursor;
+    size_t count = 0, filled_width = 0, used = 0;
+    buffer_clear(cells);
+    for (Cell cell = {0}; !cell.last; count++) {
+        Scan scan = next_cell(table->dialect, &at, &cell, error);
+        if (scan != SCAN_FOUND)
+            return scan;
+        if (!is_blank(cell.text, cell.length))
+            filled_width = count + 1;
+        if (used < table->used_count && table->used[used].column == count) {
+            append_cell(cells, cell);
+            buffer_append(cells, "", 1);
+            used++;
+        }
+    }
+    *blank = filled_width == 0;
+    if (!*blank && (count < table->width || filled_width > table->width)) {
+        error_set(error, ERROR_BAD_DATASET,
+                  "the header has %zu columns and this row has %zu; a cell that holds %s must be in quotes",
+                  table->width, count, count < table->width ? "a line break" : "the delimiter");
+        return SCAN_FAILED;
+    }
+    *cursor = at;
+    return SCAN_FOUND;
+}
+
+// A line, read as if it were the header.
+typedef struct {
+    Table table;
+    FieldSet fields;
+    size_t cells, named; // how many cells it has, and how many of them are not blank
+    const char *start, *end;
+} Header;
+
+// Also lists the cells in `names`, unless that is NULL.
+static Header read_header(Cursor cursor, Dialect dialect, const char *text_field, Buffer *names) {
+    Header header = {.table = {.dialect = dialect, .shape = SHAPE_NONE}, .start = cursor.at};
+    Table *table = &header.table;
+    size_t columns[FIELD_COUNT + 1] = {0};
+    Buffer name = {0};
+    Error ignored;
+    Cell cell = {0};
+    for (; !cell.last && next_cell(dialect, &cursor, &cell, &ignored) == SCAN_FOUND; header.cells++) {
+        if (is_blank(cell.text, cell.length))
+            continue;
+        header.named++;
+        table->width = header.cells + 1;
+        buffer_clear(&name);
+        append_cell(&name, cell);
+        columns[fields_claim(&header.fields, buffer_text(&name), text_field)] = header.cells;
+        if (names)
+            fields_list(names, buffer_text(&name));
+    }
+    buffer_free(&name);
+    header.end = cursor.at;
+    if (cell.last)
+        table->shape = fields_shape(header.fields.present);
+    for (size_t column = 0; header.fields.present && column < table->width; column++)
+        for (Field field = 0; field < FIELD_COUNT; field++)
+            if (header.fields.present >> field & 1 && columns[field] == column) {
+                table->used[table->used_count].column = column;
+                table->used[table->used_count++].field = field;
+            }
+    return header;
+}
+
+// Whether a space follows each delimiter between the names on this line.
+static bool is_padded(const char *line, char delimiter) {
+    const char *end = strchrnul(line, '\n');
+    bool padded = false;
+    for (const char *at = line; at + 1 < end; at++) {
+        if (*at != delimiter)
+            continue;
+        if (at[1] != ' ')
+            return false;
+        padded = true;
+    }
+    return padded;
+}
+
+// Of the delimiters that give known columns, or failing that of all, takes the one that gives the most columns.
+static Header read_best_header(Cursor cursor, TableHints hints) {
+    const char choices[] = {hints.delimiter ? hints.delimiter : hints.usual_delimiter, ',', ';', '\t', '|'};
+    Header best = {0};
+    for (size_t i = 0; i < (hints.delimiter ? 1 : sizeof choices); i++) {
+        Dialect dialect = {.delimiter = choices[i], .padded = is_padded(cursor.at, choices[i])};
+        Header header = read_header(cursor, dialect, hints.text_field, NULL);
+        int known = (header.table.shape != SHAPE_NONE) - (best.table.shape != SHAPE_NONE);
+        if (i == 0 || known > 0 || (known == 0 && header.cells > best.cells))
+            best = header;
+    }
+    return best;
+}
+
+static const char *next_line(const char *line) {
+    line = strchrnul(line, '\n');
+    return line + (*line != '\0');
+}
+
+// Whether the lines from `top` down to a header are titles. Were one as wide, the header might be a row of data
+// that happens to hold a word like "text".
+static bool has_only_titles_above(const Header *header, const char *top, bool ended) {
+    bool titles = true;
+    for (const char *line = top; line < header->start; line = next_line(line)) {
+        size_t named = read_header((Cursor){line, ended}, header->table.dialect, NULL, NULL).named;
+        if (named == 0)
+            titles = true;
+        else if (*line != '#' && named >= header->named && (named > 1 || line > top))
+            titles = false;
+    }
+    return titles;
+}
+
+// Gives the widest line near the top instead, with SHAPE_NONE, if there is no header.
+static Header search_header(Cursor top, TableHints hints) {
+    Header found = {.table.shape = SHAPE_NONE, .start = top.at};
+    const char *line = top.at;
+    for (int i = 0; i < MOST_TITLE_LINES && *line; i++, line = next_line(line)) {
+        Header header = read_best_header((Cursor){line, top.ended}, hints);
+        bool have = found.table.shape != SHAPE_NONE;
+        if (header.table.shape != SHAPE_NONE && has_only_titles_above(&header, top.at, top.ended)) {
+            if (header.named > 1)
+                return header;
+            if (!have)
+                found = header; // unless the next line is a wider header, of which this is the title
+        } else if (have && header.named) {
+            break;
+        } else if (!have && *line != '#' && found.named < 2 && header.named > found.named) {
+            found = header;
+            found.table.shape = SHAPE_NONE;
+        }
+    }
+    return found;
+}
+
+static bool has_unquoted_delimiter(Dialect dialect, Cursor cursor) {
+    Error ignored;
+    for (Cell cell; *cursor.at && next_cell(dialect, &cursor, &cell, &ignored) == SCAN_FOUND;)
+        if (!cell.last)
+            return true;
+    return false;
+}
+
+bool table_find_header(Cursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error) {
+    const char *at = cursor->at;
+    if (strncasecmp(at, "sep=", 4) == 0 && at[4] && at[4] != '\n' && at[4] != '"' && at[5] == '\n') { // Excel's hint
+        hints.delimiter = hints.delimiter ? hints.delimiter : at[4];
+        cursor->at += 6;
+    }
+    cursor->at += strspn(cursor->at, "\n");
+    const char *top = cursor->at;
+    Header header = search_header(*cursor, hints);
+    cursor->at = header.start;
+    *table = header.table;
+    if (table->shape == SHAPE_NONE) {
+        Buffer names = {0};
+        read_header(*cursor, table->dialect, NULL, &names);
+        fields_refuse("column", &names, hints.text_field, error);
+        buffer_free(&names);
+        return false;
+    }
+    if (!fields_check_unique(&header.fields, table->shape, hints.text_field, error))
+        return false;
+    if (!is_blank(top, (size_t)(header.start - top)))
+        add_notice(notices, "The %lld line(s) above its header were skipped.",
+                   (long long)count_line_ends(at, header.start));
+    cursor->at = header.end;
+    if (header.cells == 1 && has_unquoted_delimiter(table->dialect, *cursor))
+        add_notice(notices, "It has one column, so delimiters in its rows were kept as text.");
+    table->dialect.whole_lines = header.cells == 1;
+    return true;
+}
