@@ -1,0 +1,96 @@
+#include "tests/ops/trial.h"
+
+typedef enum { PLAIN, BIASED, ADDED, ADDED_F32, PLAIN_F32, MODES } Mode;
+
+typedef struct {
+    int m, n, k;
+    int gap; // unused elements after each stored row
+    bool large;
+} Size;
+
+typedef struct {
+    Size size;
+    bool transpose_a, transpose_b;
+    Mode mode;
+} Shape;
+
+// The gaps hold NaNs, and the last row has none.
+static Tensor *matrix(Trial *trial, const char *name, Element element, int rows, int columns, int gap) {
+    int64_t stride = columns + gap;
+    Tensor *tensor = tensor_random(trial, name, element, rows * stride - gap, -1, 1);
+    for (int64_t i = 0; i < tensor->count; i++)
+        if (i % stride >= columns)
+            tensor->values[i] = NAN;
+    tensor_upload(trial, tensor);
+    return tensor;
+}
+
+// Errors in a long sum mostly cancel, so the bound follows the terms' size and only weakly their number.
+static void expect_product(const Matmul *op, Tensor *out, const double *a, const double *b, const Tensor *bias) {
+    int64_t a_row = op->transpose_a ? 1 : op->a_stride, a_step = op->transpose_a ? op->a_stride : 1;
+    int64_t b_column = op->transpose_b ? op->b_stride : 1, b_step = op->transpose_b ? 1 : op->b_stride;
+    for (int64_t row = 0; row < op->m; row++)
+        for (int64_t column = 0; column < op->n; column++) {
+            int64_t at = row * op->out_stride + column;
+            double sum = 0, size = 0, addend = bias ? bias->values[column] : op->accumulate ? out->values[at] : 0;
+            for (int64_t i = 0; i < op->k; i++) {
+                double term = a[row * a_row + i * a_step] * b[column * b_column + i * b_step];
+                sum += term;
+                size += fabs(term);
+            }
+            expect(out, at, addend + op->alpha * sum, 16 * FP32_ROUNDING * (fabs(addend) + fabsf(op->alpha) * size));
+        }
+}
+
+static void matmul(Trial *trial, const void *context) {
+    const Shape *shape = context;
+    int m = shape->size.m, n = shape->size.n, k = shape->size.k, gap = shape->size.gap;
+    int a_columns = shape->transpose_a ? m : k, b_columns = shape->transpose_b ? k : n;
+    bool accumulate = shape->mode == ADDED || shape->mode == ADDED_F32;
+    bool out_f32 = shape->mode == ADDED_F32 || shape->mode == PLAIN_F32;
+    Element element = out_f32 ? FLOAT : COMPUTE;
+    Tensor *a = matrix(trial, "a", COMPUTE, shape->transpose_a ? k : m, a_columns, gap);
+    Tensor *b = matrix(trial, "b", COMPUTE, shape->transpose_b ? n : k, b_columns, gap);
+    Tensor *bias = shape->mode == BIASED ? tensor_random(trial, "bias", COMPUTE, n, -1, 1) : NULL;
+    Tensor *out = accumulate ? tensor_random(trial, "out", element, m * (n + gap) - gap, -1, 1)
+                             : tensor_output(trial, "out", element, m * (n + gap) - gap);
+    Matmul op = {.out = out->device,
+                 .a = a->device,
+                 .b = b->device,
+                 .bias = bias ? bias->device : NULL,
+                 .m = m,
+                 .n = n,
+                 .k = k,
+                 .out_stride = n + gap,
+                 .a_stride = a_columns + gap,
+                 .b_stride = b_columns + gap,
+                 .transpose_a = shape->transpose_a,
+                 .transpose_b = shape->transpose_b,
+                 .accumulate = accumulate,
+                 .out_f32 = out_f32,
+                 .alpha = shape->mode == PLAIN ? 1.0F : -0.75F};
+    trial->ops->matmul(trial->backend, &op);
+    if (trial_finish(trial))
+        expect_product(&op, out, a->values, b->values, bias);
+}
+
+void matmul_cases(Suite *suite) {
+    static const Size sizes[] = {
+        {1, 1, 1, 0, false},    {7, 13, 5, 0, false},    {16, 32, 24, 8, false}, {33, 12, 67, 3, false},
+        {12, 71, 35, 0, false}, {23, 41, 8, 5, false},   {1, 53, 19, 0, false},  {17, 1, 29, 1, false},
+        {67, 131, 53, 1, true}, {1063, 19, 37, 0, true}, {13, 811, 45, 2, true}, {9, 70, 1201, 0, true},
+        {800, 400, 3, 0, true}, {2, 70, 813, 7, true},   {781, 5, 401, 3, true},
+    };
+    static const char *const modes[MODES] = {"plain", "bias", "accumulate", "accumulate fp32", "fp32"};
+    for (int i = 0; i < (int)COUNT_OF(sizes); i++)
+        for (int layout = 0; layout < 4; layout++)
+            for (int mode = 0; mode < MODES; mode++) {
+                Size size = sizes[i];
+                // Small sizes get every mode. Large ones share the modes out between their layouts.
+                if (size.large && (!suite_is_large(suite) || mode != (layout + i) % 4))
+                    continue;
+                Shape shape = {size, layout & 1, layout & 2, (Mode)mode};
+                suite_run(suite, matmul, &shape, "matmul %dx%dx%d %c%c %s", size.m, size.n, size.k,
+                          shape.transpose_a ? 'T' : 'N', shape.transpose_b ? 'T' : 'N', modes[mode]);
+            }
+}

@@ -1,0 +1,24 @@
+// The one list of operation cases, for any back end and compute type. It needs only libm and runtime/backend/dtype.c.
+//
+// Each case is compared with a plain computation in double precision, within a bound for each element. It must also
+// leave its inputs and the bytes around its tensors alone, give the same bits when run again, and pass with tensors
+// that have only their element's alignment.
+#pragma once
+
+#include <stdio.h>
+
+#include "runtime/backend/backend.h"
+
+typedef struct {
+    const char *filter; // run only cases whose name contains this; names start with the operation's
+    bool large;         // add the cases that are too slow for an emulated GPU
+    bool verbose;       // print each case that passes too, with the share of its bound that it used
+    FILE *log;          // a line for each failure; NULL for stderr
+} OpOptions;
+
+typedef struct {
+    int cases, failures;
+    uint64_t digest; // of every bit that the cases produced
+} OpReport;
+
+OpReport op_cases_run(Backend *backend, OpOptions options);
