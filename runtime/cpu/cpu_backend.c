@@ -10,7 +10,7 @@
 #include "runtime/cpu/pages.h"
 
 // Each slice of the head reads all its weights again, so slices are as tall as a usual micro-batch.
-enum { HEAD_ROWS = 512, COPY_BLOCK = 2 << 20 };
+enum { HEAD_ROWS = 512, COPY_BLOCK = 256 << 10 };
 
 typedef struct {
     char *to;
