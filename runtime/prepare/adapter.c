@@ -1,0 +1,110 @@
+// LoRA's settings, from the spec or from the adapter that it continues.
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/prepare/fields.h"
+#include "runtime/prepare/preparation.h"
+
+#define CONFIG_FILE "adapter_config.json"
+
+static bool is_unset(const cJSON *value) {
+    return cJSON_IsNull(value) || cJSON_IsFalse(value) || (cJSON_IsObject(value) && !value->child) ||
+           (cJSON_IsArray(value) && !value->child);
+}
+
+// Each PEFT release saves new settings, which mean nothing while they are unset. The way the weights began is
+// history too, unless it also changed the base model.
+static void drop_inert_settings(cJSON *config) {
+    for (cJSON *entry = config->child, *next; entry; entry = next) {
+        next = entry->next;
+        bool plain_start = strcmp(entry->string, "init_lora_weights") == 0 &&
+                           (cJSON_IsBool(entry) || (cJSON_IsString(entry) && !strcmp(entry->valuestring, "gaussian")));
+        if (plain_start || (is_unset(entry) && !fields_find(LORA_FIELDS, entry->string)))
+            cJSON_Delete(cJSON_DetachItemViaPointer(config, entry));
+    }
+}
+
+// A checkpoint has no adapter_config.json, but its job recorded the same settings.
+static cJSON *read_job_settings(const Bundle *bundle, Error *error) {
+    Path path;
+    if (!path_format(&path, error, "%s/prepared.json", bundle->job_folder))
+        return NULL;
+    cJSON *prepared = json_read_file(path.text, ERROR_BAD_MODEL, error);
+    cJSON *settings = cJSON_Duplicate(json_get(prepared, "lora"), true);
+    if (prepared && !settings)
+        fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s trained no adapter; give it as model", bundle->name);
+    cJSON_Delete(prepared);
+    return settings;
+}
+
+static cJSON *read_settings(const Bundle *bundle, Error *error) {
+    cJSON *config = NULL;
+    if (bundle->job_folder)
+        config = read_job_settings(bundle, error);
+    else if (bundle_read_json(bundle, CONFIG_FILE, &config, error) && !config)
+        bundle_lacks(bundle, CONFIG_FILE, "", error);
+    if (!config)
+        return NULL;
+    drop_inert_settings(config);
+    cJSON *settings = fields_normalize(LORA_FIELDS, config, NULL, error);
+    cJSON_Delete(config);
+    if (!settings) {
+        error_wrap(error, ERROR_BAD_MODEL, CONFIG_FILE " of %s", bundle->name);
+        snprintf(error->param, sizeof error->param, "%s", bundle->param);
+    }
+    return settings;
+}
+
+static bool adopt_settings(Preparation *job, const cJSON *settings, const cJSON *given) {
+    job->lora = cJSON_CreateObject();
+    for (const char *const *name = LORA_SETTINGS; *name; name++) {
+        const cJSON *value = cJSON_GetObjectItemCaseSensitive(settings, *name);
+        if (json_get(given, *name) && !cJSON_Compare(json_get(given, *name), value, true))
+            link_send_event(job->link, "warning", NULL, "lora.%s is ignored: the settings of %s apply", *name,
+                            job->adapter.name);
+        if (!json_set(job->lora, *name, value ? cJSON_Duplicate(value, true) : cJSON_CreateNull()))
+            return false;
+    }
+    return cJSON_AddBoolToObject(job->lora, "merge", json_bool(given, "merge", false));
+}
+
+bool prepare_adapter(Preparation *job, Error *error) {
+    const cJSON *given = json_get(job->spec, "lora");
+    const char *from = json_string(given, "from", NULL);
+    if (!from)
+        return !given || adopt_settings(job, given, given) || fail_memory(error);
+    if (!bundle_open(&job->adapter, job->link, from, "lora.from", CONFIG_FILE, error))
+        return false;
+    cJSON *settings = read_settings(&job->adapter, error);
+    bool adopted = settings && (adopt_settings(job, settings, given) || fail_memory(error));
+    cJSON_Delete(settings);
+    return adopted && weight_files_open_adapter(&job->adapter_weights, &job->adapter, job->job_folder, error);
+}
+
+// PEFT matches the end of a module's path, so a longer name stands for the module too.
+static bool lists_module(const cJSON *names, const char *module) {
+    for (const cJSON *name = names->child; name; name = name->next) {
+        const char *dot = strrchr(name->valuestring, '.');
+        if (strcmp(dot ? dot + 1 : name->valuestring, module) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool prepare_new_token_modules(Preparation *job, Error *error) {
+    if (!job->lora || !job->new_tokens)
+        return true;
+    if (!json_get(job->lora, "modules_to_save") && !json_set(job->lora, "modules_to_save", cJSON_CreateArray()))
+        return fail_memory(error);
+    cJSON *saved = cJSON_GetObjectItemCaseSensitive(job->lora, "modules_to_save");
+    const char *const modules[] = {model_embedding_module(&job->config), MODEL_HEAD_MODULE};
+    bool added = false;
+    for (size_t i = 0; i < COUNT_OF(modules); i++)
+        if (!lists_module(saved, modules[i]) && !(added = cJSON_AddItemToArray(saved, cJSON_CreateString(modules[i]))))
+            return fail_memory(error);
+    if (added)
+        link_send_event(job->link, "notice", NULL,
+                        "The new tokens' rows must train, so lora.modules_to_save now has %s and %s", modules[0],
+                        modules[1]);
+    return true;
+}

@@ -1,0 +1,74 @@
+// One job's preparation: the stages of prepare.c, in order, and what they hand on.
+// It lasts as long as its process, which ends with it, so nothing here is freed.
+#pragma once
+
+#include "runtime/data/dataset.h"
+#include "runtime/data/token_file.h"
+#include "runtime/model/inspect.h"
+#include "runtime/prepare/weight_files.h"
+#include "runtime/train/plan.h"
+
+typedef struct {
+    const char *param, *file_name; // of the spec's field, and of the token file
+    const cJSON *options;          // NULL if this dataset reads no file
+    const char *display_name;
+    Path input;
+    DatasetReport report;
+    TokenFile *tokens; // NULL if the job has no such dataset
+    Digest digest;
+} PreparedDataset;
+
+typedef struct {
+    Link *link;
+    const cJSON *start, *spec;
+    const char *job_folder;
+    Path model_folder;
+    PreparedDataset train, eval;
+
+    Bundle model, adapter; // `name` is NULL for fresh weights
+    cJSON *config_json, *generation_json;
+    ModelConfig config;
+    int max_length;
+    cJSON *lora; // resolved, or NULL
+    WeightFiles weights, adapter_weights;
+    ModelSummary summary;
+
+    Tokenizer *tokenizer;
+    ChatTemplate *chat;
+    Error no_tokenizer, no_chat; // why either is NULL
+    int first_new_token, new_tokens;
+
+    cJSON *samples, *stop_ids;
+    Plan plan;
+} Preparation;
+
+// Does the whole task and sends the plan. Set `link` and zero the rest.
+bool prepare(Preparation *job, Error *error);
+
+// datasets.c
+bool prepare_locate_datasets(Preparation *job, Error *error);
+// configuration.c
+bool prepare_config(Preparation *job, Error *error);
+bool prepare_weights(Preparation *job, Error *error);
+// adapter.c
+bool prepare_adapter(Preparation *job, Error *error);
+// vocabulary.c
+bool prepare_tokenizer(Preparation *job, Error *error);
+// adapter.c
+bool prepare_new_token_modules(Preparation *job, Error *error);
+// configuration.c
+bool prepare_inspection(Preparation *job, Error *error);
+// samples.c
+bool prepare_samples(Preparation *job, Error *error);
+// datasets.c
+bool prepare_datasets(Preparation *job, Error *error);
+// untrained.c
+bool prepare_untrained_warning(Preparation *job, Error *error);
+// samples.c
+bool prepare_stop_ids(Preparation *job, Error *error);
+// record.c
+bool prepare_model_folder(Preparation *job, Error *error);
+bool prepare_record(Preparation *job, Error *error);
+
+// The first example as {tokens, targets, segments: [{text, trained}]}. Appends a short, marked form to `summary`.
+cJSON *preview_example(const TokenFile *tokens, const Tokenizer *tokenizer, Buffer *summary, Error *error);

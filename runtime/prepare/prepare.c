@@ -1,0 +1,56 @@
+#include "runtime/base/pulse.h"
+#include "runtime/prepare/preparation.h"
+
+// An earlier attempt may have stopped anywhere.
+static bool clear_folder(Preparation *job, Error *error) {
+    static const char *const OUTPUTS[] = {"prepared.json", "model", INHERITED_FOLDER, "train.tokens", "eval.tokens"};
+    for (size_t i = 0; i < COUNT_OF(OUTPUTS); i++) {
+        Path path;
+        if (!path_format(&path, error, "%s/%s", job->job_folder, OUTPUTS[i]) || !folder_remove(path.text, error))
+            return false;
+    }
+    return path_format(&job->model_folder, error, "%s/model", job->job_folder) &&
+           folder_create(job->model_folder.text, error);
+}
+
+static bool make_plan(Preparation *job, Error *error) {
+    int64_t examples = job->train.tokens ? token_file_totals(job->train.tokens).examples : 0;
+    return plan_make(json_get(job->spec, "args"), examples, &job->plan, error);
+}
+
+// Cheap checks come before downloads, and the model's checks before tokenizing.
+static const struct {
+    const char *phase;
+    bool (*run)(Preparation *job, Error *error);
+} STAGES[] = {
+    {"loading", clear_folder},
+    {"loading", prepare_locate_datasets},
+    {"loading", prepare_config},
+    {"loading", prepare_adapter},
+    {"loading", prepare_weights},
+    {"loading", prepare_tokenizer},
+    {"loading", prepare_new_token_modules},
+    {"loading", prepare_inspection},
+    {"tokenizing", prepare_samples},
+    {"tokenizing", prepare_datasets},
+    {"planning", make_plan},
+    {"planning", prepare_untrained_warning},
+    {"planning", prepare_stop_ids},
+    {"planning", prepare_model_folder},
+    {"hashing", prepare_record},
+};
+
+bool prepare(Preparation *job, Error *error) {
+    job->start = link_start(job->link);
+    job->spec = json_get(job->start, "spec");
+    job->job_folder = json_string(job->start, "job_folder", NULL);
+    if (!job->spec || !job->job_folder)
+        return fail(error, ERROR_INTERNAL, "`start` lacks the spec or the job's folder");
+    for (size_t i = 0; i < COUNT_OF(STAGES); i++) {
+        pulse_enter(STAGES[i].phase);
+        if (!STAGES[i].run(job, error))
+            return false;
+        pulse_advance();
+    }
+    return true;
+}

@@ -1,0 +1,175 @@
+#include "runtime/prepare/weight_files.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/base/pulse.h"
+
+enum { MAX_SHARDS = 4096, COPY_BYTES = 32 << 20 };
+
+#define MODEL_FILE "model.safetensors"
+#define INDEX_FILE "model.safetensors.index.json"
+#define ADAPTER_FILE "adapter_model.safetensors"
+
+// In synced pieces, so that a large file never looks like a stall.
+static bool write_pieces(int descriptor, const MappedFile *file, const char *path, Error *error) {
+    for (size_t done = 0, size; done < file->size; done += size) {
+        size = file->size - done < COPY_BYTES ? file->size - done : COPY_BYTES;
+        if (!file_write(descriptor, file->data + done, size, path, error))
+            return false;
+        if (fdatasync(descriptor) != 0)
+            return fail_errno(error, ERROR_IO, "cannot sync %s", path);
+        pulse_set_progress((int64_t)(done + size), (int64_t)file->size, "bytes");
+    }
+    return true;
+}
+
+static bool copy_large(const char *from, const char *to, Error *error) {
+    MappedFile file;
+    if (!file_map(from, ERROR_BAD_MODEL, &file, error))
+        return false;
+    int descriptor = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    bool copied = descriptor >= 0 ? write_pieces(descriptor, &file, to, error)
+                                  : fail_errno(error, ERROR_IO, "cannot create %s", to);
+    if (descriptor >= 0)
+        close(descriptor);
+    file_unmap(&file);
+    return copied;
+}
+
+static bool inherit(Path *path, const char *name, const char *job_folder, Error *error) {
+    Path folder, original = *path;
+    return path_format(&folder, error, "%s/" INHERITED_FOLDER, job_folder) && folder_create(folder.text, error) &&
+           path_format(path, error, "%s/%s", folder.text, name) &&
+           (link(original.text, path->text) == 0 || copy_large(original.text, path->text, error)) &&
+           folder_sync(folder.text, error);
+}
+
+static bool add_file(WeightFiles *weights, const Bundle *bundle, const char *name, Path *path, const char *job_folder,
+                     Error *error) {
+    if (bundle->job_folder && !inherit(path, name, job_folder, error))
+        return false;
+    if (!tensor_set_add_file(&weights->tensors, path->text, error)) {
+        snprintf(error->param, sizeof error->param, "%s", bundle->param);
+        return fail_within(error, ERROR_BAD_MODEL, "%s of %s", name, bundle->name);
+    }
+    WeightFile *files = realloc(weights->files, (weights->count + 1) * sizeof *files);
+    if (!files)
+        return fail_memory(error);
+    weights->files = files;
+    WeightFile *file = &files[weights->count];
+    if (!(file->path = strdup(path->text)))
+        return fail_memory(error);
+    file->recorded_path = file->path + (bundle->job_folder ? strlen(job_folder) + 1 : 0);
+    weights->count++;
+    return true;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+// The index is untrusted: a shard must be a plain name, and so lie beside it.
+static bool list_shards(const Bundle *bundle, const cJSON *index, const char **names, size_t *count, Error *error) {
+    const cJSON *map = json_get(index, "weight_map");
+    if (!cJSON_IsObject(map) || !map->child)
+        return fail_field(error, ERROR_BAD_MODEL, bundle->param, INDEX_FILE " of %s has no weight_map", bundle->name);
+    for (const cJSON *entry = map->child; entry; entry = entry->next) {
+        const char *name = cJSON_GetStringValue(entry);
+        if (!name || !*name || *name == '.' || strchr(name, '/'))
+            return fail_field(error, ERROR_BAD_MODEL, bundle->param,
+                              INDEX_FILE " of %s gives no plain file name for %s", bundle->name, entry->string);
+        size_t known = *count;
+        while (known > 0 && strcmp(names[known - 1], name) != 0)
+            known--;
+        if (!known && *count == MAX_SHARDS)
+            return fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s has more shards than the limit of %d",
+                              bundle->name, MAX_SHARDS);
+        if (!known)
+            names[(*count)++] = name;
+    }
+    qsort(names, *count, sizeof *names, compare_names);
+    return true;
+}
+
+static bool add_shards(WeightFiles *weights, const Bundle *bundle, const cJSON *index, const char *job_folder,
+                       Error *error) {
+    const char *names[MAX_SHARDS];
+    size_t count = 0;
+    if (!list_shards(bundle, index, names, &count, error))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        Path path;
+        if (!bundle_find(bundle, names[i], &path, error) ||
+            !(*path.text ? add_file(weights, bundle, names[i], &path, job_folder, error)
+                         : bundle_lacks(bundle, names[i], "its " INDEX_FILE " names that shard", error)))
+            return false;
+    }
+    return true;
+}
+
+static bool explain_missing_model(const Bundle *bundle, Error *error) {
+    if (bundle_has(bundle, ADAPTER_FILE))
+        return fail_field(error, ERROR_BAD_MODEL, bundle->param,
+                          "%s holds a LoRA adapter, not a whole model; give it as lora.from, and its base as model",
+                          bundle->name);
+    if (bundle_has(bundle, "pytorch_model.bin") || bundle_has(bundle, "pytorch_model.bin.index.json"))
+        return fail_field(error, ERROR_BAD_MODEL, bundle->param,
+                          "%s has only pytorch_model.bin, a pickle, which is not read; convert it to safetensors with "
+                          "AutoModelForCausalLM.from_pretrained(MODEL).save_pretrained(FOLDER)",
+                          bundle->name);
+    return bundle_lacks(bundle, MODEL_FILE, "for fresh weights, give model as {\"config\": {...}}", error);
+}
+
+static void *hash_files(void *argument) {
+    WeightFiles *weights = argument;
+    weights->hashed = true;
+    for (size_t i = 0; weights->hashed && i < weights->count; i++)
+        weights->hashed =
+            hash_file(weights->files[i].path, ERROR_BAD_MODEL, &weights->files[i].digest, &weights->hash_error);
+    return NULL;
+}
+
+static bool start_hashing(WeightFiles *weights) {
+    weights->hashing = pthread_create(&weights->hasher, NULL, hash_files, weights) == 0;
+    return true;
+}
+
+bool weight_files_await_digests(WeightFiles *weights, Error *error) {
+    if (weights->hashing)
+        pthread_join(weights->hasher, NULL);
+    else
+        hash_files(weights);
+    weights->hashing = false;
+    if (!weights->hashed)
+        *error = weights->hash_error;
+    return weights->hashed;
+}
+
+bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, const char *job_folder, Error *error) {
+    Path path;
+    cJSON *index = NULL;
+    if (!bundle_find(bundle, MODEL_FILE, &path, error) ||
+        (!*path.text && !bundle_read_json(bundle, INDEX_FILE, &index, error)))
+        return false;
+    bool opened = *path.text ? add_file(weights, bundle, MODEL_FILE, &path, job_folder, error)
+                  : index    ? add_shards(weights, bundle, index, job_folder, error)
+                             : explain_missing_model(bundle, error);
+    cJSON_Delete(index);
+    return opened && start_hashing(weights);
+}
+
+bool weight_files_open_adapter(WeightFiles *weights, const Bundle *bundle, const char *job_folder, Error *error) {
+    Path path;
+    if (!bundle_find(bundle, ADAPTER_FILE, &path, error))
+        return false;
+    if (*path.text)
+        return add_file(weights, bundle, ADAPTER_FILE, &path, job_folder, error) && start_hashing(weights);
+    const char *advice = bundle_has(bundle, MODEL_FILE)            ? "it holds a whole model, so give it as model"
+                         : bundle_has(bundle, "adapter_model.bin") ? "adapter_model.bin is a pickle, which is not read"
+                                                                   : "";
+    return bundle_lacks(bundle, ADAPTER_FILE, advice, error);
+}
