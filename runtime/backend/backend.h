@@ -188,7 +188,7 @@ typedef struct {
     // Zeroed, and aligned to 256 bytes. NULL when the device is full, after which the back end is still usable.
     void *(*allocate)(Backend *backend, size_t bytes);
     void (*release)(Backend *backend, void *memory, size_t bytes);
-    // What this rank could allocate now.
+    // What the device has free now.
     int64_t (*available_memory)(Backend *backend);
 
     // `from` may be reused at once. Does not wait for earlier operations.

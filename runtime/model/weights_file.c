@@ -1,0 +1,111 @@
+#include "runtime/model/weights_file.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/pulse.h"
+#include "runtime/model/origin.h"
+#include "runtime/model/tensor_writer.h"
+
+enum { PIECE_FLOATS = 1 << 18 };
+
+typedef struct {
+    const ModelSource *source;
+    const Layout *layout;
+    uint64_t seed;
+    TensorWriter writer;
+} Job;
+
+// What an adapter adds to its matrix, as stored: scale * left [rows, r] * right [r, columns].
+typedef struct {
+    float *left, *right;
+} Factors;
+
+static bool read_whole(const Job *job, const Tensor *tensor, bool transpose, float **out, Error *error) {
+    Origin origin;
+    float *row = malloc(tensor->columns * sizeof *row);
+    *out = malloc(tensor_elements(tensor) * sizeof **out);
+    bool opened =
+        row && *out ? origin_open(job->source, job->layout, tensor, job->seed, &origin, error) : fail_memory(error);
+    for (int64_t i = 0; opened && i < tensor->rows; i++) {
+        origin_read(&origin, i * tensor->columns, tensor->columns, row);
+        for (int64_t j = 0; j < tensor->columns; j++)
+            (*out)[transpose ? j * tensor->rows + i : i * tensor->columns + j] = row[j];
+    }
+    if (opened)
+        origin_close(&origin);
+    free(row);
+    return opened;
+}
+
+static bool read_factors(const Job *job, const Tensor *tensor, Factors *factors, Error *error) {
+    bool transposed = job->layout->input_major; // (B A)' = A' B'
+    return !tensor->lora_a ||
+           (read_whole(job, transposed ? tensor->lora_a : tensor->lora_b, transposed, &factors->left, error) &&
+            read_whole(job, transposed ? tensor->lora_b : tensor->lora_a, transposed, &factors->right, error));
+}
+
+static void merge_row(const Layout *layout, const Factors *factors, int64_t row, int columns, float *restrict values) {
+    for (int64_t i = 0; i < layout->lora_rank; i++) {
+        float factor = layout->lora_scale * factors->left[row * layout->lora_rank + i];
+        const float *restrict right = factors->right + i * columns;
+        for (int column = 0; column < columns; column++)
+            values[column] += factor * right[column];
+    }
+}
+
+static bool write_rows(Job *job, const Tensor *tensor, const Origin *origin, const Factors *factors, Error *error) {
+    int64_t at_once = divide_up(PIECE_FLOATS, tensor->columns);
+    float *values = malloc(at_once * tensor->columns * sizeof *values);
+    bool written = values || fail_memory(error);
+    for (int64_t first = 0; written && first < tensor->rows; first += at_once) {
+        int64_t rows = min_i64(at_once, tensor->rows - first);
+        origin_read(origin, first * tensor->columns, rows * tensor->columns, values);
+        for (int64_t row = 0; factors->left && factors->right && row < rows; row++)
+            merge_row(job->layout, factors, first + row, tensor->columns, values + row * tensor->columns);
+        written = tensor_writer_add(&job->writer, values, rows * tensor->columns, error);
+    }
+    free(values);
+    return written;
+}
+
+static bool write_tensor(Job *job, const Tensor *tensor, Error *error) {
+    Origin origin;
+    Factors factors = {0};
+    bool written = origin_open(job->source, job->layout, tensor, job->seed, &origin, error) &&
+                   read_factors(job, tensor, &factors, error) && write_rows(job, tensor, &origin, &factors, error);
+    origin_close(&origin);
+    free(factors.left);
+    free(factors.right);
+    return written;
+}
+
+bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed, bool whole,
+                        Error *error) {
+    TensorEntry *entries = calloc((size_t)layout->tensor_count, sizeof *entries);
+    if (!entries)
+        return fail_memory(error);
+    int count = 0;
+    for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++) {
+        if (whole ? tensor->is_adapter : !tensor->trainable)
+            continue;
+        TensorEntry *entry = &entries[count++];
+        entry->tensor = tensor;
+        if (whole)
+            snprintf(entry->name, sizeof entry->name, "%s", tensor->name);
+        else
+            layout_saved_name(layout, tensor, entry->name, sizeof entry->name);
+    }
+    Job job = {.source = source, .layout = layout, .seed = seed};
+    bool written = tensor_writer_start(&job.writer, path, entries, count, error);
+    for (int i = 0; written && i < count; i++) {
+        pulse_set_progress(i, count, "tensors");
+        written = write_tensor(&job, entries[i].tensor, error);
+    }
+    free(entries);
+    if (written)
+        return tensor_writer_finish(&job.writer, error);
+    tensor_writer_abandon(&job.writer);
+    return false;
+}

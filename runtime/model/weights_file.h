@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/model/inspect.h"
+#include "runtime/model/layout.h"
+
+// Writes a safetensors file of the source's values. With `whole` it is the full model, with any adapters merged into
+// their matrices in fp32; otherwise it has only the trainable tensors.
+bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed, bool whole,
+                        Error *error);

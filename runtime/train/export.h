@@ -1,0 +1,14 @@
+// Makes a job's artifacts: a folder that Transformers or PEFT loads as it is. Works on files alone, with no device.
+#pragma once
+
+#include "runtime/train/inputs.h"
+
+typedef struct {
+    const Inputs *inputs;
+    uint64_t seed;
+    const char *trained_path; // the trainable tensors' file; NULL if nothing was trained
+    bool with_predictions;
+} Export;
+
+// The folder appears whole or not at all.
+bool export_artifacts(const Export *export, Error *error);

@@ -1,0 +1,25 @@
+// checkpoint.json: the progress that a checkpoint holds, and checksums of its files and of itself.
+#pragma once
+
+#include "runtime/train/trainer.h"
+
+#define MANIFEST_FILE "checkpoint.json"
+#define MOMENTS_FILE "optimizer.safetensors"
+
+// Also covers the generators of runtime/base/random.h, the order of examples, and dropout's keys and sites.
+enum { CHECKPOINT_VERSION = 1 };
+
+typedef struct {
+    Progress progress;
+    Digest identity; // of the inputs that it was trained from
+    Digest weights_hash, moments_hash;
+} Manifest;
+
+// NULL when out of memory.
+cJSON *manifest_to_json(const Manifest *manifest);
+// Damage is ERROR_BAD_CHECKPOINT. A sound manifest of another version is ERROR_INPUTS_CHANGED.
+bool manifest_parse(const char *text, size_t length, Manifest *manifest, Error *error);
+// Reads the manifest of a checkpoint of these inputs. Another job's is ERROR_INPUTS_CHANGED.
+bool manifest_read(const Inputs *inputs, const char *folder, Manifest *manifest, Error *error);
+// Checks one file of the checkpoint, whose path it gives.
+bool manifest_verify(const char *folder, const char *name, Digest hash, Path *path, Error *error);

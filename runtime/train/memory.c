@@ -1,0 +1,306 @@
+#include "runtime/train/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/backend/arena.h"
+#include "runtime/train/lengths.h"
+#include "runtime/train/sample.h"
+
+enum { MAX_BATCH_TOKENS = 1 << 20, FEWEST_HEAD_ROWS = 32 };
+static const size_t EXCHANGE_BYTES = EXCHANGE_DOUBLES * sizeof(double);
+
+// A kind of pass, and how far it can shrink.
+typedef struct {
+    Lengths lengths;
+    int64_t examples; // the most in a micro-batch
+    int fewest_tokens;
+    PassShape wanted, shape; // no tokens if the job has no such pass
+    size_t bytes;
+} Demand;
+
+typedef struct {
+    Trainer *trainer;
+    Demand train, eval;
+    size_t resident; // everything but activations
+    int64_t limit;
+} Fit;
+
+bool memory_open(Trainer *trainer, Error *error) {
+    trainer->exchange = trainer->backend->ops->allocate(trainer->backend, EXCHANGE_BYTES);
+    trainer->staging = malloc(2 * sizeof(float) * STAGING_FLOATS);
+    return (trainer->exchange && trainer->staging) || fail_memory(error);
+}
+
+static void release(Trainer *trainer, Allocation *allocation) {
+    if (allocation->memory)
+        trainer->backend->ops->release(trainer->backend, allocation->memory, allocation->bytes);
+    allocation->memory = NULL;
+}
+
+void memory_close(Trainer *trainer) {
+    release(trainer, &trainer->workspace);
+    release(trainer, &trainer->state);
+    release(trainer, &(Allocation){trainer->exchange, EXCHANGE_BYTES});
+    batch_builder_free(trainer->builder);
+    free(trainer->rows);
+    free(trainer->staging);
+}
+
+static size_t frozen_bytes(const Trainer *trainer) {
+    return trainer->inputs->layout.frozen_count * dtype_size(trainer->backend->dtype);
+}
+
+// Lays out what lasts for the whole job, and returns its size. With NULL it only measures.
+static size_t place_state(Trainer *trainer, void *memory) {
+    const Layout *layout = &trainer->inputs->layout;
+    Arena arena = {.memory = memory};
+    DType dtype = trainer->backend->dtype;
+    trainer->model = (Model){.backend = trainer->backend, .layout = layout};
+    trainer->model.trainable = arena_take(&arena, layout->trainable_count * dtype_size(dtype));
+    if (!trainer->frozen_is_shared)
+        trainer->model.frozen = arena_take(&arena, frozen_bytes(trainer));
+    if (layout->config.family != FAMILY_GPT2)
+        trainer->rope_angles = arena_take(&arena, sizeof(float) * trainer->longest * layout->config.heads.size);
+    if (trainer->settings.plan.total_steps == 0)
+        return arena.used;
+    size_t shard_bytes = layout->trainable_count / trainer->group->world * sizeof(float);
+    trainer->model.grads = arena_take(&arena, layout->trainable_count * sizeof(float));
+    trainer->shard.first = arena_take(&arena, shard_bytes);
+    trainer->shard.second = arena_take(&arena, shard_bytes);
+    if (dtype != DTYPE_F32)
+        trainer->shard.master = arena_take(&arena, shard_bytes);
+    return arena.used;
+}
+
+static Activations *activations_of(Fit *fit, const Demand *demand) {
+    return demand == &fit->train ? &fit->trainer->training : &fit->trainer->evaluation;
+}
+
+static void place_activations(Fit *fit, Demand *demand, void *memory) {
+    const Trainer *trainer = fit->trainer;
+    demand->shape.head_rows = (int)min_i64(demand->shape.head_rows, demand->shape.tokens);
+    if (demand->shape.tokens > 0)
+        demand->bytes = activations_place(activations_of(fit, demand), &trainer->inputs->layout,
+                                          trainer->backend->dtype, demand->shape, memory);
+}
+
+// Room for a rank's even share of `shared` examples, were they the longest. A rank that is dealt more, because its
+// rows are short, takes another micro-batch if it must.
+static void state_demand(Fit *fit, Demand *demand, PassKind kind, int64_t batch_size, int64_t shared,
+                         SampleSize samples) {
+    demand->examples = min_i64(batch_size, shared);
+    demand->fewest_tokens = (int)max_i64(demand->lengths.longest, samples.longest);
+    int64_t even_share = min_i64(batch_size, divide_up(shared, fit->trainer->group->world));
+    int64_t tokens = max_i64(lengths_most_tokens(&demand->lengths, even_share), samples.tokens);
+    tokens = max_i64(min_i64(tokens, MAX_BATCH_TOKENS), demand->fewest_tokens);
+    demand->wanted = demand->shape = (PassShape){kind, (int)tokens, fit->trainer->backend->head_rows};
+    place_activations(fit, demand, NULL);
+}
+
+// One rung down a fixed ladder, so that small changes in free memory do not change a job's layout.
+static bool shrink(Fit *fit, Demand *demand) {
+    PassShape *shape = &demand->shape;
+    if (shape->tokens > demand->fewest_tokens)
+        shape->tokens = (int)max_i64(divide_up(shape->tokens, 2), demand->fewest_tokens);
+    else if (shape->kind == PASS_TRAINING)
+        shape->kind = PASS_RECOMPUTING;
+    else if (shape->head_rows > FEWEST_HEAD_ROWS)
+        shape->head_rows = (int)max_i64(shape->head_rows / 2, FEWEST_HEAD_ROWS);
+    else
+        return false;
+    place_activations(fit, demand, NULL);
+    return true;
+}
+
+// Training and evaluation take turns in one workspace, so the larger of them sets its size.
+static Demand *larger_demand(Fit *fit) {
+    return fit->eval.bytes > fit->train.bytes ? &fit->eval : &fit->train;
+}
+
+static int64_t needed_bytes(Fit *fit) {
+    return (int64_t)(fit->resident + larger_demand(fit)->bytes);
+}
+
+static bool fail_to_fit(Fit *fit, bool over_limit, Error *error) {
+    const Trainer *trainer = fit->trainer;
+    const Demand *demand = larger_demand(fit);
+    const TokenFile *file = demand == &fit->train ? trainer->inputs->train : trainer->inputs->eval;
+    bool automatic = trainer->settings.auto_find_batch_size;
+    char what[128], obstacle[128] = "the device could not allocate that";
+    if (!automatic)
+        snprintf(what, sizeof what, "a micro-batch of %d tokens for %s", demand->shape.tokens,
+                 demand == &fit->train ? "training" : "evaluation");
+    else if (file && demand->fewest_tokens == demand->lengths.longest)
+        snprintf(what, sizeof what, "example %lld of %s (%d tokens) alone",
+                 (long long)token_file_totals(file).longest_example,
+                 demand == &fit->train ? "train_dataset" : "eval_dataset", demand->fewest_tokens);
+    else
+        snprintf(what, sizeof what, "one sample of %d tokens", demand->fewest_tokens);
+    if (over_limit)
+        snprintf(obstacle, sizeof obstacle, "%s %lld",
+                 trainer->settings.memory_limit_bytes ? "memory_limit_bytes is" : "the free memory is only",
+                 (long long)fit->limit);
+    return fail(error, ERROR_OUT_OF_MEMORY,
+                "%s needs %lld bytes (%.2f GiB) on each worker, %zu of them for weights and optimizer state, but %s. "
+                "Allow more memory, %s, or use %s",
+                what, (long long)needed_bytes(fit), (double)needed_bytes(fit) / (1 << 30), fit->resident, obstacle,
+                automatic ? "lower max_length" : "lower the batch size or set auto_find_batch_size",
+                trainer->inputs->layout.has_lora ? "a smaller model" : "lora or more workers");
+}
+
+static bool make_room(Fit *fit, bool over_limit, Error *error) {
+    return (fit->trainer->settings.auto_find_batch_size && shrink(fit, larger_demand(fit))) ||
+           fail_to_fit(fit, over_limit, error);
+}
+
+static bool agree_on_limit(Fit *fit, Error *error) {
+    Trainer *trainer = fit->trainer;
+    if ((fit->limit = trainer->settings.memory_limit_bytes))
+        return true;
+    double limits[MAX_RANKS] = {0};
+    Backend *backend = trainer->backend;
+    int64_t sharers = backend->host_memory ? json_integer(link_start(trainer->link), "local_world", 1) : 1;
+    int64_t share = backend->ops->available_memory(backend) / max_i64(sharers, 1);
+    limits[trainer->group->rank] = (double)(share + backend->scratch_bytes);
+    if (!trainer_sum(trainer, limits, trainer->group->world, error))
+        return false;
+    fit->limit = INT64_MAX;
+    for (int rank = 0; rank < trainer->group->world; rank++)
+        fit->limit = min_i64(fit->limit, (int64_t)limits[rank]);
+    return true;
+}
+
+// Leaves `memory` NULL on every rank unless every rank got its bytes.
+static bool allocate_together(Trainer *trainer, Allocation *allocation, size_t bytes, Error *error) {
+    *allocation = (Allocation){trainer->backend->ops->allocate(trainer->backend, bytes), bytes};
+    double failures = !allocation->memory;
+    if (!trainer_sum(trainer, &failures, 1, error))
+        return false;
+    if (failures > 0)
+        release(trainer, allocation);
+    return true;
+}
+
+static bool allocate(Fit *fit, Error *error) {
+    Trainer *trainer = fit->trainer;
+    if (!allocate_together(trainer, &trainer->state, place_state(trainer, NULL), error))
+        return false;
+    if (!trainer->state.memory)
+        return fail_to_fit(fit, false, error);
+    place_state(trainer, trainer->state.memory);
+    if (trainer->frozen_is_shared &&
+        !(trainer->model.frozen = trainer->group->ops->share(trainer->group, frozen_bytes(trainer), error)))
+        return false;
+    do {
+        if (!allocate_together(trainer, &trainer->workspace, larger_demand(fit)->bytes, error))
+            return false;
+    } while (!trainer->workspace.memory && make_room(fit, false, error));
+    if (!trainer->workspace.memory)
+        return false;
+    place_activations(fit, &fit->train, trainer->workspace.memory);
+    place_activations(fit, &fit->eval, trainer->workspace.memory);
+    trainer->train_limits = (BatchLimits){fit->train.examples, fit->train.shape.tokens};
+    trainer->eval_limits = (BatchLimits){fit->eval.examples, fit->eval.shape.tokens};
+
+    const Plan *plan = &trainer->settings.plan;
+    trainer->rows =
+        calloc((size_t)max_i64(min_i64(plan->batch_size, plan->examples), EVALUATION_ROUND_ROWS), sizeof(Row));
+    if (!trainer->rows)
+        return fail_memory(error);
+    int capacity = (int)max_i64(fit->train.shape.tokens, fit->eval.shape.tokens);
+    return (trainer->builder = batch_builder_create(&trainer->inputs->layout, capacity, error)) != NULL;
+}
+
+static int64_t examples_in(const Demand *demand, int tokens) {
+    return lengths_most_examples(&demand->lengths, tokens, demand->examples);
+}
+
+static void report_changes(Fit *fit) {
+    Link *link = fit->trainer->link;
+    const Demand *train = &fit->train, *eval = &fit->eval;
+    if (train->shape.tokens < train->wanted.tokens) {
+        int64_t from = examples_in(train, train->wanted.tokens), to = examples_in(train, train->shape.tokens);
+        cJSON *data = cJSON_CreateObject();
+        cJSON_AddNumberToObject(data, "from", (double)from);
+        cJSON_AddNumberToObject(data, "to", (double)to);
+        cJSON_AddNumberToObject(data, "from_tokens", train->wanted.tokens);
+        cJSON_AddNumberToObject(data, "to_tokens", train->shape.tokens);
+        link_send_event(link, "micro_batch_reduced", data,
+                        "To fit in memory, a micro-batch holds %d tokens (up to %lld examples) instead of %d (%lld). "
+                        "The effective batch stays %lld.",
+                        train->shape.tokens, (long long)to, train->wanted.tokens, (long long)from,
+                        (long long)fit->trainer->settings.plan.batch_size);
+    }
+    if (train->shape.kind != train->wanted.kind)
+        link_send_event(link, "notice", NULL, "To fit in memory, gradient_checkpointing is on. It changes no result.");
+    if (eval->shape.tokens < eval->wanted.tokens)
+        link_send_event(link, "notice", NULL, "To fit in memory, an evaluation batch holds %d tokens instead of %d.",
+                        eval->shape.tokens, eval->wanted.tokens);
+}
+
+static void report_execution(Fit *fit) {
+    Trainer *trainer = fit->trainer;
+    bool trains = trainer->settings.plan.total_steps > 0;
+    const Demand *shown = trains ? &fit->train : &fit->eval;
+    int64_t examples = max_i64(1, examples_in(shown, shown->shape.tokens));
+    int64_t accumulation = trains ? divide_up(trainer->settings.plan.batch_size, examples * trainer->group->world) : 1;
+    trainer->train_limits.examples = examples; // no tighter than before, and what metrics report
+
+    cJSON *message = channel_message("execution"), *execution = cJSON_AddObjectToObject(message, "execution");
+    cJSON_AddStringToObject(execution, "device", trainer->backend->device);
+    cJSON_AddStringToObject(execution, "precision", dtype_name(trainer->backend->dtype));
+    cJSON_AddNumberToObject(execution, "workers", trainer->group->world);
+    cJSON_AddNumberToObject(execution, "micro_batch_size", (double)examples);
+    cJSON_AddNumberToObject(execution, "gradient_accumulation_steps", (double)accumulation);
+    cJSON_AddNumberToObject(execution, "micro_batch_tokens", shown->shape.tokens);
+    cJSON_AddNumberToObject(execution, "eval_batch_tokens", fit->eval.shape.tokens);
+    cJSON_AddBoolToObject(execution, "gradient_checkpointing", shown->shape.kind == PASS_RECOMPUTING);
+    cJSON_AddNumberToObject(execution, "memory_bytes", (double)needed_bytes(fit));
+    trainer_report(trainer, message);
+}
+
+static void measure(Fit *fit) {
+    Trainer *trainer = fit->trainer;
+    const Settings *settings = &trainer->settings;
+    const Collectives *group = trainer->group;
+    int64_t eval_examples = trainer->inputs->eval ? token_file_totals(trainer->inputs->eval).examples : 0;
+    state_demand(fit, &fit->train, settings->recompute ? PASS_RECOMPUTING : PASS_TRAINING, settings->train_batch_size,
+                 settings->plan.batch_size, (SampleSize){0});
+    state_demand(fit, &fit->eval, PASS_FORWARD_ONLY, settings->eval_batch_size, eval_examples, sample_size(trainer));
+    // A restart keeps the last attempt's micro-batch, and with it every bit of the result.
+    int64_t earlier = json_integer(link_start(trainer->link), "micro_batch_tokens", INT64_MAX);
+    while (fit->train.shape.tokens > max_i64(earlier, fit->train.fewest_tokens))
+        shrink(fit, &fit->train);
+    fit->train.wanted.tokens = fit->train.shape.tokens;
+
+    trainer->longest = (int)max_i64(fit->train.fewest_tokens, fit->eval.fewest_tokens);
+    trainer->frozen_is_shared = group->world > 1 && group->ops->share && frozen_bytes(trainer) > 0;
+    fit->resident = place_state(trainer, NULL) + EXCHANGE_BYTES + trainer->backend->scratch_bytes +
+                    (trainer->frozen_is_shared ? frozen_bytes(trainer) / group->world : 0);
+}
+
+static bool fit_and_allocate(Fit *fit, Error *error) {
+    measure(fit);
+    if (!agree_on_limit(fit, error))
+        return false;
+    while (needed_bytes(fit) > fit->limit)
+        if (!make_room(fit, true, error))
+            return false;
+    if (!allocate(fit, error))
+        return false;
+    if (trainer_is_first(fit->trainer))
+        report_changes(fit);
+    report_execution(fit);
+    return true;
+}
+
+bool memory_fit(Trainer *trainer, Error *error) {
+    Fit fit = {.trainer = trainer};
+    const TokenFile *train = trainer->settings.plan.total_steps > 0 ? trainer->inputs->train : NULL;
+    bool fitted = lengths_count(train, &fit.train.lengths, error) &&
+                  lengths_count(trainer->inputs->eval, &fit.eval.lengths, error) && fit_and_allocate(&fit, error);
+    lengths_free(&fit.train.lengths);
+    lengths_free(&fit.eval.lengths);
+    return fitted;
+}

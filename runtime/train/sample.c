@@ -1,0 +1,152 @@
+#include "runtime/train/sample.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/arithmetic.h"
+#include "runtime/base/pulse.h"
+#include "runtime/model/transformer.h"
+#include "runtime/tokenizer/tokenizer.h"
+
+typedef struct {
+    const cJSON *prompt;
+    int32_t *ids;
+    int prompt_length, length, limit;
+    const char *finish_reason; // NULL while it goes on
+    bool in_batch;
+} Sample;
+
+static int length_limit(const Trainer *trainer, int prompt_length) {
+    return (int)min_i64((int64_t)prompt_length + trainer->settings.sample_max_new_tokens,
+                        trainer->inputs->config.context);
+}
+
+SampleSize sample_size(const Trainer *trainer) {
+    SampleSize size = {0};
+    const cJSON *sample, *samples = json_get(trainer->inputs->prepared, "samples");
+    cJSON_ArrayForEach(sample, samples) {
+        int limit = length_limit(trainer, cJSON_GetArraySize(json_get(sample, "ids")));
+        size.longest = (int)max_i64(size.longest, limit);
+        size.tokens += limit;
+    }
+    return size;
+}
+
+static void check_length(const Trainer *trainer, Sample *sample) {
+    if (sample->length >= sample->limit || sample->length == 0)
+        sample->finish_reason =
+            sample->length - sample->prompt_length >= trainer->settings.sample_max_new_tokens ? "length" : "context";
+}
+
+static void extend(const Trainer *trainer, Sample *sample, int32_t id) {
+    sample->ids[sample->length++] = id;
+    check_length(trainer, sample);
+    const cJSON *stop, *stops = json_get(trainer->inputs->prepared, "stop_ids");
+    cJSON_ArrayForEach(stop, stops) {
+        if (stop->valueint == id)
+            sample->finish_reason = "stop";
+    }
+}
+
+// Adds the unfinished samples that fit to the batch, and returns how many. Each gets one more position, whose label
+// makes the last real one a target, and so gives its prediction.
+static int fill_batch(Trainer *trainer, Sample *samples, int count) {
+    int added = 0, room = trainer->eval_limits.tokens;
+    for (Sample *sample = samples; sample < samples + count; sample++) {
+        sample->in_batch = !sample->finish_reason && sample->length < room;
+        if (!sample->in_batch)
+            continue;
+        int32_t *ids, *labels;
+        batch_next(trainer->builder, &ids, &labels);
+        for (int i = 0; i < sample->length; i++) {
+            ids[i] = sample->ids[i];
+            labels[i] = LABEL_IGNORED;
+        }
+        ids[sample->length] = labels[sample->length] = 0;
+        batch_add(trainer->builder, sample->length + 1, 0);
+        room -= sample->length + 1;
+        added++;
+    }
+    return added;
+}
+
+static bool generate(Trainer *trainer, Sample *samples, int count, Error *error) {
+    for (int added; (added = fill_batch(trainer, samples, count)) > 0;) {
+        Pass pass;
+        if (!trainer_begin_pass(trainer, false, &pass, error))
+            return false;
+        transformer_evaluate(&pass);
+        const int32_t *predicted = trainer_view(trainer, pass.activations->predicted, added * sizeof *predicted, error);
+        if (!predicted)
+            return false;
+        for (int i = 0; i < count; i++)
+            if (samples[i].in_batch)
+                extend(trainer, &samples[i], *predicted++);
+    }
+    return true;
+}
+
+static void report(Trainer *trainer, const Tokenizer *tokenizer, const Sample *sample, int index) {
+    // Decoded after its prompt, because decoding drops a space that starts a text.
+    Buffer prompt = {0}, whole = {0};
+    bool stopped = strcmp(sample->finish_reason, "stop") == 0;
+    tokenizer_decode(tokenizer, sample->ids, (size_t)sample->prompt_length, &prompt);
+    tokenizer_decode(tokenizer, sample->ids, (size_t)(sample->length - stopped), &whole);
+    size_t skipped = prompt.length < whole.length ? prompt.length : whole.length;
+    buffer_clear(&prompt);
+    json_print_string(&prompt, buffer_text(&whole) + skipped, whole.length - skipped);
+
+    cJSON *data = cJSON_CreateObject();
+    cJSON_AddNumberToObject(data, "step", (double)trainer->progress.step);
+    cJSON_AddNumberToObject(data, "index", index);
+    json_set(data, "prompt", cJSON_Duplicate(sample->prompt, true));
+    cJSON_AddRawToObject(data, "text", prompt.failed ? "null" : prompt.data);
+    json_set(data, "ids",
+             cJSON_CreateIntArray(sample->ids + sample->prompt_length, sample->length - sample->prompt_length));
+    cJSON_AddStringToObject(data, "finish_reason", sample->finish_reason);
+    link_send_event(trainer->link, "sample", data, "Sample %d at step %lld: %s", index,
+                    (long long)trainer->progress.step, buffer_text(&whole) + skipped);
+    buffer_free(&prompt);
+    buffer_free(&whole);
+}
+
+static bool start_samples(const Trainer *trainer, const cJSON *entries, Sample *samples, Error *error) {
+    for (const cJSON *entry = entries->child; entry; entry = entry->next, samples++) {
+        const cJSON *id, *ids = json_get(entry, "ids");
+        int length = cJSON_GetArraySize(ids);
+        *samples = (Sample){
+            .prompt = json_get(entry, "prompt"), .prompt_length = length, .limit = length_limit(trainer, length)};
+        if (!(samples->ids = calloc((size_t)max_i64(length, samples->limit) + 1, sizeof *samples->ids)))
+            return fail_memory(error);
+        cJSON_ArrayForEach(id, ids) {
+            samples->ids[samples->length++] = id->valueint;
+        }
+        check_length(trainer, samples);
+    }
+    return true;
+}
+
+bool sample_prompts(Trainer *trainer, Error *error) {
+    const cJSON *entries = json_get(trainer->inputs->prepared, "samples");
+    int count = cJSON_GetArraySize(entries);
+    if (count == 0 || !trainer_is_first(trainer))
+        return true;
+    pulse_enter("sampling");
+    Sample *samples = calloc((size_t)count, sizeof *samples);
+    if (!samples)
+        return fail_memory(error);
+    Path folder;
+    Tokenizer *tokenizer = NULL;
+    bool sampled = inputs_path(trainer->inputs, "model", &folder, error) &&
+                   (tokenizer = tokenizer_load(folder.text, error)) &&
+                   start_samples(trainer, entries, samples, error) && generate(trainer, samples, count, error);
+    for (int i = 0; i < count; i++) {
+        if (sampled)
+            report(trainer, tokenizer, &samples[i], i);
+        free(samples[i].ids);
+    }
+    if (tokenizer)
+        tokenizer_free(tokenizer);
+    free(samples);
+    return sampled;
+}

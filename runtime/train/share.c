@@ -1,0 +1,43 @@
+#include "runtime/train/share.h"
+
+#include <stdlib.h>
+
+double row_cost(const ModelConfig *config, int length, int targets) {
+    double width = config->width, queries = (double)config->heads.query * config->heads.size;
+    double keys = (double)config->heads.key_value * config->heads.size;
+    double mlp = (config->family == FAMILY_GPT2 ? 2.0 : 3.0) * config->mlp_width;
+    double per_token = width * (2 * queries + 2 * keys + mlp) + queries * length;
+    return per_token * config->layers * length + width * config->vocabulary * targets;
+}
+
+static int costliest_first(const void *left, const void *right) {
+    const Row *a = left, *b = right;
+    if (a->cost != b->cost)
+        return a->cost < b->cost ? 1 : -1;
+    return (a->first_target > b->first_target) - (a->first_target < b->first_target);
+}
+
+int64_t share_rows(Row *rows, int64_t count, int rank, int world) {
+    double loads[MAX_RANKS];
+    for (int other = 0; other < world; other++)
+        loads[other] = 0;
+    qsort(rows, (size_t)count, sizeof *rows, costliest_first);
+    int64_t kept = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int lightest = 0;
+        for (int other = 1; other < world; other++)
+            if (loads[other] < loads[lightest])
+                lightest = other;
+        loads[lightest] += rows[i].cost;
+        if (lightest == rank)
+            rows[kept++] = rows[i];
+    }
+    return kept;
+}
+
+int64_t share_next_batch(const Row *rows, int64_t count, BatchLimits limits) {
+    int64_t taken = 0, tokens = 0;
+    while (taken < count && taken < limits.examples && (tokens += rows[taken].length) <= limits.tokens)
+        taken++;
+    return taken;
+}

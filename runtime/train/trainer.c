@@ -1,0 +1,61 @@
+#include "runtime/train/trainer.h"
+
+#include "runtime/base/arithmetic.h"
+
+bool trainer_sum(Trainer *trainer, double *values, int64_t count, Error *error) {
+    Backend *backend = trainer->backend;
+    for (int64_t first = 0; trainer->group->world > 1 && first < count; first += EXCHANGE_DOUBLES) {
+        int64_t piece = min_i64(EXCHANGE_DOUBLES, count - first);
+        backend->ops->upload(backend, trainer->exchange, values + first, piece * sizeof *values);
+        if (!collectives_all_reduce(trainer->group, trainer->exchange, piece, error) ||
+            !collectives_join(trainer->group, error) ||
+            !backend->ops->download(backend, values + first, trainer->exchange, piece * sizeof *values, error))
+            return false;
+    }
+    return true;
+}
+
+const void *trainer_view(Trainer *trainer, const void *device, size_t bytes, Error *error) {
+    Backend *backend = trainer->backend;
+    if (backend->host_memory)
+        return backend->ops->synchronize(backend, error) ? device : NULL;
+    return backend->ops->download(backend, trainer->staging, device, bytes, error) ? trainer->staging : NULL;
+}
+
+Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, int64_t targets_before) {
+    int length = token_file_length(file, example), targets = token_file_targets(file, example);
+    return (Row){example, targets_before, length, targets, row_cost(&trainer->inputs->config, length, targets)};
+}
+
+bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *error) {
+    if (!batch_is_valid(trainer->builder))
+        return fail(error, ERROR_INPUTS_CHANGED,
+                    "a token id is outside the vocabulary: the job's token file is damaged");
+    const Activations *activations = training ? &trainer->training : &trainer->evaluation;
+    *pass = (Pass){.model = &trainer->model,
+                   .activations = activations,
+                   .rope_angles = trainer->rope_angles,
+                   .batch = batch_upload(trainer->builder, trainer->backend, activations->batch, training)};
+    return true;
+}
+
+bool trainer_load_rows(Trainer *trainer, const Row *rows, int64_t count, bool training, Pass *pass, Error *error) {
+    uint64_t step_key =
+        random_derive(random_derive(trainer->settings.seed, RANDOM_DROPOUT), trainer->progress.step + 1);
+    if (count == 0)
+        return fail(error, ERROR_INPUTS_CHANGED, "an example is longer than planned: the job's token file is damaged");
+    for (int64_t i = 0; i < count; i++) {
+        int32_t *ids, *labels;
+        batch_next(trainer->builder, &ids, &labels);
+        token_file_read(training ? trainer->inputs->train : trainer->inputs->eval, rows[i].example, ids, labels);
+        batch_add(trainer->builder, rows[i].length, random_derive(step_key, (uint64_t)rows[i].example));
+    }
+    return trainer_begin_pass(trainer, training, pass, error);
+}
+
+void trainer_report(Trainer *trainer, cJSON *message) {
+    if (trainer_is_first(trainer))
+        link_send(trainer->link, message);
+    else
+        cJSON_Delete(message);
+}

@@ -1,0 +1,77 @@
+// One rank's state during a job, and the helpers that its parts share.
+#pragma once
+
+#include "runtime/collectives/collectives.h"
+#include "runtime/model/pass.h"
+#include "runtime/protocol/link.h"
+#include "runtime/train/inputs.h"
+#include "runtime/train/settings.h"
+#include "runtime/train/share.h"
+
+enum {
+    STAGING_FLOATS = 1 << 19,   // a piece of a tensor on its way between a file and the device
+    EXCHANGE_DOUBLES = 1 << 12, // the most that one all-reduce sums
+    EVALUATION_ROUND_ROWS = 1 << 12,
+};
+
+// With the weights and the optimizer's moments, this is all that a checkpoint holds. It is the same on every rank.
+typedef struct {
+    int64_t step, examples, tokens, targets; // applied so far
+    double loss_scale;                       // used only in fp16
+    int64_t steps_at_scale;
+    // Scores are the best-model metric, signed so that lower is better; infinite until there is one.
+    double best_score, best_checkpoint_score;
+    int64_t best_checkpoint_step; // 0 for none
+} Progress;
+
+// This rank's slice of every bucket, in bucket order. In fp32 the weights are their own master, and `master` is NULL.
+typedef struct {
+    float *master, *first, *second;
+} Shard;
+
+typedef struct {
+    void *memory;
+    size_t bytes;
+} Allocation;
+
+typedef struct {
+    Link *link;
+    const Inputs *inputs;
+    Backend *backend;
+    Collectives *group;
+    Settings settings;
+    Progress progress;
+
+    // Device memory. `state` holds the model, the shard and the angles; `workspace` holds either kind of activations.
+    Allocation state, workspace;
+    double *exchange; // [EXCHANGE_DOUBLES]
+    Model model;
+    Shard shard;
+    float *rope_angles;
+    int longest; // the most positions that any pass has
+    bool frozen_is_shared;
+    Activations training, evaluation;
+    BatchLimits train_limits, eval_limits;
+
+    // Host memory.
+    BatchBuilder *builder;
+    Row *rows;      // a step's, or an evaluation round's
+    float *staging; // [2 * STAGING_FLOATS]
+} Trainer;
+
+static inline bool trainer_is_first(const Trainer *trainer) {
+    return trainer->group->rank == 0;
+}
+
+// Replaces host values with their sums over ranks. Collective.
+bool trainer_sum(Trainer *trainer, double *values, int64_t count, Error *error);
+// Up to STAGING_FLOATS floats' worth of device memory, readable until the next call. NULL on failure.
+const void *trainer_view(Trainer *trainer, const void *device, size_t bytes, Error *error);
+// Describes an example that follows `targets_before` targets in its set.
+Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, int64_t targets_before);
+// Uploads the examples in the builder, for the training or the evaluation activations.
+bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *error);
+// The same for rows of a dataset. In training, dropout is keyed by the step after `progress.step`.
+bool trainer_load_rows(Trainer *trainer, const Row *rows, int64_t count, bool training, Pass *pass, Error *error);
+// Sends a report, and takes ownership of it. Only the first rank's are sent.
+void trainer_report(Trainer *trainer, cJSON *message);

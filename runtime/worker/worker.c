@@ -1,0 +1,117 @@
+#include "runtime/worker/worker.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/base/pulse.h"
+#include "runtime/train/checkpoint.h"
+#include "runtime/train/export.h"
+#include "runtime/train/loop.h"
+#include "runtime/train/memory.h"
+
+typedef struct {
+    const Platform *platform;
+    Placement placement;
+    Inputs inputs;
+    Collectives alone;
+    Trainer trainer;
+    bool paused;
+} Worker;
+
+static void leave_with_supervisor(void) {
+    _exit(EXIT_FAILURE);
+}
+
+static bool read_placement(Link *link, Placement *placement, Error *error) {
+    const cJSON *start = link_start(link), *args = json_get(json_get(start, "spec"), "args");
+    int64_t rank = json_integer(start, "rank", 0), world = json_integer(start, "world", 1);
+    if (rank < 0 || rank >= world || world > MAX_RANKS)
+        return fail(error, ERROR_INTERNAL, "cannot be rank %lld of %lld; the limit is %d ranks", (long long)rank,
+                    (long long)world, MAX_RANKS);
+    *placement = (Placement){
+        .rank = (int)rank,
+        .world = (int)world,
+        .local_rank = (int)json_integer(start, "local_rank", rank),
+        .local_world = (int)json_integer(start, "local_world", world),
+        .threads = (int)json_integer(start, "threads", 1),
+        .precision =
+            json_bool(args, "bf16", false) ? DTYPE_BF16 : (json_bool(args, "fp16", false) ? DTYPE_F16 : DTYPE_F32),
+        .link = link,
+    };
+    return true;
+}
+
+static bool open_inputs(Worker *worker, Error *error) {
+    const Placement *placement = &worker->placement;
+    const cJSON *start = link_start(placement->link);
+    // A first attempt follows preparation, which has just hashed the files.
+    bool fresh = json_integer(start, "attempt", 1) <= 1 && cJSON_GetArraySize(json_get(start, "checkpoints")) == 0;
+    Verification verification = placement->local_rank > 0 ? VERIFY_NONE : (fresh ? VERIFY_TOUCHED : VERIFY_ALL);
+    return inputs_open(json_string(start, "job_folder", "."), placement->world, verification, &worker->inputs, error);
+}
+
+static bool train(Worker *worker, Error *error) {
+    Placement *placement = &worker->placement;
+    Trainer *trainer = &worker->trainer;
+    placement->heads = worker->inputs.config.heads;
+    trainer->link = placement->link;
+    trainer->inputs = &worker->inputs;
+    if (!(trainer->backend = worker->platform->open_backend(placement, error)))
+        return false;
+    if (trainer->backend->dtype != placement->precision && placement->rank == 0)
+        link_send_event(placement->link, "warning", NULL, "%s has no effect on this %s device, which computes in %s",
+                        dtype_name(placement->precision), trainer->backend->device,
+                        dtype_name(trainer->backend->dtype));
+    pulse_enter("connecting");
+    worker->alone.world = 1;
+    trainer->group =
+        placement->world == 1 ? &worker->alone : worker->platform->open_collectives(placement, trainer->backend, error);
+    return trainer->group && training_loop(trainer, &worker->paused, error);
+}
+
+static bool export_checkpoint(Worker *worker, Error *error) {
+    const cJSON *start = link_start(worker->placement.link);
+    const char *folder = json_string(cJSON_GetArrayItem(json_get(start, "checkpoints"), 0), "path", "");
+    Path path;
+    Export export = {.inputs = &worker->inputs,
+                     .seed = (uint64_t)json_integer(json_get(json_get(start, "spec"), "args"), "seed", 0),
+                     .trained_path = path.text};
+    return checkpoint_weights(&worker->inputs, folder, &path, error) && export_artifacts(&export, error);
+}
+
+static void close_worker(Worker *worker) {
+    Trainer *trainer = &worker->trainer;
+    if (trainer->group && trainer->group != &worker->alone)
+        trainer->group->ops->close(trainer->group);
+    if (trainer->backend) {
+        memory_close(trainer);
+        trainer->backend->ops->close(trainer->backend);
+    }
+    inputs_close(&worker->inputs);
+}
+
+int worker_main(const Platform *platform) {
+    static Worker worker;
+    Error error;
+    Link *link = link_open(CHANNEL_DESCRIPTOR, leave_with_supervisor, &error);
+    if (!link) {
+        fprintf(stderr, "%s\n", error.message);
+        return EXIT_FAILURE;
+    }
+    worker.platform = platform;
+    bool exports = strcmp(json_string(link_start(link), "task", ""), "export") == 0;
+    bool succeeded = read_placement(link, &worker.placement, &error) && open_inputs(&worker, &error) &&
+                     (exports ? export_checkpoint : train)(&worker, &error);
+    // The outcome goes first: closing a broken device or communicator may never return.
+    if (succeeded) {
+        link_send(link, channel_message(worker.paused ? "paused" : "done"));
+    } else {
+        fprintf(stderr, "%s: %s\n", error_code_name(error.code), error.message);
+        link_send_error(link, &error);
+    }
+    close_worker(&worker);
+    link_close(link);
+    return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}
