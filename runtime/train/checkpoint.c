@@ -124,8 +124,7 @@ static bool choose(Trainer *trainer, double *skipped, Error *error) {
             cJSON_Delete(message);
             return false;
         }
-        fprintf(stderr, "a damaged checkpoint is left out: %s
-", error->message);
+        fprintf(stderr, "a damaged checkpoint is left out: %s\n", error->message);
         Error ignored;
         folder_remove(folder, &ignored);
         cJSON_AddItemToArray(damaged, cJSON_CreateString(folder));
