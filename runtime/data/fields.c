@@ -8,19 +8,19 @@
 static const struct {
     const char *name, *alias;
 } NAMES[FIELD_COUNT] = {
-    [FIELD_TEXT] = {"text"},
-    [FIELD_INPUT_IDS] = {"input_ids"},
-    [FIELD_LABELS] = {"labels"},
-    [FIELD_ATTENTION_MASK] = {"attention_mask"},
+    [FIELD_TEXT] = {"text", NULL},
+    [FIELD_INPUT_IDS] = {"input_ids", NULL},
+    [FIELD_LABELS] = {"labels", NULL},
+    [FIELD_ATTENTION_MASK] = {"attention_mask", NULL},
     [FIELD_MESSAGES] = {"messages", "conversations"},
-    [FIELD_PROMPT] = {"prompt"},
-    [FIELD_COMPLETION] = {"completion"},
-    [FIELD_INSTRUCTION] = {"instruction"},
+    [FIELD_PROMPT] = {"prompt", NULL},
+    [FIELD_COMPLETION] = {"completion", NULL},
+    [FIELD_INSTRUCTION] = {"instruction", NULL},
     [FIELD_INPUT] = {"input", "context"},
     [FIELD_OUTPUT] = {"output", "response"},
-    [FIELD_SYSTEM] = {"system"},
-    [FIELD_HISTORY] = {"history"},
-    [FIELD_TOOLS] = {"tools"},
+    [FIELD_SYSTEM] = {"system", NULL},
+    [FIELD_HISTORY] = {"history", NULL},
+    [FIELD_TOOLS] = {"tools", NULL},
 };
 
 static const struct {

@@ -273,7 +273,8 @@ static bool read_record(Reader *reader, Record *record, Error *error) {
     }
     if (scan == SCAN_FAILED)
         return fail_on_line(reader->request, reader->line, error);
-    if (record->text && end - reader->cursor.at - (end[-1] == '\n') > MAX_ROW_BYTES)
+    size_t length = (size_t)(end - reader->cursor.at);
+    if (length > MAX_ROW_BYTES && length - (reader->cursor.at[length - 1] == '\n') > MAX_ROW_BYTES)
         return refuse_long_row(reader, error);
     record->line = reader->line;
     move_to(reader, end);

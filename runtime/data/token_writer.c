@@ -1,5 +1,6 @@
 #include "runtime/data/token_writer.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,7 +68,9 @@ static bool write_out(TokenWriter *writer, Buffer *bytes, Error *error) {
     if (writer->flushed - writer->synced < SYNC_BYTES)
         return true;
     writer->synced = writer->flushed;
-    return fdatasync(writer->descriptor) == 0 || fail_errno(error, ERROR_IO, "cannot sync %s", writer->path.text);
+    // Waits for the last stretch to reach the disk, and sends this one on its way.
+    return sync_file_range(writer->descriptor, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE) == 0 ||
+           errno == ENOSYS || fail_errno(error, ERROR_IO, "cannot sync %s", writer->path.text);
 }
 
 static bool spill_index(TokenWriter *writer, Error *error) {
