@@ -1,0 +1,18 @@
+# Only jobs that span hosts need Open MPI, so the worker is built only where it is installed.
+MPICC ?= mpicc
+MPI_LIBS := $(shell $(MPICC) --showme:link 2>/dev/null)
+MPI_PACKAGES := libopenmpi-dev openmpi-bin
+OPTIONAL_SOURCES += $(wildcard runtime/mpi/*.c)
+
+ifneq ($(MPI_LIBS),)
+MPI_CFLAGS := $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs))
+MPI_OBJECTS := $(patsubst %.c,%.o,$(wildcard runtime/mpi/*.c))
+PROGRAMS += $(BUILD)/lockstep-worker-mpi
+
+$(foreach tree,obj asan tidy,$(BUILD)/$(tree)/runtime/mpi/%): FILE_CFLAGS := $(MPI_CFLAGS)
+
+$(BUILD)/lockstep-worker-mpi: $(MPI_OBJECTS:%=$(BUILD)/obj/%) $(ARCHIVE)
+	$(call say,LINK,$@) $(LINK) $(MPI_LIBS)
+else
+UNTIDIED_SOURCES += $(wildcard runtime/mpi/*.c)
+endif
