@@ -1,0 +1,20 @@
+# The CUDA worker's collectives. NCCL is looked for in NCCL_HOME, in the Toolkit, and on the compiler's own path.
+NCCL_SOURCES := $(wildcard runtime/nccl/*.c)
+OPTIONAL_SOURCES += $(NCCL_SOURCES)
+NCCL_CFLAGS := $(CUDA_CFLAGS) $(if $(NCCL_HOME),-isystem $(NCCL_HOME)/include)
+NCCL_LIBS := $(if $(NCCL_HOME),-L$(NCCL_HOME)/lib -Xlinker -rpath=$(NCCL_HOME)/lib) -l:libnccl.so.2
+NCCL_FOUND := $(if $(CUDA_FOUND),$(shell $(CC) $(NCCL_CFLAGS) -E -include nccl.h -x c /dev/null >/dev/null 2>&1 && echo 1))
+
+ifneq ($(NCCL_FOUND),)
+$(foreach tree,obj asan tidy,$(BUILD)/$(tree)/runtime/nccl/%): FILE_CFLAGS := $(NCCL_CFLAGS)
+$(BUILD)/lockstep-worker-cuda: $(NCCL_SOURCES:%.c=$(BUILD)/obj/%.o)
+$(BUILD)/lockstep-worker-cuda: PROGRAM_LIBS += $(NCCL_LIBS)
+else
+UNTIDIED_SOURCES += $(NCCL_SOURCES)
+PROGRAMS := $(filter-out %/lockstep-worker-cuda,$(PROGRAMS))
+all: $(if $(CUDA_FOUND),nccl-missing)
+endif
+
+.PHONY: nccl-missing
+nccl-missing:
+	@echo "NCCL was not found, so Lockstep is built without GPU support. Install it, or set NCCL_HOME."
