@@ -7,12 +7,15 @@
 
 typedef struct Jobs Jobs;
 
+enum { JOBS_SHUTDOWN_SECONDS = 60, JOBS_MAX_WAITING = 100000 };
+
 typedef struct {
     const char *data_folder;
-    const char *base_folder;          // where users' relative paths start
+    const char *base_folder;          // absolute: where users' relative paths start
     const char *const *allowed_paths; // users' files are read only below these or in the Hugging Face cache
     size_t allowed_path_count;
     int max_preparing, max_cpu_jobs; // at a time
+    bool quiet;                      // keeps all but the server's own troubles off stderr
     // Called, from any thread and with no lock held, after a job's records or state were committed or it was deleted.
     void (*on_change)(void *context, const char *job_id);
     void *context;
@@ -22,7 +25,7 @@ typedef struct {
 Jobs *jobs_open(const JobsOptions *options, Error *error);
 // Starts nothing more, and has running jobs save and return to the queue. Reads keep working.
 void jobs_begin_shutdown(Jobs *jobs);
-// Waits for that to end, within a bound, and frees everything.
+// Waits for that to end, which takes at most JOBS_SHUTDOWN_SECONDS and a moment, and frees everything.
 void jobs_close(Jobs *jobs);
 
 // These append the job to `out` once the change is on disk. `idempotency_key` and `changes` may be NULL.
@@ -74,7 +77,8 @@ typedef struct {
 
 typedef void RecordVisitor(void *context, const Record *record);
 
-// In order of id. Takes time in proportion to the page, not to the history.
+// In order of id. Takes time in proportion to the page, not to the history. Checkpoints are events too, so RECORD_EVENT
+// includes every one ever saved; RECORD_CHECKPOINT alone gives those that still exist, with `best` as it is now.
 bool jobs_records(Jobs *jobs, const char *id, const RecordQuery *query, RecordVisitor *visit, void *context,
                   RecordPage *page, Error *error);
 

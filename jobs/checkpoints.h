@@ -1,0 +1,14 @@
+// A job's recorded checkpoints: adding, pruning, and going back to one. All calls need the Jobs lock.
+// A folder is removed only after the removal of its record is on disk.
+#pragma once
+
+#include "jobs/job.h"
+
+SavedStep *checkpoint_find(const Job *job, int64_t step);
+// Records a `checkpoint` report, then prunes.
+void checkpoint_add(Jobs *jobs, Job *job, const cJSON *report);
+void checkpoints_prune(Jobs *jobs, Job *job);
+// Acts on a `resumed` report. Fails, changing nothing, if its step is neither 0 nor a checkpoint's.
+bool checkpoint_go_back(Jobs *jobs, Job *job, const cJSON *report, Error *error);
+// Removes whatever lies unrecorded in the job's checkpoints folder, once its ranks have been ended.
+void checkpoints_sweep(Jobs *jobs, Job *job);

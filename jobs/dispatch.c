@@ -1,0 +1,201 @@
+// Carries out the scheduler's decisions, and keeps its picture of the devices current.
+#include <stdio.h>
+#include <unistd.h>
+
+#include "jobs/run.h"
+#include "runtime/base/clock.h"
+
+// A job starts on GPUs only on the word of a probe this recent. While jobs wait or someone looks, probes repeat.
+static const double FRESH_SECONDS = 2, REPEAT_SECONDS = 3;
+// More wait for the next turn of the loop, so that running jobs are heard in between.
+enum { STARTS_AT_ONCE = 16 };
+
+static void survey(Jobs *jobs) {
+    const Probe *probe = &jobs->probe;
+    Fleet *fleet = &jobs->fleet;
+    fleet->known = probe->known;
+    fleet->present = probe->present;
+    fleet->held = 0;
+    GpuSet stuck = 0;
+    for (const Run *run = jobs->runs; run; run = run->next) {
+        fleet->held |= run->gpus;
+        stuck |= run->stage == RUN_STUCK ? run->gpus : 0;
+        for (int place = 0; place < gpu_count(run->gpus); place++)
+            fleet->holders[gpu_at(run->gpus, place)] = run->ticket;
+    }
+    // To the probe, a GPU that a job holds is busy too.
+    fleet->unusable = stuck | ((probe->failing ? probe->present : probe->busy) & ~fleet->held);
+}
+
+static int runs_in(const Jobs *jobs, Lane lane) {
+    int count = 0;
+    for (const Run *run = jobs->runs; run; run = run->next)
+        count += run->lane == lane && run->stage != RUN_STUCK;
+    return count;
+}
+
+// Adds the members that all devices have. `gpu` is empty for the CPU, and `reason` NULL if it is available.
+static void add_use(const Jobs *jobs, cJSON *device, GpuSet gpu, const char *reason) {
+    cJSON_AddStringToObject(device, "type", gpu ? "cuda" : "cpu");
+    cJSON_AddBoolToObject(device, "available", !reason);
+    json_set(device, "reason", reason ? cJSON_CreateString(reason) : cJSON_CreateNull());
+    cJSON *holders = cJSON_AddArrayToObject(device, "jobs");
+    for (const Run *run = jobs->runs; holders && run; run = run->next)
+        if (run->job && (gpu ? (run->gpus & gpu) != 0 : run->lane == LANE_CPU))
+            cJSON_AddItemToArray(holders, cJSON_CreateString(run->job_id.text));
+}
+
+static cJSON *describe_cpu(const Jobs *jobs) {
+    char name[32];
+    snprintf(name, sizeof name, "CPU, %d core%s", jobs->cores, jobs->cores == 1 ? "" : "s");
+    cJSON *device = cJSON_CreateObject();
+    cJSON_AddStringToObject(device, "id", "cpu");
+    cJSON_AddStringToObject(device, "name", name);
+    cJSON_AddNumberToObject(device, "cores", jobs->cores);
+    cJSON_AddNumberToObject(device, "memory_bytes", (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE));
+    add_use(jobs, device, 0, runs_in(jobs, LANE_CPU) >= jobs->slots[LANE_CPU] ? "held by a job" : NULL);
+    return device;
+}
+
+static const char *why_unavailable(const Jobs *jobs, GpuSet gpu) {
+    if (jobs->fleet.held & gpu)
+        return jobs->fleet.unusable & gpu ? "held by a worker that cannot be killed" : "held by a job";
+    if (jobs->fleet.unusable & gpu)
+        return jobs->probe.failing ? jobs->probe.problem.message : "in use by another program";
+    return NULL;
+}
+
+static cJSON *describe_gpu(const Jobs *jobs, const cJSON *probed) {
+    static const char *const COPIED[] = {"index", "name", "uuid", "compute_capability", "memory_bytes", "free_bytes"};
+    int index = (int)json_integer(probed, "index", 0);
+    char id[16];
+    snprintf(id, sizeof id, "cuda:%d", index);
+    cJSON *device = cJSON_CreateObject();
+    cJSON_AddStringToObject(device, "id", id);
+    for (size_t i = 0; i < COUNT_OF(COPIED); i++)
+        json_set(device, COPIED[i], cJSON_Duplicate(json_get(probed, COPIED[i]), true));
+    add_use(jobs, device, gpu_bit(index), why_unavailable(jobs, gpu_bit(index)));
+    return device;
+}
+
+static const char *why_nothing_starts(const Jobs *jobs) {
+    if (jobs->shutdown_deadline > 0)
+        return "the server is shutting down";
+    if (jobs->journal.trouble_since == 0)
+        return NULL;
+    return jobs->journal.failure.code == ERROR_DISK_FULL ? "the disk of the data folder is full"
+                                                         : "the job database cannot be written";
+}
+
+void dispatch_publish(Jobs *jobs) {
+    cJSON *devices = cJSON_CreateArray();
+    if (devices) {
+        cJSON_AddItemToArray(devices, describe_cpu(jobs));
+        const cJSON *probed;
+        cJSON_ArrayForEach(probed, jobs->probe.devices) {
+            cJSON_AddItemToArray(devices, describe_gpu(jobs, probed));
+        }
+    }
+    bulletin_set_devices(&jobs->bulletin, &jobs->fleet, devices, why_nothing_starts(jobs));
+}
+
+bool dispatch_admits(Jobs *jobs, const Ticket *ticket, Error *error) {
+    if (schedule_admits(ticket, &jobs->fleet, error))
+        return true;
+    if (!jobs->fleet.present && ticket->device == WANTS_CUDA) {
+        Error refusal = *error;
+        error_set_field(error, refusal.code, refusal.param, "%s (%s)", refusal.message, jobs->probe.problem.message);
+    }
+    jobs->bulletin.devices_asked_for = true; // a driver may have been loaded since the last probe
+    supervisor_wake(jobs);
+    return false;
+}
+
+// Returns false if the ticket is still in its lane.
+static bool start(Jobs *jobs, Ticket ticket, Lane lane, GpuSet gpus) {
+    Error error;
+    Job *job = job_load_number(jobs, ticket.job, &error);
+    if (!job && error.code != ERROR_NOT_FOUND && error.code != ERROR_INTERNAL)
+        return false; // short of memory or descriptors, for now
+    if (!job) {
+        jobs_log("a waiting job is passed over: %s", error.message);
+        bulletin_withdraw(&jobs->bulletin, &ticket);
+    } else if (job_lane(jobs, job) != lane) {
+        job_update_queue(jobs, job); // it was changed between its submission's commit and its entering the lane
+    } else if (job->state == JOB_QUEUED && !dispatch_admits(jobs, &ticket, &error)) {
+        job_fail(jobs, job, job_error_json(&error));
+    } else if (!run_create(jobs, job, lane, gpus, &error)) {
+        return false;
+    }
+    survey(jobs);
+    return true;
+}
+
+static bool probe_is_fresh(const Jobs *jobs, double now) {
+    const Probe *probe = &jobs->probe;
+    return !probe->possible || (probe->known && !probe->running && probe->started_at >= jobs->gpus_released_at &&
+                                now - probe->ended_at < FRESH_SECONDS);
+}
+
+static Grant choose(Jobs *jobs, Lane lane, double now) {
+    const Queue *queue = &jobs->bulletin.lanes[lane];
+    if (!queue->count)
+        return (Grant){0};
+    if (lane != LANE_GPU)
+        return (Grant){runs_in(jobs, lane) < jobs->slots[lane] ? queue->tickets : NULL, 0};
+    if (probe_is_fresh(jobs, now))
+        return schedule_gpus(queue->tickets, queue->count, &jobs->fleet);
+    if (!jobs->fleet.present || (jobs->fleet.present & ~jobs->fleet.held))
+        probe_start(&jobs->probe, now);
+    return (Grant){0};
+}
+
+static void start_all(Jobs *jobs, double now) {
+    for (Lane lane = 0; lane < LANE_COUNT; lane++)
+        for (int started = 0; started < STARTS_AT_ONCE; started++) {
+            Grant grant = choose(jobs, lane, now);
+            if (!grant.ticket)
+                break;
+            jobs->queue_changed = true;
+            if (!start(jobs, *grant.ticket, lane, grant.gpus))
+                break;
+        }
+}
+
+// Whether another program's leaving could let a job start.
+static bool awaits_gpus(const Jobs *jobs) {
+    return jobs->bulletin.lanes[LANE_GPU].count && (jobs->fleet.present & ~jobs->fleet.held);
+}
+
+static void tend_probe(Jobs *jobs, double now) {
+    Probe *probe = &jobs->probe;
+    bool wanted = atomic_exchange(&jobs->bulletin.devices_asked_for, false) || awaits_gpus(jobs);
+    if (jobs->shutdown_deadline == 0 && (!probe->known || (wanted && now - probe->ended_at >= REPEAT_SECONDS)))
+        probe_start(probe, now);
+    bool newsworthy = !probe->known && !jobs->quiet;
+    if (!probe_poll(probe, now))
+        return;
+    if (newsworthy && probe->present)
+        jobs_log("found %d GPU%s", gpu_count(probe->present), gpu_count(probe->present) == 1 ? "" : "s");
+    else if (newsworthy)
+        jobs_log("using no GPU: %s", probe->problem.message);
+    survey(jobs);
+    jobs->journal.incomplete |= !bulletin_reroute(&jobs->bulletin, &jobs->fleet);
+    jobs->queue_changed = true;
+}
+
+void dispatch(Jobs *jobs) {
+    double now = clock_monotonic();
+    tend_probe(jobs, now);
+    if (!jobs->queue_changed)
+        return;
+    jobs->queue_changed = false;
+    survey(jobs);
+    if (!why_nothing_starts(jobs))
+        start_all(jobs, now);
+    dispatch_publish(jobs);
+}
+
+bool dispatch_is_polling(Jobs *jobs) {
+    return jobs->queue_changed || jobs->probe.running || awaits_gpus(jobs);
+}

@@ -1,0 +1,209 @@
+#include "jobs/journal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "jobs/internal.h"
+#include "runtime/base/clock.h"
+
+static const double GATHER_SECONDS = 0.05, RETRY_SECONDS = 0.5, LASTING_SECONDS = 3;
+enum { CONGESTED_ENTRIES = 100000 };
+
+struct JournalEntry {
+    JournalEntry *next;
+    const char *sql;
+    Effect *effect;
+    size_t count;
+    SqlValue values[]; // then their texts
+};
+
+void journal_init(Journal *journal) {
+    *journal = (Journal){.open_batch = 1, .work = PTHREAD_COND_INITIALIZER, .outcome = PTHREAD_COND_INITIALIZER};
+}
+
+void journal_add(Jobs *jobs, const char *sql, Effect *effect, const SqlValue *values, size_t count) {
+    Journal *journal = &jobs->journal;
+    journal_touch(journal);
+    size_t size = sizeof(JournalEntry) + count * sizeof *values;
+    for (size_t i = 0; i < count; i++)
+        size += values[i].text ? strlen(values[i].text) + 1 : 0;
+    JournalEntry *entry = malloc(size);
+    if (!entry) {
+        journal->incomplete = true;
+        return;
+    }
+    *entry = (JournalEntry){.sql = sql, .effect = effect, .count = count};
+    char *text = (char *)(entry->values + count);
+    for (size_t i = 0; i < count; i++) {
+        entry->values[i] = values[i];
+        if (values[i].text) {
+            entry->values[i].text = text;
+            text = stpcpy(text, values[i].text) + 1;
+        }
+    }
+    *(journal->last ? &journal->last->next : &journal->first) = entry;
+    journal->last = entry;
+    journal->count++;
+}
+
+int64_t journal_touch(Journal *journal) {
+    if (!journal->touched)
+        pthread_cond_signal(&journal->work);
+    journal->touched = true;
+    return journal->open_batch;
+}
+
+void journal_hurry(Journal *journal) {
+    journal->urgent = true;
+    pthread_cond_signal(&journal->work);
+}
+
+bool journal_wait(Jobs *jobs, Error *error) {
+    Journal *journal = &jobs->journal;
+    int64_t batch = journal_touch(journal), failures = journal->failures;
+    journal_hurry(journal);
+    while (journal->committed_batch < batch && journal->failures == failures)
+        pthread_cond_wait(&journal->outcome, &jobs->lock);
+    if (journal->committed_batch >= batch)
+        return true;
+    return fail(error, journal->failure.code, "the change has taken effect but is not yet on disk: %s",
+                journal->failure.message);
+}
+
+bool journal_is_congested(const Journal *journal) {
+    return journal->count > CONGESTED_ENTRIES;
+}
+
+const Error *journal_lasting_failure(const Journal *journal) {
+    bool lasting = journal->trouble_since > 0 && clock_monotonic() - journal->trouble_since >= LASTING_SECONDS;
+    return lasting ? &journal->failure : NULL;
+}
+
+static void free_entries(JournalEntry *entry) {
+    for (JournalEntry *next; entry; entry = next) {
+        next = entry->next;
+        free(entry);
+    }
+}
+
+static bool write_entries(Database *database, void *context, Error *error) {
+    (void)error;
+    for (const JournalEntry *entry = context; entry; entry = entry->next)
+        if (entry->sql)
+            database_query_values(database, entry->sql, entry->values, entry->count);
+    return true;
+}
+
+static bool apply(Jobs *jobs, JournalEntry *entries, Error *error) {
+    if (!store_write(jobs->store, write_entries, entries, error))
+        return false;
+    for (const JournalEntry *entry = entries; entry; entry = entry->next)
+        if (entry->effect)
+            entry->effect(jobs, entry->values);
+    free_entries(entries);
+    return true;
+}
+
+static void put_back(Journal *journal, JournalEntry *first, JournalEntry *last, size_t count) {
+    if (!last)
+        return;
+    last->next = journal->first;
+    journal->first = first;
+    journal->last = journal->last ? journal->last : last;
+    journal->count += count;
+}
+
+// Releases the lock while it writes.
+static bool commit(Jobs *jobs, Error *error) {
+    Journal *journal = &jobs->journal;
+    job_write_rows(jobs);
+    JournalEntry *first = journal->first, *last = journal->last;
+    size_t count = journal->count;
+    int64_t batch = journal->open_batch++;
+    bool incomplete = journal->incomplete;
+    journal->first = journal->last = NULL;
+    journal->count = 0;
+    journal->touched = journal->urgent = false;
+    pthread_mutex_unlock(&jobs->lock);
+    bool written = incomplete ? fail(error, ERROR_OUT_OF_MEMORY, "the server ran out of memory and must be restarted")
+                              : apply(jobs, first, error);
+    pthread_mutex_lock(&jobs->lock);
+    if (written) {
+        journal->committed_batch = batch;
+        job_unload_idle(jobs);
+    } else {
+        put_back(journal, first, last, count);
+        journal->touched = true;
+        journal->failures++;
+    }
+    return written;
+}
+
+static bool check_room(Jobs *jobs, Error *error) {
+    pthread_mutex_unlock(&jobs->lock);
+    bool has_room = store_has_room(jobs->store, error);
+    pthread_mutex_lock(&jobs->lock);
+    return has_room;
+}
+
+// `failure` is NULL when all is well.
+static void set_trouble(Jobs *jobs, const Error *failure) {
+    Journal *journal = &jobs->journal;
+    if (failure)
+        journal->failure = *failure;
+    if ((journal->trouble_since > 0) == (failure != NULL))
+        return;
+    journal->trouble_since = failure ? clock_monotonic() : 0;
+    jobs->queue_changed = true;
+    if (failure)
+        jobs_log("%s; no job starts until that is mended", failure->message);
+    else
+        jobs_log("the data folder can be written again");
+}
+
+static void await_work(Jobs *jobs, double last_start) {
+    Journal *journal = &jobs->journal;
+    while (!journal->urgent && !journal->stopping) {
+        bool troubled = journal->trouble_since > 0;
+        double rest = last_start + (troubled ? RETRY_SECONDS : GATHER_SECONDS) - clock_monotonic();
+        if (!troubled && !journal->touched)
+            pthread_cond_wait(&journal->work, &jobs->lock);
+        else if (rest > 0)
+            condition_wait_for(&journal->work, &jobs->lock, rest);
+        else
+            return;
+    }
+}
+
+static void *run_journal(void *argument) {
+    Jobs *jobs = argument;
+    Journal *journal = &jobs->journal;
+    pthread_mutex_lock(&jobs->lock);
+    for (bool last = false; !last;) {
+        last = journal->stopping;
+        double start = clock_monotonic();
+        Error error;
+        bool healthy = commit(jobs, &error) && check_room(jobs, &error);
+        set_trouble(jobs, healthy ? NULL : &error);
+        pthread_cond_broadcast(&journal->outcome);
+        supervisor_wake(jobs);
+        await_work(jobs, start);
+    }
+    pthread_mutex_unlock(&jobs->lock);
+    return NULL;
+}
+
+bool journal_start(Jobs *jobs, Error *error) {
+    return jobs->journal.running = thread_start(&jobs->journal.thread, "journal", run_journal, jobs, error);
+}
+
+void journal_stop(Jobs *jobs) {
+    Journal *journal = &jobs->journal;
+    pthread_mutex_lock(&jobs->lock);
+    journal->stopping = true;
+    pthread_cond_signal(&journal->work);
+    pthread_mutex_unlock(&jobs->lock);
+    if (journal->running)
+        pthread_join(journal->thread, NULL);
+    free_entries(journal->first);
+}

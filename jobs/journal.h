@@ -1,0 +1,53 @@
+// Changes on their way to the database. They are committed in order, in batches, by a thread of their own, so a job
+// may report a thousand steps a second and a slow disk delays no supervision. Invariants:
+//   1. What is added under one hold of the Jobs lock is committed together.
+//   2. A batch that fails is kept and tried again, so the database is always a prefix of what happened.
+//   3. Records are served only from the database, so an id that was seen is on disk and is never reused.
+// All calls but start and stop need the Jobs lock.
+#pragma once
+
+#include <pthread.h>
+
+#include "jobs/jobs.h"
+#include "jobs/store.h"
+
+typedef struct JournalEntry JournalEntry;
+
+typedef struct {
+    JournalEntry *first, *last;
+    size_t count;
+    int64_t open_batch, committed_batch;
+    int64_t failures;
+    Error failure;        // the last one
+    double trouble_since; // monotonic; 0 while commits succeed and the disk has room
+    bool touched, urgent, stopping, running;
+    bool incomplete; // an entry was lost for lack of memory, so nothing more may be committed
+    pthread_cond_t work, outcome;
+    pthread_t thread;
+} Journal;
+
+void journal_init(Journal *journal);
+bool journal_start(Jobs *jobs, Error *error);
+// Commits what is left.
+void journal_stop(Jobs *jobs);
+
+// Work on files that must follow a commit. It runs without the lock, before the batch counts as committed.
+// `values[1]` is the first value.
+typedef void Effect(Jobs *jobs, const SqlValue *values);
+
+// Each copies its SqlValues. `sql` must be a literal.
+#define journal_write(jobs, sql, ...) journal_add(jobs, sql, NULL, SQL_VALUES(__VA_ARGS__))
+#define journal_after(jobs, effect, ...) journal_add(jobs, NULL, effect, SQL_VALUES(__VA_ARGS__))
+void journal_add(Jobs *jobs, const char *sql, Effect *effect, const SqlValue *values, size_t count);
+
+// Says that there is something to commit, and returns the batch that it will be in.
+int64_t journal_touch(Journal *journal);
+// Commits without waiting for more to gather.
+void journal_hurry(Journal *journal);
+// Waits, releasing the lock, until all changes so far are on disk. After a failure they are still tried again.
+bool journal_wait(Jobs *jobs, Error *error);
+
+// Whether so much is waiting that reports should be left unread.
+bool journal_is_congested(const Journal *journal);
+// The failure that has kept the journal from writing for some seconds, or NULL.
+const Error *journal_lasting_failure(const Journal *journal);

@@ -1,0 +1,117 @@
+// Pages of a job's records. Every query walks an index from its starting point, so it costs what it returns.
+#include "jobs/internal.h"
+#include "runtime/base/arithmetic.h"
+
+// Each of these takes the job as ?1 and gives ids strictly between ?2 and ?3.
+#define IN_RANGE "job = ?1 AND id > ?2 AND id < ?3"
+#define WITH_METRICS "SELECT id, kind, type, json FROM records WHERE " IN_RANGE " AND kind & ?4 ORDER BY id"
+#define OF_KIND(kind)                                                                                                  \
+    "SELECT id, kind, type, json FROM records INDEXED BY others_by_kind WHERE kind <> 1 AND " IN_RANGE                 \
+    " AND kind = ?4 & " #kind
+#define WITHOUT_METRICS OF_KIND(2) " UNION ALL " OF_KIND(4) " UNION ALL " OF_KIND(8) " ORDER BY id"
+#define EXISTING_CHECKPOINTS                                                                                           \
+    "SELECT id, kind, type, json_set(json, '$.best', json(best), '$.data.best', json(best)) FROM records JOIN"         \
+    " (SELECT record, iif(step = ?4, 'true', 'false') AS best FROM checkpoints"                                        \
+    " WHERE job = ?1 AND record > ?2 AND record < ?3) ON job = ?1 AND id = record ORDER BY record"
+
+typedef struct {
+    Database *database;
+    const RecordQuery *query;
+    RecordVisitor *visit;
+    void *context;
+    RecordPage *page;
+    int64_t job, best_step;
+    int64_t low, high; // ids lie strictly between
+    int visited;
+} Walk;
+
+// Returns false once the page is full.
+static bool offer(Walk *walk, Row *row) {
+    if (walk->visited++ >= walk->query->limit) {
+        walk->page->has_more = true;
+        return false;
+    }
+    Record record = {.id = row_integer(row, 0),
+                     .kind = (RecordKind)row_integer(row, 1),
+                     .type = row_text(row, 2),
+                     .json = row_text(row, 3)};
+    record.length = row_length(row, 3);
+    walk->visit(walk->context, &record);
+    return true;
+}
+
+static void walk_all(Walk *walk) {
+    int kinds = walk->query->kinds | (walk->query->kinds & RECORD_EVENT ? RECORD_CHECKPOINT : 0);
+    bool down = walk->query->newest_first;
+    const char *sql = kinds == RECORD_CHECKPOINT ? (down ? EXISTING_CHECKPOINTS " DESC" : EXISTING_CHECKPOINTS)
+                      : kinds & RECORD_METRICS   ? (down ? WITH_METRICS " DESC" : WITH_METRICS)
+                                                 : (down ? WITHOUT_METRICS " DESC" : WITHOUT_METRICS);
+    Row *row =
+        database_query(walk->database, sql, sql_integer(walk->job), sql_integer(walk->low), sql_integer(walk->high),
+                       sql_integer(kinds == RECORD_CHECKPOINT ? walk->best_step : kinds));
+    while (row && offer(walk, row))
+        row = database_next(walk->database, row);
+}
+
+// The id and step of the first metrics record at `step` or later, or NULL.
+static Row *first_metrics_from(const Walk *walk, int64_t step) {
+    return database_query(walk->database,
+                          "SELECT id, step FROM records INDEXED BY metrics_by_step"
+                          " WHERE job = ? AND kind = 1 AND step >= ? ORDER BY step LIMIT 1",
+                          sql_integer(walk->job), sql_integer(step));
+}
+
+// The points depend on `after_step` but not on `after`, so that pages of one thinning fit together.
+static void walk_thinned(Walk *walk, int64_t first) {
+    Row *row = database_query(walk->database,
+                              "SELECT max(step) FROM records INDEXED BY metrics_by_step WHERE job = ? AND kind = 1",
+                              sql_integer(walk->job));
+    int64_t last = row_integer_or(row, first), points = min_i64(walk->query->max_points, last - first + 1);
+    for (int64_t i = 0; i < points; i++) {
+        int64_t from_end = walk->query->newest_first ? i : points - 1 - i;
+        int64_t step = from_end ? last - from_end * (last - first) / (points - 1) : last;
+        int64_t id = row_integer_or(first_metrics_from(walk, step), 0);
+        if (id <= walk->low || id >= walk->high)
+            continue;
+        *(walk->query->newest_first ? &walk->high : &walk->low) = id;
+        row = database_query(walk->database, "SELECT id, kind, type, json FROM records WHERE job = ? AND id = ?",
+                             sql_integer(walk->job), sql_integer(id));
+        if (!row || !offer(walk, row))
+            return;
+    }
+}
+
+static void walk_metrics(Walk *walk) {
+    Row *first = first_metrics_from(walk, min_i64(walk->query->after_step, JSON_MAX_INTEGER) + 1);
+    if (!first)
+        return;
+    walk->low = max_i64(walk->low, row_integer(first, 0) - 1);
+    if (walk->query->max_points > 0)
+        walk_thinned(walk, row_integer(first, 1));
+    else
+        walk_all(walk);
+}
+
+bool jobs_records(Jobs *jobs, const char *id, const RecordQuery *query, RecordVisitor *visit, void *context,
+                  RecordPage *page, Error *error) {
+    *page = (RecordPage){0};
+    Database *database = store_begin_read(jobs->store, error);
+    if (!database)
+        return false;
+    Row *job =
+        database_query(database, "SELECT number, state, export_step, best_step FROM jobs WHERE id = ?", sql_text(id));
+    if (!job)
+        return store_end_read(jobs->store, database, job_not_found(id, error), error);
+    page->job_ended = job_state_is_final(job_state_from_name(row_text(job, 1))) && row_integer(job, 2) == NO_STEP;
+    Walk walk = {.database = database,
+                 .query = query,
+                 .visit = visit,
+                 .context = context,
+                 .page = page,
+                 .job = row_integer(job, 0),
+                 .best_step = row_integer(job, 3),
+                 .low = query->newest_first ? 0 : query->after,
+                 .high = query->newest_first && query->after > 0 ? query->after : INT64_MAX};
+    (query->kinds == RECORD_METRICS ? walk_metrics : walk_all)(&walk);
+    return store_end_read(jobs->store, database, true, error);
+}

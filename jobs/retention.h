@@ -1,0 +1,26 @@
+// Which checkpoints to keep. A pure decision.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { NO_STEP = -1 };
+
+typedef struct {
+    int64_t step, record; // `record` is the id of its event
+    bool recovery;
+    bool pinned;    // an unfinished job starts from it
+    bool doomed;    // the answer
+    char *snapshot; // JSON: what going back to it restores in the job's status
+} SavedStep;
+
+typedef struct {
+    int64_t limit;     // save_total_limit, or 0 for none
+    int64_t best_step; // or NO_STEP
+    bool succeeded;
+} RetentionPolicy;
+
+// Sets `doomed` in `saved`, which is in order of step, and returns how many are. The latest and the best count towards
+// the limit but always stay. Beside the limit stay the newest recovery checkpoint, until success, and pinned ones.
+size_t retention_mark(SavedStep *saved, size_t count, const RetentionPolicy *policy);

@@ -1,0 +1,222 @@
+#include "jobs/run.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "jobs/checkpoints.h"
+
+static const double REAP_SECONDS = 3;
+// However short the stall limit, a program gets this long to load and say hello.
+static const double LOAD_SECONDS = 10;
+// A process that is gone has left at most a socket's buffer; its children could write on for ever.
+enum { MAX_LAST_READS = 64 };
+
+static void announce_start(Jobs *jobs, const Run *run) {
+    Buffer message = {0};
+    buffer_printf(&message, "Started %d worker%s on %s", run->workers, run->workers == 1 ? "" : "s",
+                  run->gpus ? "GPU " : "the CPU");
+    gpu_set_print(&message, run->gpus);
+    buffer_append_text(&message, ".");
+    job_set_state(jobs, run->job, JOB_RUNNING, buffer_text(&message));
+    buffer_free(&message);
+}
+
+bool run_create(Jobs *jobs, Job *job, Lane lane, GpuSet gpus, Error *error) {
+    Run *run = malloc(sizeof *run);
+    if (!run)
+        return fail_memory(error);
+    Task task = lane == LANE_PREPARE ? TASK_PREPARE : lane == LANE_EXPORT ? TASK_EXPORT : TASK_TRAIN;
+    *run = (Run){.next = jobs->runs,
+                 .job = job,
+                 .job_id = job->id,
+                 .ticket = job->ticket,
+                 .task = task,
+                 .lane = lane,
+                 .gpus = gpus,
+                 .workers = task == TASK_TRAIN ? schedule_workers(&job->ticket, &jobs->fleet) : 1,
+                 .launcher = launch_on_this_host,
+                 .order = {.program = task == TASK_PREPARE ? "lockstep-prepare"
+                                      : gpus               ? "lockstep-worker-cuda"
+                                                           : "lockstep-worker-cpu",
+                           .log_folder = store_path(jobs->store, "jobs/%s/logs", job->id.text),
+                           .preparing = task == TASK_PREPARE},
+                 .activity = {.job = job->ticket.job}};
+    jobs->runs = job->run = run;
+    job_update_queue(jobs, job);
+    if (task == TASK_TRAIN)
+        announce_start(jobs, run);
+    return true;
+}
+
+static void clear_attempt(Attempt *attempt) {
+    crew_free(&attempt->crew);
+    cJSON_Delete(attempt->plan);
+    cJSON_Delete(attempt->rendezvous);
+    *attempt = (Attempt){0};
+}
+
+void run_free(Run *run) {
+    clear_attempt(&run->attempt);
+    buffer_free(&run->activity.members);
+    free(run);
+}
+
+void run_set_verdict(Jobs *jobs, Run *run, Verdict verdict, double grace) {
+    if (verdict > run->attempt.verdict)
+        run->attempt.verdict = verdict;
+    if (run->stage > RUN_ENDING)
+        return;
+    run->deadline = run->stage == RUN_ENDING ? fmin(run->deadline, jobs->now + grace) : jobs->now + grace;
+    run->stage = RUN_ENDING;
+}
+
+void run_blame(Jobs *jobs, Run *run, const Fault *fault, double grace) {
+    if (run->attempt.verdict == VERDICT_NONE || fault_explains(fault, &run->attempt.fault))
+        run->attempt.fault = *fault;
+    if (run->attempt.verdict <= VERDICT_FAULT)
+        run_set_verdict(jobs, run, VERDICT_FAULT, grace);
+}
+
+// For a fault whose message is a predicate, such as "made no progress".
+static void blame_observed(Jobs *jobs, Run *run, Fault *fault) {
+    Error *error = &fault->error;
+    char subject[32] = "the ranks";
+    if (fault->rank != NO_RANK)
+        snprintf(subject, sizeof subject, "rank %d", fault->rank);
+    if (run->task == TASK_TRAIN)
+        error_set(error, error->code, "%s %s, in phase \"%s\" at step %lld", subject, error->message, fault->phase,
+                  (long long)fault->step);
+    else
+        error_set(error, error->code, "the %s %s, in phase \"%s\"",
+                  run->task == TASK_PREPARE ? "preparation" : "export", error->message, fault->phase);
+    run_blame(jobs, run, fault, 0);
+}
+
+static void sync_jobs_folder(Jobs *jobs, const SqlValue *values) {
+    (void)values;
+    Error error;
+    if (!folder_sync(store_path(jobs->store, "jobs").text, &error))
+        jobs_log("%s", error.message);
+}
+
+static void launch(Jobs *jobs, Run *run) {
+    Job *job = run->job;
+    run->stage = RUN_WORKING;
+    if (run->task == TASK_TRAIN)
+        job_set(jobs, job, "attempt", cJSON_CreateNumber((double)++job->notes.launches));
+    if (run->task == TASK_PREPARE)
+        journal_after(jobs, sync_jobs_folder, sql_text(NULL)); // the launcher creates the job's folder
+    // Rank 0 removes the checkpoints that it is not offered, so the database must agree with the offer first.
+    run->attempt.batch = journal_touch(&jobs->journal);
+    journal_hurry(&jobs->journal);
+    Fault fault = {.rank = NO_RANK, .exit_status = -1};
+    if (!crew_create(&run->attempt.crew, run->workers, jobs->now, &fault.error) ||
+        !run->launcher(&run->attempt.crew, &run->order, &fault.error))
+        run_blame(jobs, run, &fault, 0);
+}
+
+static void read_last_words(Jobs *jobs, Run *run, int rank) {
+    for (int reads = 0; reads < MAX_LAST_READS && run_receive(jobs, run, rank);)
+        reads++;
+    member_hang_up(&run->attempt.crew.members[rank]);
+}
+
+static void check_deaths(Jobs *jobs, Run *run) {
+    Crew *crew = &run->attempt.crew;
+    for (int rank = 0; rank < crew->size; rank++) {
+        const Process *process = crew->members[rank].process;
+        if (!process || process->pid)
+            continue;
+        read_last_words(jobs, run, rank);
+        if (crew->vitals[rank].finished)
+            continue;
+        crew->vitals[rank].finished = true;
+        Fault fault = fault_at(crew->vitals, rank);
+        fault.signal = process->signal;
+        fault.exit_status = process->exit_status;
+        process_describe_end(process, &fault.error);
+        blame_observed(jobs, run, &fault);
+    }
+}
+
+static void check_pulses(Jobs *jobs, Run *run) {
+    Crew *crew = &run->attempt.crew;
+    double timeout = json_number(run->job->spec, "stall_timeout_seconds", 30);
+    bool held_back = jobs->journal.committed_batch < run->attempt.batch;
+    for (int rank = 0; rank < crew->size; rank++) {
+        if (held_back)
+            crew->vitals[rank].heard_at = crew->vitals[rank].advanced_at = jobs->now;
+        if (!crew->members[rank].greeted)
+            timeout = fmax(timeout, LOAD_SECONDS);
+    }
+    Fault fault;
+    if (diagnose_mismatch(crew->vitals, crew->size, &fault))
+        run_blame(jobs, run, &fault, 0);
+    else if (diagnose_stall(crew->vitals, crew->size, jobs->now, timeout, &fault))
+        blame_observed(jobs, run, &fault);
+}
+
+static void check_store(Jobs *jobs, Run *run) {
+    const Error *failure = journal_lasting_failure(&jobs->journal);
+    if (failure)
+        run_blame(jobs, run, &(Fault){.error = *failure, .rank = NO_RANK, .exit_status = -1}, 0);
+}
+
+static void kill_crew(Jobs *jobs, Run *run, RunStage stage) {
+    crew_kill(&run->attempt.crew);
+    bulletin_hide(&jobs->bulletin, &run->activity);
+    if (run->stage != RUN_KILLED)
+        run->deadline = jobs->now + REAP_SECONDS;
+    run->stage = stage;
+}
+
+bool run_has_unsaved_work(const Run *run) {
+    return run->task == TASK_TRAIN && run->attempt.resumed;
+}
+
+void run_release(Jobs *jobs, Run *run) {
+    kill_crew(jobs, run, RUN_RELEASED);
+    for (int rank = 0; rank < run->attempt.crew.size; rank++)
+        member_hang_up(&run->attempt.crew.members[rank]);
+    if (run->task == TASK_TRAIN)
+        checkpoints_sweep(jobs, run->job);
+    run->job->run = NULL;
+    job_update_queue(jobs, run->job);
+    run->job = NULL;
+}
+
+void run_restart(Jobs *jobs, Run *run, double delay) {
+    clear_attempt(&run->attempt);
+    run->stage = RUN_WAITING;
+    run->deadline = jobs->now + delay;
+}
+
+// Each stage may lead straight into the next.
+bool run_advance(Jobs *jobs, Run *run) {
+    Crew *crew = &run->attempt.crew;
+    if (run->stage == RUN_WAITING && jobs->now >= run->deadline)
+        launch(jobs, run);
+    bool gone = crew_reap(crew);
+    if (run->stage == RUN_WORKING || run->stage == RUN_ENDING) {
+        check_deaths(jobs, run);
+        check_pulses(jobs, run);
+        check_store(jobs, run);
+        run_brief(jobs, run);
+        run_show(jobs, run);
+    }
+    if (run->stage == RUN_ENDING && (gone || jobs->now >= run->deadline))
+        kill_crew(jobs, run, RUN_KILLED);
+    if (run->stage == RUN_KILLED && (gone || jobs->now >= run->deadline)) {
+        for (int rank = 0; rank < crew->size; rank++)
+            read_last_words(jobs, run, rank);
+        run_conclude(jobs, run);
+    }
+    if (run->stage == RUN_RELEASED && !gone && jobs->now >= run->deadline) {
+        jobs_log("a worker of %s has not ended although it was killed", run->job_id.text);
+        run->stage = RUN_STUCK;
+        jobs->queue_changed = true;
+    }
+    return run->stage < RUN_RELEASED || !gone;
+}

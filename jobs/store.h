@@ -1,0 +1,40 @@
+// The data folder and its database: one writer, and readers that never wait for it. Thread-safe.
+#pragma once
+
+#include "jobs/database.h"
+#include "runtime/base/files.h"
+
+typedef struct Store Store;
+
+// The files of migrations/. A database's user_version is the number of them that it has had.
+extern const char *const MIGRATIONS[];
+extern const int MIGRATION_COUNT;
+
+// Creates and locks the folder, and migrates the database.
+Store *store_open(const char *folder, Error *error);
+void store_close(Store *store);
+
+// Absolute and resolved.
+const char *store_folder(const Store *store);
+// Paths that cannot be too long: `store_open` leaves room, and ids and names are the server's own.
+Path store_path(const Store *store, const char *format, ...) PRINTF_LIKE(2);
+Path store_checkpoint_path(const Store *store, const char *job_id, int64_t step);
+
+// A snapshot of the database, which `store_end_read` gives back. `ok` is the caller's own verdict, passed through.
+Database *store_begin_read(Store *store, Error *error);
+bool store_end_read(Store *store, Database *database, bool ok, Error *error);
+
+// Runs `work` in a transaction that is on disk when this returns true. On a full disk it is run a second time, in the
+// space that the store had set aside, so that jobs can still be failed, cancelled and deleted.
+typedef bool Transaction(Database *database, void *context, Error *error);
+bool store_write(Store *store, Transaction *work, void *context, Error *error);
+// Fails with ERROR_DISK_FULL while that space cannot be set aside again. New work should then be refused.
+bool store_has_room(Store *store, Error *error);
+
+typedef struct {
+    char text[32];
+} ResourceId;
+
+// `prefix` and then random hexadecimal digits.
+bool resource_id_create(const char *prefix, int digits, ResourceId *id, Error *error);
+ResourceId resource_id(const char *text);
