@@ -1,3 +1,4 @@
+PROGRAMS += $(BUILD)/lockstep
 BUILD_PACKAGES += libjs-chart.js
 
 $(BUILD)/lockstep: $(BUILD)/obj/server/cli/main.o $(ARCHIVE)
