@@ -45,7 +45,7 @@ static bool check_datasets(const cJSON *spec, cJSON *warnings, Error *error) {
         return fail_spec(error, "args.do_train", "args.do_train is false and there is no eval_dataset: nothing to do");
     if (!trains && train && !splits)
         fields_warn(warnings, "train_dataset is ignored: args.do_train is false, so the job only evaluates");
-    return !splits || check_split(eval, error);
+    return !eval || !splits || check_split(eval, error);
 }
 
 // The first field that is set and means nothing without an eval_dataset, or NULL.

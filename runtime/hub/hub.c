@@ -110,13 +110,12 @@ static bool pin(HubRepo *repo, const char *commit, Error *error) {
     return path_format(&repo->snapshot, error, "%s/snapshots/%s", repo->folder.text, repo->commit);
 }
 
-// Leaves `commit` empty unless the cache knows the revision and holds the probe.
+// `commit` stays empty unless the cache knows the revision and holds the probe.
 static void find_cached_commit(const HubRepo *repo, const char *reference, const char *probe,
                                char commit[COMMIT_DIGITS + 1]) {
     Error unused;
     MappedFile file = {0};
     Path path;
-    *commit = '\0';
     if (is_commit(repo->revision))
         memcpy(commit, repo->revision, COMMIT_DIGITS + 1);
     else if (file_map(reference, ERROR_IO, &file, &unused) && file.size >= COMMIT_DIGITS)
@@ -129,7 +128,7 @@ static void find_cached_commit(const HubRepo *repo, const char *reference, const
 
 static bool resolve(HubRepo *repo, const char *probe, Error *error) {
     Path reference;
-    char cached[COMMIT_DIGITS + 1];
+    char cached[COMMIT_DIGITS + 1] = "";
     if (!path_format(&reference, error, "%s/refs/%s", repo->folder.text, repo->revision))
         return false;
     find_cached_commit(repo, reference.text, probe, cached);

@@ -44,6 +44,7 @@ struct Field {
     bool (*check)(const cJSON *value, const char *path, Error *error);
 };
 
+#define FIELD_RANGE(low, high) .range = {.minimum = (low), .maximum = (high)}
 #define FIELD_IGNORE(field_name)                                                                                       \
     { field_name, .role = FIELD_IGNORED }
 #define FIELD_REFUSE(field_name, neutral_values, advice)                                                               \

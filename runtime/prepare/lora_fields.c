@@ -10,7 +10,7 @@ const char *const LORA_SETTINGS[] = {
 };
 
 const Field LORA_FIELDS[] = {
-    {"r", FIELD_INTEGER, "8", "The rank", .range = {1, 4096}},
+    {"r", FIELD_INTEGER, "8", "The rank", FIELD_RANGE(1, 4096)},
     {"lora_alpha", FIELD_NUMBER, "8", "The update is scaled by lora_alpha / r", .range = {0, 1e6, .above = true}},
     {"lora_dropout", FIELD_NUMBER, "0", "Dropout on the adapter's input", .range = {0, 1, .below = true}},
     {"use_rslora", FIELD_BOOLEAN, "false", .help = "Scale by lora_alpha / sqrt(r)"},
