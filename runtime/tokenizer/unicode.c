@@ -141,3 +141,20 @@ int byte_level_byte(int32_t character) {
         return 127 + (character - 0x121);
     return character == 0x143 ? 173 : -1;
 }
+
+static bool is_python_space(int32_t character) {
+    return unicode_is_space(character) || (character >= 0x1c && character <= 0x1f);
+}
+
+size_t python_strip_start(const char *text, size_t length) {
+    size_t start = 0;
+    for (size_t at = 0; at < length && is_python_space(unicode_next(text, &at));)
+        start = at;
+    return start;
+}
+
+size_t python_strip_end(const char *text, size_t length) {
+    for (size_t at = length; at > 0 && is_python_space(unicode_previous(text, &at));)
+        length = at;
+    return length;
+}

@@ -45,3 +45,7 @@ const char *unicode_with_stand_ins(const char *text, size_t length, Buffer *scra
 int32_t byte_level_character(unsigned char byte);
 // -1 for a character that spells no byte.
 int byte_level_byte(int32_t character);
+
+// Where text starts and ends after Python's str.strip, which also takes U+001C to U+001F for white space.
+size_t python_strip_start(const char *text, size_t length);
+size_t python_strip_end(const char *text, size_t length);
