@@ -1,4 +1,4 @@
-PROGRAMS += $(if $(wildcard runtime/tokenizer/chat.c),$(BUILD)/lockstep-prepare)
+PROGRAMS += $(BUILD)/lockstep-prepare
 
 $(BUILD)/lockstep-prepare: $(BUILD)/obj/runtime/prepare/main.o $(ARCHIVE)
 	$(call say,LINK,$@) $(LINK)

@@ -1,0 +1,138 @@
+"""A Hugging Face Hub and its file host, as two servers on loopback, with faults to order."""
+
+import hashlib
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+
+@dataclass
+class Seen:
+    host: str  # "hub" or "files"
+    method: str
+    name: str
+    authorization: str | None
+    range: str | None
+
+
+def is_large(name):
+    return name.endswith(".safetensors")
+
+
+def etag(name, content):
+    if is_large(name):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, headers, body=b""):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def do_GET(self):
+        hub, host = self.server.hub, self.server.role
+        repo, _, rest = self.path[1:].partition("/resolve/")
+        revision, _, name = map(unquote, rest.partition("/"))
+        hub.seen.append(Seen(host, self.command, name, self.headers["Authorization"], self.headers["Range"]))
+        commit = hub.revisions.get((repo, revision))
+        if hub.outage == "silent":
+            self.close_connection = hub.released.wait()
+        elif hub.outage:
+            self.reply(hub.outage, {})
+        elif repo in hub.renamed:
+            self.reply(307, {"Location": f"/{hub.renamed[repo]}/resolve/{rest}"})
+        elif all(repo != known for known, _ in hub.revisions):
+            self.reply(401, {"X-Error-Code": "RepoNotFound"})
+        elif host == "hub" and hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            self.reply(401, {"X-Error-Code": "GatedRepo"})
+        elif not commit:
+            self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        elif name not in hub.commits[commit]:
+            self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        else:
+            self.serve(hub, commit, name)
+
+    do_HEAD = do_GET
+
+    def serve(self, hub, commit, name):
+        content = hub.commits[commit][name]
+        tag = f'"{hub.etags.get(name, etag(name, content))}"'
+        if self.server.role == "hub" and is_large(name):
+            linked = {"X-Repo-Commit": commit, "X-Linked-Etag": tag, "X-Linked-Size": len(content)}
+            return self.reply(302, {"Location": hub.files_url + self.path, "ETag": '"of-the-redirect"', **linked})
+        fault = hub.faults[name].pop(0) if self.command == "GET" and hub.faults[name] else None
+        status, headers = 200, {"X-Repo-Commit": commit, "ETag": tag}
+        if fault == "busy":
+            return self.reply(503, {}, b"try later")
+        if fault == "corrupt":
+            content = content[:-1] + bytes([content[-1] ^ 1])
+        if self.headers["Range"] and fault != "ignore-range":
+            start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+            status, content = 206, content[start:]
+        if fault not in ("cut", "hold"):
+            return self.reply(status, headers, content)
+        half = len(content) // 2
+        self.reply(status, {**headers, "Content-Length": len(content)}, content[:half])
+        self.close_connection = True
+        if fault == "hold":
+            hub.released.wait()
+            self.wfile.write(content[half:])
+        return None
+
+
+class Server(ThreadingHTTPServer):
+    def handle_error(self, *_):
+        """Clients hang up on purpose."""
+
+
+class MockHub:
+    """`faults[file]` lists what goes wrong with its next downloads: busy, corrupt, ignore-range, cut (half the bytes,
+    then closed) or hold (half, then silence until `released`). `outage` is a status for every request, or "silent"."""
+
+    def __init__(self):
+        self.commits, self.revisions, self.renamed, self.etags, self.seen = {}, {}, {}, {}, []
+        self.faults, self.released = defaultdict(list), threading.Event()
+        self.token = self.outage = None
+        self.servers = [Server(("127.0.0.1", 0), Handler) for _ in range(2)]
+        for server, role in zip(self.servers, ("hub", "files"), strict=True):
+            server.hub, server.role = self, role
+            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        self.url, self.files_url = (f"http://127.0.0.1:{server.server_port}" for server in self.servers)
+
+    def publish(self, repo, files, revision="main"):
+        """Returns the new commit."""
+        commit = hashlib.sha1(str(len(self.commits)).encode()).hexdigest()
+        self.commits[commit] = {name: content for name, content in files.items() if content is not None}
+        self.revisions[repo, revision] = self.revisions[repo, commit] = commit
+        return commit
+
+    def downloads(self, name):
+        """The Range header of each request for the file's bytes."""
+        host = "files" if is_large(name) else "hub"
+        return [seen.range for seen in self.seen if (seen.host, seen.method, seen.name) == (host, "GET", name)]
+
+    def environment(self, home):
+        """Variables that leave a client this Hub alone, and a home folder of its own."""
+        unset = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN"]
+        unset += ["HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"]
+        return {**dict.fromkeys(unset), "HF_ENDPOINT": self.url, "HF_HOME": str(home), "no_proxy": "127.0.0.1"}
+
+    def close(self):
+        self.released.set()
+        for server in self.servers:
+            server.shutdown()
+            server.server_close()
