@@ -1,0 +1,105 @@
+// The first byte chooses the format and the second the options; the rest is the file.
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "runtime/base/utf8.h"
+#include "runtime/data/dataset.h"
+#include "runtime/data/token_file.h"
+#include "tests/fuzz/fuzz.h"
+
+enum { MAX_LENGTH = 48, VOCABULARY = 260 };
+
+static char folder[] = "/dev/shm/lockstep-fuzz-XXXXXX"; // in memory, since every run syncs its files
+static Path input, train, held_out;
+static Tokenizer *tokenizer;
+static ChatTemplate *chat;
+
+static void require(bool condition) {
+    if (!condition)
+        abort();
+}
+
+static void remove_folder(void) {
+    Error error;
+    folder_remove(folder, &error);
+}
+
+static void set_up(void) {
+    Error error;
+    require(mkdtemp(folder) && atexit(remove_folder) == 0);
+    require(path_format(&input, &error, "%s/input", folder) && path_format(&train, &error, "%s/train", folder) &&
+            path_format(&held_out, &error, "%s/held-out", folder));
+    cJSON *tokens = cJSON_Parse("{\"additional_special_tokens\": [\"<|im_start|>\", \"<|im_end|>\"]}");
+    tokenizer = tokenizer_bytes(&error);
+    require(tokenizer && tokenizer_add_special_tokens(tokenizer, tokens, &error));
+    chat = chat_template_open(tokenizer, "chatml", &error);
+    require(chat);
+    cJSON_Delete(tokens);
+}
+
+// Returns the number of examples.
+static int64_t check_examples(const char *path) {
+    Error error;
+    TokenFile *file = token_file_open(path, &error);
+    require(file);
+    int64_t examples = token_file_totals(file).examples;
+    for (int64_t example = 0; example < examples; example++) {
+        int32_t ids[MAX_LENGTH], labels[MAX_LENGTH];
+        int length = token_file_length(file, example), targets = 0;
+        require(length <= MAX_LENGTH);
+        token_file_read(file, example, ids, labels);
+        for (int i = 0; i < length; i++) {
+            require(ids[i] >= 0 && ids[i] < VOCABULARY && labels[i] < VOCABULARY);
+            require(labels[i] >= 0 || labels[i] == LABEL_IGNORED);
+            targets += i > 0 && labels[i] >= 0;
+        }
+        require(targets > 0 && targets == token_file_targets(file, example));
+    }
+    token_file_close(file);
+    return examples;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const char *const NAMES[] = {"a", "a.txt", "a.jsonl", "a.json", "a.csv", "a.tsv"};
+    static const char *const OPTIONS[] = {
+        "{}",
+        "{\"concatenate\": true}",
+        "{\"text_field\": \"review\"}",
+        "{\"skip\": 1, \"limit\": 2, \"append_eos\": false}",
+    };
+    if (size < 2)
+        return 0;
+    if (!tokenizer)
+        set_up();
+    Error error;
+    require(file_replace(input.text, data + 2, size - 2, &error));
+    cJSON *options = cJSON_Parse(OPTIONS[data[1] % COUNT_OF(OPTIONS)]);
+    DatasetRequest request = {
+        .path = input.text,
+        .display_name = NAMES[data[0] % COUNT_OF(NAMES)],
+        .options = options,
+        .tokenizer = tokenizer,
+        .chat = data[1] & 4 ? NULL : chat,
+        .vocabulary = VOCABULARY,
+        .max_length = MAX_LENGTH,
+        .assistant_only_loss = true,
+        .output_path = train.text,
+        .held_out_share = data[1] & 8 ? 0.3 : 0,
+        .held_out_path = held_out.text,
+    };
+    DatasetReport report;
+    if (dataset_tokenize(&request, &report, &error)) {
+        bool joined = json_bool(options, "concatenate", false);
+        require(report.read == report.used + report.held_out + report.blank + report.without_targets);
+        require(check_examples(train.text) == report.used || joined);
+        require(report.held_out == 0 || check_examples(held_out.text) == report.held_out || joined);
+    } else {
+        size_t length = strlen(error.message);
+        require(error.code == ERROR_BAD_DATASET && utf8_valid_prefix(error.message, length) == length);
+        require(strncmp(error.message, request.display_name, strlen(request.display_name)) == 0);
+    }
+    cJSON_Delete(options);
+    return 0;
+}
