@@ -7,11 +7,15 @@ $(BUILD)/lockstep: $(BUILD)/obj/server/cli/main.o $(ARCHIVE)
 # The dashboard: web/NAME is served as /NAME. An entry of the form NAME=FILE serves a file from elsewhere.
 WEB_ASSETS ?= $(call tree,web,%.html %.css %.js %.svg) vendor/chart.js=/usr/share/javascript/chart.js/chart.min.js
 WEB_ENTRIES = $(foreach entry,$(WEB_ASSETS),$(if $(findstring =,$(entry)),,$(entry:web/%=%)=)$(entry))
-GENERATED_SOURCES += $(BUILD)/generated/web_files.c
+GENERATED_SOURCES += $(BUILD)/generated/web_files.c $(BUILD)/generated/api_files.c
 
 # Replaced only when it differs, which also catches files that were removed, and a new Chart.js.
 $(BUILD)/generated/web_files.c: FORCE | build-packages
 	@mkdir -p $(@D)
 	@server/embed WEB_FILES $(WEB_ENTRIES) >$@.new && { cmp -s $@.new $@ && rm $@.new || mv $@.new $@; }
+
+$(BUILD)/generated/api_files.c: server/api/openapi.json server/embed
+	@mkdir -p $(@D)
+	@server/embed API_FILES openapi.json=$< >$@
 
 .PHONY: FORCE

@@ -14,8 +14,7 @@ typedef struct {
     size_t allowed_host_count;
     const char *certificate_path, *key_path; // PEM files: both or neither
     int64_t max_upload_bytes;
-    bool log_requests; // those that change something
-    JobsOptions jobs;  // the server sets `on_change` and `context`
+    JobsOptions jobs; // the server sets `on_change` and `context`, and follows `quiet` too
 } ServerOptions;
 
 // Requests are accepted once this returns.

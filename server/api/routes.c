@@ -64,6 +64,10 @@ static const Parameter FILE_PAGE[] = {
     {0},
 };
 
+static const Parameter FINE_TUNING_PAGE[] = {METADATA, AFTER_ITEM, LIMIT(20, 1000), {0}};
+static const Parameter FINE_TUNING_EVENT_PAGE[] = {AFTER_ITEM, LIMIT(20, 1000), {0}};
+static const Parameter FINE_TUNING_CHECKPOINT_PAGE[] = {AFTER_ITEM, LIMIT(10, 1000), {0}};
+
 #define TEXT "text/plain; charset=utf-8"
 #define BYTES "application/octet-stream"
 
@@ -71,8 +75,8 @@ const Route ROUTES[] = {
     {"GET", "/v1/jobs/{id}", "getJob", "Show a job", api_get_job, .gives = "Job"},
     {"GET", "/v1/jobs", "listJobs", "List jobs, newest first", api_list_jobs, .parameters = JOB_PAGE,
      .gives_list_of = "Job"},
-    {"POST", "/v1/jobs", "submitJob", "Submit a job", api_submit_job, .creates = true, .body = BODY_JSON,
-     .takes = "Spec", .gives = "Job"},
+    {"POST", "/v1/jobs", "submitJob", "Submit a job", api_submit_job, .creates = true, .header = "Idempotency-Key",
+     .body = BODY_JSON, .takes = "Spec", .gives = "Job"},
     {"DELETE", "/v1/jobs/{id}", "deleteJob", "Delete a job that is not running, with its files", api_delete_job,
      .gives = "Deleted"},
     {"POST", "/v1/jobs/{id}/cancel", "cancelJob", "Cancel a job", api_cancel_job, .gives = "Job"},
@@ -90,7 +94,7 @@ const Route ROUTES[] = {
     {"GET", "/v1/jobs/{id}/checkpoints", "listCheckpoints", "List a job's checkpoints", api_list_checkpoints,
      .parameters = RECORD_PAGE, .gives_list_of = "Checkpoint"},
     {"GET", "/v1/jobs/{id}/stream", "streamJob", "Follow a job's metrics, evaluations and events until it ends",
-     api_stream_job, .parameters = STREAM, .media_type = "text/event-stream"},
+     api_stream_job, .parameters = STREAM, .header = "Last-Event-ID", .media_type = "text/event-stream"},
     {"GET", "/v1/jobs/{id}/logs", "getLogs", "Read a rank's output", api_get_logs, .slow = true, .parameters = LOG_PART,
      .media_type = TEXT},
     {"GET", "/v1/jobs/{id}/artifacts", "listArtifacts", "List the files of a job's result", api_list_artifacts,
@@ -107,6 +111,25 @@ const Route ROUTES[] = {
      .media_type = BYTES},
     {"DELETE", "/v1/files/{id}", "deleteFile", "Delete an upload", api_delete_file, .gives = "Deleted"},
 
+    {"POST", "/v1/fine_tuning/jobs", "createFineTuningJob", "Submit a job, in OpenAI's terms", api_create_fine_tuning,
+     .header = "Idempotency-Key", .body = BODY_JSON, .takes = "FineTuningRequest", .gives = "FineTuningJob"},
+    {"GET", "/v1/fine_tuning/jobs", "listFineTuningJobs", "List jobs, newest first", api_list_fine_tunings,
+     .slow = true, .parameters = FINE_TUNING_PAGE, .gives_list_of = "FineTuningJob"},
+    {"GET", "/v1/fine_tuning/jobs/{id}", "getFineTuningJob", "Show a job", api_get_fine_tuning,
+     .gives = "FineTuningJob"},
+    {"POST", "/v1/fine_tuning/jobs/{id}/cancel", "cancelFineTuningJob", "Cancel a job", api_cancel_fine_tuning,
+     .gives = "FineTuningJob"},
+    {"POST", "/v1/fine_tuning/jobs/{id}/pause", "pauseFineTuningJob", "Pause a job", api_pause_fine_tuning,
+     .gives = "FineTuningJob"},
+    {"POST", "/v1/fine_tuning/jobs/{id}/resume", "resumeFineTuningJob", "Resume a job", api_resume_fine_tuning,
+     .gives = "FineTuningJob"},
+    {"GET", "/v1/fine_tuning/jobs/{id}/events", "listFineTuningEvents", "List a job's steps and events, newest first",
+     api_list_fine_tuning_events, .slow = true, .parameters = FINE_TUNING_EVENT_PAGE,
+     .gives_list_of = "FineTuningEvent"},
+    {"GET", "/v1/fine_tuning/jobs/{id}/checkpoints", "listFineTuningCheckpoints",
+     "List a job's checkpoints, newest first", api_list_fine_tuning_checkpoints, .slow = true,
+     .parameters = FINE_TUNING_CHECKPOINT_PAGE, .gives_list_of = "FineTuningCheckpoint"},
+
     {"GET", "/v1/devices", "listDevices", "List the devices and the jobs that hold them", api_list_devices,
      .gives_list_of = "Device"},
     {"GET", "/v1/session", "getSession", "Show what the caller may do", api_get_session, .public = true,
@@ -119,6 +142,7 @@ const Route ROUTES[] = {
      .gives = "Health"},
     {"GET", "/metrics", "getPrometheus", "Read the server's metrics, for Prometheus", api_get_prometheus,
      .media_type = "text/plain; version=0.0.4; charset=utf-8"},
+    {"GET", "/openapi.json", "getOpenApi", "Read this document", api_get_openapi, .public = true, .slow = true},
     {"GET", "/", "getDashboard", "Open the dashboard", api_get_asset, .public = true, .media_type = "text/html"},
     {"GET", "/{path}", "getAsset", "Fetch one of the dashboard's files", api_get_asset, .public = true,
      .media_type = "*/*"},

@@ -177,7 +177,7 @@ static enum MHD_Result answer(Exchange *exchange) {
     enum MHD_Result result = reply_send(request);
     size_t index = request->route ? (size_t)(request->route - ROUTES) : ROUTE_COUNT;
     traffic_count(&server->traffic, index, request->reply.status, clock_monotonic() - exchange->start_time);
-    if (server->options.log_requests && request->route && !text_equals(request->route->method, "GET"))
+    if (!server->options.jobs.quiet && request->route && !text_equals(request->route->method, "GET"))
         log_line("%s %.200s %u", request->method, request->url, request->reply.status);
     return result;
 }

@@ -35,6 +35,7 @@ typedef struct {
     bool slow;    // a GET that may wait on the disk. Other methods always may
     bool creates; // answers 201
     const Parameter *parameters;
+    const char *header; // one that the handler reads, by its name in openapi.json
     BodyKind body;
     const char *takes, *gives; // names of schemas
     const char *gives_list_of; // in place of `gives`
