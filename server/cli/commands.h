@@ -1,13 +1,25 @@
 // The commands that main.c names, and what they share.
 #pragma once
 
-#include "server/cli/settings.h"
+#include <string.h>
+
+#include "server/cli/client.h"
+#include "server/cli/display.h"
 #include "server/server.h"
 
-CommandFunction command_serve;
+// serve.c and doctor.c
+CommandFunction command_serve, command_run, command_doctor;
+// jobs.c
+ClientFunction command_submit, command_jobs, command_show, command_cancel, command_pause, command_resume;
+// watch.c, logs.c and download.c
+ClientFunction command_watch, command_logs, command_download;
 
-// Prints the error, and gives the exit code for its kind.
-ExitCode report_error(const Error *error);
+// Follows a job until it ends, and gives the exit code for its result.
+ExitCode watch_job(Client *client, const char *id, bool json);
+// Saves the artifacts that `names` lists, or all if it is empty. It overwrites nothing.
+bool download_artifacts(Client *client, const char *id, const Words *names, const char *folder, Error *error);
 
-// serve.c: a server as the settings describe it, with the current folder as the base of relative paths.
-Server *start_server(const Settings *settings, bool log_requests, Error *error);
+static inline bool job_has_ended(const cJSON *job) {
+    const char *state = json_string(job, "state", "");
+    return strcmp(state, "succeeded") == 0 || strcmp(state, "failed") == 0 || strcmp(state, "cancelled") == 0;
+}

@@ -1,17 +1,17 @@
 #include "server/cli/interrupt.h"
 
-#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
+// Any thread may be the one that takes the signal, so a sleep need not be cut short by it.
+enum { POLL_MICROSECONDS = 200000 };
+
 static atomic_bool requested;
-static sem_t arrived;
 
 static void on_interrupt(int number) {
     if (atomic_exchange(&requested, true))
         _exit(128 + number);
-    sem_post(&arrived);
 }
 
 static void on_failed_write(int number) {
@@ -20,7 +20,6 @@ static void on_failed_write(int number) {
 
 // Handlers, since workers would inherit a signal that is blocked or ignored.
 void interrupt_catch(void) {
-    sem_init(&arrived, 0, 0);
     struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
@@ -35,5 +34,5 @@ bool interrupt_requested(void) {
 
 void interrupt_wait(void) {
     while (!requested)
-        sem_wait(&arrived);
+        usleep(POLL_MICROSECONDS);
 }

@@ -4,8 +4,24 @@
 #include "server/text.h"
 
 static const Command COMMANDS[] = {
-    {"serve", "", "Start the server and its dashboard", command_serve,
-     FLAGS_LISTEN | FLAGS_DATA | FLAGS_ENGINE | FLAGS_TOKEN},
+    {"serve", "", "Start the server and its dashboard", FLAGS_LISTEN | FLAGS_DATA | FLAGS_ENGINE | FLAGS_TOKEN,
+     .run = command_serve},
+    {"run", "SPEC", "Run one job to its end, with no server to start first",
+     FLAGS_DATA | FLAGS_ENGINE | FLAGS_OUTPUT | FLAGS_JSON, .run = command_run},
+    {"submit", "SPEC", "Send a job to the server; a SPEC of - is standard input",
+     FLAGS_CLIENT | FLAGS_SUBMIT | FLAGS_FOLLOW | FLAGS_JSON, .ask = command_submit},
+    {"jobs", "", "List jobs, newest first", FLAGS_CLIENT | FLAGS_LIST | FLAGS_JSON, .ask = command_jobs},
+    {"show", "JOB", "Show a job's plan, progress and result", FLAGS_CLIENT | FLAGS_JSON, .ask = command_show},
+    {"watch", "JOB", "Follow a job until it ends", FLAGS_CLIENT | FLAGS_JSON, .ask = command_watch},
+    {"logs", "JOB", "Print a rank's output", FLAGS_CLIENT | FLAGS_LOGS | FLAGS_FOLLOW, .ask = command_logs},
+    {"cancel", "JOB", "Stop a job", FLAGS_CLIENT | FLAGS_JSON, .ask = command_cancel},
+    {"pause", "JOB", "Save a job and free its devices", FLAGS_CLIENT | FLAGS_JSON, .ask = command_pause},
+    {"resume", "JOB", "Go on with a paused, failed or cancelled job",
+     FLAGS_CLIENT | FLAGS_RESUME | FLAGS_FOLLOW | FLAGS_JSON, .ask = command_resume},
+    {"download", "JOB [NAME...]", "Save a job's result, by default in a folder named after the job",
+     FLAGS_CLIENT | FLAGS_OUTPUT | FLAGS_JSON, .ask = command_download},
+    {"doctor", "", "Check this machine's devices, collectives and disk", FLAGS_DATA | FLAGS_JSON,
+     .run = command_doctor},
 };
 
 static void print_overview(FILE *out) {
@@ -15,17 +31,29 @@ static void print_overview(FILE *out) {
     fprintf(out, "\n`lockstep COMMAND --help` lists a command's flags, and `lockstep --version` prints the version.\n");
 }
 
+static ExitCode ask_server(const Command *command, const Settings *settings) {
+    Client client;
+    Error error;
+    if (!client_open(&client, settings, &error))
+        return display_error(&error);
+    ExitCode code = command->ask(&client, settings);
+    client_close(&client);
+    return code;
+}
+
 static ExitCode run_command(const Command *command, char **words) {
     static Settings settings;
     Error error;
     if (!settings_parse(command, words, &settings, &error)) {
-        report_error(&error);
+        display_error(&error);
         fprintf(stderr, "See `lockstep %s --help`.\n", command->name);
         return EXIT_USAGE;
     }
-    if (settings.help)
+    if (settings.help) {
         settings_print_help(command);
-    return settings.help ? EXIT_DONE : command->run(&settings);
+        return EXIT_DONE;
+    }
+    return command->run ? command->run(&settings) : ask_server(command, &settings);
 }
 
 static ExitCode run(char **words) {

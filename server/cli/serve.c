@@ -1,9 +1,15 @@
+// The commands that start a server: `serve` for others, and `run` for itself.
+#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/random.h>
 
+#include "runtime/base/hash.h"
 #include "server/cli/commands.h"
+#include "server/cli/input.h"
 #include "server/cli/interrupt.h"
 #include "server/log.h"
+#include "server/text.h"
 
 // The result lasts as long as the program, which the server needs.
 static const char *resolve_folder(const char *path, Error *error) {
@@ -29,7 +35,7 @@ static bool resolve_folders(const Words *given, JobsOptions *options, Error *err
     return true;
 }
 
-Server *start_server(const Settings *settings, bool log_requests, Error *error) {
+static Server *start_server(const Settings *settings, bool quiet, Error *error) {
     ServerOptions options = {.host = settings->host,
                              .port = (int)settings->port,
                              .token = settings->token,
@@ -39,8 +45,8 @@ Server *start_server(const Settings *settings, bool log_requests, Error *error) 
                              .certificate_path = settings->tls_cert,
                              .key_path = settings->tls_key,
                              .max_upload_bytes = settings->max_upload_bytes,
-                             .log_requests = log_requests,
-                             .jobs = {.data_folder = settings->data_dir,
+                             .jobs = {.quiet = quiet,
+                                      .data_folder = settings->data_dir,
                                       .max_preparing = (int)settings->max_preparing,
                                       .max_cpu_jobs = (int)settings->max_cpu_jobs}};
     return resolve_folders(&settings->allowed_paths, &options.jobs, error) ? server_start(&options, error) : NULL;
@@ -49,9 +55,9 @@ Server *start_server(const Settings *settings, bool log_requests, Error *error) 
 ExitCode command_serve(const Settings *settings) {
     interrupt_catch();
     Error error;
-    Server *server = start_server(settings, true, &error);
+    Server *server = start_server(settings, false, &error);
     if (!server)
-        return report_error(&error);
+        return display_error(&error);
     log_line("lockstep " LOCKSTEP_VERSION " keeps its data in %s", settings->data_dir);
     printf("listening on %s\n", server_url(server));
     fflush(stdout);
@@ -60,4 +66,87 @@ ExitCode command_serve(const Settings *settings) {
     server_stop(server);
     log_line("stopped");
     return EXIT_DONE;
+}
+
+// Found out now, and not after the training.
+static bool check_output(const char *path, Error *error) {
+    DIR *folder = folder_create(path, error) ? opendir(path) : NULL;
+    if (!folder)
+        return fail_errno(error, ERROR_INVALID_REQUEST, "cannot use %s as the output folder", path);
+    bool empty = true;
+    for (const struct dirent *entry; empty && (entry = readdir(folder));)
+        empty = entry->d_name[0] == '.';
+    closedir(folder);
+    return empty || fail(error, ERROR_INVALID_REQUEST, "the output folder %s is not empty", path);
+}
+
+// Paused, it keeps its work, and does not start by itself with the next use of the data folder.
+static void pause_interrupted(Client *client, const char *id, const char *data_dir) {
+    cJSON *nothing = cJSON_CreateObject();
+    Error error;
+    client->ignores_interrupts = true;
+    cJSON *job = client_fetch(client, (Call){.job_id = id, .path = "/pause", .body = nothing}, &error);
+    if (job)
+        fprintf(stderr,
+                "Saving the job; a second interrupt stops at once. To go on with it later:\n"
+                "  lockstep serve --data-dir %s &\n  lockstep resume --follow %s\n",
+                data_dir, id);
+    else
+        display_error(&error);
+    cJSON_Delete(job);
+    cJSON_Delete(nothing);
+}
+
+static ExitCode run_job(Client *client, const Settings *settings, const cJSON *spec) {
+    Error error;
+    cJSON *job = client_fetch(client, (Call){.path = "/v1/jobs", .body = spec}, &error);
+    if (!job)
+        return display_error(&error);
+    const char *id = json_string(job, "id", "");
+    display_submitted(job, settings->json);
+    ExitCode code = watch_job(client, id, settings->json);
+    if (code == EXIT_INTERRUPTED || code == EXIT_UNAVAILABLE)
+        pause_interrupted(client, id, settings->data_dir);
+    else if (code == EXIT_DONE && settings->output &&
+             !download_artifacts(client, id, &(Words){0}, settings->output, &error))
+        code = display_error(&error);
+    cJSON_Delete(job);
+    return code;
+}
+
+// The server is this command's own: on a free port, behind a token that no one else learns.
+static ExitCode run_with_own_server(Settings settings, const cJSON *spec) {
+    Error error;
+    unsigned char noise[32];
+    if (getentropy(noise, sizeof noise) != 0) {
+        error_set_errno(&error, ERROR_IO, "cannot make a token");
+        return display_error(&error);
+    }
+    Digest token = hash_bytes(noise, sizeof noise);
+    settings.port = 0;
+    settings.token = token.hex;
+    settings.read_token = NULL;
+    Server *server = start_server(&settings, true, &error);
+    if (!server) {
+        ExitCode code = display_error(&error);
+        if (error.code == ERROR_CONFLICT)
+            fprintf(stderr, "Give the job to that server with `lockstep submit`, or use another --data-dir.\n");
+        return code;
+    }
+    settings.url = server_url(server);
+    Client client;
+    ExitCode code = client_open(&client, &settings, &error) ? run_job(&client, &settings, spec) : display_error(&error);
+    client_close(&client);
+    server_stop(server);
+    return code;
+}
+
+ExitCode command_run(const Settings *settings) {
+    Error error;
+    cJSON *spec = input_read_spec(settings->operands.items[0], &error);
+    bool ready = spec && (!settings->output || check_output(settings->output, &error));
+    interrupt_catch();
+    ExitCode code = ready ? run_with_own_server(*settings, spec) : display_error(&error);
+    cJSON_Delete(spec);
+    return code;
 }

@@ -52,14 +52,17 @@ typedef struct {
     bool json, follow, upload, help;
 } Settings;
 
+typedef struct Client Client;
 typedef ExitCode CommandFunction(const Settings *settings);
+typedef ExitCode ClientFunction(Client *client, const Settings *settings);
 
 typedef struct {
     const char *name;
     const char *operands; // for the help, with the optional ones in brackets
     const char *summary;
-    CommandFunction *run;
     unsigned flags; // a mask of FlagGroup
+    CommandFunction *run;
+    ClientFunction *ask; // in place of `run`, for a command that talks to a server
 } Command;
 
 // Reads the words after the command's name, and the flags' environment variables. Tokens are wiped from both, where

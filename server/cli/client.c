@@ -1,0 +1,182 @@
+#include "server/cli/client.h"
+
+#include <stdio.h>
+
+#include "runtime/base/files.h"
+#include "server/cli/interrupt.h"
+#include "server/text.h"
+
+// Streams send heartbeats far more often than this. A large upload's sync is the longest honest silence.
+enum { CONNECT_SECONDS = 10, SILENCE_SECONDS = 300, MAX_REFUSAL_BYTES = 64 << 10 };
+
+typedef struct {
+    Client *client;
+    const Call *call;
+    Buffer url, body, refusal;
+    struct curl_slist *headers;
+    curl_mime *form;
+    char curl_message[CURL_ERROR_SIZE];
+    bool sink_failed;
+    Error *error;
+} Transfer;
+
+bool client_open(Client *client, const Settings *settings, Error *error) {
+    *client = (Client){
+        .curl = curl_easy_init(), .url = settings->url, .token = settings->token, .ca_cert = settings->ca_cert};
+    return client->curl || fail_memory(error);
+}
+
+void client_close(Client *client) {
+    curl_easy_cleanup(client->curl);
+}
+
+static long status_of(const Client *client) {
+    long status = 0;
+    curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &status);
+    return status;
+}
+
+static size_t receive(char *bytes, size_t size, size_t count, void *context) {
+    Transfer *transfer = context;
+    const Call *call = transfer->call;
+    if (status_of(transfer->client) < 300)
+        transfer->sink_failed = !call->sink(call->context, bytes, size * count, transfer->error);
+    else if (transfer->refusal.length < MAX_REFUSAL_BYTES)
+        buffer_append(&transfer->refusal, bytes, size * count);
+    return transfer->sink_failed ? 0 : size * count;
+}
+
+static int check_interrupt(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d) {
+    (void)context, (void)a, (void)b, (void)c, (void)d;
+    return interrupt_requested();
+}
+
+static bool add_header(Transfer *transfer, const char *start, const char *value, Error *error) {
+    if (!value)
+        return true;
+    if (strpbrk(value, "\r\n"))
+        return fail(error, ERROR_INVALID_REQUEST, "a token or key must be one line");
+    Buffer line = {0};
+    buffer_printf(&line, "%s %s", start, value);
+    struct curl_slist *headers = line.failed ? NULL : curl_slist_append(transfer->headers, line.data);
+    buffer_free(&line);
+    transfer->headers = headers ? headers : transfer->headers;
+    return headers || fail_memory(error);
+}
+
+static bool attach_body(Transfer *transfer, Error *error) {
+    const Call *call = transfer->call;
+    CURL *curl = transfer->client->curl;
+    if (call->upload) {
+        transfer->form = curl_mime_init(curl);
+        curl_mimepart *part = curl_mime_addpart(transfer->form);
+        curl_mime_name(part, "file");
+        curl_easy_setopt(curl, CURLOPT_MIMEPOST, transfer->form);
+        return (path_is_file(call->upload) && curl_mime_filedata(part, call->upload) == CURLE_OK) ||
+               fail(error, ERROR_INVALID_REQUEST, "cannot upload %s: it is not a readable file", call->upload);
+    }
+    if (!call->body)
+        return true;
+    json_print(&transfer->body, call->body);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, buffer_text(&transfer->body));
+    return add_header(transfer, "Content-Type:", "application/json", error);
+}
+
+static bool configure(Transfer *transfer, Error *error) {
+    const Client *client = transfer->client;
+    const Call *call = transfer->call;
+    size_t length = strlen(client->url);
+    buffer_append(&transfer->url, client->url, length - (length && client->url[length - 1] == '/'));
+    if (call->job_id) {
+        buffer_append_text(&transfer->url, "/v1/jobs/");
+        text_append_escaped(&transfer->url, call->job_id);
+    }
+    buffer_append_text(&transfer->url, call->path ? call->path : "");
+
+    CURL *curl = client->curl;
+    curl_easy_reset(curl); // which keeps the connection
+    if (!attach_body(transfer, error) || !add_header(transfer, "Authorization: Bearer", client->token, error) ||
+        !add_header(transfer, "Idempotency-Key:", call->idempotency_key, error))
+        return false;
+    curl_easy_setopt(curl, CURLOPT_URL, buffer_text(&transfer->url));
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "lockstep/" LOCKSTEP_VERSION);
+    if (strstr(client->url, "//127.") || strstr(client->url, "//localhost") || strstr(client->url, "//[::1]"))
+        curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    if (client->ca_cert)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, client->ca_cert);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, (long)client->ignores_interrupts);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, check_interrupt);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->curl_message);
+    return !(transfer->url.failed || transfer->body.failed) || fail_memory(error);
+}
+
+static bool fail_refused(const Transfer *transfer, Error *error) {
+    long status = status_of(transfer->client);
+    cJSON *reply = cJSON_Parse(buffer_text(&transfer->refusal));
+    const cJSON *refusal = json_get(reply, "error");
+    const char *message = json_string(refusal, "message", NULL);
+    ErrorCode code = error_code_from_name(json_string(refusal, "code", NULL));
+    if (status == 401)
+        error_set(error, ERROR_FORBIDDEN,
+                  "the server needs a valid token: use --token-file, --token or LOCKSTEP_TOKEN");
+    else if (message)
+        error_set(error, code, "%s", message);
+    else
+        error_set(error, ERROR_IO, "%s answered with status %ld, and not as Lockstep does", transfer->client->url,
+                  status);
+    cJSON_Delete(reply);
+    return false;
+}
+
+static bool perform(Transfer *transfer, Error *error) {
+    CURLcode result = curl_easy_perform(transfer->client->curl);
+    if (transfer->sink_failed)
+        return false;
+    if (status_of(transfer->client) >= 300)
+        return fail_refused(transfer, error);
+    if (result == CURLE_COULDNT_CONNECT)
+        return fail(error, ERROR_IO, "no server answers at %s: start one with `lockstep serve`, or give --url",
+                    transfer->client->url);
+    return result == CURLE_OK || fail(error, ERROR_IO, "%s: %s", transfer->client->url,
+                                      *transfer->curl_message ? transfer->curl_message : curl_easy_strerror(result));
+}
+
+bool client_call(Client *client, const Call *call, Error *error) {
+    Transfer transfer = {.client = client, .call = call, .error = error};
+    bool done = configure(&transfer, error) && perform(&transfer, error);
+    curl_easy_setopt(client->curl, CURLOPT_ERRORBUFFER, NULL);
+    curl_slist_free_all(transfer.headers);
+    curl_mime_free(transfer.form);
+    buffer_free(&transfer.url);
+    buffer_free(&transfer.body);
+    buffer_free(&transfer.refusal);
+    return done;
+}
+
+static bool keep_body(void *body, const char *bytes, size_t size, Error *error) {
+    buffer_append(body, bytes, size);
+    return !((Buffer *)body)->failed || fail_memory(error);
+}
+
+cJSON *client_fetch(Client *client, Call call, Error *error) {
+    Buffer body = {0};
+    call.sink = keep_body;
+    call.context = &body;
+    cJSON *value = NULL;
+    if (client_call(client, &call, error) && !(value = json_parse(body.data, body.length, 2 * JSON_MAX_DEPTH, error)))
+        error_wrap(error, ERROR_IO, "%s does not answer as Lockstep does", client->url);
+    buffer_free(&body);
+    return value;
+}
+
+const char *client_header(const Client *client, const char *name) {
+    struct curl_header *header;
+    return curl_easy_header(client->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value : NULL;
+}

@@ -1,0 +1,37 @@
+// The command line's side of the API. A refusal becomes an Error with the server's code and message, and a server
+// that cannot be reached is ERROR_IO.
+#pragma once
+
+#include <curl/curl.h>
+
+#include "runtime/base/json.h"
+#include "server/cli/settings.h"
+
+struct Client {
+    CURL *curl;
+    const char *url, *token, *ca_cert;
+    bool ignores_interrupts; // for the calls that wind down after one
+};
+
+// Takes a successful reply's body as it arrives.
+typedef bool BodySink(void *context, const char *bytes, size_t size, Error *error);
+
+typedef struct {
+    const char *job_id; // if set, `path` follows /v1/jobs/ID
+    const char *path;   // with any query, already escaped
+    const cJSON *body;  // makes it a POST
+    const char *upload; // a file to POST as a form
+    const char *idempotency_key;
+    BodySink *sink;
+    void *context;
+} Call;
+
+bool client_open(Client *client, const Settings *settings, Error *error);
+void client_close(Client *client);
+
+// Gives up, with an error, when the user interrupts.
+bool client_call(Client *client, const Call *call, Error *error);
+// The same for a reply that is JSON, which the caller deletes. It needs no sink.
+cJSON *client_fetch(Client *client, Call call, Error *error);
+// A header of the last reply, or NULL.
+const char *client_header(const Client *client, const char *name);

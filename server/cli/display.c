@@ -1,0 +1,221 @@
+#include "server/cli/display.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/base/clock.h"
+#include "server/text.h"
+
+Short short_bytes(double bytes) {
+    static const char *const UNITS[] = {"B", "kB", "MB", "GB", "TB"};
+    size_t unit = 0;
+    while (bytes >= 1000 && unit + 1 < COUNT_OF(UNITS)) {
+        bytes /= 1000;
+        unit++;
+    }
+    Short result;
+    snprintf(result.text, sizeof result.text, "%.*f %s", unit > 0, bytes, UNITS[unit]);
+    return result;
+}
+
+Short short_duration(double seconds) {
+    int whole = (int)fmin(fmax(round(seconds), 0), 1e9), minutes = whole / 60, hours = minutes / 60;
+    Short result;
+    if (hours >= 24)
+        snprintf(result.text, sizeof result.text, "%dd%02dh", hours / 24, hours % 24);
+    else if (hours)
+        snprintf(result.text, sizeof result.text, "%dh%02dm", hours, minutes % 60);
+    else if (minutes)
+        snprintf(result.text, sizeof result.text, "%dm%02ds", minutes, whole % 60);
+    else
+        snprintf(result.text, sizeof result.text, "%ds", whole);
+    return result;
+}
+
+void display_line(const char *format, ...) {
+    char *line;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&line, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        return;
+    text_make_printable(line);
+    puts(line);
+    free(line);
+}
+
+void display_json(const cJSON *value) {
+    Buffer text = {0};
+    json_print(&text, value);
+    puts(buffer_text(&text));
+    buffer_free(&text);
+}
+
+ExitCode display_error(const Error *error) {
+    Error shown = *error;
+    text_make_printable(shown.message);
+    fflush(stdout);
+    fprintf(stderr, "lockstep: %s\n", shown.message);
+    bool machine = error->code == ERROR_IO || error->code == ERROR_INTERNAL || error->code == ERROR_DISK_FULL ||
+                   error->code == ERROR_OUT_OF_MEMORY || error->code == ERROR_QUEUE_FULL;
+    return machine ? EXIT_UNAVAILABLE : EXIT_USAGE;
+}
+
+static long long count_of(const cJSON *object, const char *key) {
+    return json_integer(object, key, 0);
+}
+
+// A job that runs the user's own program has no plan, and reports its total itself, if at all.
+static long long total_steps(const cJSON *job) {
+    return json_integer(json_get(job, "plan"), "total_steps", count_of(json_get(job, "progress"), "total_steps"));
+}
+
+static void describe_phase(Buffer *out, const cJSON *job) {
+    const cJSON *measure = json_get(job, "phase_progress");
+    const char *reason = json_string(job, "queue_reason", json_string(job, "phase", NULL));
+    const char *unit = json_string(measure, "unit", NULL);
+    double done = json_number(measure, "done", 0), total = json_number(measure, "total", 0);
+    buffer_printf(out, "%s%s%s", json_string(job, "state", ""), reason ? ": " : "", reason ? reason : "");
+    if (text_equals(unit, "bytes"))
+        buffer_printf(out, " %s", short_bytes(done).text);
+    else if (unit)
+        buffer_printf(out, " %.0f %s", done, unit);
+    if (total > 0)
+        buffer_printf(out, " (%.0f%%)", floor(100 * done / total));
+}
+
+void describe_progress(Buffer *out, const cJSON *job, int bar_width) {
+    const cJSON *progress = json_get(job, "progress");
+    const char *state = json_string(job, "state", "");
+    long long step = count_of(progress, "step"), total = total_steps(job);
+    bool running = text_equals(state, "running");
+    if (step == 0 || text_equals(state, "queued")) {
+        describe_phase(out, job);
+        return;
+    }
+    if (bar_width && total) {
+        for (int cell = 0; cell < bar_width; cell++)
+            buffer_append_text(out, cell < step * bar_width / total ? "█" : "░");
+        buffer_append_text(out, " ");
+    }
+    buffer_printf(out, "%s%sstep %lld", running ? "" : state, running ? "" : " at ", step);
+    if (total)
+        buffer_printf(out, "/%lld", total);
+    if (json_get(progress, "loss"))
+        buffer_printf(out, "  loss %.4f", json_number(progress, "loss", 0));
+    if (running && json_get(progress, "tokens_per_second"))
+        buffer_printf(out, "  %.0f tokens/s", json_number(progress, "tokens_per_second", 0));
+    if (running && json_get(progress, "eta_seconds"))
+        buffer_printf(out, "  %s left", short_duration(json_number(progress, "eta_seconds", 0)).text);
+}
+
+// Keeps the text's own lines, each under the first.
+static void display_field(const char *label, const char *text) {
+    do {
+        int length = (int)strcspn(text, "\n");
+        display_line("%-11s %.*s", label, length, text);
+        text += length + (text[length] == '\n');
+        label = "";
+    } while (*text);
+}
+
+static void display_evaluation(const char *label, const cJSON *evaluation) {
+    if (evaluation)
+        display_line("%-11s step %lld  loss %.4f  perplexity %.2f  accuracy %.1f%%", label,
+                     count_of(evaluation, "step"), json_number(evaluation, "loss", NAN),
+                     json_number(evaluation, "perplexity", NAN), 100 * json_number(evaluation, "accuracy", NAN));
+}
+
+void display_record(const cJSON *record) {
+    const char *type = json_string(record, "type", "");
+    if (text_equals(type, "evaluation"))
+        display_evaluation(type, record);
+    else
+        display_field(type, json_string(record, "message", ""));
+}
+
+void display_submitted(const cJSON *job, bool json) {
+    if (json) {
+        display_json(job);
+        return;
+    }
+    const cJSON *warning;
+    cJSON_ArrayForEach(warning, json_get(job, "warnings")) {
+        Error note;
+        error_set(&note, ERROR_INVALID_SPEC, "warning: %s", cJSON_IsString(warning) ? warning->valuestring : "");
+        display_error(&note);
+    }
+    display_line("%s", json_string(job, "id", ""));
+}
+
+static void display_setup(const cJSON *job) {
+    const cJSON *spec = json_get(job, "spec"), *plan = json_get(job, "plan"), *execution = json_get(job, "execution");
+    if (json_get(spec, "model"))
+        display_line("model       %s%s", json_string(spec, "model", "fresh weights"),
+                     json_get(spec, "lora") ? ", with LoRA" : "");
+    if (plan)
+        display_line("plan        %lld examples, %lld tokens, %lld steps of %lld; %lld of %lld parameters train",
+                     count_of(plan, "num_examples"), count_of(plan, "num_tokens"), count_of(plan, "total_steps"),
+                     count_of(plan, "effective_batch_size"), count_of(plan, "trainable_parameters"),
+                     count_of(plan, "parameters"));
+    if (json_get(execution, "micro_batch_size"))
+        display_line("workers     %lld on %s in %s, with micro-batches of %lld and %s each",
+                     count_of(execution, "workers"), json_string(execution, "device", ""),
+                     json_string(execution, "precision", ""), count_of(execution, "micro_batch_size"),
+                     short_bytes(json_number(execution, "memory_bytes", 0)).text);
+}
+
+void display_job(const cJSON *job) {
+    const cJSON *item, *progress = json_get(job, "progress"), *failure = json_get(job, "error");
+    Buffer status = {0};
+    describe_progress(&status, job, 0);
+    display_line("job         %s  %s", json_string(job, "id", ""), json_string(job, "name", ""));
+    display_line("state       %s", json_string(job, "state", ""));
+    if (!text_equals(status.data, json_string(job, "state", "")))
+        display_field("progress", buffer_text(&status));
+    buffer_free(&status);
+    display_setup(job);
+    if (count_of(progress, "examples_seen"))
+        display_line("seen        %lld examples, %lld tokens, %.2f epochs", count_of(progress, "examples_seen"),
+                     count_of(progress, "tokens_seen"), json_number(progress, "epoch", 0));
+    display_evaluation("evaluation", json_get(job, "last_evaluation"));
+    display_evaluation("best", json_get(job, "best_evaluation"));
+    cJSON_ArrayForEach(item, json_get(job, "ranks")) {
+        display_line("rank %-6lld %s%s, idle for %.1f s (pid %lld, %s on %s)", count_of(item, "rank"),
+                     json_string(item, "phase", ""), json_bool(item, "waiting", false) ? ", waiting for others" : "",
+                     json_number(item, "idle_seconds", 0), count_of(item, "pid"), json_string(item, "device", ""),
+                     json_string(item, "host", ""));
+    }
+    cJSON_ArrayForEach(item, json_get(job, "warnings")) {
+        display_field("warning", cJSON_IsString(item) ? item->valuestring : "");
+    }
+    if (failure) {
+        display_field("error", json_string(failure, "code", ""));
+        display_field("", json_string(failure, "message", ""));
+    }
+    if (json_get(job, "artifacts_path"))
+        display_field("artifacts", json_string(job, "artifacts_path", ""));
+}
+
+void display_job_table(const cJSON *jobs) {
+    static const char ROW[] = "%-17s %-10s %15s %9s %7s %7s  %s";
+    display_line(ROW, "JOB", "STATE", "STEP", "LOSS", "LEFT", "AGE", "NAME");
+    const cJSON *job;
+    cJSON_ArrayForEach(job, jobs) {
+        const cJSON *progress = json_get(job, "progress");
+        const char *state = json_string(job, "state", "");
+        char steps[48] = "-", loss[32] = "-";
+        if (total_steps(job))
+            snprintf(steps, sizeof steps, "%lld/%lld", count_of(progress, "step"), total_steps(job));
+        if (json_get(progress, "loss"))
+            snprintf(loss, sizeof loss, "%.4f", json_number(progress, "loss", 0));
+        bool timed = text_equals(state, "running") && json_get(progress, "eta_seconds");
+        display_line(ROW, json_string(job, "id", ""), state, steps, loss,
+                     timed ? short_duration(json_number(progress, "eta_seconds", 0)).text : "-",
+                     short_duration(clock_unix() - json_number(job, "created_at", 0)).text,
+                     json_string(job, "name", ""));
+    }
+}

@@ -1,0 +1,127 @@
+// The commands that make one request about jobs.
+#include "server/cli/commands.h"
+#include "server/cli/input.h"
+#include "server/text.h"
+
+// Replaces a dataset's path with the id of its upload. Files that are there already stay as they are.
+static bool upload_dataset(Client *client, cJSON *spec, const char *key, Error *error) {
+    cJSON *dataset = cJSON_GetObjectItemCaseSensitive(spec, key);
+    bool has_options = cJSON_IsObject(dataset);
+    const char *path = json_string(has_options ? dataset : spec, has_options ? "path" : key, NULL);
+    if (!path || (text_after(path, "file-") && !path_is_file(path)))
+        return true;
+    cJSON *file = client_fetch(client, (Call){.path = "/v1/files", .upload = path}, error);
+    bool replaced = file && (json_set(has_options ? dataset : spec, has_options ? "path" : key,
+                                      cJSON_CreateString(json_string(file, "id", ""))) ||
+                             fail_memory(error));
+    cJSON_Delete(file);
+    return replaced;
+}
+
+static cJSON *submit(Client *client, const Settings *settings, Error *error) {
+    if (settings->upload && settings->idempotency_key) {
+        error_set(error, ERROR_INVALID_REQUEST,
+                  "--upload makes a new spec each time, so --idempotency-key cannot match");
+        return NULL;
+    }
+    cJSON *spec = input_read_spec(settings->operands.items[0], error), *job = NULL;
+    if (spec && (!settings->upload || (upload_dataset(client, spec, "train_dataset", error) &&
+                                       upload_dataset(client, spec, "eval_dataset", error))))
+        job = client_fetch(
+            client, (Call){.path = "/v1/jobs", .body = spec, .idempotency_key = settings->idempotency_key}, error);
+    cJSON_Delete(spec);
+    return job;
+}
+
+ExitCode command_submit(Client *client, const Settings *settings) {
+    Error error;
+    cJSON *job = submit(client, settings, &error);
+    if (!job)
+        return display_error(&error);
+    display_submitted(job, settings->json);
+    ExitCode code = settings->follow ? watch_job(client, json_string(job, "id", ""), settings->json) : EXIT_DONE;
+    cJSON_Delete(job);
+    return code;
+}
+
+static bool write_query(Buffer *path, const Settings *settings, Error *error) {
+    buffer_printf(path, "/v1/jobs?limit=%lld&state=", (long long)settings->limit);
+    text_append_escaped(path, settings->state ? settings->state : "");
+    for (size_t i = 0; i < settings->metadata.count; i++) {
+        const char *pair = settings->metadata.items[i], *equals = strchr(pair, '=');
+        if (!equals)
+            return fail(error, ERROR_INVALID_REQUEST, "--metadata takes KEY=VALUE, not \"%s\"", pair);
+        Buffer name = {0};
+        buffer_printf(&name, "metadata[%.*s]", (int)(equals - pair), pair);
+        buffer_append_text(path, "&");
+        text_append_escaped(path, buffer_text(&name));
+        buffer_append_text(path, "=");
+        text_append_escaped(path, equals + 1);
+        buffer_free(&name);
+    }
+    return !path->failed || fail_memory(error);
+}
+
+ExitCode command_jobs(Client *client, const Settings *settings) {
+    Error error;
+    Buffer path = {0};
+    cJSON *page = write_query(&path, settings, &error) ? client_fetch(client, (Call){.path = path.data}, &error) : NULL;
+    buffer_free(&path);
+    if (!page)
+        return display_error(&error);
+    if (settings->json)
+        display_json(page);
+    else
+        display_job_table(json_get(page, "data"));
+    if (!settings->json && json_bool(page, "has_more", false))
+        fprintf(stderr, "There are more: raise --limit.\n");
+    cJSON_Delete(page);
+    return EXIT_DONE;
+}
+
+ExitCode command_show(Client *client, const Settings *settings) {
+    Error error;
+    cJSON *job = client_fetch(client, (Call){.job_id = settings->operands.items[0]}, &error);
+    if (!job)
+        return display_error(&error);
+    (settings->json ? display_json : display_job)(job);
+    cJSON_Delete(job);
+    return EXIT_DONE;
+}
+
+// Deletes `body`.
+static ExitCode act(Client *client, const Settings *settings, const char *action, cJSON *body) {
+    const char *id = settings->operands.items[0];
+    Error error;
+    cJSON *job = body || fail_memory(&error)
+                     ? client_fetch(client, (Call){.job_id = id, .path = action, .body = body}, &error)
+                     : NULL;
+    cJSON_Delete(body);
+    if (!job)
+        return display_error(&error);
+    if (settings->json)
+        display_json(job);
+    else
+        display_line("%s is %s", id, json_bool(job, "pausing", false) ? "pausing" : json_string(job, "state", ""));
+    cJSON_Delete(job);
+    return settings->follow ? watch_job(client, id, settings->json) : EXIT_DONE;
+}
+
+ExitCode command_cancel(Client *client, const Settings *settings) {
+    return act(client, settings, "/cancel", cJSON_CreateObject());
+}
+
+ExitCode command_pause(Client *client, const Settings *settings) {
+    return act(client, settings, "/pause", cJSON_CreateObject());
+}
+
+ExitCode command_resume(Client *client, const Settings *settings) {
+    cJSON *changes = cJSON_CreateObject();
+    if (settings->workers != NOT_GIVEN)
+        cJSON_AddNumberToObject(changes, "workers", (double)settings->workers);
+    if (settings->device)
+        cJSON_AddStringToObject(changes, "device", settings->device);
+    if (settings->memory_limit_bytes != NOT_GIVEN)
+        cJSON_AddNumberToObject(changes, "memory_limit_bytes", (double)settings->memory_limit_bytes);
+    return act(client, settings, "/resume", changes);
+}

@@ -1,0 +1,47 @@
+#include <unistd.h>
+
+#include "server/cli/commands.h"
+#include "server/text.h"
+
+enum { POLL_MICROSECONDS = 500000 };
+
+static bool print_bytes(void *context, const char *bytes, size_t size, Error *error) {
+    (void)context;
+    return file_write(STDOUT_FILENO, bytes, size, "the output", error);
+}
+
+// Prints the log from `*offset`, which it moves on. `tail` may be NOT_GIVEN, and `rank` empty.
+static bool print_log(Client *client, const char *id, const char *rank, int64_t tail, int64_t *offset, Error *error) {
+    Buffer path = {0};
+    buffer_printf(&path, "/logs?offset=%lld&rank=", (long long)*offset);
+    text_append_escaped(&path, rank);
+    if (tail != NOT_GIVEN)
+        buffer_printf(&path, "&tail=%lld", (long long)tail);
+    bool printed = path.failed
+                       ? fail_memory(error)
+                       : client_call(client, &(Call){.job_id = id, .path = path.data, .sink = print_bytes}, error);
+    buffer_free(&path);
+    const char *next = printed ? client_header(client, "X-Next-Offset") : NULL;
+    return printed && ((next && text_to_count(next, offset)) ||
+                       fail(error, ERROR_IO, "%s does not answer as Lockstep does", client->url));
+}
+
+static bool follow_log(Client *client, const char *id, const char *rank, int64_t tail, Error *error) {
+    for (int64_t offset = 0;; usleep(POLL_MICROSECONDS)) {
+        cJSON *job = client_fetch(client, (Call){.job_id = id}, error);
+        bool ended = job_has_ended(job), printed = job && print_log(client, id, rank, tail, &offset, error);
+        cJSON_Delete(job);
+        if (ended || !printed)
+            return printed;
+        tail = NOT_GIVEN;
+    }
+}
+
+ExitCode command_logs(Client *client, const Settings *settings) {
+    const char *id = settings->operands.items[0], *rank = settings->rank;
+    Error error;
+    // An offset belongs to one file, so following cannot leave the choice of it to the server.
+    bool printed = settings->follow ? follow_log(client, id, rank ? rank : "0", settings->tail, &error)
+                                    : print_log(client, id, rank ? rank : "", settings->tail, &(int64_t){0}, &error);
+    return printed ? EXIT_DONE : display_error(&error);
+}
