@@ -14,5 +14,5 @@ typedef enum {
 // Moves `cursor` past the next row, or as far as the start of what is incomplete or at fault.
 // At the end it finds a record with NULL text.
 Scan json_next_row(JsonPlace *place, Cursor *cursor, Record *record, Error *error);
-// On failure, `line` is the file's line that is at fault.
+// Reads NaN and Infinity as null. On failure, moves `line` from the row's first line to the one at fault.
 cJSON *json_parse_row(const Record *record, int64_t *line, Error *error);

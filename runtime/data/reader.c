@@ -151,6 +151,10 @@ static bool start_format(Reader *reader, Buffer *notices, Error *error) {
             add_notice(notices, "It was read as %s; set `format` to \"text\" to train on its lines as they are.",
                        format == FORMAT_JSONL ? "JSON" : "a table");
     }
+    if (format != FORMAT_TEXT && strncmp(reader->cursor.at, "```", 3) == 0) {
+        error_set(error, ERROR_BAD_DATASET, "the data is inside a Markdown code fence; remove the lines with ```");
+        return fail_on_line(request, 1, error);
+    }
     if (format == FORMAT_CSV || format == FORMAT_TSV) {
         hints.usual_delimiter = format == FORMAT_CSV ? ',' : '\t';
         return start_table(reader, hints, notices, error);

@@ -161,18 +161,21 @@ static const char *next_line(const char *line) {
     return line + (*line != '\0');
 }
 
-// Whether the lines from `top` down to a header are titles. Were one as wide, the header might be a row of data
-// that happens to hold a word like "text".
+// Whether the lines from `top` down to a header are titles. Were one as wide, the header might be a row of data that
+// happens to hold a word like "text". So one as wide must be the only line above a single column, or a label and its
+// value that an empty row sets apart.
 static bool has_only_titles_above(const Header *header, const char *top, bool ended) {
-    bool titles = true;
+    bool set_apart = true;
     for (const char *line = top; line < header->start; line = next_line(line)) {
-        size_t named = read_header((Cursor){line, ended}, header->table.dialect, NULL, NULL).named;
+        size_t named = *line == '#' ? 0 : read_header((Cursor){line, ended}, header->table.dialect, NULL, NULL).named;
+        if (named > 2 && named >= header->named)
+            return false;
         if (named == 0)
-            titles = true;
-        else if (*line != '#' && named >= header->named && (named > 1 || line > top))
-            titles = false;
+            set_apart = true;
+        else if (named >= header->named && (named > 1 || line > top))
+            set_apart = false;
     }
-    return titles;
+    return set_apart;
 }
 
 // Gives the widest line near the top instead, with SHAPE_NONE, if there is no header.

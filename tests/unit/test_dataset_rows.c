@@ -56,6 +56,12 @@ static void text_gets_eos_and_is_then_cut(void **state) {
     assert_int_equal(report.without_targets, 1);
 }
 
+static void pythons_nan_is_null(void **state) {
+    (void)state;
+    Outcome outcome = expect_examples(rows("{'text': 'NaN', 'n': [NaN, -Infinity, Infinity]}\n{'text': NaN}"), "NaN$");
+    assert_int_equal(outcome.report.blank, 1);
+}
+
 static void prompts_are_masked(void **state) {
     (void)state;
     Trial trial = rows("{'prompt': 'q:', 'completion': 'a'}\n{'prompt': 'q:', 'completion': 'long'}\n"
@@ -206,6 +212,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ids_are_taken_as_they_are),
         cmocka_unit_test(text_gets_eos_and_is_then_cut),
+        cmocka_unit_test(pythons_nan_is_null),
         cmocka_unit_test(prompts_are_masked),
         cmocka_unit_test(every_spelling_of_a_conversation_gives_the_same_example),
         cmocka_unit_test(only_weighted_answers_are_targets),
