@@ -5,7 +5,7 @@
 #include "runtime/tokenizer/chat_format.h"
 #include "runtime/tokenizer/jinja/jinja.h"
 
-enum { MAX_PROBE_TURNS = 8, MAX_LITERALS = 1000 };
+enum { MAX_PROBE_TURNS = 8, STEP_BUDGET = 1 << 24 };
 
 typedef struct {
     ChatMessage messages[MAX_PROBE_TURNS];
@@ -44,6 +44,7 @@ typedef struct {
     const Jinja *jinja;
     ChatTokens tokens;
     Buffer theirs, ours, ranges;
+    size_t budget; // for all probes together
     bool out_of_memory;
 } Trial;
 
@@ -76,7 +77,8 @@ static cJSON *template_variables(ChatTokens tokens, Conversation conversation) {
 static bool render_theirs(Trial *trial, Conversation conversation, Error *error) {
     buffer_clear(&trial->theirs);
     cJSON *variables = template_variables(trial->tokens, conversation);
-    bool ok = variables ? jinja_render(trial->jinja, variables, &trial->theirs, error) : fail_memory(error);
+    bool ok =
+        variables ? jinja_render(trial->jinja, variables, &trial->budget, &trial->theirs, error) : fail_memory(error);
     cJSON_Delete(variables);
     trial->out_of_memory |= !ok && error->code == ERROR_OUT_OF_MEMORY;
     return ok;
@@ -184,8 +186,6 @@ static bool find_format(Trial *trial, const char *opening, ChatFormat *best, Buf
 }
 
 static bool recognise(Trial *trial, ChatFormat *format, Buffer *default_system, Error *error) {
-    if (jinja_literal_count(trial->jinja) > MAX_LITERALS)
-        return fail(error, ERROR_BAD_MODEL, "it is too long");
     if (!render_theirs(trial, conversation_of(&question, false), error))
         return false;
     Buffer opening = trial->theirs;
@@ -194,13 +194,15 @@ static bool recognise(Trial *trial, ChatFormat *format, Buffer *default_system, 
     buffer_free(&opening);
     if (trial->out_of_memory)
         return fail_memory(error);
+    if (trial->budget == 0)
+        return fail(error, ERROR_BAD_MODEL, "it runs too long");
     return found || fail(error, ERROR_BAD_MODEL, "it renders as none of the known formats does");
 }
 
 bool chat_format_recognise(const char *source, ChatTokens tokens, ChatFormat *format, Buffer *default_system,
                            Error *error) {
     Jinja *jinja = jinja_compile(source, error);
-    Trial trial = {.jinja = jinja, .tokens = tokens};
+    Trial trial = {.jinja = jinja, .tokens = tokens, .budget = STEP_BUDGET};
     bool ok = jinja && recognise(&trial, format, default_system, error);
     buffer_free(&trial.theirs);
     buffer_free(&trial.ours);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_STEPS = 1 << 19, MAX_BYTES = 1 << 22, MAX_DEPTH = 100 };
+enum { MAX_BYTES = 1 << 22, MAX_DEPTH = 100 };
 
 struct Block {
     struct Block *older;
@@ -28,7 +28,8 @@ Value machine_fail(Machine *machine, const char *format, ...) {
 }
 
 bool machine_spend(Machine *machine, size_t steps) {
-    if ((machine->steps += steps) > MAX_STEPS)
+    *machine->budget -= steps < *machine->budget ? steps : *machine->budget;
+    if (*machine->budget == 0)
         machine_fail(machine, "it runs too long");
     return !machine->failed;
 }
@@ -36,7 +37,7 @@ bool machine_spend(Machine *machine, size_t steps) {
 void *machine_allocate(Machine *machine, size_t size) {
     if (size > MAX_BYTES || (machine->bytes += size) > MAX_BYTES)
         machine_fail(machine, "it needs too much memory");
-    if (machine->failed)
+    if (!machine_spend(machine, 1 + size / 64))
         return NULL;
     struct Block *block = calloc(1, sizeof *block + size);
     if (!block) {

@@ -51,7 +51,7 @@ typedef struct {
     Binding *variables;
     Buffer *out;
     struct Block *blocks; // all memory, freed when the run ends
-    size_t bytes, steps;
+    size_t bytes, *budget;
     int depth;
     bool failed;
     Error *error;

@@ -180,8 +180,8 @@ static Value value_of_json(Machine *machine, const cJSON *json) {
     return value;
 }
 
-bool jinja_render(const Jinja *jinja, const cJSON *variables, Buffer *out, Error *error) {
-    Machine machine = {.jinja = jinja, .out = out, .error = error};
+bool jinja_render(const Jinja *jinja, const cJSON *variables, size_t *budget, Buffer *out, Error *error) {
+    Machine machine = {.jinja = jinja, .budget = budget, .out = out, .error = error};
     for (const cJSON *variable = variables->child; variable; variable = variable->next)
         bind_value(&machine, &machine.variables, variable->string, value_of_json(&machine, variable));
     run_block(&machine, true);
