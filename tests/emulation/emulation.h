@@ -11,6 +11,7 @@
 //                        wait for them; "early" runs them as early, which exposes a missing wait by them
 //   EMULATED_FAULT       NAME or NAME:NUMBER; docs/cuda-kernels.md lists the names
 //   EMULATED_FAULT_GPU   the only GPU that has the fault (default: all)
+//   EMULATED_REPORT      if 1, the counts below are printed at exit, as a line of JSON after "CUDA emulation: "
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -33,6 +34,17 @@ bool emulation_is_device_memory(const void *memory, size_t bytes);
 
 // Whether EMULATED_FAULT names this fault for the current device. `number` may be NULL; it gets 0 if none is given.
 bool emulation_fault(const char *name, int64_t *number);
+
+typedef struct {
+    int64_t launches; // kernels and matrix products
+    int64_t tensor_core_instructions, heuristics;
+    int64_t drains; // times that the host waited until a stream that had work was empty
+    int64_t uploaded_bytes, downloaded_bytes;
+    int64_t allocations;
+} EmulatedCounts;
+
+// Since the process started.
+extern EmulatedCounts emulated_counts;
 
 // For a use that the real library leaves undefined: prints "CUDA emulation: " and the message, and aborts.
 __attribute__((noreturn, format(printf, 1, 2))) void emulation_violation(const char *format, ...);

@@ -1,0 +1,217 @@
+// Attention on tensor cores, backward. Both kernels rebuild the probabilities from the saved log-sum-exp.
+#include "runtime/cuda/flash.cuh"
+
+template <int SIZE> struct BackwardShape {
+    // As many bands of 16 tokens to a warp as its registers allow.
+    static constexpr int BANDS = SIZE == 64 ? 2 : 1, WARP_ROWS = 16 * BANDS, OWNED = FLASH_WARPS * WARP_ROWS;
+    static constexpr int STREAMED = 32;
+};
+
+template <class T, int SIZE> struct QueryTiles : BackwardShape<SIZE> {
+    using Shape = BackwardShape<SIZE>;
+    Tile<T, Shape::OWNED, SIZE> queries, d_out;
+    KeyStream<T, Shape::STREAMED, SIZE> stream;
+    QueryFacts facts[Shape::OWNED];
+};
+
+template <class T, int SIZE> struct KeyTiles : BackwardShape<SIZE> {
+    using Shape = BackwardShape<SIZE>;
+    Tile<T, Shape::OWNED, SIZE> keys, values;
+    struct Stage {
+        Tile<T, Shape::STREAMED, SIZE> queries, d_out;
+        QueryFacts facts[Shape::STREAMED];
+    } stages[2];
+};
+
+#if HAS_FLASH_INSTRUCTIONS
+
+// Turns a score into the weight of its value, and that weight's gradient into the score's, before scaling.
+// `kept` is the factor that dropout gives the pair.
+static DEVICE void differentiate(float &score, float &gradient, const QueryFacts &facts, float log2_scale, float kept) {
+    float probability = fast_exp2(score * log2_scale - facts.log2_sum);
+    score = probability * kept;
+    gradient = probability * (gradient * kept - facts.dot);
+}
+
+// Calls `action` with a function of a query's facts and a key that gives dropout's factor. Deciding once, out here,
+// keeps the test out of the unrolled loops.
+template <class Action>
+static DEVICE void with_dropout(const Dropout &dropout, const DropoutMask &mask, Action action) {
+    if (dropout.probability > 0)
+        action([&](const QueryFacts &facts, int key) { return mask.apply(1, facts.dropout_row, key); });
+    else
+        action([](const QueryFacts &, int) { return 1.0F; });
+}
+
+// Fills in the facts of the block's queries, and writes their dots to `row_dots` for the keys' kernel.
+template <class T, int SIZE>
+static DEVICE void find_facts(QueryTiles<T, SIZE> &tiles, const AttentionBackward &backward, const Work &work) {
+    using P = Pack<T, CHUNK>;
+    constexpr int ROW_LANES = SIZE / CHUNK;
+    const Attention &op = backward.forward;
+    HeadView outputs = outputs_of(op, work, work.head);
+    int column = threadIdx.x % ROW_LANES * CHUNK;
+    if (int row = threadIdx.x; row < tiles.OWNED) {
+        QueryFacts facts = facts_of(op, nullptr, work, work.head, work.first + row);
+        tiles.facts[row].log2_sum = facts.log2_sum;
+        tiles.facts[row].dropout_row = facts.dropout_row;
+    }
+    // All loads come before any store, so that they are under way together.
+    constexpr int ROWS_AT_ONCE = FLASH_THREADS / ROW_LANES, TURNS = BackwardShape<SIZE>::OWNED / ROWS_AT_ONCE;
+    float dots[TURNS] = {};
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) {
+        int query = min(work.first + turn * ROWS_AT_ONCE + int(threadIdx.x) / ROW_LANES, work.end - 1);
+        int64_t index = outputs.at(query, column < op.heads.size ? column : 0);
+        auto out = P::load(op.out, index), d_out = P::load(backward.d_out, index);
+        for (int i = 0; i < CHUNK; i++)
+            dots[turn] += out[i] * d_out[i];
+    }
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) {
+        int row = turn * ROWS_AT_ONCE + threadIdx.x / ROW_LANES;
+        float dot = reduce_lanes<ROW_LANES>(column < op.heads.size ? dots[turn] : 0, Add());
+        if (column == 0)
+            tiles.facts[row].dot = dot;
+        if (column == 0 && work.first + row < work.end)
+            backward.row_dots[statistics_of(op, work, work.head).at(work.first + row)] = dot;
+    }
+}
+
+// Calls action(stage, first_query) for each tile of queries that sees the block's keys, head after head.
+template <class Tiles, class Action>
+static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backward, const Work &work, int reach,
+                                  Action action) {
+    const Attention &op = backward.forward;
+    int end_query = min(work.length, work.end - 1 + reach), end_head = (work.head + 1) * group_size(op);
+    int head = work.head * group_size(op), first_query = work.first;
+    bool has_facts = threadIdx.x < Tiles::STREAMED;
+    auto start_loading = [&](auto &stage) {
+        stage.queries.start_loading(op.qkv, queries_of(op, work, head), first_query, work.length, op.heads.size);
+        stage.d_out.start_loading(backward.d_out, outputs_of(op, work, head), first_query, work.length, op.heads.size);
+        if (has_facts)
+            stage.facts[threadIdx.x] = facts_of(op, backward.row_dots, work, head, first_query + threadIdx.x);
+    };
+    start_loading(tiles.stages[0]);
+#pragma unroll 1
+    for (int stage = 0; head < end_head; stage ^= 1) {
+        int current = first_query;
+        first_query += Tiles::STREAMED;
+        if (first_query >= end_query) {
+            first_query = work.first;
+            head++;
+        }
+        wait_for_copies();
+        __syncthreads();
+        if (head < end_head)
+            start_loading(tiles.stages[stage ^ 1]);
+        action(tiles.stages[stage], current);
+    }
+}
+
+#endif
+
+template <class T, int SIZE>
+static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(AttentionBackward backward) {
+#if HAS_FLASH_INSTRUCTIONS
+    using Tiles = QueryTiles<T, SIZE>;
+    const Attention &op = backward.forward;
+    Tiles &tiles = *shared_memory<Tiles>();
+    Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
+    if (work.first >= work.end)
+        return;
+    int size = op.heads.size, reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
+    int first_query = work.first + first_row;
+    tiles.queries.start_loading(op.qkv, queries_of(op, work, work.head), work.first, work.length, size);
+    tiles.d_out.start_loading(backward.d_out, outputs_of(op, work, work.head), work.first, work.length, size);
+    find_facts(tiles, backward, work);
+    DropoutMask mask(op.dropout);
+
+    Fragments<Tiles::BANDS, SIZE> d_queries = {};
+    tiles.stream.each(op, work, reach, [&](const auto &stage, int first_key) {
+        Overlap overlap = overlap_of(first_query, Tiles::WARP_ROWS, first_key, Tiles::STREAMED, reach);
+        if (overlap == Overlap::NONE || first_query >= work.end)
+            return;
+        auto scores = tiles.queries.template dots<Tiles::BANDS>(first_row, stage.keys);
+        auto gradients = tiles.d_out.template dots<Tiles::BANDS>(first_row, stage.values);
+        if (overlap == Overlap::PART)
+            scores.mask(-INFINITY, [&](int row, int key) { return sees(first_query + row, first_key + key, reach); });
+        with_dropout(op.dropout, mask, [&](auto kept) {
+#pragma unroll
+            for (int r = 0; r < scores.LANE_ROWS; r++) {
+                QueryFacts facts = tiles.facts[first_row + scores.row(r)];
+                scores.each_in_row(r, [&](float &score, int c) {
+                    differentiate(score, gradients.at(r, c), facts, op.scale * LOG2_E,
+                                  kept(facts, first_key + scores.column(c)));
+                });
+            }
+        });
+        stage.keys.add_weighted(d_queries, gradients);
+    });
+    if (first_query < work.end)
+        tiles.queries.write_out(backward.d_qkv, queries_of(op, work, work.head), work, size, first_row, d_queries,
+                                op.scale);
+#endif
+}
+
+// Here a row of scores is a key and a column is a query, so that they come out as the first operand of what follows.
+template <class T, int SIZE>
+static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_keys(AttentionBackward backward) {
+#if HAS_FLASH_INSTRUCTIONS
+    using Tiles = KeyTiles<T, SIZE>;
+    const Attention &op = backward.forward;
+    Tiles &tiles = *shared_memory<Tiles>();
+    Work work = find_work<Tiles::OWNED>(op, op.heads.key_value, false);
+    if (work.first >= work.end)
+        return;
+    int size = op.heads.size, reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
+    int first_key = work.first + first_row;
+    tiles.keys.start_loading(op.qkv, keys_of(op, work, work.head), work.first, work.length, size);
+    tiles.values.start_loading(op.qkv, values_of(op, work, work.head), work.first, work.length, size);
+    DropoutMask mask(op.dropout);
+
+    Fragments<Tiles::BANDS, SIZE> d_keys = {}, d_values = {};
+    stream_queries(tiles, backward, work, reach, [&](const auto &stage, int first_query) {
+        Overlap overlap = overlap_of(first_query, Tiles::STREAMED, first_key, Tiles::WARP_ROWS, reach);
+        if (overlap == Overlap::NONE || first_key >= work.end)
+            return;
+        auto scores = tiles.keys.template dots<Tiles::BANDS>(first_row, stage.queries);
+        auto gradients = tiles.values.template dots<Tiles::BANDS>(first_row, stage.d_out);
+        if (overlap == Overlap::PART)
+            scores.mask(-INFINITY,
+                        [&](int key, int query) { return sees(first_query + query, first_key + key, reach); });
+        with_dropout(op.dropout, mask, [&](auto kept) {
+#pragma unroll
+            for (int c = 0; c < scores.LANE_COLUMNS; c++) {
+                QueryFacts facts = stage.facts[scores.column(c)];
+#pragma unroll
+                for (int r = 0; r < scores.LANE_ROWS; r++)
+                    differentiate(scores.at(r, c), gradients.at(r, c), facts, op.scale * LOG2_E,
+                                  kept(facts, first_key + scores.row(r)));
+            }
+        });
+        stage.d_out.add_weighted(d_values, scores);
+        stage.queries.add_weighted(d_keys, gradients);
+    });
+    if (first_key >= work.end)
+        return;
+    tiles.keys.write_out(backward.d_qkv, keys_of(op, work, work.head), work, size, first_row, d_keys, op.scale);
+    tiles.values.write_out(backward.d_qkv, values_of(op, work, work.head), work, size, first_row, d_values, 1);
+#endif
+}
+
+bool flash_supports_backward(DType dtype, const AttentionBackward *op) {
+    return flash_supports(dtype, &op->forward) && are_aligned({op->d_qkv, op->d_out});
+}
+
+void launch_flash_attention_backward(const Launcher *on, const AttentionBackward *op) {
+    Heads heads = op->forward.heads;
+    with_flash_shape(on, heads.size, [&](auto element, auto padded) {
+        using T = decltype(element);
+        constexpr int SIZE = padded.SIZE, OWNED = BackwardShape<SIZE>::OWNED;
+        launch(on, flash_backward_queries<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.query), FLASH_THREADS,
+               sizeof(QueryTiles<T, SIZE>), *op);
+        launch(on, flash_backward_keys<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.key_value), FLASH_THREADS,
+               sizeof(KeyTiles<T, SIZE>), *op);
+    });
+}

@@ -1,0 +1,18 @@
+// Matrix products through cuBLASLt.
+#pragma once
+
+#include "runtime/cuda/kernels.h"
+
+enum { MATMUL_WORKSPACE_BYTES = 32 << 20 };
+
+typedef struct Multiplier Multiplier;
+
+// `workspace` is MATMUL_WORKSPACE_BYTES of device memory, which stays the caller's.
+Multiplier *multiplier_open(void *workspace, Error *error);
+// Waits for the whole device, unless `abandon` leaves the library's handle to the end of the process.
+void multiplier_close(Multiplier *multiplier, bool abandon);
+
+typedef enum { MATMUL_QUEUED, MATMUL_UNSUPPORTED, MATMUL_FAILED } MatmulResult;
+
+// The algorithm depends on the shape and alignment alone, never on timing or on earlier products.
+MatmulResult multiplier_run(Multiplier *multiplier, const Launcher *on, const Matmul *op, Error *error);

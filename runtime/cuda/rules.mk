@@ -1,0 +1,65 @@
+# The CUDA back end, built when nvcc is found. `make NVCC=` leaves it out.
+NVCC ?= $(or $(shell command -v nvcc),$(wildcard $(or $(CUDA_HOME),/usr/local/cuda)/bin/nvcc))
+NVCC := $(NVCC)
+NVCC_MAJOR := $(if $(NVCC),$(shell $(NVCC) --version | sed -n 's/.*release \([0-9]*\)\..*/\1/p'))
+CUDA_FOUND := $(filter-out 9 10 11,$(NVCC_MAJOR))
+CUDA_MISSING := $(if $(NVCC_MAJOR),nvcc is version $(NVCC_MAJOR) and 12 or later is needed,nvcc was not found)
+
+CUDA_SOURCES := $(filter-out %main.c,$(wildcard runtime/cuda/*.c))
+CUDA_KERNELS := $(wildcard runtime/cuda/*.cu)
+CUDA_ARCHIVE := $(BUILD)/obj/libcuda.a
+OPTIONAL_SOURCES += $(CUDA_SOURCES)
+
+ifeq ($(CUDA_FOUND),)
+
+UNTIDIED_SOURCES += $(wildcard runtime/cuda/*.c)
+.PHONY: cuda-skipped
+all: cuda-skipped
+cuda-skipped:
+	@echo "Building without GPU support: $(CUDA_MISSING)."
+
+else
+
+CUDA_HOME := $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
+# Debian's Toolkit is in /usr, where the compiler looks anyway.
+CUDA_CFLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(wildcard $(CUDA_HOME)/include)))
+CUDA_LIBRARY_FOLDER := $(patsubst %/libcudart_static.a,%,$(firstword $(wildcard $(CUDA_HOME)/lib*/libcudart_static.a)))
+CUDA_LIBS := $(foreach folder,$(CUDA_LIBRARY_FOLDER),-L$(folder) -Wl,-rpath,$(folder)) \
+	-lcublasLt -lcudart_static -lstdc++ -ldl -lrt
+
+# Compute capabilities times ten: this machine's GPUs, or without any a list that covers them all. From 8.0 on, the
+# kernels are one PTX program, which is embedded too, so that the driver can compile it for a later GPU.
+LOCAL_ARCHS = $(filter $(shell $(NVCC) --list-gpu-code | sed 's/sm_//' | awk '$$1 >= 75'), \
+	$(sort $(shell timeout 10 nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d .)))
+CUDA_ARCHS ?= $(call once,CUDA_ARCHS,$(or $(LOCAL_ARCHS),75 80 90))
+CUDA_TARGETS = $(if $(filter 75,$(CUDA_ARCHS)),-gencode arch=compute_75$(COMMA)code=sm_75) \
+	$(foreach arch,$(filter-out 75,$(CUDA_ARCHS)),-gencode arch=compute_80$(COMMA)code=sm_$(arch)) \
+	-gencode $(if $(filter-out 75,$(CUDA_ARCHS)),arch=compute_80$(COMMA)code=compute_80,arch=compute_75$(COMMA)code=compute_75)
+COMMA := ,
+BUILD_PACKAGES += g++
+
+$(BUILD)/obj/runtime/cuda/%.o $(BUILD)/asan/runtime/cuda/%.o $(BUILD)/tidy/runtime/cuda/%.ok: FILE_CFLAGS += $(CUDA_CFLAGS)
+
+# Rewritten only when the targets change, which then rebuilds the kernels.
+.PHONY: cuda-targets
+$(BUILD)/obj/runtime/cuda/targets: cuda-targets
+	@mkdir -p $(@D)
+	@echo '$(CUDA_TARGETS)' | cmp -s - $@ || echo '$(CUDA_TARGETS)' >$@
+
+# Beside each object stay its PTX and the assembler's account of registers and spills, for the tests to read.
+$(BUILD)/obj/%.cu.o: %.cu $(BUILD)/obj/runtime/cuda/targets | build-packages
+	@rm -rf $@.parts && mkdir -p $@.parts
+	$(call say,NVCC,$< [$(CUDA_ARCHS)]) $(NVCC) -std=c++17 -O2 -I. $(CUDA_TARGETS) $(NVCCFLAGS) \
+		$(if $(WERROR),-Werror all-warnings) -Xptxas -v --keep --keep-dir $@.parts -MMD -MP -MF $(@:.o=.d) \
+		-c $< -o $@ 2>$(@:.o=.resources) || { grep -v -e '^ptxas info' -e 'bytes stack frame' $(@:.o=.resources); exit 1; }
+	@cat $@.parts/*.ptx >$(@:.o=.ptx) && rm -r $@.parts
+
+$(CUDA_ARCHIVE): $(CUDA_SOURCES:%.c=$(BUILD)/obj/%.o) $(CUDA_KERNELS:%=$(BUILD)/obj/%.o)
+	$(call say,AR,$@) rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/lockstep-worker-cuda: $(BUILD)/obj/runtime/cuda/main.o $(CUDA_ARCHIVE) $(ARCHIVE)
+	$(call say,LINK,$@) $(LINK) $(CUDA_LIBS)
+
+PROGRAMS += $(if $(wildcard runtime/cuda/main.c),$(BUILD)/lockstep-worker-cuda)
+
+endif
