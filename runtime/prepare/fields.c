@@ -89,6 +89,20 @@ static int64_t edit_distance(const char *typed, const char *name) {
     return row[length];
 }
 
+// Whether what was typed is the name's initials (lr) or some of its words (num_epochs).
+static bool abbreviates(const char *typed, const char *name) {
+    char initials[NAME_LIMIT] = {name[0]};
+    for (size_t count = 1, i = 0; name[i] && count < NAME_LIMIT - 1; i++)
+        if (name[i] == '_')
+            initials[count++] = name[i + 1];
+    if (strcasecmp(typed, initials) == 0)
+        return true;
+    for (size_t length; *typed; typed += length + (typed[length] == '_'))
+        if ((length = strcspn(typed, "_")) < 3 || !memmem(name, strlen(name), typed, length))
+            return false;
+    return true;
+}
+
 typedef struct {
     int64_t cost;
     FieldPath path;
@@ -99,8 +113,13 @@ static void suggest(const Field *table, const char *parent, const char *typed, c
     bool here = strcmp(parent, typed_in) == 0;
     for (const Field *field = table; field->name; field++) {
         int64_t distance = edit_distance(typed, field->name);
+        bool close = distance <= (strlen(typed) > 3);
+        if (distance > 1 && field->role == FIELD_USED && abbreviates(typed, field->name)) {
+            distance = 2;
+            close = true;
+        }
         int64_t cost = 2 * distance + !here + (field->role != FIELD_USED);
-        if (cost < best->cost && (here || distance <= 1))
+        if (cost < best->cost && (here || close))
             *best = (Suggestion){cost, join(parent, field->name)};
         if (field->section)
             suggest(field->section, field->name, typed, typed_in, best);
