@@ -78,7 +78,7 @@ bool prepare_adapter(Preparation *job, Error *error) {
     cJSON *settings = read_settings(&job->adapter, error);
     bool adopted = settings && (adopt_settings(job, settings, given) || fail_memory(error));
     cJSON_Delete(settings);
-    return adopted && weight_files_open_adapter(&job->adapter_weights, &job->adapter, job->job_folder, error);
+    return adopted && weight_files_open_adapter(&job->adapter_weights, &job->adapter, error);
 }
 
 // PEFT matches the end of a module's path, so a longer name stands for the module too.

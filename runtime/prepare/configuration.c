@@ -84,7 +84,7 @@ bool prepare_config(Preparation *job, Error *error) {
 bool prepare_weights(Preparation *job, Error *error) {
     if (!job->model.name)
         return true;
-    if (!weight_files_open_model(&job->weights, &job->model, job->job_folder, error))
+    if (!weight_files_open_model(&job->weights, &job->model, error))
         return false;
     if (!job->config.tied || !model_has_own_head(&job->config, &job->weights.tensors))
         return true;

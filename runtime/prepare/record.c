@@ -62,8 +62,8 @@ static void put_weights_hash(Builder *builder, cJSON *hashes, const char *key, c
     Hasher hasher;
     hasher_start(&hasher);
     for (size_t i = 0; i < weights->count; i++)
-        hasher_add(&hasher, weights->files[i].digest.hex, sizeof(Digest) - 1);
-    Digest digest = weights->count == 1 ? weights->files[0].digest : hasher_digest(&hasher);
+        hasher_add(&hasher, weights->files[i].digest.contents.hex, sizeof(Digest) - 1);
+    Digest digest = weights->count == 1 ? weights->files[0].digest.contents : hasher_digest(&hasher);
     put_text(builder, hashes, key, weights->count ? digest.hex : NULL);
 }
 
@@ -98,10 +98,10 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
     cJSON *weights = put(builder, prepared, "weights", cJSON_CreateArray());
     for (size_t i = 0; weights && i < job->weights.count; i++) {
         const WeightFile *file = &job->weights.files[i];
-        cJSON_AddItemToArray(weights, describe_file(builder, file->recorded_path, &file->digest));
+        cJSON_AddItemToArray(weights, describe_file(builder, file->recorded_path, &file->digest.contents));
     }
     put(builder, prepared, "adapter",
-        adapter ? describe_file(builder, adapter->recorded_path, &adapter->digest) : cJSON_CreateNull());
+        adapter ? describe_file(builder, adapter->recorded_path, &adapter->digest.contents) : cJSON_CreateNull());
     put(builder, prepared, "train_tokens", describe_tokens(builder, &job->train));
     put(builder, prepared, "eval_tokens", describe_tokens(builder, &job->eval));
     put(builder, prepared, "lora", job->lora ? cJSON_Duplicate(job->lora, true) : cJSON_CreateNull());

@@ -47,7 +47,10 @@ static bool load_from(Preparation *job, const Bundle *bundle, bool *found, Error
     if (!gather_files(bundle, &folder, found, error))
         return false;
     if (!*found)
-        bundle_lacks(bundle, TOKENIZER_FILE, "set tokenizer to a folder or Hub id that has one, or to \"bytes\"",
+        bundle_lacks(bundle, TOKENIZER_FILE,
+                     bundle_has(bundle, "vocab.json") || bundle_has(bundle, "tokenizer.model")
+                         ? "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) makes one from its older files"
+                         : "set tokenizer to a folder or Hub id that has one, or to \"bytes\"",
                      &job->no_tokenizer);
     else if ((job->tokenizer = tokenizer_load(folder.text, &job->no_tokenizer)))
         return adopt_roles(job->tokenizer, bundle, error);

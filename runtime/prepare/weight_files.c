@@ -48,8 +48,8 @@ static bool inherit(Path *path, const char *name, const char *job_folder, Error 
            folder_sync(folder.text, error);
 }
 
-static bool add_file(WeightFiles *weights, const Bundle *bundle, const char *name, Path *path, const char *job_folder,
-                     Error *error) {
+static bool add_file(WeightFiles *weights, const Bundle *bundle, const char *name, Path *path, Error *error) {
+    const char *job_folder = json_string(bundle->start, "job_folder", "");
     if (bundle->job_folder && !inherit(path, name, job_folder, error))
         return false;
     if (!tensor_set_add_file(&weights->tensors, path->text, error)) {
@@ -61,7 +61,8 @@ static bool add_file(WeightFiles *weights, const Bundle *bundle, const char *nam
         return fail_memory(error);
     weights->files = files;
     WeightFile *file = &files[weights->count];
-    if (!(file->path = strdup(path->text)))
+    *file = (WeightFile){.path = strdup(path->text)};
+    if (!file->path)
         return fail_memory(error);
     file->recorded_path = file->path + (bundle->job_folder ? strlen(job_folder) + 1 : 0);
     weights->count++;
@@ -95,8 +96,7 @@ static bool list_shards(const Bundle *bundle, const cJSON *index, const char **n
     return true;
 }
 
-static bool add_shards(WeightFiles *weights, const Bundle *bundle, const cJSON *index, const char *job_folder,
-                       Error *error) {
+static bool add_shards(WeightFiles *weights, const Bundle *bundle, const cJSON *index, Error *error) {
     const char *names[MAX_SHARDS];
     size_t count = 0;
     if (!list_shards(bundle, index, names, &count, error))
@@ -104,7 +104,7 @@ static bool add_shards(WeightFiles *weights, const Bundle *bundle, const cJSON *
     for (size_t i = 0; i < count; i++) {
         Path path;
         if (!bundle_find(bundle, names[i], &path, error) ||
-            !(*path.text ? add_file(weights, bundle, names[i], &path, job_folder, error)
+            !(*path.text ? add_file(weights, bundle, names[i], &path, error)
                          : bundle_lacks(bundle, names[i], "its " INDEX_FILE " names that shard", error)))
             return false;
     }
@@ -124,50 +124,52 @@ static bool explain_missing_model(const Bundle *bundle, Error *error) {
     return bundle_lacks(bundle, MODEL_FILE, "for fresh weights, give model as {\"config\": {...}}", error);
 }
 
-static void *hash_files(void *argument) {
-    WeightFiles *weights = argument;
-    weights->hashed = true;
-    for (size_t i = 0; weights->hashed && i < weights->count; i++)
-        weights->hashed =
-            hash_file(weights->files[i].path, ERROR_BAD_MODEL, &weights->files[i].digest, &weights->hash_error);
+static bool refresh_digests(WeightFiles *weights, Error *error) {
+    for (size_t i = 0; i < weights->count; i++)
+        if (!file_digest_refresh(&weights->files[i].digest, weights->files[i].path, weights->cache_folder, error))
+            return false;
+    return true;
+}
+
+// Only a head start: whatever fails here is done again, and reported, by the one who waits.
+static void *hash_ahead(void *weights) {
+    Error unused;
+    refresh_digests(weights, &unused);
     return NULL;
 }
 
-static bool start_hashing(WeightFiles *weights) {
-    weights->hashing = pthread_create(&weights->hasher, NULL, hash_files, weights) == 0;
+static bool start_hashing(WeightFiles *weights, const Bundle *bundle) {
+    weights->cache_folder = json_string(bundle->start, "cache_folder", NULL);
+    weights->hashing = pthread_create(&weights->hasher, NULL, hash_ahead, weights) == 0;
     return true;
 }
 
 bool weight_files_await_digests(WeightFiles *weights, Error *error) {
     if (weights->hashing)
         pthread_join(weights->hasher, NULL);
-    else
-        hash_files(weights);
     weights->hashing = false;
-    if (!weights->hashed)
-        *error = weights->hash_error;
-    return weights->hashed;
+    return refresh_digests(weights, error);
 }
 
-bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, const char *job_folder, Error *error) {
+bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, Error *error) {
     Path path;
     cJSON *index = NULL;
     if (!bundle_find(bundle, MODEL_FILE, &path, error) ||
         (!*path.text && !bundle_read_json(bundle, INDEX_FILE, &index, error)))
         return false;
-    bool opened = *path.text ? add_file(weights, bundle, MODEL_FILE, &path, job_folder, error)
-                  : index    ? add_shards(weights, bundle, index, job_folder, error)
+    bool opened = *path.text ? add_file(weights, bundle, MODEL_FILE, &path, error)
+                  : index    ? add_shards(weights, bundle, index, error)
                              : explain_missing_model(bundle, error);
     cJSON_Delete(index);
-    return opened && start_hashing(weights);
+    return opened && start_hashing(weights, bundle);
 }
 
-bool weight_files_open_adapter(WeightFiles *weights, const Bundle *bundle, const char *job_folder, Error *error) {
+bool weight_files_open_adapter(WeightFiles *weights, const Bundle *bundle, Error *error) {
     Path path;
     if (!bundle_find(bundle, ADAPTER_FILE, &path, error))
         return false;
     if (*path.text)
-        return add_file(weights, bundle, ADAPTER_FILE, &path, job_folder, error) && start_hashing(weights);
+        return add_file(weights, bundle, ADAPTER_FILE, &path, error) && start_hashing(weights, bundle);
     const char *advice = bundle_has(bundle, MODEL_FILE)            ? "it holds a whole model, so give it as model"
                          : bundle_has(bundle, "adapter_model.bin") ? "adapter_model.bin is a pickle, which is not read"
                                                                    : "";

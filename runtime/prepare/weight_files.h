@@ -3,14 +3,17 @@
 
 #include <pthread.h>
 
-#include "runtime/base/hash.h"
 #include "runtime/model/safetensors.h"
 #include "runtime/prepare/bundle.h"
+#include "runtime/prepare/file_digest.h"
+
+// The folder of a job that holds what it took from earlier ones.
+#define INHERITED_FOLDER "inherited"
 
 typedef struct {
     char *path;
     const char *recorded_path; // within `path`: relative, if the file is in the job's folder
-    Digest digest;
+    FileDigest digest;
 } WeightFile;
 
 // Start from {0}.
@@ -20,14 +23,12 @@ typedef struct {
     TensorSet tensors;
 
     pthread_t hasher;
-    bool hashing, hashed;
-    Error hash_error;
+    bool hashing;
+    const char *cache_folder;
 } WeightFiles;
 
-// An earlier job's files are linked or copied into `job_folder`, so that deleting that job harms nothing.
-bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, const char *job_folder, Error *error);
-bool weight_files_open_adapter(WeightFiles *weights, const Bundle *bundle, const char *job_folder, Error *error);
-// Waits until every file has its digest.
+// An earlier job's files are linked or copied into this job's folder, so that deleting that job harms nothing.
+bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, Error *error);
+bool weight_files_open_adapter(WeightFiles *weights, const Bundle *bundle, Error *error);
+// Waits until every file has the digest of what it holds now.
 bool weight_files_await_digests(WeightFiles *weights, Error *error);
-// The folder of a job that holds what it took from earlier ones.
-#define INHERITED_FOLDER "inherited"

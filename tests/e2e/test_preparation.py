@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 
 import pytest
 
@@ -17,7 +18,7 @@ from support.model_files import (
     tensors,
     write_folder,
 )
-from support.service import Service
+from support.service import Service, eventually
 
 FILES = model_files()
 INDEX = "model.safetensors.index.json"
@@ -76,6 +77,26 @@ def test_hashes_follow_the_contents(submit, folder):
     assert submit(name="again").wait()["plan"]["hashes"] == before
     after = submit(model=folder(model_files(tensors(seed=1), sharded=True))).wait()["plan"]["hashes"]
     assert after["weights"] != before["weights"] and after["train_tokens"] == before["train_tokens"]
+
+
+def test_a_remembered_hash_never_outlives_an_edit(submit, service, folder):
+    model = folder(model_files({**tensors(), "unused": ([1 << 21], [0.0] * (1 << 21))}))
+    path = service.files / model / "model.safetensors"
+
+    def weights_hash():
+        return submit(model=model).wait()["plan"]["hashes"]["weights"]
+
+    before = weights_hash()
+    # A file is remembered only once its times have settled.
+    eventually(lambda: time.time() > path.stat().st_ctime + 3, "the file to settle")
+    assert weights_hash() == before
+    (entry,) = service.data.glob("**/digests-1/*")
+    entry.write_text("0" * 32)
+    assert weights_hash() == "0" * 32
+    times = path.stat()
+    path.write_bytes(path.read_bytes()[:-1] + b"\x01")
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert weights_hash() not in (before, "0" * 32)
 
 
 def test_max_length_follows_the_context(submit):
