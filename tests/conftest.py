@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.faults import FaultyService  # noqa: E402
 from support.service import Service  # noqa: E402
 
 
@@ -24,3 +25,11 @@ def launch(tmp_path):
 @pytest.fixture
 def service(launch):
     return launch()
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    service = FaultyService(tmp_path / "faulty")
+    yield service
+    service.stop(signal.SIGKILL)
+    assert service.sanitizer_reports() == []

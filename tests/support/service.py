@@ -94,6 +94,12 @@ class Service:
     def submit(self, **spec):
         return Job(self, self.expect(201, "POST", "/v1/jobs", spec)["id"])
 
+    def run(self, **spec):
+        """Submits a job and waits for it to succeed."""
+        job = self.submit(**spec)
+        job.wait()
+        return job
+
     def write(self, name, content):
         """Writes bytes, text, or a list of rows as JSON Lines, and returns the name."""
         if isinstance(content, list):

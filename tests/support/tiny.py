@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 GPT2 = {"model_type": "gpt2", "vocab_size": 257, "n_positions": 160, "n_embd": 24, "n_head": 3, "n_layer": 2}
 LLAMA = {
     "model_type": "llama",
@@ -25,3 +27,32 @@ def tiny_spec(service, lengths=(12,) * 16, config=GPT2, args=None, **fields):
     name = f"rows-{sum(1 for _ in service.files.iterdir())}.jsonl"
     dataset = service.write(name, token_rows(lengths))
     return {"model": {"config": config}, "train_dataset": dataset, "args": args or {}, **fields}
+
+
+EXACT_FIELDS = (
+    "step",
+    "epoch",
+    "learning_rate",
+    "effective_batch_size",
+    "batch_examples",
+    "batch_tokens",
+    "batch_target_tokens",
+    "examples_seen",
+    "tokens_seen",
+    "target_tokens_seen",
+)
+
+
+def assert_same_training(job, reference, tolerance):
+    """Counts and schedule are always exact. A tolerance of 0 asks for the same bits in losses and weights too."""
+    got, want = job.records("metrics"), reference.records("metrics")
+    assert want
+    for field in EXACT_FIELDS:
+        assert [record[field] for record in got] == [record[field] for record in want], field
+    for field in ("loss", "grad_norm"):
+        expected = pytest.approx([record[field] for record in want], rel=tolerance, abs=0)
+        assert [record[field] for record in got] == expected, field
+    if tolerance == 0:
+        name = "adapter_model.safetensors" if reference.show()["spec"]["lora"] else "model.safetensors"
+        same_weights = job.artifact(name) == reference.artifact(name)
+        assert same_weights

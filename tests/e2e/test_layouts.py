@@ -1,0 +1,87 @@
+"""A job's result depends on its spec, and not on workers, micro-batches or recomputation."""
+
+import random
+
+import pytest
+
+from support.tiny import GPT2, LLAMA, assert_same_training, tiny_spec
+from support.weights import unpack
+
+QWEN3 = {**LLAMA, "model_type": "qwen3", "head_dim": 12, "attention_dropout": 0.2, "tie_word_embeddings": True}
+MISTRAL = {**LLAMA, "model_type": "mistral", "sliding_window": 7}
+LORA = {"r": 3, "lora_dropout": 0.2, "target_modules": "all-linear"}
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_layouts_agree(service, seed):
+    draw = random.Random(seed)
+    lengths = [draw.randint(2, 70) for _ in range(draw.randint(1, 40))]
+    args = {
+        "effective_batch_size": draw.randint(1, 17),
+        "max_steps": draw.randint(3, 9),
+        "learning_rate": 0.003,
+        "weight_decay": 0.1,
+        "seed": seed,
+    }
+    spec = tiny_spec(service, lengths, draw.choice([GPT2, LLAMA, QWEN3, MISTRAL]), lora=draw.choice([None, None, LORA]))
+    spec["eval_dataset"] = spec["train_dataset"]
+
+    def run(workers, micro_batch, recompute):
+        layout = {
+            "per_device_train_batch_size": micro_batch,
+            "per_device_eval_batch_size": micro_batch,
+            "gradient_checkpointing": recompute,
+        }
+        job = service.run(**{**spec, "workers": workers, "args": args | layout})
+        return job, job.show()["last_evaluation"]
+
+    reference, expected = run(1, 64, False)
+    for _ in range(2):
+        job, evaluation = run(draw.randint(1, 7), draw.randint(1, 9), draw.random() < 0.3)
+        assert_same_training(job, reference, 2e-5)
+        assert evaluation["loss"] == pytest.approx(expected["loss"], rel=2e-5)
+        assert (evaluation["examples"], evaluation["tokens"]) == (len(lengths), sum(lengths))
+
+
+@pytest.mark.parametrize(("config", "lora"), [(GPT2, None), (QWEN3, None), (GPT2, LORA), (LLAMA, LORA)])
+def test_recomputation_saves_memory_and_changes_no_bit(faulty, config, lora):
+    spec = tiny_spec(faulty, [9, 30, 17, 4, 22], {**config, "num_hidden_layers": 3}, workers=2, lora=lora)
+    args = {"max_steps": 4, "learning_rate": 0.01, "per_device_train_batch_size": 1, "effective_batch_size": 4}
+    plain = faulty.run(**{**spec, "args": args})
+    recomputing = faulty.run(**{**spec, "args": {**args, "gradient_checkpointing": True}})
+    assert recomputing.show()["execution"]["memory_bytes"] < plain.show()["execution"]["memory_bytes"]
+    assert_same_training(recomputing, plain, 0)
+
+
+def test_model_of_several_buckets(service):
+    config = {**GPT2, "vocab_size": 40000, "n_embd": 256, "n_head": 4, "n_layer": 1, "tie_word_embeddings": False}
+    spec = tiny_spec(service, [9, 14, 5, 8], config, {"max_steps": 3, "weight_decay": 0.5, "save_strategy": "no"})
+    spec["args"] |= {"effective_batch_size": 4, "learning_rate": 0.001}
+    assert_same_training(service.run(**spec, workers=3), service.run(**spec, workers=1), 2e-5)
+
+
+def test_dropout_is_new_each_step_and_off_in_evaluation(service):
+    def run(dropout):
+        config = {**GPT2, "resid_pdrop": dropout, "attn_pdrop": dropout, "embd_pdrop": dropout}
+        spec = tiny_spec(service, [40], config, {"max_steps": 4, "learning_rate": 0})
+        job = service.run(**spec, eval_dataset=spec["train_dataset"])
+        return job.show()["last_evaluation"]["loss"], job.column("loss")
+
+    (evaluated, steady), (evaluated_with_dropout, varying) = run(0), run(0.3)
+    assert steady == [pytest.approx(evaluated, rel=1e-6)] * 4
+    assert evaluated_with_dropout == evaluated
+    assert len({*varying, steady[0]}) == 5
+
+
+def test_fresh_weights_follow_the_seed_and_the_tensor_name(service):
+    def weights(config, seed):
+        job = service.run(**tiny_spec(service, config=config, args={"max_steps": 1, "learning_rate": 0, "seed": seed}))
+        return {name: values for name, (_, values) in unpack(job.artifact("model.safetensors")).items()}
+
+    first, deeper, reseeded = weights(LLAMA, 1), weights({**LLAMA, "num_hidden_layers": 3}, 1), weights(LLAMA, 2)
+    assert all(deeper[name] == values for name, values in first.items())
+    head = first["lm_head.weight"]
+    assert head != reseeded["lm_head.weight"]
+    assert head != first["model.embed_tokens.weight"]
+    assert (sum(x * x for x in head) / len(head)) ** 0.5 == pytest.approx(0.02, rel=0.03)
+    assert set(first["model.norm.weight"]) == {1}

@@ -1,0 +1,198 @@
+"""Checkpoints: a job goes on from any step, on any worker count, whatever happens to a save."""
+
+import errno
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+
+from support.service import eventually
+from support.tiny import GPT2, LLAMA, assert_same_training, tiny_spec
+from support.weights import write_constant_model
+
+LENGTHS = [2 + 3 * i for i in range(10)]
+EVERY_STEP = {"effective_batch_size": 4, "num_train_epochs": 3, "learning_rate": 0.01, "save_steps": 1}
+
+
+def stopped_after(faulty, spec, step):
+    """A failed job that has applied exactly `step` steps."""
+    faulty.arm("nan_loss", step=step + 1)
+    job = faulty.submit(**spec)
+    assert job.failure()["step"] == step + 1
+    return job
+
+
+def saved_steps(job):
+    return [checkpoint["step"] for checkpoint in job.records("checkpoints")]
+
+
+def checkpoint_folder(job, step):
+    return next(Path(checkpoint["path"]) for checkpoint in job.records("checkpoints") if checkpoint["step"] == step)
+
+
+@pytest.mark.parametrize("lora", [None, {"r": 2, "lora_dropout": 0.1}], ids=["full", "lora"])
+def test_every_stopping_point_gives_the_same_bits(faulty, lora):
+    spec = tiny_spec(faulty, LENGTHS, GPT2, {**EVERY_STEP, "eval_strategy": "epoch", "eval_on_start": True}, lora=lora)
+    spec |= {"workers": 2, "eval_dataset": spec["train_dataset"]}
+    unbroken = faulty.run(**spec)
+    assert unbroken.column("batch_examples") == [4, 4, 2] * 3
+    evaluations = [(result["step"], result["loss"]) for result in unbroken.records("evaluations")]
+    for step in range(9):
+        job = stopped_after(faulty, spec, step)
+        job.post("resume")
+        job.wait()
+        assert_same_training(job, unbroken, 0)
+        assert job.column("attempt") == [1] * step + [2] * (9 - step)
+        assert [(result["step"], result["loss"]) for result in job.records("evaluations")] == evaluations
+
+
+@pytest.mark.parametrize("workers", [1, 2, 7])
+def test_resume_on_another_worker_count(faulty, workers):
+    args = {"per_device_train_batch_size": 1, "num_train_epochs": 1, "learning_rate": 0.01, "save_steps": 1}
+    spec = tiny_spec(faulty, range(2, 34), args=args, workers=4)
+    unbroken, job = faulty.run(**spec), stopped_after(faulty, spec, 3)
+    job.post("resume", workers=workers)
+    progress = job.wait()["progress"]
+    assert (progress["step"], progress["examples_seen"], progress["effective_batch_size"]) == (8, 32, 4)
+    assert job.column("workers") == [4] * 3 + [workers] * 5
+    assert_same_training(job, unbroken, 2e-5)
+
+
+def test_resume_cannot_change_the_effective_batch(faulty):
+    job = stopped_after(faulty, tiny_spec(faulty, LENGTHS, args=EVERY_STEP), 2)
+    error = faulty.expect(422, "POST", f"{job.path}/resume", {"args": {"effective_batch_size": 2}})["error"]
+    assert error["param"] == "args"
+
+
+def test_editing_the_dataset_after_preparation_changes_nothing(faulty):
+    spec = tiny_spec(faulty, LENGTHS, args=EVERY_STEP)
+    unbroken, job = faulty.run(**spec), stopped_after(faulty, spec, 4)
+    faulty.write(spec["train_dataset"], "no longer a dataset")
+    job.post("resume")
+    job.wait()
+    assert_same_training(job, unbroken, 0)
+
+
+def test_changed_weights_are_refused_until_they_are_back(faulty):
+    spec = tiny_spec(faulty, LENGTHS, args=EVERY_STEP, model=write_constant_model(faulty))
+    job = stopped_after(faulty, spec, 2)
+    write_constant_model(faulty, {1: 1})
+    job.post("resume")
+    error = job.failure()
+    assert error["code"] == "inputs_changed"
+    assert "constant/model.safetensors has changed" in error["message"]
+    assert saved_steps(job) == [1, 2]
+    write_constant_model(faulty)
+    job.post("resume")
+    assert job.wait()["progress"]["step"] == 9
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-40])
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 4
+    path.write_bytes(content)
+
+
+def miscount(path):
+    manifest = json.loads(path.read_text())
+    manifest["state"]["examples_seen"] += 1
+    path.write_text(json.dumps(manifest))
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("model.safetensors", cut_short),
+        ("optimizer.safetensors", flip_a_bit),
+        ("optimizer.safetensors", Path.unlink),
+        ("checkpoint.json", cut_short),
+        ("checkpoint.json", miscount),
+    ],
+)
+def test_damaged_checkpoint_falls_back_and_says_so(faulty, name, damage):
+    spec = tiny_spec(faulty, LENGTHS, args={**EVERY_STEP, "save_steps": 2}, workers=2)
+    unbroken, job = faulty.run(**spec), stopped_after(faulty, spec, 5)
+    damage(checkpoint_folder(job, 4) / name)
+    job.post("resume")
+    job.wait()
+    assert [event["data"]["step"] for event in job.events("restarted")] == [2]
+    assert any("damaged" in event["message"] for event in job.events("notice"))
+    assert saved_steps(job) == [2, 4, 6, 8, 9]
+    assert_same_training(job, unbroken, 0)
+
+
+def test_replicas_that_differ_are_never_saved(faulty):
+    faulty.arm("bit_flip", rank=1, step=4)
+    job = faulty.submit(**tiny_spec(faulty, LENGTHS, args={**EVERY_STEP, "save_steps": 2}, workers=2, max_restarts=0))
+    error = job.failure()
+    assert error["code"] == "replica_mismatch"
+    assert "rank 1" in error["message"]
+    assert saved_steps(job) == [2]
+
+
+def leftovers(job):
+    folder = checkpoint_folder(job, saved_steps(job)[0]).parent.parent
+    return [path for path in folder.rglob("*") if path.suffix in (".partial", ".tmp")]
+
+
+@pytest.mark.parametrize("failure", [errno.ENOSPC, 0], ids=["full-disk", "killed"])
+@pytest.mark.parametrize("call", ["write", "fsync", "rename"])
+def test_every_call_of_a_save_and_an_export_can_fail(faulty, call, failure):
+    args = {**EVERY_STEP, "max_steps": 2, "save_total_limit": 1}
+    spec = tiny_spec(faulty, LENGTHS, {**LLAMA, "num_hidden_layers": 1}, args, workers=2)
+    unbroken = faulty.run(**spec)
+    for nth in itertools.count(1):
+        faulty.arm(call, step=2, nth=nth, errno=failure)
+        job = faulty.submit(**spec)
+        ended = job.when(lambda job: job["state"] in ("failed", "succeeded"), "its end")
+        if not faulty.has_struck():
+            break
+        if failure:
+            assert (ended["state"], ended["error"]["code"]) == ("failed", "disk_full"), nth
+            assert saved_steps(job) == ([1] if ended["error"]["phase"] == "saving" else [2]), nth
+            assert leftovers(job) == [], nth
+            job.post("resume")
+        assert job.wait()["attempt"] == 2, nth
+        assert_same_training(job, unbroken, 0)
+        assert (saved_steps(job), leftovers(job)) == ([2], []), nth
+    assert nth > 3
+
+
+def test_best_evaluation_is_saved_and_exported_whatever_the_intervals(service):
+    # Training on token 1 alone first helps, then hurts, a dataset that also has token 3.
+    args = {"max_steps": 12, "learning_rate": 0.1, "lr_scheduler_type": "constant", "load_best_model_at_end": True}
+    job = service.run(
+        model=write_constant_model(service, {1: 3, 3: 3}),
+        train_dataset=service.write("train.jsonl", [{"input_ids": [1] * 9}]),
+        eval_dataset=service.write("eval.jsonl", [{"input_ids": [1] * 8 + [3] * 3}]),
+        args={**args, "eval_strategy": "steps", "eval_steps": 2, "save_steps": 5, "save_total_limit": 1},
+    )
+    best = min(job.records("evaluations"), key=lambda result: result["loss"])
+    assert best["step"] % 5 != 0 and best["step"] < 12
+    assert job.show()["best_evaluation"]["step"] == best["step"]
+    assert [(kept["step"], kept["best"]) for kept in job.records("checkpoints")] == [(best["step"], True), (12, False)]
+    check = service.run(model=job.id, eval_dataset="eval.jsonl", args={"do_train": False})
+    assert check.show()["last_evaluation"]["loss"] == best["loss"]
+
+
+@pytest.mark.parametrize("lora", [None, {"r": 2, "merge": True}], ids=["full", "merged"])
+def test_any_checkpoint_can_be_exported(faulty, lora):
+    spec = tiny_spec(faulty, LENGTHS, args={**EVERY_STEP, "lr_scheduler_type": "constant"}, lora=lora)
+    job = stopped_after(faulty, spec, 5)
+    job.post("export", step=3)
+    eventually(lambda: job.show()["artifacts_path"], "the export")
+    shorter = faulty.run(**{**spec, "args": {**spec["args"], "max_steps": 3}})
+    for name in ("model.safetensors", "config.json"):
+        assert job.artifact(name) == shorter.artifact(name)
+
+
+def test_new_job_starts_from_a_checkpoint(service):
+    spec = tiny_spec(service, LENGTHS, args={**EVERY_STEP, "eval_strategy": "epoch"})
+    job = service.run(**spec, eval_dataset=spec["train_dataset"])
+    later = service.run(model=f"{job.id}@6", eval_dataset=spec["train_dataset"], args={"do_train": False})
+    assert later.show()["last_evaluation"]["loss"] == job.records("evaluations")[1]["loss"]

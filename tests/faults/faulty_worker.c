@@ -1,0 +1,135 @@
+// The CPU worker with one fault in it. The file that FAULT_FILE names describes the fault, as a JSON object:
+//   kind         "write", "fsync" or "rename": that call fails during a save or an export
+//                "nan_loss", "nan_gradient", "bit_flip", "wrong_collective", "allocation"
+//   rank, step   where it strikes; any step if left out
+//   nth          which of the matching calls, from 1
+//   errno        how a call fails; 0 kills the process instead
+//   bytes        for "allocation": the most that the rank can hold
+// A fault strikes once, by removing its file. A limit on allocation lasts.
+#include <errno.h>
+#include <math.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/base/pulse.h"
+#include "runtime/collectives/shared_memory.h"
+#include "runtime/cpu/cpu_backend.h"
+#include "runtime/worker/worker.h"
+
+static const char *fault_path;
+static cJSON *fault; // NULL on the ranks that it spares
+static const BackendOps *sound_ops;
+static BackendOps faulty_ops;
+static Collectives *group;
+static int64_t allocated;
+
+static bool is_kind(const char *kind) {
+    return strcmp(json_string(fault, "kind", ""), kind) == 0;
+}
+
+static bool strikes(const char *kind) {
+    static int64_t calls;
+    if (!is_kind(kind))
+        return false;
+    int64_t step = pulse_snapshot().step;
+    return json_integer(fault, "step", step) == step && ++calls == json_integer(fault, "nth", 1) &&
+           unlink(fault_path) == 0;
+}
+
+static bool call_fails(const char *name) {
+    const char *phase = pulse_snapshot().phase;
+    if ((strcmp(phase, "saving") != 0 && strcmp(phase, "exporting") != 0) || !strikes(name))
+        return false;
+    if ((errno = (int)json_integer(fault, "errno", 0)) == 0)
+        raise(SIGKILL);
+    return true;
+}
+
+// The linker's --wrap option gives these names their meaning.
+ssize_t real_write(int descriptor, const void *bytes, size_t size) __asm__("__real_write");
+ssize_t faulty_write(int descriptor, const void *bytes, size_t size) __asm__("__wrap_write");
+int real_fsync(int descriptor) __asm__("__real_fsync");
+int faulty_fsync(int descriptor) __asm__("__wrap_fsync");
+int real_rename(const char *from, const char *to) __asm__("__real_rename");
+int faulty_rename(const char *from, const char *to) __asm__("__wrap_rename");
+
+ssize_t faulty_write(int descriptor, const void *bytes, size_t size) {
+    return call_fails("write") ? -1 : real_write(descriptor, bytes, size);
+}
+
+int faulty_fsync(int descriptor) {
+    return call_fails("fsync") ? -1 : real_fsync(descriptor);
+}
+
+int faulty_rename(const char *from, const char *to) {
+    return call_fails("rename") ? -1 : real_rename(from, to);
+}
+
+static void faulty_cross_entropy(Backend *backend, const CrossEntropy *op) {
+    if (strikes("nan_loss"))
+        *(float *)op->logits = NAN;
+    sound_ops->cross_entropy(backend, op);
+    if (strikes("nan_gradient"))
+        *(float *)op->logits = NAN;
+    Error error;
+    if (strikes("wrong_collective") && !collectives_all_reduce(group, (double[3]){0}, 3, &error))
+        pause(); // the other ranks report it
+}
+
+static const float *last_updated;
+
+static void faulty_adamw(Backend *backend, const AdamW *op) {
+    sound_ops->adamw(backend, op);
+    last_updated = op->weights;
+}
+
+// Zeroing follows the exchange of updated weights, so a bit flipped here differs between ranks.
+static void faulty_zero(Backend *backend, void *memory, size_t bytes) {
+    if (last_updated && strikes("bit_flip"))
+        *(unsigned char *)last_updated ^= 1;
+    last_updated = NULL;
+    sound_ops->zero(backend, memory, bytes);
+}
+
+static void *faulty_allocate(Backend *backend, size_t bytes) {
+    if (is_kind("allocation") && allocated + (int64_t)bytes > json_integer(fault, "bytes", 0))
+        return NULL;
+    allocated += (int64_t)bytes;
+    return sound_ops->allocate(backend, bytes);
+}
+
+static void faulty_release(Backend *backend, void *memory, size_t bytes) {
+    allocated -= (int64_t)bytes;
+    sound_ops->release(backend, memory, bytes);
+}
+
+static Backend *open_backend(const Placement *placement, Error *error) {
+    fault_path = getenv("FAULT_FILE");
+    cJSON *described = fault_path ? json_read_file(fault_path, ERROR_IO, error) : NULL;
+    if (json_integer(described, "rank", 0) == placement->rank)
+        fault = described;
+    else
+        cJSON_Delete(described);
+    Backend *backend = cpu_backend_open(placement->threads, error);
+    if (!backend)
+        return NULL;
+    sound_ops = backend->ops;
+    faulty_ops = *sound_ops;
+    faulty_ops.cross_entropy = faulty_cross_entropy;
+    faulty_ops.adamw = faulty_adamw;
+    faulty_ops.zero = faulty_zero;
+    faulty_ops.allocate = faulty_allocate;
+    faulty_ops.release = faulty_release;
+    backend->ops = &faulty_ops;
+    return backend;
+}
+
+static Collectives *open_collectives(const Placement *placement, Backend *backend, Error *error) {
+    return group = shared_memory_open(SHARED_MEMORY_DESCRIPTOR, placement->rank, placement->world, backend, error);
+}
+
+int main(void) {
+    return worker_main(&(Platform){.open_backend = open_backend, .open_collectives = open_collectives});
+}

@@ -1,0 +1,149 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/model/inspect.h"
+#include "tests/unit/unit.h"
+
+static cJSON *parse(const char *text) {
+    Error error;
+    cJSON *json = json_parse(text, strlen(text), JSON_MAX_DEPTH, &error);
+    assert_ok(json, &error);
+    return json;
+}
+
+static bool inspect(const char *config_text, const char *lora_text, const TensorSet *weights, ModelSummary *summary,
+                    Error *error) {
+    cJSON *json = parse(config_text), *lora = lora_text ? parse(lora_text) : NULL;
+    ModelConfig config;
+    bool valid = model_config_parse(json, &config, error) &&
+                 model_inspect(&(ModelSource){.config = &config, .lora = lora, .weights = weights}, summary, error);
+    cJSON_Delete(json);
+    cJSON_Delete(lora);
+    return valid;
+}
+
+#define GPT2 "{\"model_type\": \"gpt2\"}"
+#define LLAMA_WITH(members) "{\"model_type\": \"llama\", " members "}"
+
+static void counts_parameters(void **state) {
+    (void)state;
+    static const struct {
+        const char *config, *lora;
+        int64_t parameters, trainable;
+    } CASES[] = {
+        {GPT2, NULL, 124439808, 124439808},
+        {GPT2, "{\"r\": 12}", 124882176, 442368},
+        {GPT2, "{\"r\": 1, \"target_modules\": \".*\\\\.0\\\\.mlp.c_fc\", \"modules_to_save\": [\"lm_head\"]}",
+         163041024, 38601216},
+        {"{\"model_type\": \"llama\"}", NULL, 6738415616, 6738415616},
+        {"{\"model_type\": \"mistral\"}", "{\"r\": 8, \"target_modules\": \"all-linear\"}", 7262703616, 20971520},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        Error error;
+        ModelSummary summary;
+        assert_ok(inspect(CASES[i].config, CASES[i].lora, NULL, &summary, &error), &error);
+        assert_int_equal(summary.parameters, CASES[i].parameters);
+        assert_int_equal(summary.trainable_parameters, CASES[i].trainable);
+    }
+}
+
+static void refuses_by_name(void **state) {
+    (void)state;
+    static const struct {
+        const char *config, *lora, *cause;
+    } CASES[] = {
+        {"{}", NULL, "no model_type"},
+        {"{\"model_type\": \"bert\"}", NULL, "\"bert\" is not implemented"},
+        {"{\"model_type\": \"gpt2\", \"add_cross_attention\": true}", NULL, "add_cross_attention"},
+        {"{\"model_type\": \"gpt2\", \"n_head\": 7}", NULL, "multiple of n_head"},
+        {"{\"model_type\": \"gpt2\", \"attn_pdrop\": 1}", NULL, "attn_pdrop"},
+        {LLAMA_WITH("\"rope_scaling\": {\"type\": \"yarn\"}"), NULL, "\"yarn\" is not implemented"},
+        {LLAMA_WITH("\"rope_parameters\": {\"rope_type\": \"llama3\", \"factor\": 8}"), NULL, "low_freq_factor"},
+        {LLAMA_WITH("\"partial_rotary_factor\": 0.5"), NULL, "partial_rotary_factor"},
+        {LLAMA_WITH("\"quantization_config\": {\"bits\": 4}"), NULL, "quantization_config"},
+        {LLAMA_WITH("\"hidden_act\": \"mish\""), NULL, "\"mish\" is not implemented"},
+        {LLAMA_WITH("\"hidden_size\": \"big\""), NULL, "hidden_size"},
+        {LLAMA_WITH("\"num_key_value_heads\": 5"), NULL, "num_key_value_heads"},
+        {GPT2, "{\"target_modules\": [\"c_attn\", \"q_proj\"]}", "\"q_proj\" matches no linear module"},
+        {GPT2, "{\"target_modules\": [\"lm_head\"]}", "modules_to_save instead"},
+        {GPT2, "{\"target_modules\": \"(\"}", "regular expression"},
+        {GPT2, "{\"modules_to_save\": [\"score\"]}", "\"score\" matches no"},
+        {"{\"model_type\": \"llama\"}", "{\"modules_to_save\": [\"up_proj\"]}", "both or neither"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        Error error;
+        ModelSummary summary;
+        assert_false(inspect(CASES[i].config, CASES[i].lora, NULL, &summary, &error));
+        assert_int_equal(error.code, ERROR_BAD_MODEL);
+        assert_contains(error.message, CASES[i].cause);
+    }
+}
+
+// A file with the header and 8 bytes of data: 1, -2, 3 and 0.5 in bf16.
+static bool add_file(TensorSet *set, const char *header, Error *error) {
+    static const uint16_t DATA[] = {0x3f80, 0xc000, 0x4040, 0x3f00};
+    uint64_t length = strlen(header);
+    Buffer file = {0};
+    buffer_append(&file, &length, sizeof length);
+    buffer_append_text(&file, header);
+    buffer_append(&file, DATA, sizeof DATA);
+    bool added = tensor_set_add_file(set, scratch_file("w.safetensors", file.data, file.length), error);
+    buffer_free(&file);
+    return added;
+}
+
+#define ENTRY(name, type, shape, offsets)                                                                              \
+    "{\"" name "\":{\"dtype\":\"" type "\",\"shape\":" shape ",\"data_offsets\":" offsets "}}"
+
+static void reads_tensors_and_checks_them_against_the_config(void **state) {
+    (void)state;
+    TensorSet set = {0};
+    Error error;
+    assert_ok(add_file(&set, ENTRY("wte.weight", "BF16", "[2,2]", "[0,8]"), &error), &error);
+    float values[3];
+    stored_tensor_read(tensor_set_find(&set, "wte.weight"), 1, 3, values);
+    assert_true(values[0] == -2 && values[1] == 3 && values[2] == 0.5);
+
+    ModelSummary summary;
+    assert_false(inspect(GPT2, NULL, &set, &summary, &error));
+    assert_contains(error.message, "wte.weight has the shape [2, 2], but the config gives [50257, 768]");
+    assert_false(inspect("{\"model_type\": \"gpt2\", \"vocab_size\": 2, \"n_embd\": 2, \"n_head\": 1}", NULL, &set,
+                         &summary, &error));
+    assert_contains(error.message, "lack the tensor transformer.wpe.weight");
+    assert_false(add_file(&set, ENTRY("wte.weight", "F32", "[2]", "[0,8]"), &error));
+    assert_contains(error.message, "in an earlier file too");
+    tensor_set_free(&set);
+}
+
+static void refuses_damaged_files(void **state) {
+    (void)state;
+    static const struct {
+        const char *header, *cause;
+    } CASES[] = {
+        {ENTRY("a", "F32", "[3]", "[0,12]"), "cut short"},
+        {ENTRY("a", "F32", "[3]", "[0,8]"), "has 8 bytes"},
+        {ENTRY("a", "F32", "[-2]", "[0,8]"), "lacks a valid"},
+        {ENTRY("a", "F32", "[4294967296,4294967296]", "[0,0]"), "lacks a valid"},
+        {ENTRY("a", "F32", "[2]", "[8,0]"), "lacks a valid"},
+        {"[]", "not a JSON object"},
+        {"{\"a\"", "header is damaged"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        TensorSet set = {0};
+        Error error;
+        assert_false(add_file(&set, CASES[i].header, &error));
+        assert_contains(error.message, "w.safetensors");
+        assert_contains(error.message, CASES[i].cause);
+        tensor_set_free(&set);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(counts_parameters),
+        cmocka_unit_test(refuses_by_name),
+        cmocka_unit_test(reads_tensors_and_checks_them_against_the_config),
+        cmocka_unit_test(refuses_damaged_files),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
