@@ -14,7 +14,8 @@ static bool add_preparation(Jobs *jobs, const Job *job, cJSON *start, Error *err
     Database *database = store_begin_read(jobs->store, error);
     if (!database)
         return false;
-    cJSON *references = references_resolve(jobs, database, job->spec, error);
+    cJSON *references =
+        references_resolve(jobs, database, job->spec, json_integer(job->status, "created_at", 0), error);
     bool added = references && (json_set(start, "references", references) || fail_memory(error));
     return store_end_read(jobs->store, database, added, error);
 }

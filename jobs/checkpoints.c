@@ -44,8 +44,7 @@ static bool find_pins(Jobs *jobs, Job *job) {
     Error error;
     Database *database = store_begin_read(jobs->store, &error);
     for (SavedStep *saved = job->saved; database && saved < job->saved + job->saved_count; saved++)
-        saved->pinned =
-            saved->doomed && !reference_job_is_free(database, job->id.text, saved->step, saved->step, &error);
+        saved->pinned = saved->doomed && !reference_is_free(database, job->id.text, saved->step, saved->step, &error);
     return database && store_end_read(jobs->store, database, true, &error);
 }
 

@@ -83,11 +83,11 @@ static bool change_spec(Jobs *jobs, Job *job, const cJSON *changes, Error *error
     return true;
 }
 
-// Fails if a job that has not ended starts from this one's artifacts, or from a checkpoint up to `last_step`.
+// Fails if another job has yet to read this one's artifacts, or a checkpoint up to `last_step`.
 static bool check_unused(Jobs *jobs, const Job *job, int64_t last_step, Error *error) {
     Database *database = store_begin_read(jobs->store, error);
     return database && store_end_read(jobs->store, database,
-                                      reference_job_is_free(database, job->id.text, NO_STEP, last_step, error), error);
+                                      reference_is_free(database, job->id.text, NO_STEP, last_step, error), error);
 }
 
 static bool is_at_rest(const Job *job) {

@@ -100,7 +100,7 @@ static bool purge_deleted_job(Database *database, void *context, Error *error) {
 static bool expire_upload(Database *database, void *context, Error *error) {
     Chore *chore = context;
     Row *file = database_query(database, "SELECT id FROM files WHERE expires_at <= ?", sql_integer(time(NULL)));
-    while (file && !reference_file_is_free(database, row_text(file, 0), error))
+    while (file && !reference_is_free(database, row_text(file, 0), NO_STEP, NO_STEP, error))
         file = database_next(database, file);
     if (!(chore->found = file))
         return true;

@@ -36,7 +36,7 @@ bool jobs_pause(Jobs *jobs, const char *id, Buffer *out, Error *error);
 bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, Error *error);
 // Starts making artifacts from the checkpoint at `step`. `artifacts_path` is null until an `export` event follows.
 bool jobs_export(Jobs *jobs, const char *id, int64_t step, Buffer *out, Error *error);
-// A job that has processes is ERROR_CONFLICT.
+// A job that has processes, or whose weights another has yet to read, is ERROR_CONFLICT.
 bool jobs_delete(Jobs *jobs, const char *id, Error *error);
 
 // Called for each item of a page. `json` is an object, valid during the call.

@@ -11,6 +11,7 @@ typedef struct {
     const char *text, *param;
     ResourceId id;
     int64_t step; // or NO_STEP
+    int64_t named_at;
 } Reference;
 
 // Whether the text is `prefix`, letters and digits, and perhaps "@" and a number.
@@ -50,7 +51,9 @@ static bool add_pair(cJSON *found, const Reference *reference, const char *key, 
 }
 
 static bool resolve_file(Jobs *jobs, Database *database, const Reference *reference, cJSON *found, Error *error) {
-    Row *file = database_query(database, "SELECT filename FROM files WHERE id = ?", sql_text(reference->text));
+    // An upload that has expired is kept for the jobs that named it in time.
+    Row *file = database_query(database, "SELECT filename FROM files WHERE id = ? AND (expires_at <= ?) IS NOT 1",
+                               sql_text(reference->text), sql_integer(reference->named_at));
     if (!file)
         return accept_unknown(jobs, reference, "uploaded file", error);
     Path path = store_path(jobs->store, "files/%s", reference->id.text);
@@ -78,7 +81,7 @@ static bool resolve_job(Jobs *jobs, Database *database, const Reference *referen
     return add_pair(found, reference, "job_folder", folder.text, "weights_folder", weights.text, error);
 }
 
-cJSON *references_resolve(Jobs *jobs, Database *database, const cJSON *spec, Error *error) {
+cJSON *references_resolve(Jobs *jobs, Database *database, const cJSON *spec, int64_t named_at, Error *error) {
     static const struct {
         const char *param, *parent, *key;
         bool is_file;
@@ -93,7 +96,7 @@ cJSON *references_resolve(Jobs *jobs, Database *database, const cJSON *spec, Err
     bool resolved = found || fail_memory(error);
     for (size_t i = 0; resolved && i < COUNT_OF(FIELDS); i++) {
         const cJSON *parent = FIELDS[i].parent ? json_get(spec, FIELDS[i].parent) : spec;
-        Reference reference = {.param = FIELDS[i].param};
+        Reference reference = {.param = FIELDS[i].param, .named_at = named_at};
         if (parse(json_string(parent, FIELDS[i].key, ""), FIELDS[i].is_file ? "file-" : "job-", &reference))
             resolved = (FIELDS[i].is_file ? resolve_file : resolve_job)(jobs, database, &reference, found, error);
     }
@@ -111,19 +114,11 @@ void references_record(Database *database, int64_t job, const cJSON *references)
                            sql_text(reference.id.text), sql_integer(reference.step), sql_integer(job));
 }
 
-bool reference_file_is_free(Database *database, const char *id, Error *error) {
+bool reference_is_free(Database *database, const char *id, int64_t first_step, int64_t last_step, Error *error) {
     Row *user = database_query(database,
-                               "SELECT id FROM uses CROSS JOIN jobs ON number = job WHERE source = ?"
+                               "SELECT id FROM uses CROSS JOIN jobs ON number = job"
+                               " WHERE source = ? AND step BETWEEN ? AND ?"
                                " AND state IN ('preparing', 'paused') AND json_type(status, '$.plan') = 'null'",
-                               sql_text(id));
-    return !user || fail(error, ERROR_CONFLICT, "%s has yet to read %s", row_text(user, 0), id);
-}
-
-bool reference_job_is_free(Database *database, const char *id, int64_t first_step, int64_t last_step, Error *error) {
-    Row *user = database_query(database,
-                               "SELECT id FROM uses CROSS JOIN jobs ON number = job WHERE source = ?"
-                               " AND step BETWEEN ? AND ? AND state IN ('preparing', 'queued', 'running', 'paused')",
                                sql_text(id), sql_integer(first_step), sql_integer(last_step));
-    return !user ||
-           fail(error, ERROR_CONFLICT, "%s starts from the weights of %s and has not ended", row_text(user, 0), id);
+    return !user || fail(error, ERROR_CONFLICT, "%s has yet to read %s", row_text(user, 0), id);
 }

@@ -5,11 +5,12 @@
 #include "jobs/store.h"
 
 // The `references` of a preparation's `start` message. One that cannot be used is ERROR_INVALID_SPEC.
-cJSON *references_resolve(Jobs *jobs, Database *database, const cJSON *spec, Error *error);
+// `named_at` is the Unix time at which the spec was submitted.
+cJSON *references_resolve(Jobs *jobs, Database *database, const cJSON *spec, int64_t named_at, Error *error);
 // Notes that the job needs them.
 void references_record(Database *database, int64_t job, const cJSON *references);
 
-// Each fails with ERROR_CONFLICT, naming a job that still needs the thing.
-bool reference_file_is_free(Database *database, const char *id, Error *error);
-// For the job's checkpoints in a range of steps, where NO_STEP stands for its artifacts.
-bool reference_job_is_free(Database *database, const char *id, int64_t first_step, int64_t last_step, Error *error);
+// Fails with ERROR_CONFLICT while a job that has yet to be prepared names the upload, or the job at a step in the
+// range. NO_STEP stands for no "@step". Preparation keeps its own tokens and its own links to weights, so that is long
+// enough.
+bool reference_is_free(Database *database, const char *id, int64_t first_step, int64_t last_step, Error *error);

@@ -303,7 +303,7 @@ bool run_receive(Jobs *jobs, Run *run, int rank) {
         run_take_report(jobs, run, rank, report);
         cJSON_Delete(report);
     }
-    if (!decoded)
+    if (!decoded && !run->attempt.crew.vitals[rank].finished)
         blame_protocol(jobs, run, rank, &error);
     if (!decoded || status == CHANNEL_CLOSED)
         member_hang_up(member);

@@ -10,7 +10,7 @@ enum { NO_STEP = -1 };
 typedef struct {
     int64_t step, record; // `record` is the id of its event
     bool recovery;
-    bool pinned;    // an unfinished job starts from it
+    bool pinned;    // another job has yet to read it
     bool doomed;    // the answer
     char *snapshot; // JSON: what going back to it restores in the job's status
 } SavedStep;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "jobs/checkpoints.h"
+#include "runtime/base/arithmetic.h"
 
 static const double REAP_SECONDS = 3;
 // However short the stall limit, a program gets this long to load and say hello.
@@ -73,15 +74,19 @@ void run_set_verdict(Jobs *jobs, Run *run, Verdict verdict, double grace) {
 }
 
 void run_blame(Jobs *jobs, Run *run, const Fault *fault, double grace) {
-    if (run->attempt.verdict == VERDICT_NONE || fault_explains(fault, &run->attempt.fault))
-        run->attempt.fault = *fault;
-    if (run->attempt.verdict <= VERDICT_FAULT)
-        run_set_verdict(jobs, run, VERDICT_FAULT, grace);
+    Attempt *attempt = &run->attempt;
+    if (!attempt->faulted || fault_explains(fault, &attempt->fault))
+        attempt->fault = *fault;
+    attempt->faulted = true;
+    run_set_verdict(jobs, run, fault_is_transient(&attempt->fault) ? VERDICT_TRANSIENT_FAULT : VERDICT_LASTING_FAULT,
+                    grace);
 }
 
 // For a fault whose message is a predicate, such as "made no progress".
 static void blame_observed(Jobs *jobs, Run *run, Fault *fault) {
     Error *error = &fault->error;
+    if (run->attempt.resumed)
+        fault->step = max_i64(fault->step, job_step(run->job)); // reports can be newer than the last pulse
     char subject[32] = "the ranks";
     if (fault->rank != NO_RANK)
         snprintf(subject, sizeof subject, "rank %d", fault->rank);
@@ -160,7 +165,7 @@ static void check_pulses(Jobs *jobs, Run *run) {
 
 static void check_store(Jobs *jobs, Run *run) {
     const Error *failure = journal_lasting_failure(&jobs->journal);
-    if (failure)
+    if (failure && run->stage == RUN_WORKING)
         run_blame(jobs, run, &(Fault){.error = *failure, .rank = NO_RANK, .exit_status = -1}, 0);
 }
 

@@ -21,15 +21,16 @@ typedef enum {
     RUN_STUCK,    // they outlasted `deadline`: its GPUs are unavailable, and its place in the lane is given up
 } RunStage;
 
-typedef enum { VERDICT_NONE, VERDICT_FAULT, VERDICT_PAUSED, VERDICT_DONE } Verdict;
+// Later ones prevail: a rank that dies once rank 0 is done does no harm, but one that found the result wrong is heard.
+typedef enum { VERDICT_NONE, VERDICT_TRANSIENT_FAULT, VERDICT_PAUSED, VERDICT_DONE, VERDICT_LASTING_FAULT } Verdict;
 
 // What starts afresh with each launch.
 typedef struct {
     Crew crew;
     int64_t batch; // of the journal: ranks get `start` once it is committed
     Verdict verdict;
-    Fault fault;
-    bool resumed;
+    Fault fault; // the deepest cause so far, if `faulted`
+    bool faulted, resumed;
     cJSON *plan, *rendezvous; // reports, kept for later
     double relayed_at;        // when the ranks were last told that one of them advances
     int64_t first_step;       // the first step reported, and

@@ -104,7 +104,7 @@ static bool insert(Database *database, void *context, Error *error) {
         return false;
     if (submission->repeated)
         return true;
-    cJSON *references = references_resolve(submission->jobs, database, submission->spec, error);
+    cJSON *references = references_resolve(submission->jobs, database, submission->spec, time(NULL), error);
     bool inserted =
         references && choose_id(database, &submission->id, error) &&
         job_insert(database, submission->id.text, submission->spec, submission->warnings, &submission->ticket, error);

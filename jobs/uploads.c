@@ -166,7 +166,7 @@ bool uploads_path(Jobs *jobs, const char *id, Path *path, Error *error) {
 
 static bool delete_row(Database *database, void *context, Error *error) {
     const char *id = *(const char **)context;
-    if (!find_file(database, id, error) || !reference_file_is_free(database, id, error))
+    if (!find_file(database, id, error) || !reference_is_free(database, id, NO_STEP, NO_STEP, error))
         return false;
     database_query(database, "DELETE FROM files WHERE id = ?", sql_text(id));
     return true;
