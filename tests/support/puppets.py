@@ -3,18 +3,24 @@
 Each child is a real process that hands its channel to the test and then sleeps until it is told to exit.
 """
 
+import contextlib
+import ctypes
 import json
 import os
 import shlex
 import shutil
+import signal
 import socket
 import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from support.service import BUILD, eventually
 from support.tiny import tiny_spec
 
+PTRACE_SEIZE = 0x4206
 PUPPET = """
 import _socket, os, sys
 control = _socket.socket(_socket.AF_UNIX)
@@ -152,3 +158,15 @@ def finish(job, ranks):
     for rank in ranks:
         rank.end()
     return job.wait()
+
+
+@contextlib.contextmanager
+def held_back(pid):
+    """Makes a worker unreapable: its parent is not told of a traced process's death until the tracer has waited."""
+    if ctypes.CDLL(None).ptrace(PTRACE_SEIZE, pid, None, None) != 0:
+        pytest.skip("this machine does not allow tracing a descendant")
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)

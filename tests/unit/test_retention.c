@@ -11,12 +11,18 @@ static void keeps_what_the_policy_says(void **state) {
         RetentionPolicy policy;
         const char *after;
     } CASES[] = {
-        {"ccccc", {0, NO_STEP, false}, "ccccc"}, {"ccccc", {2, NO_STEP, false}, "---cc"},
-        {"ccccc", {2, 2, false}, "-c--c"},       {"ccccc", {1, 2, false}, "-c--c"},
-        {"ccccc", {3, 2, false}, "-c-cc"},       {"ccccc", {2, 5, false}, "---cc"},
-        {"crcr", {0, NO_STEP, false}, "c-cr"},   {"ccr", {1, NO_STEP, false}, "-cr"},
-        {"crc", {1, NO_STEP, false}, "-rc"},     {"crcr", {0, NO_STEP, true}, "c-c-"},
-        {"rcr", {1, 1, true}, "rc-"},            {"pccc", {2, NO_STEP, true}, "p-cc"},
+        {"ccccc", {0, NO_STEP, false}, "ccccc"},
+        {"ccccc", {2, NO_STEP, false}, "---cc"},
+        {"ccccc", {2, 2, false}, "-c--c"},
+        {"ccccc", {1, 2, false}, "-c--c"},
+        {"ccccc", {3, 2, false}, "-c-cc"},
+        {"ccccc", {2, 5, false}, "---cc"},
+        {"crcr", {0, NO_STEP, false}, "c-cr"},
+        {"ccr", {1, NO_STEP, false}, "-cr"},
+        {"crc", {1, NO_STEP, false}, "-rc"},
+        {"crcr", {0, NO_STEP, true}, "c-c-"},
+        {"rcr", {1, 1, true}, "rc-"},
+        {"pccc", {2, NO_STEP, true}, "p-cc"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         const char *before = CASES[i].before;

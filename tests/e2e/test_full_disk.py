@@ -1,0 +1,56 @@
+"""A data folder on a small file system of the server's own, which the test fills."""
+
+import contextlib
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.service import BUILD, eventually
+from support.tiny import tiny_spec
+
+UNSHARE = ["unshare", "--map-root-user", "--mount"]
+
+
+@pytest.fixture
+def cramped(launch, tmp_path):
+    """A server, and its data folder as this process can reach it."""
+    data = tmp_path / "service-0" / "data"
+    data.mkdir(parents=True)
+    mount = ["mount", "-t", "tmpfs", "-o", "size=24m", "none", str(data)]
+    if subprocess.run([*UNSHARE, *mount], capture_output=True, check=False).returncode != 0:
+        pytest.skip("this machine does not allow a private mount")
+    program = tmp_path / "cramped-lockstep"
+    inner = f'{shlex.join(mount)} && exec "$0" "$@"'
+    program.write_text(f'#!/bin/sh\nexec {shlex.join([*UNSHARE, "sh", "-c", inner, str(BUILD / "lockstep")])} "$@"\n')
+    program.chmod(0o755)
+    service = launch(program=program)
+    return service, Path(f"/proc/{service.process.pid}/root{data}")
+
+
+def fill(path):
+    with contextlib.suppress(OSError), path.open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 16))
+
+
+def test_a_full_disk_fails_the_job_and_loses_nothing(cramped):
+    service, data = cramped
+    finished = service.submit(**tiny_spec(service, args={"max_steps": 1}))
+    finished.wait()
+    spec = tiny_spec(service, args={"max_steps": 10**9, "save_strategy": "no"})
+    job = service.submit(**spec)
+    job.pids_at(1)
+    fill(data / "filler")
+    assert job.failure()["code"] == "disk_full"
+    reached = job.show()["progress"]["step"]
+    assert job.column("step") == list(range(1, reached + 1))
+    assert service.expect(507, "POST", "/v1/jobs", spec)["error"]["code"] == "disk_full"
+    service.expect(200, "DELETE", finished.path)
+
+    (data / "filler").unlink()
+    job.post("resume")
+    eventually(lambda: job.events("restarted"), "the job to go on")
+    job.pids_at(1)
+    assert (data / "reserve").exists()
