@@ -10,6 +10,7 @@ import pytest
 from support.tiny import GPT2
 
 TEXTS = ["Café “crème”, 5€", "two; 2", "three"]
+CHAT = {"messages": [{"role": "user", "content": "x"}, {"role": "assistant", "content": "y"}]}
 
 
 def submit(service, dataset, **fields):
@@ -104,7 +105,7 @@ def test_a_token_across_the_boundary_belongs_to_the_answer(service):
         {"text": "xy"},
         {"text": "<s>xy</s>"},
         {"prompt": "x", "completion": "y"},
-        {"messages": [{"role": "user", "content": "x"}, {"role": "assistant", "content": "y"}]},
+        CHAT,
     ],
 )
 def test_bos_and_eos_come_once(service, row):
@@ -113,6 +114,22 @@ def test_bos_and_eos_come_once(service, row):
     text = "".join(text for text, _ in first_example(job))
     assert text.startswith("<s>") and text.endswith("</s>")
     assert (text.count("<s>"), text.count("</s>")) == (1, 1)
+
+
+def test_a_template_with_a_date_does_not_read_the_clock(launch):
+    marks = ["<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
+    fields = {
+        "model": {"config": {**GPT2, "n_positions": 256}},
+        "special_tokens": {"bos_token": marks[0], "additional_special_tokens": marks[1:]},
+        "chat_template": "llama3.2",
+    }
+    examples = []
+    for zone in ("EAST-14", "WEST+12"):  # never on the same day
+        service = launch(env={"TZ": zone})
+        examples.append(first_example(submit(service, service.write("rows.jsonl", [CHAT]), **fields)))
+    assert examples[0] == examples[1]
+    assert "Today Date: 26 Jul 2024" in examples[0][0][0]
+    assert examples[0][1] == ("y<|eot_id|>", True)
 
 
 def test_rows_are_accounted_for(service):
