@@ -1,0 +1,113 @@
+"""Trains with Lockstep and with Hugging Face Trainer in turns, on the same cores, and prints medians as a table."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+
+from contenders import BUILD, FOLDER, Contender, Lockstep, Trainer, Turn
+from workloads import GPT2, SMOLLM2, Workload, log_normal_lengths
+
+FULL = Workload(GPT2)
+LORA = Workload(GPT2, lora_rank=12)
+UNEVEN = Workload(SMOLLM2, log_normal_lengths(12, median=90, sigma=0.7), lora_rank=12, masks_first_half=True)
+LONG = Workload(GPT2, [1024], batch=1)
+
+
+def beside_trainer(workload: Workload, tuned: bool) -> list[Contender]:
+    best = [Trainer("Trainer at its best", workload, tuned=True)] if tuned else []
+    return [Lockstep("Lockstep", workload), Trainer("Trainer", workload), *best]
+
+
+def comparisons(tuned: bool) -> dict[str, tuple[str, list[Contender]]]:
+    """Ratios are of each comparison's first contender to the others."""
+    return {
+        "full": ("GPT-2 124M, all weights", beside_trainer(FULL, tuned)),
+        "lora": ("GPT-2 124M, LoRA", beside_trainer(LORA, tuned)),
+        "uneven": ("SmolLM2-135M, LoRA, uneven rows", beside_trainer(UNEVEN, tuned)),
+        "long": ("GPT-2 124M, one row of 1,024", beside_trainer(LONG, tuned=False)),
+        "workers": ("GPT-2 124M, all weights", [Lockstep("2 workers", FULL, workers=2), Lockstep("1 worker", FULL)]),
+        "dataset": (
+            "GPT-2 124M, LoRA",
+            [Lockstep("20,000 rows", replace(LORA, repeats=10 * LORA.repeats)), Lockstep("2,000 rows", LORA)],
+        ),
+    }
+
+
+def measure_peak() -> float:
+    """Operations a second on all cores."""
+    return 1e9 * float(subprocess.check_output([BUILD / "bench-products", "0", "peak"]))
+
+
+def play(contenders: list[Contender], rounds: int) -> tuple[list[list[Turn]], float]:
+    """Returns each contender's turns, and the machine's peak while they were taken."""
+    turns: list[list[Turn]] = [[] for _ in contenders]
+    peaks = []
+    with ExitStack() as stack:
+        for contender in contenders:
+            stack.callback(contender.close)
+            contender.open()
+        for _ in range(rounds):
+            peaks.append(measure_peak())
+            for contender, taken in zip(contenders, turns, strict=True):
+                taken.append(contender.turn())
+    return turns, statistics.median(peaks)
+
+
+def typical(turns: list[Turn]) -> Turn:
+    return Turn(
+        statistics.median(turn.seconds for turn in turns),
+        statistics.median(turn.start_up for turn in turns),
+        max(turn.peak_bytes for turn in turns),
+    )
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_comparison(title: str, contenders: list[Contender], turns: list[list[Turn]], peak: float) -> None:
+    first = typical(turns[0])
+    for index, (contender, taken) in enumerate(zip(contenders, turns, strict=True)):
+        turn, workload = typical(taken), contender.workload
+        speeds = [workload.tokens / each.seconds for each in taken]
+        ratios = turn.seconds / first.seconds, first.peak_bytes / turn.peak_bytes, first.start_up / turn.start_up
+        print_row(
+            "" if index else title,
+            contender.name,
+            f"{workload.tokens / turn.seconds:.0f} ({min(speeds):.0f} to {max(speeds):.0f})",
+            f"{workload.operations / turn.seconds / peak:.0%} of {peak / 1e9:.0f}",
+            f"{turn.peak_bytes / 1e9:.2f}",
+            f"{turn.start_up:.2f}",
+            *(f"{ratio:.2f}x" if index else "" for ratio in ratios),
+        )
+
+
+def main() -> None:
+    names = list(comparisons(tuned=False))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(names)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each contender (default: 3)")
+    parser.add_argument("--quick", action="store_true", help="leave out the compiled Trainer, which is slow to start")
+    options = parser.parse_args()
+    if set(options.rows) - set(names) or options.rounds < 1:
+        parser.error(f"rows are {', '.join(names)}, and there must be a round")
+
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    if os.getloadavg()[0] > 1:
+        print("The machine has been busy; figures taken while it is mean little.", file=sys.stderr)
+    columns = ["Work", "Contender", "Tokens/s (range)", "Share of peak GFLOP/s", "Memory, GB", "Start-up, s"]
+    columns += ["Speed ratio", "Memory ratio", "Start-up ratio"]
+    print_row(*columns)
+    print("|---" * len(columns) + "|")
+    for name in options.rows or names:
+        title, contenders = comparisons(tuned=not options.quick)[name]
+        print_comparison(title, contenders, *play(contenders, options.rounds))
+
+
+if __name__ == "__main__":
+    main()

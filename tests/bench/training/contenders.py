@@ -1,0 +1,159 @@
+"""Lockstep and Trainer behind one interface: each trains for a turn when asked, and is idle otherwise."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+from workloads import LEARNING_RATE, Json, Model, Workload
+
+HERE = Path(__file__).resolve().parent
+BUILD = HERE.parents[2] / "build"
+FOLDER = BUILD / "bench" / "training"
+
+
+@dataclass
+class Turn:
+    seconds: float
+    start_up: float  # from the request to the start of step 1
+    peak_bytes: int
+
+
+def peak_bytes(pid: int) -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+
+
+def model_folder(model: Model) -> Path:
+    folder = FOLDER / model.name
+    if not folder.exists():
+        command = [sys.executable, str(HERE / "trainer.py"), "create", json.dumps(model.config), str(folder)]
+        subprocess.run(command, check=True, env={**os.environ, "HF_HUB_DISABLE_PROGRESS_BARS": "1"})
+    return folder
+
+
+class Contender:
+    def __init__(self, name: str, workload: Workload) -> None:
+        self.name, self.workload = name, workload
+
+    def open(self) -> None:
+        self.model = model_folder(self.workload.model)
+        self.scratch = tempfile.TemporaryDirectory(dir=FOLDER)
+        self.rows, self.log = Path(self.scratch.name) / "rows.jsonl", FOLDER / f"{self.name}.log"
+        self.workload.write_rows(self.rows)
+        self.requested = time.time()
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                self.command(), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True, bufsize=1
+            )
+        self.warm_up()
+
+    def read_line(self) -> str:
+        assert self.process.stdout
+        if line := self.process.stdout.readline():
+            return str(line)
+        sys.exit(f"{self.name} stopped; see {self.log}")
+
+    def close(self) -> None:
+        if hasattr(self, "process"):
+            self.process.terminate()
+            self.process.communicate()
+            self.scratch.cleanup()
+
+    def command(self) -> list[str]:
+        raise NotImplementedError
+
+    def warm_up(self) -> None:
+        raise NotImplementedError
+
+    def turn(self) -> Turn:
+        raise NotImplementedError
+
+
+class Lockstep(Contender):
+    """Each turn is a job of its own, whose first step is not timed."""
+
+    def __init__(self, name: str, workload: Workload, workers: int = 1) -> None:
+        super().__init__(name, workload)
+        self.workers = workers
+
+    def command(self) -> list[str]:
+        data = f"{self.scratch.name}/data"
+        return [str(BUILD / "lockstep"), "serve", "--port", "0", "--data-dir", data, "--allow-path", str(FOLDER)]
+
+    def warm_up(self) -> None:
+        self.jobs = self.read_line().split()[-1] + "/v1/jobs"
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def call(self, path: str, body: Json | None = None) -> Json:
+        with self.opener.open(self.jobs + path, None if body is None else json.dumps(body).encode()) as response:
+            return dict(json.load(response))
+
+    def spec(self) -> Json:
+        return {
+            "model": str(self.model),
+            "train_dataset": str(self.rows),
+            "device": "cpu",
+            "workers": self.workers,
+            "lora": {"r": self.workload.lora_rank} if self.workload.lora_rank else None,
+            "args": {"effective_batch_size": self.workload.batch, "learning_rate": LEARNING_RATE, "shuffle": False},
+        }
+
+    def turn(self) -> Turn:
+        requested = time.time()
+        job = "/" + self.call("", self.spec())["id"]
+        steps: list[Json] = []
+        memory = 0
+        with self.opener.open(f"{self.jobs}{job}/stream?format=ndjson") as stream:
+            for record in map(json.loads, stream):
+                if record["type"] != "metrics" or len(steps) > self.workload.steps:
+                    continue
+                steps.append(record)
+                if len(steps) > self.workload.steps:
+                    ranks = [rank["pid"] for rank in self.call(job)["ranks"]]
+                    memory = sum(map(peak_bytes, [self.process.pid, *ranks]))
+                    self.call(f"{job}/cancel", {})
+        if not memory:
+            sys.exit(f"{self.name} stopped: {self.call(job)['error']}")
+        first, last = steps[0], steps[-1]
+        assert last["tokens_seen"] - first["tokens_seen"] == self.workload.tokens
+        began = first["time"] - first["batch_tokens"] / first["tokens_per_second"]
+        return Turn(last["time"] - first["time"], began - requested, memory)
+
+
+class Trainer(Contender):
+    """One process serves all turns, so that it compiles once."""
+
+    def __init__(self, name: str, workload: Workload, tuned: bool = False) -> None:
+        super().__init__(name, workload)
+        self.tuned = tuned
+
+    def command(self) -> list[str]:
+        settings = {
+            "model": str(self.model),
+            "rows": str(self.rows),
+            "output": self.scratch.name,
+            "batch": self.workload.batch,
+            "lora_rank": self.workload.lora_rank,
+            "compile": self.tuned,
+            # Rows of one length have no padding, and joining them would only make attention dearer.
+            "padding_free": self.tuned and len(set(self.workload.lengths)) > 1,
+        }
+        return [sys.executable, str(HERE / "trainer.py"), "train", json.dumps(settings)]
+
+    def train(self, steps: int) -> Json:
+        print(steps, file=self.process.stdin)
+        return dict(json.loads(self.read_line()))
+
+    def warm_up(self) -> None:
+        """The compiler starts again when it meets a second shape."""
+        self.train(2 if self.tuned else 1)
+
+    def turn(self) -> Turn:
+        report = self.train(self.workload.steps)
+        return Turn(report["seconds"], report["began"] - self.requested, peak_bytes(self.process.pid))

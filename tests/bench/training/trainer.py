@@ -1,0 +1,94 @@
+"""Hugging Face Trainer, in a process of its own.
+
+`trainer.py create CONFIG FOLDER` saves a model with random weights.
+`trainer.py train SETTINGS` reads a number of steps from each line of stdin, trains for that many, and prints a line of
+JSON. In between it stands still, so that other trainers can have the cores.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from workloads import LEARNING_RATE, Json
+
+# Libraries print to stdout, so the reports get a descriptor of their own.
+REPORTS = os.fdopen(os.dup(1), "w", buffering=1)
+os.dup2(2, 1)
+
+
+class Turns(transformers.TrainerCallback):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.first_step_began: float | None = None
+        self.steps_left, self.turn_began = int(sys.stdin.readline()), 0.0
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        if self.first_step_began is None:
+            self.first_step_began = self.turn_began = time.time()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.steps_left -= 1
+        if self.steps_left > 0:
+            return
+        print(json.dumps({"seconds": time.time() - self.turn_began, "began": self.first_step_began}), file=REPORTS)
+        self.steps_left = int(sys.stdin.readline() or 0)
+        if self.steps_left == 0:
+            sys.exit()
+        self.turn_began = time.time()
+
+
+def pad(rows: list[Json]) -> Json:
+    """Pads to the batch's longest row, as the stock collators do."""
+    longest = max(len(row["input_ids"]) for row in rows)
+
+    def padded(lists: list[list[int]], filler: int) -> Any:
+        return torch.tensor([values + [filler] * (longest - len(values)) for values in lists])
+
+    return {
+        "input_ids": padded([row["input_ids"] for row in rows], 0),
+        "labels": padded([row["labels"] for row in rows], -100),
+        "attention_mask": padded([[1] * len(row["input_ids"]) for row in rows], 0),
+    }
+
+
+def train(settings: Json) -> None:
+    model = transformers.AutoModelForCausalLM.from_pretrained(settings["model"], dtype=torch.float32)
+    if settings["lora_rank"]:
+        import peft  # only here, since importing it would count towards the start-up time
+
+        model = peft.get_peft_model(model, peft.LoraConfig(r=settings["lora_rank"], task_type="CAUSAL_LM"))
+    arguments = transformers.TrainingArguments(
+        output_dir=settings["output"],
+        per_device_train_batch_size=settings["batch"],
+        learning_rate=LEARNING_RATE,
+        train_sampling_strategy="sequential",
+        torch_compile=settings["compile"],
+        use_cpu=True,
+        save_strategy="no",
+        disable_tqdm=True,
+    )
+    transformers.Trainer(
+        model=model,
+        args=arguments,
+        train_dataset=[json.loads(line) for line in Path(settings["rows"]).read_text().splitlines()],
+        data_collator=transformers.DataCollatorWithFlattening() if settings["padding_free"] else pad,
+        callbacks=[Turns()],
+    ).train()
+
+
+def create(config: Json, folder: Path) -> None:
+    transformers.set_seed(0)
+    partial = folder.with_suffix(".partial")
+    transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config)).save_pretrained(partial)
+    partial.rename(folder)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "create":
+        create(json.loads(sys.argv[2]), Path(sys.argv[3]))
+    else:
+        train(json.loads(sys.argv[2]))
