@@ -39,12 +39,8 @@ const ChatFormat chat_formats[] = {
     {"mistral-nemo", MISTRAL, .turn = {"[INST]", "[/INST]"}, .system_place = SYSTEM_IN_LAST_TURN},
     {"zephyr", .allowed = CHAT_ANYTHING & ~CHAT_TOOL, ROLE_TURNS("<|{role}|>\n", "{eos}"), .end_of_turn = "{eos}",
      .separator = "\n"},
-    {NULL},
+    {.name = NULL},
 };
-
-static bool has_role(const ChatMessage *message, const char *role) {
-    return strcmp(message->role, role) == 0;
-}
 
 int conversation_traits(Conversation conversation) {
     int traits = conversation.count && has_role(conversation.messages, "system") ? CHAT_SYSTEM : 0;

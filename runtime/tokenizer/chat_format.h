@@ -1,6 +1,8 @@
 // The chat formats that Lockstep knows, as data. In their markup {bos}, {eos} and {role} stand for those texts.
 #pragma once
 
+#include <string.h>
+
 #include "runtime/tokenizer/chat.h"
 
 // What sets a conversation apart from users and assistants taking turns. A format may allow each or not.
@@ -52,6 +54,10 @@ typedef struct {
 typedef struct {
     size_t start, end;
 } TextRange;
+
+static inline bool has_role(const ChatMessage *message, const char *role) {
+    return strcmp(message->role, role) == 0;
+}
 
 // The CHAT_ flags that apply.
 int conversation_traits(Conversation conversation);

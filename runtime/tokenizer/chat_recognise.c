@@ -5,7 +5,7 @@
 #include "runtime/tokenizer/chat_format.h"
 #include "runtime/tokenizer/jinja/jinja.h"
 
-enum { MAX_PROBE_TURNS = 8, STEP_BUDGET = 1 << 24 };
+enum { MAX_PROBE_TURNS = 8, STEP_BUDGET = 1 << 23 };
 
 typedef struct {
     ChatMessage messages[MAX_PROBE_TURNS];

@@ -13,10 +13,6 @@ typedef struct {
     Buffer *text, *trained;
 } Renderer;
 
-static bool has_role(const ChatMessage *message, const char *role) {
-    return strcmp(message->role, role) == 0;
-}
-
 static bool skip_prefix(const char **text, const char *prefix) {
     bool found = strncmp(*text, prefix, strlen(prefix)) == 0;
     *text += found ? strlen(prefix) : 0;

@@ -7,8 +7,6 @@
 #include "runtime/tokenizer/unicode.h"
 
 enum { CACHE_ENTRIES = 1 << 14, CACHED_BYTES = 25, CACHED_TOKENS = 9, PIECES_PER_PULSE = 1 << 16 };
-// Places in a word have 32 bits, and normalizing can lengthen it.
-enum { MAX_TEXT_BYTES = 1 << 28 };
 // The scratch memory of a longer text is given back, so that one huge row does not stay with every thread.
 enum { KEPT_SCRATCH_TEXT_BYTES = 1 << 16 };
 
@@ -100,6 +98,8 @@ static int64_t merge_through_cache(Encoder *encoder, const char *text, size_t le
 static bool encode_piece(Encoder *encoder, const Span *word, size_t from, size_t to, bool whole) {
     const Bpe *bpe = &encoder->tokenizer->bpe;
     size_t length = to - from;
+    if (length > UINT32_MAX)
+        return fail(encoder->error, ERROR_BAD_DATASET, "a word of %zu bytes is too long to tokenize", length);
     if (!reserve_tokens(encoder, length))
         return false;
     Tokens *tokens = encoder->tokens;
@@ -226,7 +226,7 @@ static void release_scratch(Encoder *encoder) {
 }
 
 bool encoder_encode(Encoder *encoder, const char *text, size_t length, int flags, Tokens *tokens, Error *error) {
-    if (length > MAX_TEXT_BYTES)
+    if (length > UINT32_MAX)
         return fail(error, ERROR_BAD_DATASET, "a text of %zu bytes is too long to tokenize", length);
     encoder->tokens = tokens;
     encoder->with_ends = flags & ENCODE_ENDS;

@@ -44,6 +44,7 @@ bool tokenizer_set_special_id(Tokenizer *tokenizer, const char *role, int32_t id
 // Changes whenever encoding could.
 Digest tokenizer_digest(const Tokenizer *tokenizer);
 // Appends the text, special tokens included. Bytes that form no character are kept; unknown ids give nothing.
+// Where encoding prepends a space, as for Llama 2, one leading space is dropped.
 void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t count, Buffer *text);
 
 Encoder *encoder_create(const Tokenizer *tokenizer, Error *error);

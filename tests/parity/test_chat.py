@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from parity.tokenizer.support import family, hub_folder, lockstep, mixed_text, write_folder
 
@@ -178,6 +178,7 @@ def test_trained_tokens_are_what_follows_the_generation_prompt(name, tmp_path):
 def test_real_template():
     folder = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
     requests = list(conversations(any_order=True, tools=True))
+    # AutoTokenizer would choose GPT2Tokenizer, which leaves out the Digits step of this model's tokenizer.json.
+    reference = PreTrainedTokenizerFast.from_pretrained(folder)
     for name in ["", "smollm"]:
-        replies = lockstep(folder, [{"template": name}, *requests])[1:]
-        assert_same_ids(AutoTokenizer.from_pretrained(folder), requests, replies)
+        assert_same_ids(reference, requests, lockstep(folder, [{"template": name}, *requests])[1:])

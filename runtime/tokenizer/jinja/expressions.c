@@ -128,22 +128,27 @@ static Value read_operand(Machine *machine, bool live) {
 static const char *const operators[][8] = {
     {"==", "!=", "<", "<=", ">", ">=", "in"}, {"+", "-"}, {"~"}, {"*", "/", "%"}};
 
+static const char *take_operator(Machine *machine, size_t level) {
+    for (size_t i = 0; i < COUNT_OF(operators[0]) && operators[level][i]; i++)
+        if (take_word(machine, operators[level][i]))
+            return operators[level][i];
+    return NULL;
+}
+
 static Value read_operation(Machine *machine, bool live, size_t level) {
     if (level == COUNT_OF(operators))
         return read_operand(machine, live);
     Value value = read_operation(machine, live, level + 1);
     for (size_t count = 0;; count++) {
         bool inverted = level == 0 && peek_word(machine, 1, "in") && take_word(machine, "not");
-        const char *const *name = operators[level];
-        while (*name && !take_word(machine, *name))
-            name++;
-        if (!*name)
+        const char *name = take_operator(machine, level);
+        if (!name)
             return value;
         if (level == 0 && count > 0 && live)
             return machine_fail(machine, "chained comparisons are not implemented");
         Value right = read_operation(machine, live, level + 1);
         if (live)
-            value = apply_operator(machine, *name, value, right);
+            value = apply_operator(machine, name, value, right);
         if (inverted)
             value = boolean_value(!is_true(value));
     }

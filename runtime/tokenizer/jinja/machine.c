@@ -79,7 +79,9 @@ LexemeKind peek_kind(const Machine *machine) {
 }
 
 bool peek_word(const Machine *machine, size_t ahead, const char *word) {
-    return peek(machine, ahead).kind == LEXEME_WORD && strcmp(peek_text(machine, ahead), word) == 0;
+    Lexeme lexeme = peek(machine, ahead);
+    const char *text = machine->jinja->texts.data + lexeme.text;
+    return lexeme.kind == LEXEME_WORD && *text == *word && strcmp(text, word) == 0;
 }
 
 const char *take_text(Machine *machine) {
