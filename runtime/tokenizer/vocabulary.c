@@ -72,7 +72,7 @@ bool vocabulary_add(Vocabulary *vocabulary, const char *text, size_t length, int
 }
 
 int32_t vocabulary_find(const Vocabulary *vocabulary, const char *text, size_t length) {
-    if (!vocabulary->slots)
+    if (!vocabulary->slots || !vocabulary->texts.data)
         return -1;
     uint32_t hash = (uint32_t)XXH3_64bits(text, length);
     size_t mask = vocabulary->slot_count - 1;
