@@ -16,10 +16,8 @@ bool crew_create(Crew *crew, int size, double now, Error *error) {
     *crew = (Crew){.members = calloc((size_t)size, sizeof *crew->members),
                    .vitals = calloc((size_t)size, sizeof *crew->vitals),
                    .processes = calloc((size_t)size, sizeof *crew->processes)};
-    if (!crew->members || !crew->vitals || !crew->processes) {
-        crew_free(crew);
+    if (!crew->members || !crew->vitals || !crew->processes)
         return fail_memory(error);
-    }
     for (; crew->size < size; crew->size++) {
         crew->members[crew->size].descriptor = -1;
         crew->vitals[crew->size] = (Vitals){.phase = "starting", .heard_at = now, .advanced_at = now};

@@ -36,6 +36,7 @@ typedef struct {
 typedef bool Launcher(Crew *crew, const LaunchOrder *order, Error *error);
 bool launch_on_this_host(Crew *crew, const LaunchOrder *order, Error *error);
 
+// The crew must be freed after a failure too.
 bool crew_create(Crew *crew, int size, double now, Error *error);
 void crew_free(Crew *crew);
 void crew_kill(const Crew *crew);

@@ -23,8 +23,9 @@ static void survey(Jobs *jobs) {
         for (int place = 0; place < gpu_count(run->gpus); place++)
             fleet->holders[gpu_at(run->gpus, place)] = run->ticket;
     }
-    // To the probe, a GPU that a job holds is busy too.
-    fleet->unusable = stuck | ((probe->failing ? probe->present : probe->busy) & ~fleet->held);
+    // To the probe, a GPU that a job held was busy too.
+    GpuSet foreign = probe->failing ? probe->present : probe->busy & ~jobs->gpus_released;
+    fleet->unusable = stuck | (foreign & ~fleet->held);
 }
 
 static int runs_in(const Jobs *jobs, Lane lane) {
@@ -133,8 +134,8 @@ static bool start(Jobs *jobs, Ticket ticket, Lane lane, GpuSet gpus) {
 
 static bool probe_is_fresh(const Jobs *jobs, double now) {
     const Probe *probe = &jobs->probe;
-    return !probe->possible || (probe->known && !probe->running && probe->started_at >= jobs->gpus_released_at &&
-                                now - probe->ended_at < FRESH_SECONDS);
+    return !probe->possible ||
+           (probe->known && !probe->running && !jobs->gpus_released && now - probe->ended_at < FRESH_SECONDS);
 }
 
 static Grant choose(Jobs *jobs, Lane lane, double now) {
@@ -175,6 +176,8 @@ static void tend_probe(Jobs *jobs, double now) {
     bool newsworthy = !probe->known && !jobs->quiet;
     if (!probe_poll(probe, now))
         return;
+    if (probe->started_at >= jobs->gpus_released_at)
+        jobs->gpus_released = 0;
     if (newsworthy && probe->present)
         jobs_log("found %d GPU%s", gpu_count(probe->present), gpu_count(probe->present) == 1 ? "" : "s");
     else if (newsworthy)

@@ -35,7 +35,8 @@ struct Jobs {
     Run *runs;
     Probe probe;
     Fleet fleet;
-    double now; // seconds spent watching: it skips the time for which the server was stopped
+    double now;           // seconds spent watching: it skips the time for which the server was stopped
+    GpuSet gpus_released; // that no probe has seen since
     double gpus_released_at, shutdown_deadline; // monotonic; the latter is 0 until shutdown
     bool queue_changed;                         // or the room for it did
 };

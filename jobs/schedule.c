@@ -7,7 +7,7 @@
 int gpu_at(GpuSet set, int place) {
     for (; place > 0; place--)
         set &= set - 1;
-    return set ? __builtin_ctzll(set) : -1;
+    return set ? __builtin_ctzll(set) : 0;
 }
 
 void gpu_set_print(Buffer *out, GpuSet set) {

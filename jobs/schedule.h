@@ -37,7 +37,7 @@ static inline int gpu_count(GpuSet set) {
     return __builtin_popcountll(set);
 }
 
-// The index of the set's GPU number `place`, counting from 0.
+// The index of the set's GPU number `place`, counting from 0. The set must have that many.
 int gpu_at(GpuSet set, int place);
 // "0, 2"
 void gpu_set_print(Buffer *out, GpuSet set);

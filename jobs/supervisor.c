@@ -90,6 +90,7 @@ static void advance_runs(Jobs *jobs) {
             link = &run->next;
             continue;
         }
+        jobs->gpus_released |= run->gpus;
         if (run->gpus)
             jobs->gpus_released_at = clock_monotonic();
         jobs->queue_changed = true;

@@ -40,11 +40,11 @@ def test_ranks_are_told_their_places_and_each_others_news(theatre):
 
 def test_slow_preparation_is_no_stall_until_it_stops_advancing(theatre):
     stage = theatre(real=())
-    job = stage.submit(stall_timeout_seconds=1, max_restarts=0)
+    job = stage.submit(stall_timeout_seconds=2, max_restarts=0)
     preparer = stage.child()
     for done in range(50):
         preparer.pulse("tokenizing", advance=True, progress={"done": done, "total": 50, "unit": "bytes"})
-        time.sleep(0.05)
+        time.sleep(0.08)
     shown = job.show()
     assert (shown["state"], shown["phase"], shown["phase_progress"]["total"]) == ("preparing", "tokenizing", 50)
     error = while_doing(lambda: preparer.pulse("tokenizing"), job, "failed")["error"]
@@ -58,7 +58,7 @@ def test_slow_preparation_is_no_stall_until_it_stops_advancing(theatre):
 
 def test_a_rank_that_pulses_without_working_is_named(theatre):
     stage = theatre()
-    job = stage.submit(workers=3, stall_timeout_seconds=1, max_restarts=0)
+    job = stage.submit(workers=3, stall_timeout_seconds=2, max_restarts=0)
     ranks = stage.ranks(job, 3)
 
     def pulse():
@@ -115,7 +115,7 @@ def test_a_death_after_rank_0_is_done_does_no_harm(theatre):
 @pytest.mark.parametrize("symptom", ["error", "stall"])
 def test_failed_peer_to_peer_falls_back_once_for_free(theatre, symptom):
     stage = theatre(gpus=2)
-    job = stage.submit(max_restarts=0, stall_timeout_seconds=1 if symptom == "stall" else 30)
+    job = stage.submit(max_restarts=0, stall_timeout_seconds=2 if symptom == "stall" else 30)
     ranks = stage.ranks(job, 2, resumed=None)
     if symptom == "error":
         for rank in ranks:

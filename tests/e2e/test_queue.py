@@ -71,9 +71,14 @@ def test_a_gpu_that_another_program_uses_is_busy(theatre):
     eventually(lambda: stage.devices()["cuda:0"]["reason"] == "in use by another program", "a new probe")
     picky = stage.submit(devices=[0])
     queued(picky, 1, "in use by another program or unavailable: GPU 0")
-    assert gpus_of(stage.ranks(stage.submit(workers=1))) == [1]
+    other = stage.submit(workers=1)
+    other_ranks = stage.ranks(other)
+    assert gpus_of(other_ranks) == [1]
     stage.set_gpus(2, busy=[1])
     assert gpus_of(stage.ranks(picky)) == [0]
+    stage.set_gpus(2, busy=[0])
+    finish(other, other_ranks)
+    assert stage.devices()["cuda:1"]["available"]  # the last probe saw only that job on it
 
 
 def test_more_gpus_than_exist_are_refused(theatre, service):
