@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/tokenizer/chat_format.h"
+
 enum { MAX_NAME_BYTES = 256, MAX_SAMPLE_PROMPTS = 32, MAX_METADATA_PAIRS = 64, MAX_METADATA_BYTES = 4096 };
 
 static bool is_text(const cJSON *value) {
@@ -87,6 +89,18 @@ static bool check_sample_prompts(const cJSON *value, const char *path, Error *er
     return true;
 }
 
+static bool check_chat_template(const cJSON *value, const char *path, Error *error) {
+    Buffer expected = {0};
+    bool known = false;
+    for (const ChatFormat *format = chat_formats; format->name; format++) {
+        known = known || strcmp(format->name, value->valuestring) == 0;
+        buffer_printf(&expected, "%s%s", expected.length ? ", " : "one of ", format->name);
+    }
+    known = known || fields_expected(path, buffer_text(&expected), value, error);
+    buffer_free(&expected);
+    return known;
+}
+
 static bool is_token(const cJSON *value) {
     return is_text(value) || *json_string(value, "content", "");
 }
@@ -157,7 +171,8 @@ const Field SPEC_FIELDS[] = {
     {"lora", FIELD_SECTION, NULL, "PEFT's LoraConfig; without it every weight trains", .section = LORA_FIELDS},
     {"special_tokens", FIELD_OBJECT, NULL, "Tokens to add, as add_special_tokens takes them",
      .check = check_special_tokens},
-    {"chat_template", FIELD_STRING, .help = "A template's name, where the tokenizer's own is not recognised"},
+    {"chat_template", FIELD_STRING, NULL, "A template's name, where the tokenizer's own is not recognised",
+     .check = check_chat_template},
     {"assistant_only_loss", FIELD_BOOLEAN, "true", .help = "Chat and prompt rows train on the answers alone"},
     {"sample_prompts", FIELD_CUSTOM, NULL, "Prompts or conversations to continue before training and at evaluations",
      .schema = "{\"type\": \"array\", \"items\": {\"type\": [\"string\", \"array\", \"object\"]}}",

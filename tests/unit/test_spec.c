@@ -131,6 +131,7 @@ static void refusals_name_the_field_and_the_way_out(void **state) {
         {"'args': {'do_train': false}", "args.do_train", "nothing to do"},
         {"'args': {'per_device_train_batch_size': 65536, 'gradient_accumulation_steps': 65536}",
          "args.effective_batch_size", "limit"},
+        {"'chat_template': 'nope'", "chat_template", "chatml"},
         {"'workers': 0", "workers", "\"auto\""},
         {"'workers': 65, 'device': 'cpu'", "workers", "limit is 64"},
         {"'devices': [1, 1]", "devices", "distinct"},
