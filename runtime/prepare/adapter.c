@@ -25,22 +25,23 @@ static void drop_inert_settings(cJSON *config) {
 }
 
 // A checkpoint has no adapter_config.json, but its job recorded the same settings.
-static cJSON *read_job_settings(const Bundle *bundle, Error *error) {
+static cJSON *read_job_settings(Preparation *job, Error *error) {
+    const Bundle *bundle = &job->adapter;
     Path path;
     if (!path_format(&path, error, "%s/prepared.json", bundle->job_folder))
         return NULL;
-    cJSON *prepared = json_read_file(path.text, ERROR_BAD_MODEL, error);
-    cJSON *settings = cJSON_Duplicate(json_get(prepared, "lora"), true);
-    if (prepared && !settings)
+    job->adapter_job = json_read_file(path.text, ERROR_BAD_MODEL, error);
+    cJSON *settings = cJSON_Duplicate(json_get(job->adapter_job, "lora"), true);
+    if (job->adapter_job && !settings)
         fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s trained no adapter; give it as model", bundle->name);
-    cJSON_Delete(prepared);
     return settings;
 }
 
-static cJSON *read_settings(const Bundle *bundle, Error *error) {
+static cJSON *read_settings(Preparation *job, Error *error) {
+    const Bundle *bundle = &job->adapter;
     cJSON *config = NULL;
     if (bundle->job_folder)
-        config = read_job_settings(bundle, error);
+        config = read_job_settings(job, error);
     else if (bundle_read_json(bundle, CONFIG_FILE, &config, error) && !config)
         bundle_lacks(bundle, CONFIG_FILE, "", error);
     if (!config)
@@ -75,7 +76,7 @@ bool prepare_adapter(Preparation *job, Error *error) {
         return !given || adopt_settings(job, given, given) || fail_memory(error);
     if (!bundle_open(&job->adapter, job->link, from, "lora.from", CONFIG_FILE, error))
         return false;
-    cJSON *settings = read_settings(&job->adapter, error);
+    cJSON *settings = read_settings(job, error);
     bool adopted = settings && (adopt_settings(job, settings, given) || fail_memory(error));
     cJSON_Delete(settings);
     return adopted && weight_files_open_adapter(&job->adapter_weights, &job->adapter, error);
@@ -106,5 +107,15 @@ bool prepare_new_token_modules(Preparation *job, Error *error) {
         link_send_event(job->link, "notice", NULL,
                         "The new tokens' rows must train, so lora.modules_to_save now has %s and %s", modules[0],
                         modules[1]);
+    return true;
+}
+
+// An adapter fits any base of the same shape, and means little on all but its own.
+bool prepare_base_warning(Preparation *job, Error *error) {
+    (void)error;
+    const char *theirs = json_string(json_get(json_get(job->adapter_job, "plan"), "hashes"), "weights", "");
+    if (job->adapter_job && strcmp(theirs, job->weights.count ? job->weights.digest.hex : "") != 0)
+        link_send_event(job->link, "warning", NULL, "%s trained its adapter on other base weights: %s",
+                        job->adapter.name, json_string(job->adapter_job, "base_model", "fresh ones"));
     return true;
 }

@@ -1,4 +1,4 @@
-// One job's preparation: the stages of prepare.c, in order, and what they hand on.
+// One job's preparation: its stages, and what they hand on.
 // It lasts as long as its process, which ends with it, so nothing here is freed.
 #pragma once
 
@@ -29,7 +29,8 @@ typedef struct {
     cJSON *config_json, *generation_json;
     ModelConfig config;
     int max_length;
-    cJSON *lora; // resolved, or NULL
+    cJSON *lora;        // resolved, or NULL
+    cJSON *adapter_job; // the prepared.json of the job that trained the adapter, or NULL
     WeightFiles weights, adapter_weights;
     ModelSummary summary;
 
@@ -45,30 +46,28 @@ typedef struct {
 // Does the whole task and sends the plan. Set `link` and zero the rest.
 bool prepare(Preparation *job, Error *error);
 
-// datasets.c
-bool prepare_locate_datasets(Preparation *job, Error *error);
+// The stages. prepare.c has their order.
+// adapter.c
+bool prepare_adapter(Preparation *job, Error *error);
+bool prepare_new_token_modules(Preparation *job, Error *error);
+bool prepare_base_warning(Preparation *job, Error *error);
 // configuration.c
 bool prepare_config(Preparation *job, Error *error);
 bool prepare_weights(Preparation *job, Error *error);
-// adapter.c
-bool prepare_adapter(Preparation *job, Error *error);
-// vocabulary.c
-bool prepare_tokenizer(Preparation *job, Error *error);
-// adapter.c
-bool prepare_new_token_modules(Preparation *job, Error *error);
-// configuration.c
 bool prepare_inspection(Preparation *job, Error *error);
-// samples.c
-bool prepare_samples(Preparation *job, Error *error);
 // datasets.c
+bool prepare_locate_datasets(Preparation *job, Error *error);
 bool prepare_datasets(Preparation *job, Error *error);
-// untrained.c
-bool prepare_untrained_warning(Preparation *job, Error *error);
-// samples.c
-bool prepare_stop_ids(Preparation *job, Error *error);
 // record.c
 bool prepare_model_folder(Preparation *job, Error *error);
 bool prepare_record(Preparation *job, Error *error);
+// samples.c
+bool prepare_samples(Preparation *job, Error *error);
+bool prepare_stop_ids(Preparation *job, Error *error);
+// untrained.c
+bool prepare_untrained_warning(Preparation *job, Error *error);
+// vocabulary.c
+bool prepare_tokenizer(Preparation *job, Error *error);
 
 // The first example as {tokens, targets, segments: [{text, trained}]}. Appends a short, marked form to `summary`.
 cJSON *preview_example(const TokenFile *tokens, const Tokenizer *tokenizer, Buffer *summary, Error *error);

@@ -18,6 +18,10 @@ static bool make_plan(Preparation *job, Error *error) {
     return plan_make(json_get(job->spec, "args"), examples, &job->plan, error);
 }
 
+static bool await_digests(Preparation *job, Error *error) {
+    return weight_files_await_digests(&job->weights, error) && weight_files_await_digests(&job->adapter_weights, error);
+}
+
 // Cheap checks come before downloads, and the model's checks before tokenizing.
 static const struct {
     const char *phase;
@@ -37,7 +41,9 @@ static const struct {
     {"planning", prepare_untrained_warning},
     {"planning", prepare_stop_ids},
     {"planning", prepare_model_folder},
-    {"hashing", prepare_record},
+    {"hashing", await_digests},
+    {"planning", prepare_base_warning},
+    {"planning", prepare_record},
 };
 
 bool prepare(Preparation *job, Error *error) {

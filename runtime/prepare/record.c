@@ -57,14 +57,8 @@ static cJSON *describe_dataset(Builder *builder, const PreparedDataset *dataset)
     return counts;
 }
 
-// One file's own digest, or the digest of the shards' digests.
 static void put_weights_hash(Builder *builder, cJSON *hashes, const char *key, const WeightFiles *weights) {
-    Hasher hasher;
-    hasher_start(&hasher);
-    for (size_t i = 0; i < weights->count; i++)
-        hasher_add(&hasher, weights->files[i].digest.contents.hex, sizeof(Digest) - 1);
-    Digest digest = weights->count == 1 ? weights->files[0].digest.contents : hasher_digest(&hasher);
-    put_text(builder, hashes, key, weights->count ? digest.hex : NULL);
+    put_text(builder, hashes, key, weights->count ? weights->digest.hex : NULL);
 }
 
 static cJSON *describe_plan(Builder *builder, const Preparation *job) {
@@ -155,8 +149,6 @@ bool prepare_model_folder(Preparation *job, Error *error) {
 }
 
 bool prepare_record(Preparation *job, Error *error) {
-    if (!weight_files_await_digests(&job->weights, error) || !weight_files_await_digests(&job->adapter_weights, error))
-        return false;
     Builder builder = {0};
     cJSON *prepared = describe_preparation(&builder, job), *message = NULL;
     bool recorded = (!builder.failed || fail_memory(error)) &&

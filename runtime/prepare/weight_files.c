@@ -148,7 +148,14 @@ bool weight_files_await_digests(WeightFiles *weights, Error *error) {
     if (weights->hashing)
         pthread_join(weights->hasher, NULL);
     weights->hashing = false;
-    return refresh_digests(weights, error);
+    if (!refresh_digests(weights, error))
+        return false;
+    Hasher hasher;
+    hasher_start(&hasher);
+    for (size_t i = 0; i < weights->count; i++)
+        hasher_add(&hasher, weights->files[i].digest.contents.hex, sizeof(Digest) - 1);
+    weights->digest = weights->count == 1 ? weights->files[0].digest.contents : hasher_digest(&hasher);
+    return true;
 }
 
 bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, Error *error) {

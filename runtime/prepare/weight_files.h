@@ -21,6 +21,7 @@ typedef struct {
     WeightFile *files;
     size_t count;
     TensorSet tensors;
+    Digest digest; // once awaited: the one file's, or that of the shards' digests
 
     pthread_t hasher;
     bool hashing;

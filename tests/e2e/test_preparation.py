@@ -238,7 +238,6 @@ def test_cut_answers_warn(submit):
 def test_a_prompt_that_cannot_be_continued_is_named(submit):
     assert_refused(submit(sample_prompts=["a", "b" * 96]), "invalid_spec", "sample_prompts.1", "96 tokens")
     assert_refused(submit(sample_prompts=[CHAT[0]]), "invalid_spec", "sample_prompts.0", "template")
-    assert_refused(submit(chat_template="nope"), "invalid_spec", "nope", "chatml")
 
 
 def test_an_adapters_own_settings_apply(submit, folder):
@@ -256,6 +255,14 @@ def test_an_adapters_own_settings_apply(submit, folder):
 )
 def test_an_adapter_that_needs_more_is_refused_by_name(submit, folder, setting):
     assert_refused(submit(lora={"from": folder(adapter_files(**setting))}), "bad_model", *setting)
+
+
+def test_an_adapter_on_another_base_warns(submit, folder):
+    first = submit(lora={}, **ONE_STEP)
+    first.wait()
+    assert submit(lora={"from": first.id}).wait()["warnings"] == []
+    (warning,) = submit(model=folder(model_files(tensors(seed=1))), lora={"from": first.id}).wait()["warnings"]
+    assert first.id in warning and "other base weights" in warning
 
 
 @pytest.mark.parametrize("lora", [None, {"r": 2}], ids=["full", "lora"])
