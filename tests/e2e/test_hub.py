@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from support.mock_hub import MockHub, etag
+from support.mock_hub import etag, serving
 from support.model_files import model_files
 from support.service import eventually
 
@@ -17,10 +17,7 @@ BLOB = etag(WEIGHTS, FILES[WEIGHTS])
 
 @pytest.fixture
 def hub():
-    mock = MockHub()
-    mock.commit = mock.publish("org/tiny", FILES)
-    yield mock
-    mock.close()
+    yield from serving("org/tiny", FILES)
 
 
 @pytest.fixture
@@ -167,8 +164,9 @@ def test_two_servers_share_one_download(client, hub, cache):
     hub.faults[WEIGHTS] = ["hold"]
     first, second = client(), client()
     jobs = [first(), second()]
-    asked = lambda: sum((seen.method, seen.name) == ("HEAD", WEIGHTS) for seen in hub.seen)  # noqa: E731
-    eventually(lambda: asked() == 2 and hub.downloads(WEIGHTS), "both to want the weights")
+    for job in jobs:
+        job.when(lambda shown: (shown["phase_progress"] or {}).get("done") == SIZE // 2, "half the weights")
+    assert [job.show()["phase"] for job in jobs] == ["downloading"] * 2
     hub.released.set()
     for job in jobs:
         job.wait()

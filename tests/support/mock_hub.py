@@ -136,3 +136,11 @@ class MockHub:
         for server in self.servers:
             server.shutdown()
             server.server_close()
+
+
+def serving(repo, files):
+    """For a fixture: yields a Hub with one model, at its `commit`."""
+    hub = MockHub()
+    hub.commit = hub.publish(repo, files)
+    yield hub
+    hub.close()

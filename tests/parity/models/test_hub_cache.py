@@ -7,7 +7,7 @@ import sys
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir
 
-from support.mock_hub import MockHub
+from support.mock_hub import serving
 from support.model_files import model_files
 
 FILES = model_files(sharded=True)
@@ -15,10 +15,7 @@ FILES = model_files(sharded=True)
 
 @pytest.fixture
 def hub():
-    mock = MockHub()
-    mock.commit = mock.publish("org/tiny", FILES)
-    yield mock
-    mock.close()
+    yield from serving("org/tiny", FILES)
 
 
 def prepare(service):
