@@ -14,7 +14,7 @@
 #include "runtime/base/pulse.h"
 
 // Syncing as the bytes come keeps the last sync from looking like a stall.
-enum { SYNC_BYTES = 64 << 20, LOCK_POLL_MICROSECONDS = 50000 };
+enum { SYNC_BYTES = 64 << 20, LOCK_POLL_MICROSECONDS = 50000, TRIES = 8 };
 
 typedef struct {
     const HubBlob *blob;
@@ -106,7 +106,7 @@ static bool receive_rest(Partial *partial, Error *error) {
         if (partial->length > furthest) {
             furthest = partial->length;
             failures = 0;
-        } else if (!hub_retry(&failures)) {
+        } else if (!hub_client_retry(blob->client, &failures, TRIES)) {
             return false;
         }
     }

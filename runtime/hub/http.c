@@ -1,6 +1,7 @@
 #include "runtime/hub/http.h"
 
 #include <curl/curl.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/pulse.h"
 
-enum { MAX_REDIRECTS = 10, MAX_FAILURES = 4, POLL_MS = 50, MAX_ERROR_BODY = 1 << 20 };
+enum { MAX_REDIRECTS = 10, POLL_MS = 50, MAX_ERROR_BODY = 1 << 20 };
 
 struct HubClient {
     const HubSettings *settings;
@@ -221,10 +222,10 @@ bool hub_client_get(HubClient *client, const char *route, int64_t from, HubSink 
                &(Request){.sink = sink, .context = context, .from = from, .reply = reply, .error = error});
 }
 
-bool hub_retry(int *failures) {
-    if (++*failures >= MAX_FAILURES)
+bool hub_client_retry(const HubClient *client, int *failures, int tries) {
+    if (++*failures >= tries)
         return false;
-    usleep(100000U << *failures);
+    usleep((useconds_t)(1e6 * fmin(ldexp(0.1, *failures), client->settings->download_seconds)));
     pulse_advance();
     return true;
 }

@@ -31,5 +31,5 @@ static inline bool hub_status_may_pass(long status) {
     return status == 408 || status == 429 || status >= 500;
 }
 
-// Call after a failed attempt: pauses and returns true, or returns false once there have been too many.
-bool hub_retry(int *failures);
+// Call after a failed try: pauses, twice as long each time, and returns true; or returns false after `tries` failures.
+bool hub_client_retry(const HubClient *client, int *failures, int tries);

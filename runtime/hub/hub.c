@@ -15,7 +15,7 @@
 
 #define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define NAME_CHARACTERS LETTERS_AND_DIGITS "-_."
-enum { MAX_PART = 96, MAX_ID = 4 * MAX_PART, COMMIT_DIGITS = 40 };
+enum { MAX_PART = 96, MAX_ID = 4 * MAX_PART, COMMIT_DIGITS = 40, TRIES = 4 };
 
 struct HubRepo {
     HubSettings settings;
@@ -75,7 +75,7 @@ static bool explain_refusal(const HubRepo *repo, const HubReply *reply, Error *e
 }
 
 // Succeeds with the status 200, or with 404 for a file that is not there.
-static bool describe(HubRepo *repo, const char *name, bool persist, HubReply *reply, Error *error) {
+static bool describe(HubRepo *repo, const char *name, int tries, HubReply *reply, Error *error) {
     if (!repo->client && !(repo->client = hub_client_create(&repo->settings, error)))
         return false;
     Buffer route = route_of(repo, name);
@@ -83,7 +83,7 @@ static bool describe(HubRepo *repo, const char *name, bool persist, HubReply *re
     int failures = 0;
     do
         answered = route.failed ? fail_memory(error) : hub_client_head(repo->client, route.data, reply, error);
-    while ((!answered || hub_status_may_pass(reply->status)) && persist && hub_retry(&failures));
+    while ((!answered || hub_status_may_pass(reply->status)) && hub_client_retry(repo->client, &failures, tries));
     buffer_free(&route);
     if (answered) {
         bool no_file = strcmp(reply->error_code, "EntryNotFound") == 0 || (*repo->commit && !*reply->error_code);
@@ -139,7 +139,7 @@ static bool resolve(HubRepo *repo, const char *probe, Error *error) {
                        : fail(error, ERROR_BAD_MODEL, "HF_HUB_OFFLINE is set, and the Hub cache lacks %s of %s", probe,
                               repo->name);
     }
-    if (!describe(repo, probe, !*cached, &reply, error)) {
+    if (!describe(repo, probe, *cached ? 1 : TRIES, &reply, error)) {
         repo->offline = *error;
         return *cached && reply.status != 404 && pin(repo, cached, error);
     }
@@ -258,7 +258,7 @@ static bool look_up(HubRepo *repo, const char *name, bool fetch, bool *exists, E
     if ((*exists = path_is_file(path.text)) || *repo->offline.message || path_is_file(absence.text))
         return true;
     HubReply reply;
-    if (!describe(repo, name, true, &reply, error))
+    if (!describe(repo, name, TRIES, &reply, error))
         return false;
     if ((*exists = reply.status == 200))
         return !fetch || download(repo, name, &reply, path.text, error);

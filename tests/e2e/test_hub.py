@@ -134,6 +134,12 @@ def test_wrong_bytes_never_enter_the_cache(client, hub, cache, name):
     assert not list(cache.glob(f"blobs/{etag(name, FILES[name])}*"))
 
 
+def test_a_download_that_gets_nowhere_ends(client, hub):
+    hub.faults[WEIGHTS] = ["busy"] * 100
+    error = client(HF_HUB_DOWNLOAD_TIMEOUT="0.3")().failure()
+    assert error["code"] == "download_failed" and "cannot download" in error["message"]
+
+
 def test_an_etag_is_never_taken_as_a_path(client, hub, cache):
     hub.etags["config.json"] = "../stray"
     assert "no usable ETag" in client()().failure()["message"]
