@@ -242,7 +242,8 @@ static cJSON *describe_rope(const RopeConfig *rope) {
     // Transformers wants the factors to be floats in Python's sense: 8.0, not 8.
     const char *const keys[] = {"factor", "low_freq_factor", "high_freq_factor"};
     const double values[] = {rope->factor, rope->low_frequency_factor, rope->high_frequency_factor};
-    for (int i = 0; i < (rope->llama3 ? 3 : rope->factor != 1); i++) {
+    int count = rope->llama3 ? 3 : (rope->factor != 1 ? 1 : 0);
+    for (int i = 0; i < count; i++) {
         char text[32];
         snprintf(text, sizeof text, values[i] == trunc(values[i]) && values[i] < 1e15 ? "%.1f" : "%.17g", values[i]);
         cJSON_AddRawToObject(json, keys[i], text);

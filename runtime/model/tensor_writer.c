@@ -24,10 +24,24 @@ static bool flush_behind(TensorWriter *writer, Error *error) {
     return true;
 }
 
+static bool write_gathered(TensorWriter *writer, Error *error) {
+    size_t size = writer->gathered;
+    writer->gathered = 0;
+    return file_write(writer->descriptor, writer->small_writes, size, writer->path, error);
+}
+
 static bool add_bytes(TensorWriter *writer, const void *bytes, size_t size, Error *error) {
     hasher_add(&writer->hasher, bytes, size);
     writer->bytes += (int64_t)size;
-    return file_write(writer->descriptor, bytes, size, writer->path, error) && flush_behind(writer, error);
+    if (size > sizeof writer->small_writes - writer->gathered && !write_gathered(writer, error))
+        return false;
+    if (size <= sizeof writer->small_writes) {
+        memcpy(writer->small_writes + writer->gathered, bytes, size);
+        writer->gathered += size;
+    } else if (!file_write(writer->descriptor, bytes, size, writer->path, error)) {
+        return false;
+    }
+    return flush_behind(writer, error);
 }
 
 static void print_header(Buffer *header, const TensorEntry *entries, int count) {
@@ -68,7 +82,10 @@ bool tensor_writer_add(TensorWriter *writer, const float *values, int64_t count,
 }
 
 bool tensor_writer_finish(TensorWriter *writer, Error *error) {
-    return file_finish(writer->descriptor, writer->path, error);
+    if (write_gathered(writer, error))
+        return file_finish(writer->descriptor, writer->path, error);
+    tensor_writer_abandon(writer);
+    return false;
 }
 
 void tensor_writer_abandon(TensorWriter *writer) {

@@ -14,6 +14,8 @@ typedef struct {
     const char *path;
     Hasher hasher;
     int64_t bytes, flushed;
+    size_t gathered;
+    char small_writes[1 << 15]; // an adapter is hundreds of small tensors
 } TensorWriter;
 
 // Writes the header. The tensors' values must follow in the order of `entries`. `path` must outlive the writer.

@@ -25,7 +25,7 @@ typedef struct {
 static bool read_whole(const Job *job, const Tensor *tensor, bool transpose, float **out, Error *error) {
     Origin origin;
     float *row = malloc(tensor->columns * sizeof *row);
-    *out = malloc(tensor_elements(tensor) * sizeof **out);
+    *out = calloc((size_t)tensor_elements(tensor), sizeof **out);
     bool opened =
         row && *out ? origin_open(job->source, job->layout, tensor, job->seed, &origin, error) : fail_memory(error);
     for (int64_t i = 0; opened && i < tensor->rows; i++) {

@@ -142,9 +142,9 @@ static bool fail_to_fit(Fit *fit, bool over_limit, Error *error) {
                  trainer->settings.memory_limit_bytes ? "memory_limit_bytes is" : "the free memory is only",
                  (long long)fit->limit);
     return fail(error, ERROR_OUT_OF_MEMORY,
-                "%s needs %lld bytes (%.2f GiB) on each worker, %zu of them for weights and optimizer state, but %s. "
+                "%s needs %lld bytes (%.0f MiB) on each worker, %zu of them whatever the batch, but %s. "
                 "Allow more memory, %s, or use %s",
-                what, (long long)needed_bytes(fit), (double)needed_bytes(fit) / (1 << 30), fit->resident, obstacle,
+                what, (long long)needed_bytes(fit), (double)needed_bytes(fit) / (1 << 20), fit->resident, obstacle,
                 automatic ? "lower max_length" : "lower the batch size or set auto_find_batch_size",
                 trainer->inputs->layout.has_lora ? "a smaller model" : "lora or more workers");
 }
@@ -175,7 +175,8 @@ static bool agree_on_limit(Fit *fit, Error *error) {
 static bool allocate_together(Trainer *trainer, Allocation *allocation, size_t bytes, Error *error) {
     *allocation = (Allocation){trainer->backend->ops->allocate(trainer->backend, bytes), bytes};
     double failures = !allocation->memory;
-    if (!trainer_sum(trainer, &failures, 1, error))
+    // A broken device refuses to allocate too, and must not be taken for a full one.
+    if (!trainer->backend->ops->synchronize(trainer->backend, error) || !trainer_sum(trainer, &failures, 1, error))
         return false;
     if (failures > 0)
         release(trainer, allocation);

@@ -1,12 +1,13 @@
 #include "runtime/train/sample.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/pulse.h"
 #include "runtime/model/transformer.h"
 #include "runtime/tokenizer/tokenizer.h"
+
+static const char STOPPED[] = "stop";
 
 typedef struct {
     const cJSON *prompt;
@@ -44,7 +45,7 @@ static void extend(const Trainer *trainer, Sample *sample, int32_t id) {
     const cJSON *stop, *stops = json_get(trainer->inputs->prepared, "stop_ids");
     cJSON_ArrayForEach(stop, stops) {
         if (stop->valueint == id)
-            sample->finish_reason = "stop";
+            sample->finish_reason = STOPPED;
     }
 }
 
@@ -52,7 +53,8 @@ static void extend(const Trainer *trainer, Sample *sample, int32_t id) {
 // makes the last real one a target, and so gives its prediction.
 static int fill_batch(Trainer *trainer, Sample *samples, int count) {
     int added = 0, room = trainer->eval_limits.tokens;
-    for (Sample *sample = samples; sample < samples + count; sample++) {
+    for (int index = 0; index < count; index++) {
+        Sample *sample = &samples[index];
         sample->in_batch = !sample->finish_reason && sample->length < room;
         if (!sample->in_batch)
             continue;
@@ -89,7 +91,7 @@ static bool generate(Trainer *trainer, Sample *samples, int count, Error *error)
 static void report(Trainer *trainer, const Tokenizer *tokenizer, const Sample *sample, int index) {
     // Decoded after its prompt, because decoding drops a space that starts a text.
     Buffer prompt = {0}, whole = {0};
-    bool stopped = strcmp(sample->finish_reason, "stop") == 0;
+    bool stopped = sample->finish_reason == STOPPED;
     tokenizer_decode(tokenizer, sample->ids, (size_t)sample->prompt_length, &prompt);
     tokenizer_decode(tokenizer, sample->ids, (size_t)(sample->length - stopped), &whole);
     size_t skipped = prompt.length < whole.length ? prompt.length : whole.length;
@@ -110,18 +112,20 @@ static void report(Trainer *trainer, const Tokenizer *tokenizer, const Sample *s
     buffer_free(&whole);
 }
 
-static bool start_samples(const Trainer *trainer, const cJSON *entries, Sample *samples, Error *error) {
-    for (const cJSON *entry = entries->child; entry; entry = entry->next, samples++) {
+static bool start_samples(const Trainer *trainer, const cJSON *entries, Sample *samples, int count, Error *error) {
+    for (int i = 0; i < count; i++) {
+        const cJSON *entry = cJSON_GetArrayItem(entries, i);
+        Sample *sample = &samples[i];
         const cJSON *id, *ids = json_get(entry, "ids");
         int length = cJSON_GetArraySize(ids);
-        *samples = (Sample){
+        *sample = (Sample){
             .prompt = json_get(entry, "prompt"), .prompt_length = length, .limit = length_limit(trainer, length)};
-        if (!(samples->ids = calloc((size_t)max_i64(length, samples->limit) + 1, sizeof *samples->ids)))
+        if (!(sample->ids = calloc((size_t)max_i64(length, sample->limit) + 1, sizeof *sample->ids)))
             return fail_memory(error);
         cJSON_ArrayForEach(id, ids) {
-            samples->ids[samples->length++] = id->valueint;
+            sample->ids[sample->length++] = id->valueint;
         }
-        check_length(trainer, samples);
+        check_length(trainer, sample);
     }
     return true;
 }
@@ -139,7 +143,7 @@ bool sample_prompts(Trainer *trainer, Error *error) {
     Tokenizer *tokenizer = NULL;
     bool sampled = inputs_path(trainer->inputs, "model", &folder, error) &&
                    (tokenizer = tokenizer_load(folder.text, error)) &&
-                   start_samples(trainer, entries, samples, error) && generate(trainer, samples, count, error);
+                   start_samples(trainer, entries, samples, count, error) && generate(trainer, samples, count, error);
     for (int i = 0; i < count; i++) {
         if (sampled)
             report(trainer, tokenizer, &samples[i], i);

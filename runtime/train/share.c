@@ -18,9 +18,7 @@ static int costliest_first(const void *left, const void *right) {
 }
 
 int64_t share_rows(Row *rows, int64_t count, int rank, int world) {
-    double loads[MAX_RANKS];
-    for (int other = 0; other < world; other++)
-        loads[other] = 0;
+    double loads[MAX_RANKS] = {0};
     qsort(rows, (size_t)count, sizeof *rows, costliest_first);
     int64_t kept = 0;
     for (int64_t i = 0; i < count; i++) {
