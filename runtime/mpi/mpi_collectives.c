@@ -1,4 +1,5 @@
-// MPI only moves the bytes. Its own reductions may add in any order, so sums are taken here, in rank order.
+// MPI only moves the bytes. Its own reductions may add in any order, so sums are taken here, in the order that
+// ranks on one host use: a job gives the same bits on either.
 // Every call is non-blocking and polled, because MPI's blocking calls spin and have no deadline.
 #include "runtime/mpi/mpi_collectives.h"
 
@@ -123,11 +124,13 @@ static bool move_pieces(MpiGroup *group, CallKind kind, void *first, int bytes, 
     return moved;
 }
 
-static void sum_floats(float *restrict sums, const float *restrict rows, int count, int world) {
-    memcpy(sums, rows, count * sizeof *sums);
-    for (int rank = 1; rank < world; rank++)
+// To this rank's own values, from the rank below it and on round the ring.
+static void add_peers_floats(const Collectives *group, float *restrict sums, const float *restrict rows, int count) {
+    for (int hop = 1; hop < group->world; hop++) {
+        const float *row = rows + (group->rank + group->world - hop) % group->world * count;
         for (int i = 0; i < count; i++)
-            sums[i] += rows[rank * count + i];
+            sums[i] += row[i];
+    }
 }
 
 static void sum_doubles(double *restrict sums, const double *restrict rows, int count, int world) {
@@ -146,7 +149,7 @@ static bool reduce_scatter(Collectives *base, float *values, int64_t count_per_r
         count = min_i64(count_per_rank - done, group->piece_bytes / size);
         if (!move_pieces(group, CALL_REDUCE_SCATTER, values + done, count * size, count_per_rank * size, error))
             return false;
-        sum_floats(values + base->rank * count_per_rank + done, group->inbox, count, base->world);
+        add_peers_floats(base, values + base->rank * count_per_rank + done, group->inbox, count);
     }
     return true;
 }

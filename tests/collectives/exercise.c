@@ -33,10 +33,10 @@ static bool fetch(const Rank *rank, size_t bytes, Error *error) {
            rank->backend->ops->download(rank->backend, rank->host, rank->device, bytes, error);
 }
 
-// Reduces and gathers as a step does. Each slice must be summed from the rank `first_hop` after its owner round the
-// ring, or from rank 0 if that is negative.
-static bool check_step(const Rank *rank, int64_t slice, int64_t first_hop, Error *error) {
+// Reduces and gathers as a step does. `order` lists the terms of each sum, as ranks counted up from the slice's owner.
+static bool check_step(const Rank *rank, int64_t slice, Error *error) {
     int world = rank->group->world;
+    const cJSON *order = json_get(link_start(rank->link), "order"), *hop;
     fill(rank, slice * world);
     if (!collectives_reduce_scatter(rank->group, rank->device, slice, error) ||
         !collectives_all_gather(rank->group, rank->device, slice * sizeof(float), error) ||
@@ -44,8 +44,9 @@ static bool check_step(const Rank *rank, int64_t slice, int64_t first_hop, Error
         return false;
     for (int64_t i = 0; i < slice * world; i++) {
         float sum = 0;
-        for (int hop = 0; hop < world; hop++)
-            sum += value_of(first_hop < 0 ? hop : (i / slice + first_hop + hop) % world, i);
+        cJSON_ArrayForEach(hop, order) {
+            sum += value_of((i / slice + hop->valueint) % world, i);
+        }
         if (((float *)rank->host)[i] != sum)
             return fail(error, ERROR_INTERNAL, "element %ld of %ld is wrong", (long)i, (long)slice * world);
     }
@@ -73,14 +74,12 @@ static bool check_many_in_flight(const Rank *rank, int count, Error *error) {
 }
 
 static bool run_scenario(const Rank *rank, Error *error) {
-    const cJSON *start = link_start(rank->link);
-    const char *scenario = json_string(start, "scenario", "");
+    const char *scenario = json_string(link_start(rank->link), "scenario", "");
     bool odd_one = rank->group->rank == 1;
     if (strcmp(scenario, "sums") == 0) {
-        int64_t first_hop = json_integer(start, "first_hop", -1);
         int64_t largest = BUFFER_BYTES / (int64_t)sizeof(float) / rank->group->world - 3;
-        return check_step(rank, 1, first_hop, error) && check_step(rank, 1001, first_hop, error) &&
-               check_step(rank, largest, first_hop, error) && check_many_in_flight(rank, 600, error);
+        return check_step(rank, 1, error) && check_step(rank, 1001, error) && check_step(rank, largest, error) &&
+               check_many_in_flight(rank, 600, error);
     }
     if (strcmp(scenario, "other_size") == 0)
         return collectives_all_reduce(rank->group, rank->device, odd_one ? 3 : 2, error);

@@ -54,7 +54,7 @@ def assert_done(ranks):
 
 @both
 def test_sums_are_exact_and_in_a_fixed_order(exercise, library):
-    with exercise(library, 3, "sums", first_hop=1 if library == "nccl" else None) as ranks:
+    with exercise(library, 3, "sums", order=[1, 2, 0] if library == "nccl" else [0, 2, 1]) as ranks:
         assert_done(ranks)
 
 
