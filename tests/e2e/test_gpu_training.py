@@ -1,0 +1,140 @@
+"""Whole jobs on emulated GPUs, against the same jobs on the CPU."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from support.gpu import (
+    EMULATED,
+    LOSS_TOLERANCE,
+    assert_same_training,
+    emulated_machine,
+    gpu_spec,
+    needs_emulation,
+    rank_log,
+    train,
+)
+from support.ranks import Ranks, training_start
+from support.service import eventually
+
+pytestmark = needs_emulation
+
+LORA = {"r": 3, "lora_dropout": 0.1, "target_modules": "all-linear"}
+SAVING = {"max_steps": 4, "save_strategy": "steps", "save_steps": 1}
+
+
+@pytest.mark.parametrize(
+    ("model", "precision", "workers", "lora"),
+    [
+        ("gpt2", "fp32", 1, None),
+        ("gpt2", "bf16", 2, None),
+        ("gpt2", "fp16", 4, LORA),
+        ("llama", "fp32", 4, None),
+        ("llama", "bf16", 1, LORA),
+        ("llama", "fp16", 2, None),
+        ("qwen3", "fp32", 2, LORA),
+        ("qwen3", "bf16", 4, None),
+    ],
+)
+def test_gpus_follow_the_cpu(launch, model, precision, workers, lora):
+    machine = launch(**emulated_machine(4))
+    spec = gpu_spec(machine, model, precision, lora=lora)
+    spec["eval_dataset"] = {"path": spec["train_dataset"], "limit": 3}
+    job = train(machine, spec, workers)
+    execution = job.show()["execution"]
+    assert (execution["precision"], execution["workers"]) == (precision, workers)
+    assert (job.column("batch_examples"), job.records("evaluations")[-1]["examples"]) == ([5, 2, 5], 3)
+    assert not [event for event in job.events("notice") if "loss scale" not in event["message"]]
+    assert_same_training(job, train(machine, spec, device="cpu"), precision)
+
+
+def outcome(job):
+    return job.column("loss"), job.column("grad_norm"), job.artifact("model.safetensors")
+
+
+def test_bits_repeat_however_streams_interleave_and_with_recomputation(launch):
+    jobs = []
+    for order, recompute in ("late", False), ("early", False), ("late", True):
+        machine = launch(**emulated_machine(2, EMULATED_ORDER=order))
+        jobs.append(train(machine, gpu_spec(machine, "gpt2", "bf16", {"gradient_checkpointing": recompute}), 2))
+    usual, early, recomputed = jobs
+    assert outcome(usual) == outcome(early) == outcome(recomputed)
+    assert recomputed.show()["execution"]["memory_bytes"] < usual.show()["execution"]["memory_bytes"]
+
+
+def test_an_fp16_overflow_redoes_the_step(launch):
+    """With one target in a step, the first loss scale takes gradients beyond fp16's range."""
+    machine = launch(**emulated_machine(2))
+    spec = gpu_spec(machine, "llama", "fp16", {"effective_batch_size": 1}, lengths=(2, 2, 2))
+    job = train(machine, spec, 2)
+    assert job.events("notice")[0]["message"].startswith("Step 1 overflowed in fp16")
+    assert job.column("examples_seen") == [1, 2, 3]
+    assert_same_training(job, train(machine, spec, device="cpu"), "fp16")
+
+
+def last_state(job):
+    folder = Path(job.records("checkpoints")[-1]["path"])
+    return [(folder / name).read_bytes() for name in ("model.safetensors", "optimizer.safetensors")]
+
+
+def test_bf16_resumes_byte_for_byte(launch):
+    sound = launch(**emulated_machine(2, EMULATED_REPORT=1))
+    whole = train(sound, gpu_spec(sound, "gpt2", "bf16", SAVING), 2)
+    good = device_counts(whole, 0)["collectives"] * 3 // 4
+    faulty = launch(**emulated_machine(2, EMULATED_FAULT=f"nccl_error:{good}"))
+    broken = train(faulty, gpu_spec(faulty, "gpt2", "bf16", SAVING, max_restarts=1), 2)
+    assert 0 < broken.events("restarted")[0]["data"]["step"] < 4
+    assert (outcome(broken), last_state(broken)) == (outcome(whole), last_state(whole))
+
+
+def test_the_cpu_resumes_what_gpus_began(launch):
+    machine = launch(**emulated_machine(2, EMULATED_FAULT="nccl_error:24"))
+    spec = gpu_spec(machine, "gpt2", args=SAVING)
+    job = machine.submit(**spec, workers=2)
+    assert job.failure()["code"] == "collective_failed"
+    job.post("resume", device="cpu", workers=3)
+    assert job.wait()["execution"]["device"] == "cpu"
+    assert job.column("workers")[0::3] == [2, 3]
+    assert_same_training(job, train(machine, spec, device="cpu"), "fp32")
+
+
+def test_gpus_resume_what_the_cpu_began(service):
+    """By hand, since a job on the CPU ends before it could be paused."""
+    job = train(service, gpu_spec(service, "gpt2", args=SAVING), device="cpu")
+    first = job.records("checkpoints")[0]
+    start = training_start(job.show(), Path(first["path"]).parents[1], checkpoints=[first])
+    env = {"EMULATED_GPUS": "2", "CUDA_VISIBLE_DEVICES": "0,1"}
+    with Ranks(EMULATED / "lockstep-worker-cuda", 2, start, lambda rank: env) as ranks:
+        assert eventually(ranks.endings, "the end") == [{"type": "done"}] * 2
+        assert ranks.statuses() == [0, 0]  # and so no leak
+    records = [message["record"] for message in ranks.received(0, "metrics")]
+    assert [record["tokens_seen"] for record in records] == job.column("tokens_seen")[1:]
+    assert [record["loss"] for record in records] == pytest.approx(job.column("loss")[1:], rel=LOSS_TOLERANCE["fp32"])
+
+
+def device_counts(job, rank):
+    eventually(lambda: "launches" in rank_log(job, rank), "the counts that a rank prints as it exits")
+    reports = re.findall("CUDA emulation: ({.*})", rank_log(job, rank))
+    return {name: count for report in reports for name, count in json.loads(report).items()}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_what_a_step_costs(launch, workers):
+    """Two more steps, each of two micro-batches on every rank."""
+    machine = launch(**emulated_machine(2, EMULATED_REPORT=1))
+    args = {"effective_batch_size": 2 * workers, "per_device_train_batch_size": 1}
+    specs = [gpu_spec(machine, "llama", "bf16", {**args, "max_steps": steps}, lengths=(8,) * 4) for steps in (1, 3)]
+    short_job, job = (train(machine, spec, workers) for spec in specs)
+    short, long = device_counts(short_job, workers - 1), device_counts(job, workers - 1)
+    step = {name: (long[name] - short[name]) / 2 for name in long}
+    assert step["drains"] == (1 if workers == 1 else 2)  # one wait, which empties the collectives' stream too
+    assert step["downloaded_bytes"] == 7 * 8  # the loss, the norm, three counts and two wishes
+    assert step["uploaded_bytes"] <= 16 * 48  # for 16 tokens
+    assert step["allocations"] == step["heuristics"] == 0
+    assert step["tensor_core_instructions"] > 0
+    assert step["launches"] <= 140
+    if workers > 1:
+        # Gradients once in fp32 and weights once in bf16, with the padding of a tiny vocabulary and tiny tensors.
+        assert 1 <= step["collective_bytes"] / ((4 + 2) * job.show()["plan"]["parameters"]) < 1.25

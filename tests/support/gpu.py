@@ -1,0 +1,63 @@
+"""Emulated GPUs, and how closely a job on GPUs must follow the same job elsewhere."""
+
+import pytest
+
+from support.service import BUILD
+from support.tiny import GPT2, LLAMA, tiny_spec
+
+EMULATED = BUILD / "emulated"
+needs_emulation = pytest.mark.skipif(not (EMULATED / "lockstep").exists(), reason="needs the CUDA Toolkit and NCCL")
+
+# Relative, a few roundings of each type. Gradient norms get more, since their errors do not average out.
+LOSS_TOLERANCE = {"fp32": 2e-5, "bf16": 1e-2, "fp16": 2e-3}
+NORM_TOLERANCE = {"fp32": 2e-4, "bf16": 3e-2, "fp16": 5e-3}
+EXACT_METRICS = (
+    *("step", "epoch", "learning_rate", "effective_batch_size"),
+    *("batch_examples", "batch_tokens", "batch_target_tokens"),
+    *("examples_seen", "tokens_seen", "target_tokens_seen"),
+)
+EXACT_EVALUATIONS = ("step", "examples", "tokens", "target_tokens")
+
+
+def assert_same_training(job, reference, precision):
+    """Both jobs have succeeded."""
+    assert job.show()["plan"] == reference.show()["plan"]
+    for kind, exact, close in (
+        ("metrics", EXACT_METRICS, {"loss": LOSS_TOLERANCE, "grad_norm": NORM_TOLERANCE}),
+        ("evaluations", EXACT_EVALUATIONS, {"loss": LOSS_TOLERANCE}),
+    ):
+        for got, expected in zip(job.records(kind), reference.records(kind), strict=True):
+            assert {name: got[name] for name in exact} == {name: expected[name] for name in exact}
+            for name, tolerance in close.items():
+                assert got[name] == pytest.approx(expected[name], rel=tolerance[precision]), (kind, got["step"], name)
+
+
+def emulated_machine(gpus, **variables):
+    """Service's arguments. tests/emulation/emulation.h lists the variables."""
+    env = {"CUDA_VISIBLE_DEVICES": None, "EMULATED_GPUS": gpus, **variables}
+    return {"program": EMULATED / "lockstep", "env": {name: value and str(value) for name, value in env.items()}}
+
+
+# One or two heads, since the emulation pads each to the tensor cores' size. GPT-2 has dropout by default.
+MODELS = {
+    "gpt2": {**GPT2, "n_embd": 24, "n_head": 1, "n_positions": 32},
+    "llama": {**LLAMA, "num_attention_heads": 2, "num_key_value_heads": 1},
+    "qwen3": {**LLAMA, "model_type": "qwen3", "num_attention_heads": 2, "head_dim": 8, "attention_dropout": 0.1},
+}
+
+
+def gpu_spec(service, model="llama", precision="fp32", args=None, lengths=(9, 3, 17, 6, 2, 11, 5), **fields):
+    """Steps of 5, 2 and 5 rows, so that the second leaves two of four ranks idle."""
+    usual = {"effective_batch_size": 5, "max_steps": 3, "learning_rate": 2e-3, "weight_decay": 0.1}
+    usual |= {"save_strategy": "no", "bf16": precision == "bf16", "fp16": precision == "fp16"}
+    return tiny_spec(service, lengths, MODELS[model], {**usual, **(args or {})}, **{"max_restarts": 0, **fields})
+
+
+def train(service, spec, workers=1, device="cuda"):
+    job = service.submit(**spec, workers=workers, device=device)
+    assert job.wait()["execution"]["device"] == device
+    return job
+
+
+def rank_log(job, rank):
+    return job.service.request("GET", f"{job.path}/logs?rank={rank}").body.decode()
