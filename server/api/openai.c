@@ -95,6 +95,8 @@ void openai_rename_param(Error *error) {
     static const char *const NAMES[][2] = {
         {"train_dataset.path", "training_file"},
         {"eval_dataset.path", "validation_file"},
+        {"train_dataset", "training_file"},
+        {"eval_dataset", "validation_file"},
         {"name", "suffix"},
         {"args.seed", "seed"},
         {"args.effective_batch_size", "batch_size"},

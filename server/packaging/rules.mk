@@ -2,8 +2,8 @@ PREFIX ?= /usr/local
 
 # Each entry is PLACE=FILE, with PLACE below PREFIX. Other folders may add their own.
 INSTALLED_FILES += share/man/man1/lockstep.1=$(BUILD)/packaging/lockstep.1 \
-	lib/systemd/system/lockstep.service=$(BUILD)/packaging/lockstep.service share/doc/lockstep/README.md=README.md \
-	$(foreach page,$(wildcard docs/*),share/doc/lockstep/$(page)=$(page))
+	lib/systemd/system/lockstep.service=$(BUILD)/packaging/lockstep.service \
+	$(foreach page,$(wildcard README.md docs/*.*),share/doc/lockstep/$(page)=$(page))
 HELPER_PROGRAMS = $(filter-out $(BUILD)/lockstep,$(PROGRAMS))
 
 $(BUILD)/packaging/%: server/packaging/% FORCE
