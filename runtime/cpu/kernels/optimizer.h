@@ -5,8 +5,9 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/kernels/vector.h"
 
-// Long enough for the processor's prefetching to get up to speed.
-enum { PIECE = 1 << 16 };
+// These passes are as fast as memory. The processor's own prefetching starts afresh at each small page, so they
+// fetch that far ahead themselves.
+enum { PIECE = 1 << 16, AHEAD = 1024 };
 
 typedef struct {
     const float *values;
@@ -23,6 +24,9 @@ INLINE double sum_piece(const float *values, int64_t count, bool squared) {
     Doubles chains[CHAINS] = {0};
     int64_t i = 0;
     for (; i + CHAINS * WIDTH <= count; i += CHAINS * WIDTH) {
+        UNROLLED for (int line = 0; line < CHAINS * WIDTH; line += LINE) {
+            fetch(values + i + line + AHEAD);
+        }
         UNROLLED for (int chain = 0; chain < CHAINS; chain++) {
             Doubles wide = __builtin_convertvector(*(const HalfVector *)(values + i + chain * WIDTH), Doubles);
             chains[chain] += squared ? wide * wide : wide;
@@ -70,6 +74,10 @@ static void adamw_pieces(const void *context, Span span) {
     int64_t end = min_i64(span.end * PIECE, op.count);
     for (int64_t i = span.first * PIECE; i < end; i += LANES) {
         int64_t count = end - i;
+        fetch(op.grads + i + AHEAD);
+        fetch(op.first + i + AHEAD);
+        fetch(op.second + i + AHEAD);
+        fetch(op.master + i + AHEAD);
         Vector gradient = load_some(op.grads + i, count) * op.grad_scale;
         Vector first = load_some(op.first + i, count) * op.beta1 + gradient * op.one_minus_beta1;
         Vector second = load_some(op.second + i, count) * op.beta2 + gradient * gradient * op.one_minus_beta2;

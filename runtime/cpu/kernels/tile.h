@@ -21,8 +21,29 @@ typedef struct {
     float alpha;
 } Product;
 
+// The cache lines to ask for while a tile is computed, one every FETCH_STEPS of depth. Asking for them all at once
+// would hold up the loads that the tile itself needs.
+typedef struct {
+    const float *const *next, *const *last;
+} Fetches;
+enum { FETCH_STEPS = 4 };
+
 // `height` and `vectors` are constants that cover the tile, so that these loops unroll and the sums stay in registers.
-INLINE void multiply_in_registers(const Product *tile, int height, int vectors) {
+INLINE void add_step(Vector sums[TILE_ROWS][TILE_VECTORS], const float *a[TILE_ROWS], int64_t at, const float *b,
+                     int height, int vectors) {
+    Vector columns[TILE_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        columns[v] = load(b + v * LANES);
+    }
+    UNROLLED for (int row = 0; row < height; row++) {
+        Vector factor = splat(a[row][at]);
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            sums[row][v] = multiply_add(factor, columns[v], sums[row][v]);
+        }
+    }
+}
+
+INLINE void multiply_in_registers(const Product *tile, Fetches fetches, int height, int vectors) {
     Vector sums[TILE_ROWS][TILE_VECTORS];
     const float *a[TILE_ROWS], *b = tile->b;
     UNROLLED for (int row = 0; row < height; row++) {
@@ -31,15 +52,16 @@ INLINE void multiply_in_registers(const Product *tile, int height, int vectors) 
             sums[row][v] = splat(0);
         }
     }
-    for (int64_t at = 0, end = tile->depth * tile->a_depth_stride; at != end; at += tile->a_depth_stride) {
-        UNROLLED for (int row = 0; row < height; row++) {
-            Vector factor = splat(a[row][at]);
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                sums[row][v] = multiply_add(factor, load(b + v * LANES), sums[row][v]);
-            }
+    int64_t at = 0, step = tile->a_depth_stride;
+    for (int64_t end = tile->depth / FETCH_STEPS * FETCH_STEPS * step; at != end;) {
+        fetch(*fetches.next);
+        fetches.next += fetches.next != fetches.last;
+        UNROLLED for (int i = 0; i < FETCH_STEPS; i++, at += step, b += tile->b_stride) {
+            add_step(sums, a, at, b, height, vectors);
         }
-        b += tile->b_stride;
     }
+    for (; at != tile->depth * step; at += step, b += tile->b_stride)
+        add_step(sums, a, at, b, height, vectors);
     const Product to = *tile;
     UNROLLED for (int row = 0; row < height; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
@@ -53,23 +75,23 @@ INLINE void multiply_in_registers(const Product *tile, int height, int vectors) 
     }
 }
 
-INLINE void multiply_with_height(const Product *tile, int height) {
+INLINE void multiply_with_height(const Product *tile, Fetches fetches, int height) {
     if (tile->columns > (TILE_VECTORS - 1) * LANES)
-        multiply_in_registers(tile, height, TILE_VECTORS);
+        multiply_in_registers(tile, fetches, height, TILE_VECTORS);
     else if (TILE_VECTORS > 3 && tile->columns > 2 * LANES)
-        multiply_in_registers(tile, height, TILE_VECTORS - 1);
+        multiply_in_registers(tile, fetches, height, TILE_VECTORS - 1);
     else if (TILE_VECTORS > 2 && tile->columns > LANES)
-        multiply_in_registers(tile, height, 2);
+        multiply_in_registers(tile, fetches, height, 2);
     else
-        multiply_in_registers(tile, height, 1);
+        multiply_in_registers(tile, fetches, height, 1);
 }
 
 // At most TILE_ROWS by TILE_COLUMNS.
-static void multiply_tile(const Product *tile) {
+static void multiply_tile(const Product *tile, Fetches fetches) {
     if (tile->rows > 4)
-        multiply_with_height(tile, TILE_ROWS);
+        multiply_with_height(tile, fetches, TILE_ROWS);
     else
-        multiply_with_height(tile, 4);
+        multiply_with_height(tile, fetches, 4);
 }
 
 // Any size, for operands that are already in the nearest caches.
@@ -83,7 +105,7 @@ static void multiply_cached(const Product *product) {
             tile.b = product->b + column;
             tile.out = product->out + row * product->out_stride + column;
             tile.addend = product->addend ? product->addend + row * product->addend_stride + column : NULL;
-            multiply_tile(&tile);
+            multiply_tile(&tile, (Fetches){&product->b, &product->b});
         }
 }
 

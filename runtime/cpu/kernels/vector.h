@@ -17,6 +17,8 @@ enum { LANES = 8, REGISTERS = 16 };
 enum { LANES = 4, REGISTERS = 16 };
 #endif
 
+enum { LINE = 16 }; // floats in a cache line
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
@@ -46,6 +48,11 @@ INLINE Vector load(const float *from) {
 
 INLINE void store(float *to, Vector value) {
     *(UnalignedVector *)to = value;
+}
+
+// Asks for a cache line in the second-level cache. The address need not be valid.
+INLINE void fetch(const float *address) {
+    __builtin_prefetch(address, 0, 2);
 }
 
 // These two touch only the first `count` floats, of which there may be more than LANES. Other lanes load as zero.
