@@ -13,21 +13,29 @@ static Backend *open_cpu(CpuOptions options) {
     return backend;
 }
 
-static uint64_t passing_digest(CpuOptions cpu, const char *filter) {
+static uint64_t passing_digest(CpuOptions cpu, OpOptions cases) {
     Backend *backend = open_cpu(cpu);
-    OpReport report = op_cases_run(backend, (OpOptions){.filter = filter, .large = true});
+    OpReport report = op_cases_run(backend, cases);
     backend->ops->close(backend);
     assert_true(report.cases > 0);
     assert_int_equal(report.failures, 0);
     return report.digest;
 }
 
+static void threads_do_not_change_a_bit(void **state) {
+    (void)state;
+    assert_int_equal(passing_digest((CpuOptions){.threads = 1}, (OpOptions){.large = true}),
+                     passing_digest((CpuOptions){.threads = 7}, (OpOptions){.large = true}));
+}
+
+// The test above gives the best kernels every large case. Only products are cut differently by the others.
 static void check_kernels(const char *kernels) {
     if (!cpu_has_kernels(kernels)) {
         print_message("this processor cannot run the %s kernels\n", kernels);
         skip();
     }
-    passing_digest((CpuOptions){.threads = 2, .kernels = kernels}, NULL);
+    passing_digest((CpuOptions){.threads = 2, .kernels = kernels}, (OpOptions){0});
+    passing_digest((CpuOptions){.threads = 2, .kernels = kernels}, (OpOptions){.filter = "matmul", .large = true});
 }
 
 static void avx512_kernels_pass(void **state) {
@@ -43,12 +51,6 @@ static void avx2_kernels_pass(void **state) {
 static void portable_kernels_pass(void **state) {
     (void)state;
     check_kernels("portable");
-}
-
-static void threads_do_not_change_a_bit(void **state) {
-    (void)state;
-    assert_int_equal(passing_digest((CpuOptions){.threads = 1}, NULL),
-                     passing_digest((CpuOptions){.threads = 7}, NULL));
 }
 
 static void unknown_kernels_are_refused_by_name(void **state) {

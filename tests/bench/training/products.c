@@ -16,34 +16,43 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/cpu_backend.h"
 
-enum { ROUNDS = 15, CHAINS = 12, CHAIN_LENGTH = 100000, WEIGHTS = 128 << 20, ACTIVATIONS = 32 << 20 };
+enum { ROUNDS = 9, CHAINS = 12, CHAIN_LENGTH = 100000, WEIGHTS = 128 << 20, ACTIVATIONS = 32 << 20 };
 
 // With one thread, processor time is the same measure and minds a busy machine less.
 static clockid_t timer = CLOCK_MONOTONIC;
 static volatile float opaque = 0.5F;
 
-#define DEFINE_CHAINS(name, Vector, multiply_add)                                                                      \
-    static int name(void) {                                                                                            \
-        Vector sums[CHAINS], zero = {0}, factor = zero + opaque;                                                       \
-        for (int i = 0; i < CHAINS; i++)                                                                               \
-            sums[i] = zero + opaque;                                                                                   \
-        for (int step = 0; step < CHAIN_LENGTH; step++)                                                                \
-            _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) sums[i] = multiply_add(sums[i], factor, factor); \
-        _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) zero += sums[i];                                     \
-        volatile float kept = zero[0];                                                                                 \
-        (void)kept;                                                                                                    \
-        return (int)(2 * sizeof(Vector) / sizeof(float)) * CHAINS * CHAIN_LENGTH;                                      \
-    }
+// The body of a function that runs independent chains of multiply-adds, and returns how many operations that was.
+#define RUN_CHAINS(Vector, multiply_add)                                                                               \
+    Vector sums[CHAINS], total = {0}, factor = total + opaque;                                                         \
+    for (int i = 0; i < CHAINS; i++)                                                                                   \
+        sums[i] = total + opaque;                                                                                      \
+    for (int step = 0; step < CHAIN_LENGTH; step++)                                                                    \
+        _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) sums[i] = multiply_add(sums[i], factor, factor);     \
+    _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) total += sums[i];                                        \
+    return total[0] > 0 ? (int)(2 * sizeof(Vector) / sizeof(float)) * CHAINS * CHAIN_LENGTH : 0
 
 typedef float Four __attribute__((vector_size(16)));
-#define MULTIPLY_THEN_ADD(a, b, c) ((a) * (b) + (c))
-DEFINE_CHAINS(portable_chains, Four, MULTIPLY_THEN_ADD)
+
+static inline Four multiply_then_add(Four a, Four b, Four c) {
+    return a * b + c;
+}
+
+static int portable_chains(void) {
+    RUN_CHAINS(Four, multiply_then_add);
+}
+
 #ifdef __x86_64__
-__attribute__((target("avx2,fma"))) DEFINE_CHAINS(avx2_chains, __m256, _mm256_fmadd_ps)
-    __attribute__((target("avx512f"))) DEFINE_CHAINS(avx512_chains, __m512, _mm512_fmadd_ps)
+__attribute__((target("avx2,fma"))) static int avx2_chains(void) {
+    RUN_CHAINS(__m256, _mm256_fmadd_ps);
+}
+
+__attribute__((target("avx512f"))) static int avx512_chains(void) {
+    RUN_CHAINS(__m512, _mm512_fmadd_ps);
+}
 #endif
 
-        static void run_chains(const void *context, Span span) {
+static void run_chains(const void *context, Span span) {
     int (*chains)(void) = portable_chains;
 #ifdef __x86_64__
     chains = cpu_has_kernels("avx512") ? avx512_chains : cpu_has_kernels("avx2") ? avx2_chains : chains;
