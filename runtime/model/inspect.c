@@ -42,15 +42,32 @@ bool model_has_own_head(const ModelConfig *config, const TensorSet *weights) {
     return false;
 }
 
+// Once an embedding was resized, PEFT stores a saved module thrice: as itself, as a copy, and as it was before.
+static bool stands_for(const char *stored, const char *tensor) {
+    static const char *const INFIXES[] = {"", ".modules_to_save", ".original_module"};
+    const char *last = strrchr(tensor, '.');
+    for (size_t i = 0; last && i < COUNT_OF(INFIXES); i++) {
+        char name[2 * TENSOR_NAME_SIZE];
+        snprintf(name, sizeof name, ADAPTER_PREFIX "%.*s%s%s", (int)(last - tensor), tensor, INFIXES[i], last);
+        if (strcmp(stored, name) == 0)
+            return true;
+    }
+    return false;
+}
+
 // Dropping part of an adapter would silently train another model than the one that was saved.
 static bool check_adapter_is_used(const TensorSet *adapter, const Layout *layout, Error *error) {
     for (size_t i = 0; adapter && i < adapter->count; i++) {
         const char *name = adapter->tensors[i].name;
         bool used = false;
-        if (strncmp(name, ADAPTER_PREFIX, strlen(ADAPTER_PREFIX)) == 0)
-            for (int t = 0; t < layout->tensor_count && !used; t++)
-                used =
-                    layout->tensors[t].trainable && strcmp(name + strlen(ADAPTER_PREFIX), layout->tensors[t].name) == 0;
+        for (int t = 0; t < layout->tensor_count && !used; t++) {
+            const Tensor *tensor = &layout->tensors[t];
+            if (!tensor->trainable || !stands_for(name, tensor->name))
+                continue;
+            char own[2 * TENSOR_NAME_SIZE];
+            layout_saved_name(layout, tensor, own, sizeof own);
+            used = tensor_set_find(adapter, own);
+        }
         if (!used)
             return fail(error, ERROR_BAD_MODEL,
                         "the adapter has the tensor %s, which its settings do not call for in this model", name);

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM
+from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
 from transformers import AutoTokenizer, GenerationConfig
 
 from parity.models import reference
@@ -67,6 +67,23 @@ def test_an_adapter_carries_its_new_tokens(server, folder, config):
     merged = submit(server, folder, lora={"from": job.id, "merge": True}, args=args).wait()
     assert merged["last_evaluation"]["loss"] == pytest.approx(loss, rel=1e-5)
     assert reference.evaluate(reference.load_model(merged["artifacts_path"]), rows) == pytest.approx(loss, rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`", "ignore:fan_in_fan_out")
+@pytest.mark.parametrize("saves", [False, True], ids=["frozen", "trained"])
+@pytest.mark.parametrize("config, embedding", [(GPT2, "wte"), (LLAMA, "embed_tokens")], ids=["tied", "untied"])
+def test_we_load_pefts_adapter_with_new_tokens(server, folder, config, embedding, saves):
+    tokenizer = save_with_tokenizer(folder, config)
+    tokenizer.add_special_tokens(SPECIAL)
+    model = reference.load_model(folder / "model", torch.float32)
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    settings = LoraConfig(task_type="CAUSAL_LM", modules_to_save=[embedding, "lm_head"] if saves else None)
+    model = get_peft_model(model, settings)
+    reference.perturb(reference.trainable(model).values())
+    for part in (model, tokenizer):
+        part.save_pretrained(folder / "adapter")
+    ended = submit(server, folder, lora={"from": str(folder / "adapter")}, args={"do_train": False}).wait()
+    assert ended["last_evaluation"]["loss"] == pytest.approx(reference.evaluate(model, encode(tokenizer)), rel=1e-5)
 
 
 def continuation(model_folder, tokenizer, ids, limit):
