@@ -4,7 +4,7 @@ ifneq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
 %/runtime/cpu/avx2.o %/runtime/cpu/avx2.ok: FILE_CFLAGS := -mavx2 -mfma
 endif
 
-PROGRAMS += $(if $(wildcard runtime/worker/worker.c),$(BUILD)/lockstep-worker-cpu)
+PROGRAMS += $(BUILD)/lockstep-worker-cpu
 
 $(BUILD)/lockstep-worker-cpu: $(BUILD)/obj/runtime/cpu/main.o $(ARCHIVE)
 	$(call say,LINK,$@) $(LINK)

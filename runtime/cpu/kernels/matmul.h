@@ -10,7 +10,8 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/kernels/tile.h"
 
-enum { SLAB_DEPTH = 384, SLAB_COLUMNS = 6 * TILE_COLUMNS, BAND_ROWS = 8 * TILE_ROWS, BLOCK_ROWS = 24 * BAND_ROWS };
+// Two slabs fit in the second-level cache that usually comes with vectors of this width.
+enum { SLAB_DEPTH = 384, SLAB_COLUMNS = 16 * LANES, BAND_ROWS = 8 * TILE_ROWS, BLOCK_ROWS = 24 * BAND_ROWS };
 
 typedef struct {
     float b[SLAB_DEPTH * SLAB_COLUMNS];
@@ -162,14 +163,18 @@ static void multiply_band(const Matmul *op, Slab band, MatmulScratch *scratch, L
     }
 }
 
+// The next slab is fetched as late as there is time for, lest it be pushed out of the cache again.
 static void multiply_slab(const Matmul *op, Slab slab, Slab next, MatmulScratch *scratch) {
+    enum { LINES_PER_TILE = 32 };
     pack_b(scratch->b, op, slab);
-    Lines next_b = lines_of(region_of_b(op, next), tile_count(slab));
+    int64_t tiles_left = tile_count(slab), fetching_tiles = 1 + next.depth * next.columns / (LINE * LINES_PER_TILE);
+    Lines next_b = lines_of(region_of_b(op, next), min_i64(fetching_tiles, tiles_left));
     for (int row = 0; row < slab.rows; row += BAND_ROWS) {
         Slab band = band_of(slab, row);
         Slab next_band = row + BAND_ROWS < slab.rows ? band_of(slab, row + BAND_ROWS) : band_of(next, 0);
-        Lines next_a = lines_of(region_of_a(op, next_band), tile_count(band));
-        multiply_band(op, band, scratch, &next_a, &next_b);
+        Lines next_a = lines_of(region_of_a(op, next_band), tile_count(band)), nothing = {0};
+        tiles_left -= tile_count(band);
+        multiply_band(op, band, scratch, &next_a, tiles_left < fetching_tiles ? &next_b : &nothing);
     }
 }
 
