@@ -94,11 +94,15 @@ static void give_up(Jobs *jobs, Run *run) {
         job_fail(jobs, job, failure);
 }
 
+static bool should_run(const Jobs *jobs, const Job *job) {
+    return !job_is_pausing(job) && jobs->shutdown_deadline == 0;
+}
+
 static void try_again(Jobs *jobs, Run *run, double delay) {
     Job *job = run->job;
     job->notes.owes_restart_event = run->task == TASK_TRAIN;
-    bulletin_count(&jobs->bulletin, &(JobStatistics){.restarts = 1});
-    bool wanted = !job_is_pausing(job) && jobs->shutdown_deadline == 0;
+    bool wanted = should_run(jobs, job);
+    bulletin_count(&jobs->bulletin, &(JobStatistics){.restarts = wanted});
     if (wanted && crew_reap(&run->attempt.crew)) {
         run_restart(jobs, run, delay);
         return;
@@ -133,12 +137,14 @@ static void recover(Jobs *jobs, Run *run) {
     bool transient = fault_is_transient(fault);
     if (transient)
         announce_fault(jobs, run);
-    if (!transient || run->task == TASK_EXPORT ||
-        job->notes.restarts_in_a_row >= json_integer(job->spec, "max_restarts", 0))
-        give_up(jobs, run);
+    bool retriable = transient && run->task != TASK_EXPORT;
+    int64_t *restarts = &job->notes.restarts_in_a_row;
+    if (retriable && !should_run(jobs, job))
+        try_again(jobs, run, 0); // it was stopping anyway, perhaps by a signal that reached the workers too
+    else if (retriable && *restarts < json_integer(job->spec, "max_restarts", 0))
+        try_again(jobs, run, fmin(RESTART_SPACING_SECONDS * (double)(*restarts)++, LONGEST_SPACING_SECONDS));
     else
-        try_again(jobs, run,
-                  fmin(RESTART_SPACING_SECONDS * (double)job->notes.restarts_in_a_row++, LONGEST_SPACING_SECONDS));
+        give_up(jobs, run);
 }
 
 static void rest(Jobs *jobs, Run *run) {

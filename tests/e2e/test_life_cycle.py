@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.puppets import finish
+from support.puppets import await_end, finish
 from support.service import eventually, is_running
 
 
@@ -219,7 +219,7 @@ def test_a_job_can_be_stopped_and_resumed_before_it_trains(theatre, action, stat
 
     def stop_and_resume(child, resumed_state):
         assert job.post(action)["state"] == state
-        eventually(lambda: not is_running(child.pid), "the child to end", seconds=5)
+        await_end([child.pid])
         assert job.post("resume")["state"] in resumed_state
 
     stop_and_resume(stage.child(), {"preparing"})
@@ -249,6 +249,32 @@ def test_a_pause_holds_although_its_save_is_cut_short(theatre, victim):
         stage.service.stop(signal.SIGKILL)
         stage.service.start()
     assert not job.wait("paused")["pausing"]
+
+
+def test_cancel_needs_nothing_from_the_ranks_in_any_phase(theatre):
+    stage = theatre()
+    job = stage.submit(workers=2)
+    for phase in ("loading", "connecting", "reduce", "evaluating", "saving"):
+        ranks = stage.ranks(job, 2, resumed=None if phase in ("loading", "connecting") else 0)
+        ranks[0].pulse(phase)
+        job.when(lambda job, phase=phase: job["phase"] == phase, phase)
+        assert job.post("cancel")["state"] == "cancelled"
+        await_end([rank.pid for rank in ranks])
+        job.post("resume")
+
+
+def test_a_stall_during_shutdown_ends_it_and_costs_the_job_nothing(theatre):
+    stage = theatre()
+    job = stage.submit(stall_timeout_seconds=2, max_restarts=0)
+    [rank] = stage.ranks(job)
+    rank.steps(1, 1)
+    reach(job, 1)
+    stage.service.process.terminate()
+    rank.expect("pause")
+    assert stage.service.process.wait(30) == 0
+    stage.service.start()
+    assert finish(job, stage.ranks(job))["attempt"] == 2
+    assert [len(job.events(type)) for type in ("worker_stalled", "restarted")] == [1, 1]
 
 
 def saved_steps(job, rank):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.puppets import held_back
+from support.puppets import await_end, held_back
 from support.service import eventually, is_running
 from support.tiny import tiny_spec
 
@@ -16,10 +16,6 @@ def endless(service, args=None, **fields):
     return service.submit(
         **tiny_spec(service, args={"max_steps": 10**9, "save_strategy": "no", **(args or {})}, **fields)
     )
-
-
-def await_end(pids):
-    eventually(lambda: not any(map(is_running, pids)), "the workers to end", seconds=5)
 
 
 def assert_next_job_runs(service):

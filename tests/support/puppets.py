@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from support.service import BUILD, eventually
+from support.service import BUILD, eventually, is_running
 from support.tiny import tiny_spec
 
 PTRACE_SEIZE = 0x4206
@@ -152,6 +152,10 @@ class Theatre:
             child.close()
         self.listener.close()
         shutil.rmtree(self.folder)
+
+
+def await_end(pids):
+    eventually(lambda: not any(map(is_running, pids)), "the workers to end", seconds=5)
 
 
 def finish(job, ranks):
