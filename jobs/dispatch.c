@@ -183,6 +183,7 @@ static void tend_probe(Jobs *jobs, double now) {
     else if (newsworthy)
         jobs_log("using no GPU: %s", probe->problem.message);
     survey(jobs);
+    pthread_cond_broadcast(&jobs->probed);
     jobs->journal.incomplete |= !bulletin_reroute(&jobs->bulletin, &jobs->fleet);
     jobs->queue_changed = true;
 }

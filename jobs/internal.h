@@ -34,6 +34,7 @@ struct Jobs {
     Job *loaded; // those with a run or with changes not yet committed: for them the database may be behind
     Run *runs;
     Probe probe;
+    pthread_cond_t probed;
     Fleet fleet;
     double now;           // seconds spent watching: it skips the time for which the server was stopped
     GpuSet gpus_released; // that no probe has seen since

@@ -15,6 +15,8 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/host.h"
 
+enum { FIRST_PROBE_SECONDS = 3 };
+
 void jobs_log(const char *format, ...) {
     char stamp[32], line[1200];
     time_t now = time(NULL);
@@ -110,6 +112,15 @@ static bool take_over(Jobs *jobs, Error *error) {
     return true;
 }
 
+// So that a job submitted straight away is checked against the real number of GPUs. No request ever waits for a probe.
+static void await_first_probe(Jobs *jobs) {
+    double give_up = clock_monotonic() + FIRST_PROBE_SECONDS;
+    pthread_mutex_lock(&jobs->lock);
+    while (!jobs->fleet.known && clock_monotonic() < give_up)
+        condition_wait_for(&jobs->probed, &jobs->lock, give_up - clock_monotonic());
+    pthread_mutex_unlock(&jobs->lock);
+}
+
 static bool start(Jobs *jobs, const JobsOptions *options, Error *error) {
     if ((jobs->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return fail_errno(error, ERROR_INTERNAL, "cannot create an eventfd");
@@ -117,7 +128,10 @@ static bool start(Jobs *jobs, const JobsOptions *options, Error *error) {
         return false;
     jobs->store = store_open(options->data_folder, error);
     jobs->janitor = jobs->store ? janitor_start(jobs->store, error) : NULL;
-    return jobs->janitor && take_over(jobs, error) && supervisor_start(jobs, error);
+    if (!jobs->janitor || !take_over(jobs, error) || !supervisor_start(jobs, error))
+        return false;
+    await_first_probe(jobs);
+    return true;
 }
 
 Jobs *jobs_open(const JobsOptions *options, Error *error) {
@@ -135,6 +149,7 @@ Jobs *jobs_open(const JobsOptions *options, Error *error) {
                    .context = options->context,
                    .bulletin = {.lock = PTHREAD_MUTEX_INITIALIZER},
                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                   .probed = PTHREAD_COND_INITIALIZER,
                    .queue_changed = true};
     journal_init(&jobs->journal);
     probe_init(&jobs->probe);

@@ -21,7 +21,8 @@ typedef struct {
     void *context;
 } JobsOptions;
 
-// Locks the data folder, migrates the database, takes up interrupted jobs, and starts supervising.
+// Locks the data folder, migrates the database, takes up interrupted jobs, and starts supervising. Waits a few seconds
+// at most to learn of the GPUs.
 Jobs *jobs_open(const JobsOptions *options, Error *error);
 // Starts nothing more, and has running jobs save and return to the queue. Reads keep working.
 void jobs_begin_shutdown(Jobs *jobs);

@@ -93,6 +93,16 @@ def test_more_gpus_than_exist_are_refused(theatre, service):
     assert with_two.get("/v1/jobs")["data"] == []
 
 
+def test_gpus_are_unavailable_while_the_probe_fails(theatre):
+    stage = theatre(gpus=1)
+    stage.probe_answer.write_text('{"devices": [], "error": "the driver is reloading"}')
+    eventually(lambda: stage.devices()["cuda:0"]["reason"] == "the driver is reloading", "a new probe")
+    job = stage.submit()
+    queued(job, 1, "unavailable: GPU 0")
+    stage.set_gpus(1)
+    assert gpus_of(stage.ranks(job)) == [0]
+
+
 def test_a_slow_probe_holds_up_only_jobs_that_may_use_gpus(theatre):
     stage = theatre(gpus="hanging")
     anywhere, needy, on_cpu = stage.submit(), stage.submit(device="cuda"), stage.submit(device="cpu")
