@@ -89,7 +89,7 @@ static DEVICE int group_size(const Attention &op) {
 
 // What a kernel needs to know of a query besides its vectors.
 struct alignas(16) QueryFacts {
-    float log2_sum; // log_sum_exp in base 2; infinite past the example's end, which makes the probabilities 0
+    float log2_sum; // log_sum_exp in base 2
     float dot;      // of the output and its gradient
     uint64_t dropout_row;
 };
@@ -99,11 +99,10 @@ static DEVICE uint64_t dropout_row_of(const Attention &op, const Work &work, int
     return needed ? dropout_row(op.dropout.keys[work.start + position], op.dropout.site, head) : 0;
 }
 
-// Without `row_dots`, the dot is left to the caller.
-static DEVICE QueryFacts facts_of(const Attention &op, const float *row_dots, const Work &work, int head,
-                                  int position) {
+// The dot is left to the caller. Past the example's end, the facts make every probability 0.
+static DEVICE QueryFacts facts_of(const Attention &op, const Work &work, int head, int position) {
     if (position >= work.length)
         return {INFINITY, 0, 0};
-    int64_t index = statistics_of(op, work, head).at(position);
-    return {op.log_sum_exp[index] * LOG2_E, row_dots ? row_dots[index] : 0, dropout_row_of(op, work, head, position)};
+    float log_sum_exp = op.log_sum_exp[statistics_of(op, work, head).at(position)];
+    return {log_sum_exp * LOG2_E, 0, dropout_row_of(op, work, head, position)};
 }

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <math.h>
 #include <string.h>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #include "runtime/cuda/hardware.cuh"
@@ -47,8 +48,9 @@ template <class T, int N> struct Pack {
     using OfFloats = Pack<float, N>;
     using Single = Pack<T, 1>;
 
-    struct alignas(BYTES < 16 ? BYTES : 16) Words {
-        uint32_t words[BYTES / 4];
+    using Access = std::conditional_t<BYTES >= 16, uint4, std::conditional_t<BYTES == 8, uint64_t, uint32_t>>;
+    struct Accesses {
+        Access parts[(BYTES + 15) / 16];
     };
 
     static DEVICE Values load(const void *array, int64_t index) {
@@ -56,17 +58,19 @@ template <class T, int N> struct Pack {
         Values result;
         if constexpr (BYTES == 2) {
             result[0] = unpack_pair(T(), from->bits).x;
-        } else if constexpr (sizeof(T) == 2) {
-            Words pairs = *reinterpret_cast<const Words *>(from);
-            for (int i = 0; i < N / 2; i++) {
-                float2 pair = unpack_pair(T(), pairs.words[i]);
-                result[2 * i] = pair.x;
-                result[2 * i + 1] = pair.y;
-            }
         } else {
-            Words floats = *reinterpret_cast<const Words *>(from);
-            for (int i = 0; i < N; i++)
-                result[i] = __uint_as_float(floats.words[i]);
+            Accesses loaded = *reinterpret_cast<const Accesses *>(from);
+            uint32_t words[BYTES / 4];
+            memcpy(words, &loaded, BYTES);
+            for (int i = 0; i < BYTES / 4; i++) {
+                if constexpr (sizeof(T) == 2) {
+                    float2 pair = unpack_pair(T(), words[i]);
+                    result[2 * i] = pair.x;
+                    result[2 * i + 1] = pair.y;
+                } else {
+                    result[i] = __uint_as_float(words[i]);
+                }
+            }
         }
         return result;
     }
@@ -76,14 +80,16 @@ template <class T, int N> struct Pack {
         if constexpr (BYTES == 2) {
             to->bits = uint16_t(pack_pair(T(), values[0], 0));
         } else {
-            Words packed;
+            uint32_t words[BYTES / 4];
             for (int i = 0; i < BYTES / 4; i++) {
                 if constexpr (sizeof(T) == 2)
-                    packed.words[i] = pack_pair(T(), values[2 * i], values[2 * i + 1]);
+                    words[i] = pack_pair(T(), values[2 * i], values[2 * i + 1]);
                 else
-                    packed.words[i] = __float_as_uint(values[i]);
+                    words[i] = __float_as_uint(values[i]);
             }
-            *reinterpret_cast<Words *>(to) = packed;
+            Accesses packed;
+            memcpy(&packed, words, BYTES);
+            *reinterpret_cast<Accesses *>(to) = packed;
         }
     }
 
@@ -127,20 +133,25 @@ static void with_pack(const Launcher *on, int width, std::initializer_list<const
     });
 }
 
-// For kernels that read each element once and use it many times, so that one copy of them serves every type.
+// Calls `action` with a Pack of one element. It is for kernels that read each element once and use it many times, so
+// that one copy of them serves every type.
+template <class Action> static DEVICE void with_single(DType type, Action action) {
+    if (type == DTYPE_BF16)
+        action(Pack<Bf16, 1>());
+    else if (type == DTYPE_F16)
+        action(Pack<F16, 1>());
+    else
+        action(Pack<float, 1>());
+}
+
 static DEVICE float load_element(DType type, const void *array, int64_t index) {
-    return type == DTYPE_F32    ? Pack<float, 1>::load(array, index)[0]
-           : type == DTYPE_BF16 ? Pack<Bf16, 1>::load(array, index)[0]
-                                : Pack<F16, 1>::load(array, index)[0];
+    float value;
+    with_single(type, [&](auto single) { value = single.load(array, index)[0]; });
+    return value;
 }
 
 static DEVICE void store_element(DType type, void *array, int64_t index, float value) {
-    if (type == DTYPE_F32)
-        Pack<float, 1>::store(array, index, {value});
-    else if (type == DTYPE_BF16)
-        Pack<Bf16, 1>::store(array, index, {value});
-    else
-        Pack<F16, 1>::store(array, index, {value});
+    with_single(type, [&](auto single) { single.store(array, index, {value}); });
 }
 
 // Reductions. Every thread takes part and gets the same bits, provided that `combine` commutes.
@@ -201,7 +212,7 @@ struct DropoutMask {
     uint32_t threshold;
     float scale;
 
-    DEVICE explicit DropoutMask(const Dropout &dropout)
+    HOST_AND_DEVICE explicit DropoutMask(const Dropout &dropout)
         : threshold(dropout_threshold(dropout.probability)), scale(1 / (1 - dropout.probability)) {}
 
     DEVICE float apply(float value, uint64_t row, int column) const {

@@ -6,14 +6,18 @@
 constexpr int FLASH_WARPS = 4, FLASH_THREADS = FLASH_WARPS * WARP;
 constexpr int CHUNK = 8; // elements in 16 bytes
 
-// Calls `action` with a value of the compute type, and one that names the padded size of a head.
-template <int N> struct PaddedSize { static constexpr int SIZE = N; };
-
+// Calls `action` with a value of the compute type, and a constant for the size that heads are padded to.
 template <class Action> static void with_flash_shape(const Launcher *on, int size, Action action) {
     auto with_size = [&](auto element) {
-        size <= 64 ? action(element, PaddedSize<64>()) : action(element, PaddedSize<128>());
+        if (size <= 64)
+            action(element, std::integral_constant<int, 64>());
+        else
+            action(element, std::integral_constant<int, 128>());
     };
-    on->dtype == DTYPE_BF16 ? with_size(Bf16()) : with_size(F16());
+    if (on->dtype == DTYPE_BF16)
+        with_size(Bf16());
+    else
+        with_size(F16());
 }
 
 // A warp's matrix of 16 * BANDS rows, spread over its lanes as `mma` leaves it. A lane has 2 * COLUMNS / 8 elements
@@ -62,7 +66,7 @@ template <class T, int ROWS, int SIZE> struct Tile {
 #pragma unroll
         for (int done = 0; done < ROWS; done += ROWS_AT_ONCE) {
             bool present = first + row + done < length && column < size;
-            copy_async(&rows[row + done][column], elements + (present ? index + done * view.stride : 0), present);
+            copy_async<16>(&rows[row + done][column], elements + (present ? index + done * view.stride : 0), present);
         }
     }
 

@@ -52,7 +52,7 @@ static DEVICE void find_facts(QueryTiles<T, SIZE> &tiles, const AttentionBackwar
     HeadView outputs = outputs_of(op, work, work.head);
     int column = threadIdx.x % ROW_LANES * CHUNK;
     if (int row = threadIdx.x; row < tiles.OWNED) {
-        QueryFacts facts = facts_of(op, nullptr, work, work.head, work.first + row);
+        QueryFacts facts = facts_of(op, work, work.head, work.first + row);
         tiles.facts[row].log2_sum = facts.log2_sum;
         tiles.facts[row].dropout_row = facts.dropout_row;
     }
@@ -78,6 +78,26 @@ static DEVICE void find_facts(QueryTiles<T, SIZE> &tiles, const AttentionBackwar
     }
 }
 
+// Copied like the tiles, so that no warp waits for memory while the others multiply. A query past the example's end
+// gets zeros, as do its vectors, and so adds nothing.
+static DEVICE void start_loading_facts(QueryFacts &facts, const AttentionBackward &backward, const Work &work, int head,
+                                       int query) {
+    const Attention &op = backward.forward;
+    bool present = query < work.length;
+    int position = present ? query : 0;
+    int64_t index = statistics_of(op, work, head).at(position);
+    copy_async<4>(&facts.log2_sum, op.log_sum_exp + index, present);
+    copy_async<4>(&facts.dot, backward.row_dots + index, present);
+    if (op.dropout.probability > 0)
+        copy_async<8>(&facts.dropout_row, op.dropout.keys + work.start + position, present);
+}
+
+static DEVICE void finish_facts(QueryFacts &facts, const Attention &op, int head) {
+    facts.log2_sum *= LOG2_E;
+    if (op.dropout.probability > 0)
+        facts.dropout_row = dropout_row(facts.dropout_row, op.dropout.site, head);
+}
+
 // Calls action(stage, first_query) for each tile of queries that sees the block's keys, head after head.
 template <class Tiles, class Action>
 static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backward, const Work &work, int reach,
@@ -90,19 +110,21 @@ static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backwar
         stage.queries.start_loading(op.qkv, queries_of(op, work, head), first_query, work.length, op.heads.size);
         stage.d_out.start_loading(backward.d_out, outputs_of(op, work, head), first_query, work.length, op.heads.size);
         if (has_facts)
-            stage.facts[threadIdx.x] = facts_of(op, backward.row_dots, work, head, first_query + threadIdx.x);
+            start_loading_facts(stage.facts[threadIdx.x], backward, work, head, first_query + threadIdx.x);
     };
     start_loading(tiles.stages[0]);
 #pragma unroll 1
     for (int stage = 0; head < end_head; stage ^= 1) {
+        wait_for_copies();
+        if (has_facts)
+            finish_facts(tiles.stages[stage].facts[threadIdx.x], op, head);
+        __syncthreads();
         int current = first_query;
         first_query += Tiles::STREAMED;
         if (first_query >= end_query) {
             first_query = work.first;
             head++;
         }
-        wait_for_copies();
-        __syncthreads();
         if (head < end_head)
             start_loading(tiles.stages[stage ^ 1]);
         action(tiles.stages[stage], current);
@@ -112,7 +134,8 @@ static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backwar
 #endif
 
 template <class T, int SIZE>
-static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(AttentionBackward backward) {
+static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(AttentionBackward backward,
+                                                                               DropoutMask mask) {
 #if HAS_FLASH_INSTRUCTIONS
     using Tiles = QueryTiles<T, SIZE>;
     const Attention &op = backward.forward;
@@ -125,7 +148,6 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
     tiles.queries.start_loading(op.qkv, queries_of(op, work, work.head), work.first, work.length, size);
     tiles.d_out.start_loading(backward.d_out, outputs_of(op, work, work.head), work.first, work.length, size);
     find_facts(tiles, backward, work);
-    DropoutMask mask(op.dropout);
 
     Fragments<Tiles::BANDS, SIZE> d_queries = {};
     tiles.stream.each(op, work, reach, [&](const auto &stage, int first_key) {
@@ -156,7 +178,8 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
 
 // Here a row of scores is a key and a column is a query, so that they come out as the first operand of what follows.
 template <class T, int SIZE>
-static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_keys(AttentionBackward backward) {
+static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_keys(AttentionBackward backward,
+                                                                            DropoutMask mask) {
 #if HAS_FLASH_INSTRUCTIONS
     using Tiles = KeyTiles<T, SIZE>;
     const Attention &op = backward.forward;
@@ -168,7 +191,6 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_keys(Atte
     int first_key = work.first + first_row;
     tiles.keys.start_loading(op.qkv, keys_of(op, work, work.head), work.first, work.length, size);
     tiles.values.start_loading(op.qkv, values_of(op, work, work.head), work.first, work.length, size);
-    DropoutMask mask(op.dropout);
 
     Fragments<Tiles::BANDS, SIZE> d_keys = {}, d_values = {};
     stream_queries(tiles, backward, work, reach, [&](const auto &stage, int first_query) {
@@ -206,12 +228,13 @@ bool flash_supports_backward(DType dtype, const AttentionBackward *op) {
 
 void launch_flash_attention_backward(const Launcher *on, const AttentionBackward *op) {
     Heads heads = op->forward.heads;
+    DropoutMask mask(op->forward.dropout);
     with_flash_shape(on, heads.size, [&](auto element, auto padded) {
         using T = decltype(element);
-        constexpr int SIZE = padded.SIZE, OWNED = BackwardShape<SIZE>::OWNED;
+        constexpr int SIZE = decltype(padded)::value, OWNED = BackwardShape<SIZE>::OWNED;
         launch(on, flash_backward_queries<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.query), FLASH_THREADS,
-               sizeof(QueryTiles<T, SIZE>), *op);
+               sizeof(QueryTiles<T, SIZE>), *op, mask);
         launch(on, flash_backward_keys<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.key_value), FLASH_THREADS,
-               sizeof(KeyTiles<T, SIZE>), *op);
+               sizeof(KeyTiles<T, SIZE>), *op, mask);
     });
 }

@@ -36,7 +36,8 @@ template <int BANDS, int SIZE> struct RunningSoftmax {
     }
 };
 
-template <class T, int SIZE> static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention op) {
+template <class T, int SIZE>
+static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention op, DropoutMask mask) {
 #if HAS_FLASH_INSTRUCTIONS
     using Tiles = ForwardTiles<T, SIZE>;
     Tiles &tiles = *shared_memory<Tiles>();
@@ -48,7 +49,6 @@ template <class T, int SIZE> static __global__ __launch_bounds__(FLASH_THREADS) 
     tiles.queries.start_loading(op.qkv, queries_of(op, work, work.head), work.first, work.length, op.heads.size);
     static_assert(Tiles::OWNED == FLASH_THREADS);
     tiles.dropout_rows[threadIdx.x] = dropout_row_of(op, work, work.head, work.first + threadIdx.x);
-    DropoutMask mask(op.dropout);
 
     RunningSoftmax<Tiles::BANDS, SIZE> softmax = {};
     for (float &peak : softmax.peak)
@@ -99,8 +99,9 @@ bool flash_supports(DType dtype, const Attention *op) {
 void launch_flash_attention(const Launcher *on, const Attention *op) {
     with_flash_shape(on, op->heads.size, [&](auto element, auto padded) {
         using T = decltype(element);
-        using Tiles = ForwardTiles<T, padded.SIZE>;
-        launch(on, flash_forward<T, padded.SIZE>, attention_blocks(op, Tiles::OWNED, op->heads.query), FLASH_THREADS,
-               sizeof(Tiles), *op);
+        constexpr int SIZE = decltype(padded)::value;
+        using Tiles = ForwardTiles<T, SIZE>;
+        launch(on, flash_forward<T, SIZE>, attention_blocks(op, Tiles::OWNED, op->heads.query), FLASH_THREADS,
+               sizeof(Tiles), *op, DropoutMask(op->dropout));
     });
 }

@@ -61,12 +61,21 @@ static __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
     return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
-// Starts to copy 16 aligned bytes from global to shared memory, or to write zeros if they are not `present`.
-static __device__ __forceinline__ void copy_async(void *to, const void *from, bool present) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :
-                 : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(present ? 16 : 0)
-                 : "memory");
+// Starts to copy 4, 8 or 16 aligned bytes from global to shared memory, or to write zeros if they are not `present`.
+// Only the largest size can bypass the first-level cache.
+template <int BYTES> static __device__ __forceinline__ void copy_async(void *to, const void *from, bool present) {
+    uint32_t shared = shared_address(to), source_bytes = present ? BYTES : 0;
+    size_t global = __cvta_generic_to_global(from);
+    if constexpr (BYTES == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                     :
+                     : "r"(shared), "l"(global), "r"(source_bytes)
+                     : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                     :
+                     : "r"(shared), "l"(global), "n"(BYTES), "r"(source_bytes)
+                     : "memory");
 }
 
 // Waits for this thread's own copies. Other threads see them after a barrier.

@@ -20,8 +20,8 @@ cuda-skipped:
 
 else
 
-CUDA_HOME := $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
-# Debian's Toolkit is in /usr, where the compiler looks anyway.
+# nvcc may be a wrapper, so it is asked where the Toolkit is. Debian's is in /usr, where the compiler looks anyway.
+CUDA_HOME := $(abspath $(or $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. TOP=//p'),/usr))
 CUDA_CFLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(wildcard $(CUDA_HOME)/include)))
 CUDA_LIBRARY_FOLDER := $(patsubst %/libcudart_static.a,%,$(firstword $(wildcard $(CUDA_HOME)/lib*/libcudart_static.a)))
 CUDA_LIBS := $(foreach folder,$(CUDA_LIBRARY_FOLDER),-L$(folder) -Wl,-rpath,$(folder)) \
@@ -32,10 +32,9 @@ CUDA_LIBS := $(foreach folder,$(CUDA_LIBRARY_FOLDER),-L$(folder) -Wl,-rpath,$(fo
 LOCAL_ARCHS = $(filter $(shell $(NVCC) --list-gpu-code | sed 's/sm_//' | awk '$$1 >= 75'), \
 	$(sort $(shell timeout 10 nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d .)))
 CUDA_ARCHS ?= $(call once,CUDA_ARCHS,$(or $(LOCAL_ARCHS),75 80 90))
-CUDA_TARGETS = $(if $(filter 75,$(CUDA_ARCHS)),-gencode arch=compute_75$(COMMA)code=sm_75) \
-	$(foreach arch,$(filter-out 75,$(CUDA_ARCHS)),-gencode arch=compute_80$(COMMA)code=sm_$(arch)) \
-	-gencode $(if $(filter-out 75,$(CUDA_ARCHS)),arch=compute_80$(COMMA)code=compute_80,arch=compute_75$(COMMA)code=compute_75)
-COMMA := ,
+gencode = -gencode arch=compute_$(if $(filter-out 75,$1),80,75),code=$2
+CUDA_TARGETS = $(foreach arch,$(CUDA_ARCHS),$(call gencode,$(arch),sm_$(arch))) \
+	$(call gencode,$(CUDA_ARCHS),compute_$(if $(filter-out 75,$(CUDA_ARCHS)),80,75))
 BUILD_PACKAGES += g++
 
 $(BUILD)/obj/runtime/cuda/%.o $(BUILD)/asan/runtime/cuda/%.o $(BUILD)/tidy/runtime/cuda/%.ok: FILE_CFLAGS += $(CUDA_CFLAGS)

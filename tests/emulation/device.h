@@ -63,9 +63,9 @@ void emulation_barrier(int line);
 // Waits for the whole warp to reach this line. Then `instruction` runs once, on the operands of all 32 lanes.
 typedef void (*WarpInstruction)(void *const operands[32]);
 void emulation_converge(WarpInstruction instruction, void *operands, int line);
-void emulation_copy_async(void *to, const void *from, bool present);
+void emulation_copy_async(void *to, const void *from, size_t bytes, bool present);
 void emulation_wait_for_copies(void);
-void emulation_require_shared_chunk(const void *address, const char *instruction);
+void emulation_require_shared(const void *address, size_t bytes, const char *instruction);
 
 // instructions.c, each as the PTX manual defines it
 

@@ -128,8 +128,9 @@ static inline uint32_t __shfl_xor_sync(unsigned lanes, uint32_t value, int dista
     return operands.result;
 }
 
-static inline void copy_async(void *to, const void *from, bool present) {
-    emulation_copy_async(to, from, present);
+template <int BYTES> static inline void copy_async(void *to, const void *from, bool present) {
+    static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
+    emulation_copy_async(to, from, BYTES, present);
 }
 
 static inline void wait_for_copies() {

@@ -60,7 +60,7 @@ static void load_matrices(void *const operands[WARP], bool transposed) {
     uint16_t matrices[4][8][8];
     for (int lane = 0; lane < WARP; lane++) {
         const LoadMatricesOperands *own = operands[lane];
-        emulation_require_shared_chunk(own->row, "ldmatrix");
+        emulation_require_shared(own->row, sizeof matrices[0][0], "ldmatrix");
         memcpy(matrices[lane / 8][lane % 8], own->row, sizeof matrices[0][0]);
     }
     for (int lane = 0; lane < WARP; lane++)

@@ -9,7 +9,7 @@
 
 #include "tests/emulation/device.h"
 
-enum { WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 128 << 10, MOST_COPIES = 64, CHUNK_BYTES = 16 };
+enum { WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 128 << 10, MOST_COPIES = 64 };
 
 typedef enum { READY, CONVERGING, AT_BARRIER, EXITED } State;
 
@@ -20,16 +20,19 @@ typedef struct {
 } Context;
 
 typedef struct {
+    void *to;
+    const void *from;
+    size_t bytes;
+} Copy;
+
+typedef struct {
     Context context;
     EmulatedThread place;
     State state;
     int line; // where it waits
     WarpInstruction instruction;
     int copy_count;
-    struct {
-        void *to;
-        const void *from; // NULL for zeros
-    } copies[MOST_COPIES];
+    Copy copies[MOST_COPIES];
 } Fiber;
 
 const EmulatedThread *emulated_thread;
@@ -150,28 +153,27 @@ void emulation_converge(WarpInstruction instruction, void *operands, int line) {
 
 // Asynchronous copies
 
-void emulation_require_shared_chunk(const void *address, const char *instruction) {
+void emulation_require_shared(const void *address, size_t bytes, const char *instruction) {
     uintptr_t offset = (uintptr_t)address - (uintptr_t)emulated_thread->shared;
-    if (offset % CHUNK_BYTES != 0 || offset >= emulated_thread->shared_bytes ||
-        offset + CHUNK_BYTES > emulated_thread->shared_bytes)
-        emulation_violation("%s needs 16 aligned bytes of shared memory", instruction);
+    if (offset % bytes != 0 || offset >= emulated_thread->shared_bytes ||
+        offset + bytes > emulated_thread->shared_bytes)
+        emulation_violation("%s needs %zu aligned bytes of shared memory", instruction, bytes);
 }
 
 // The copy may land at any time until the wait, so until then its destination holds NaNs.
-void emulation_copy_async(void *to, const void *from, bool present) {
-    emulation_require_shared_chunk(to, "cp.async");
-    if ((uintptr_t)from % CHUNK_BYTES != 0 || !emulation_is_device_memory(from, CHUNK_BYTES))
-        emulation_violation("cp.async needs 16 aligned bytes of device memory");
+void emulation_copy_async(void *to, const void *from, size_t bytes, bool present) {
+    static const char zeros[16];
+    emulation_require_shared(to, bytes, "cp.async");
+    if ((uintptr_t)from % bytes != 0 || !emulation_is_device_memory(from, bytes))
+        emulation_violation("cp.async needs %zu aligned bytes of device memory", bytes);
     if (current->copy_count == MOST_COPIES)
         emulation_violation("a thread has more than %d copies under way", MOST_COPIES);
-    memset(to, 0xff, CHUNK_BYTES);
-    current->copies[current->copy_count].to = to;
-    current->copies[current->copy_count++].from = present ? from : NULL;
+    memset(to, 0xff, bytes);
+    current->copies[current->copy_count++] = (Copy){to, present ? from : zeros, bytes};
 }
 
 void emulation_wait_for_copies(void) {
-    static const char zeros[CHUNK_BYTES];
-    for (int i = 0; i < current->copy_count; i++)
-        memcpy(current->copies[i].to, current->copies[i].from ? current->copies[i].from : zeros, CHUNK_BYTES);
+    for (const Copy *copy = current->copies; copy < current->copies + current->copy_count; copy++)
+        memcpy(copy->to, copy->from, copy->bytes);
     current->copy_count = 0;
 }
