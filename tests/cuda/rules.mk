@@ -24,4 +24,10 @@ $(CUDA_TESTS): $(BUILD)/asan/tests/unit/test_cuda-%: $(BUILD)/asan/tests/cuda/te
 
 $(BUILD)/asan/tests/unit/test_cuda-operations: $(patsubst %.c,$(BUILD)/asan/%.o,$(wildcard tests/ops/*.c))
 
+$(BUILD)/emulated/mistakes: $(BUILD)/asan/tests/cuda/mistakes.cu.o $(BUILD)/asan/libemulated.a
+	@mkdir -p $(@D)
+	$(call say,LINK,$@) $(LINK) $(SANITIZE) $(EMULATED_LIBS)
+
+test-programs: $(BUILD)/emulated/mistakes $(CUDA_ARCHIVE)
+
 endif

@@ -196,6 +196,8 @@ void attention_cases(Suite *suite) {
         {{2, 2, 8}, .lengths = {257, 128}, .window = 64, .sharp = true, .large = true},
         {{1, 1, 128}, .lengths = {150}, .large = true},
         {{1, 1, 256}, .lengths = {70}, .large = true},
+        {{4, 2, 72}, .lengths = {31, 130}, .window = 65, .probability = 0.1F, .large = true},
+        {{1, 1, 24}, .lengths = {127, 1, 1, 260, 2}, .large = true},
     };
     for (const Shape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
         if (shape->large && !suite_is_large(suite))

@@ -1,0 +1,73 @@
+"""What nvcc made of the kernels, read from the PTX and the assembler's report that the build keeps."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+OBJECTS = ROOT / "build/obj/runtime/cuda"
+needs_nvcc = pytest.mark.skipif(not (ROOT / "build/obj/libcuda.a").exists(), reason="the kernels need nvcc")
+
+
+def by_product(suffix):
+    """The text of one of the build's by-products, for all the kernels' sources."""
+    return "".join((OBJECTS / f"{source.name}.{suffix}").read_text() for source in ROOT.glob("runtime/cuda/*.cu"))
+
+
+def programs(pattern, oldest=75):
+    """The PTX of each kernel whose mangled name matches, once for each target from `oldest` on."""
+    found = []
+    for module in by_product("ptx").split(".target sm_")[1:]:
+        if int(re.match(r"\d+", module)[0]) >= oldest:
+            kernels = (entry.split("(", 1) for entry in module.split(".entry ")[1:])
+            found += [(name, body) for name, body in kernels if re.search(pattern, name)]
+    assert found, pattern
+    return found
+
+
+@needs_nvcc
+def test_no_kernel_spills_or_keeps_an_array_in_memory():
+    report = by_product("resources")
+    kernels = re.findall(
+        r"function '(\w+)' for '(\w+)'\n.*\n\s*(\d+) bytes stack frame, (\d+) bytes spill stores", report
+    )
+    assert len(kernels) == report.count("Compiling entry function") > 0
+    assert [kernel for kernel in kernels if kernel[2:] != ("0", "0")] == []
+
+
+@needs_nvcc
+def test_no_kernel_uses_atomics():
+    assert [name for name, body in programs(".") if re.search(r"\s(atom|red)\.", body)] == []
+
+
+@needs_nvcc
+def test_wide_kernels_move_16_bytes_at_a_time():
+    wide = r"\.global(\.nc)?\.(v4\.[buf]32|v2\.[buf]64)"
+    for name, body in programs(r"PackI(4Bf16Li[48]|3F16Li[48]|fLi4)E"):
+        assert re.search("ld" + wide, body), name
+        assert re.search("st" + wide, body) or "sum_slices" in name, name
+        assert not re.search(r"st\.global\.[bu]16", body), name
+
+
+@needs_nvcc
+@pytest.mark.parametrize("kernel", ["flash_forward", "flash_backward_queries", "flash_backward_keys"])
+def test_attention_runs_on_tensor_cores(kernel):
+    if "compute_80" not in (OBJECTS / "targets").read_text():
+        pytest.skip("CUDA_ARCHS has no GPU with these instructions")
+    variants = programs(rf"\d{kernel}I", oldest=80)
+    assert len(variants) == 4
+    for name, body in variants:
+        element = "bf16" if "Bf16" in name else "f16"
+        assert f"mma.sync.aligned.m16n8k16.row.col.f32.{element}.{element}.f32" in body, name
+        assert "ldmatrix" in body and "cp.async.cg" in body, name
+        assert re.search(r"st\.global\.v4\.[bu]32", body), name
+
+
+def test_without_nvcc_the_build_says_so_and_leaves_cuda_out(tmp_path):
+    command = ["make", "--dry-run", "NVCC=", f"BUILD={tmp_path}", "test-programs", "test-cuda"]
+    plan = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert plan.count("Building without GPU support: nvcc was not found.") == 1
+    assert plan.count("Skipping the CUDA tests: nvcc was not found.") == 1
+    assert not re.search(r"(runtime|tests)/(cuda|nccl|emulation)/", plan)
