@@ -115,7 +115,7 @@ static void matmul(Backend *backend, const Matmul *op) {
     MatmulResult result = multiplier_run(cuda->multiplier, &cuda->launcher, op, &error);
     if (result == MATMUL_FAILED) {
         // An earlier kernel's fault makes cuBLASLt fail too, and is the better thing to report.
-        queue_check(&cuda->queue, take_launch_error(), __func__);
+        queue_drain(&cuda->queue);
         queue_fail(&cuda->queue, &error);
         return;
     }

@@ -53,7 +53,7 @@ __attribute__((noinline, noreturn)) static void jump(Context *to, const ucontext
 }
 
 __attribute__((noinline)) static void switch_context(Context *from, Context *to, const ucontext_t *start) {
-    void *fake_stack;
+    void *fake_stack = NULL;
     if (__builtin_setjmp(from->registers) == 0) {
         __sanitizer_start_switch_fiber(&fake_stack, to->stack, to->stack_bytes);
         jump(to, start);
