@@ -61,9 +61,46 @@ const char *text_wide_encoding(const char *bytes, size_t size) {
     return memcmp(bytes, "\xfe\xff", 2) == 0 || (!bytes[0] && bytes[1]) ? "UTF-16BE" : NULL;
 }
 
+// Why the text at `at`, which is outside any string, is not JSON, if it is one of the usual slips.
+static const char *slip_at(const char *at, const char *end) {
+    static const char *const SLIPS[][2] = {
+        {"/", "JSON has no comments"},          {"#", "JSON has no comments"},
+        {"```", "remove the Markdown fence"},   {"'", "strings take double quotes"},
+        {"“", "strings take straight quotes"},  {"True", "write true in lower case"},
+        {"False", "write false in lower case"}, {"None", "write null for None"},
+        {"NaN", "numbers must be finite"},      {"Infinity", "numbers must be finite"},
+    };
+    for (size_t i = 0; i < COUNT_OF(SLIPS); i++)
+        if ((size_t)(end - at) >= strlen(SLIPS[i][0]) && memcmp(at, SLIPS[i][0], strlen(SLIPS[i][0])) == 0)
+            return SLIPS[i][1];
+    return NULL;
+}
+
+static const char *find_slip(const char *text, const char *end) {
+    char previous = '\0'; // the last character that was not white space
+    bool in_string = false;
+    for (const char *at = text; at < end; at++) {
+        const char *slip = in_string ? NULL : slip_at(at, end);
+        if (slip)
+            return slip;
+        if (!in_string && previous == ',' && (*at == '}' || *at == ']'))
+            return "no comma may follow the last item";
+        if (!previous && *at != '{' && !isspace((unsigned char)*at))
+            return NULL;
+        in_string ^= *at == '"';
+        previous = isspace((unsigned char)*at) ? previous : *at;
+        at += in_string && *at == '\\' && at + 1 < end;
+    }
+    return previous ? NULL : "it is empty";
+}
+
 static cJSON *parse_after_mark(const char *text, size_t length, Error *error) {
     size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    return json_parse(text + mark, length - mark, JSON_MAX_DEPTH, error);
+    cJSON *value = json_parse(text + mark, length - mark, JSON_MAX_DEPTH, error);
+    const char *slip = value ? NULL : find_slip(text + mark, text + length);
+    if (slip)
+        error_set(error, error->code, "%s: %s", error->message, slip);
+    return value;
 }
 
 cJSON *text_parse_json(const char *bytes, size_t size, Error *error) {

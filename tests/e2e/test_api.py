@@ -30,6 +30,9 @@ def job(tmp_path_factory):
     ("method", "path", "body", "status", "code", "cause"),
     [
         ("POST", "/v1/jobs", b'{"model":\n nope}', 400, "invalid_json", "line 2"),
+        ("POST", "/v1/jobs", b'{"name": "\\"#,}",\n}', 400, "invalid_json", "no comma"),
+        ("POST", "/v1/jobs", b'{"name": "a" // mine\n}', 400, "invalid_json", "no comments"),
+        ("POST", "/v1/jobs", b'{"dry_run": True}', 400, "invalid_json", "lower case"),
         ("POST", "/v1/jobs", b"", 400, "invalid_json", "empty"),
         ("POST", "/v1/jobs", b'{"name": "\xff"}', 400, "invalid_json", "UTF-8"),
         ("POST", "/v1/jobs", b"[" * 40 + b"]" * 40, 400, "invalid_json", "32"),
