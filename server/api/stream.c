@@ -49,15 +49,21 @@ static bool is_exhausted(const Stream *stream) {
 static ssize_t suspend(Stream *stream) {
     buffer_free(&stream->page);
     stream->sent = 0;
+    stream->sleeper.behind = stream->rest.has_more;
     return waker_sleep(stream->server->waker, &stream->sleeper) ? 0 : MHD_CONTENT_READER_END_WITH_ERROR;
+}
+
+// A stream gets one page for each waking, so a fast job cannot keep it busy with single records. One that is behind
+// may catch up at full speed, unless it is one of a crowd.
+static bool may_read_on(const Stream *stream) {
+    return stream->rest.has_more && stream->server->traffic.open_streams <= WAKES_PER_TURN;
 }
 
 static ssize_t send_more(void *context, uint64_t position, char *out, size_t room) {
     (void)position;
     Stream *stream = context;
     if (stream->sent == stream->page.length && !is_exhausted(stream)) {
-        // One page for each waking, unless it is behind: a fast job must not keep its streams busy with single records.
-        if (stream->page.length && !stream->rest.has_more)
+        if (stream->page.length && !may_read_on(stream))
             return suspend(stream);
         Error error;
         if (!read_page(stream, &error))

@@ -9,10 +9,11 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/hash.h"
 
-enum { TOPICS = 1024, WAKES_PER_TURN = 64, TURN_MICROSECONDS = 5000 };
+enum { TOPICS = 1024, PAUSE_MICROSECONDS = 2000, MAX_PAUSES = 25 };
 
 struct Waker {
     _Atomic uint64_t versions[TOPICS];
+    _Atomic uint64_t reads; // of jobs, by all streams
     pthread_mutex_t lock;
     pthread_cond_t changed;
     TAILQ_HEAD(, Sleeper) sleepers; // longest asleep first
@@ -26,7 +27,7 @@ static size_t topic_of(const char *job_id) {
 }
 
 static bool is_stale(Waker *waker, const Sleeper *sleeper) {
-    return waker->versions[sleeper->topic] != sleeper->version;
+    return sleeper->behind || waker->versions[sleeper->topic] != sleeper->version;
 }
 
 // Waits until sleepers may be due, and takes a turn's worth of those that are. False when none will ever be.
@@ -51,12 +52,17 @@ static bool take_due(Waker *waker, struct MHD_Connection **due, int *count) {
     return running;
 }
 
-static void *wake_sleepers(void *waker) {
+// A turn ends when its streams have read their job, so they never pile up before other requests. One whose client
+// has gone will not, hence the bound.
+static void *wake_sleepers(void *context) {
+    Waker *waker = context;
     struct MHD_Connection *due[WAKES_PER_TURN];
     for (int count; take_due(waker, due, &count);) {
+        uint64_t served = waker->reads + (uint64_t)count;
         for (int i = 0; i < count; i++)
             MHD_resume_connection(due[i]);
-        usleep(TURN_MICROSECONDS);
+        for (int pauses = 0; pauses == 0 || (waker->reads < served && pauses < MAX_PAUSES); pauses++)
+            usleep(PAUSE_MICROSECONDS);
     }
     return NULL;
 }
@@ -89,6 +95,7 @@ void waker_notify(void *context, const char *job_id) {
 }
 
 void waker_watch(Waker *waker, Sleeper *sleeper, const char *job_id) {
+    waker->reads++;
     sleeper->topic = topic_of(job_id);
     sleeper->version = waker->versions[sleeper->topic];
 }

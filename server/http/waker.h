@@ -9,19 +9,22 @@
 
 #include "runtime/base/error.h"
 
+enum { WAKES_PER_TURN = 32 };
+
 typedef struct Waker Waker;
 
 typedef struct Sleeper {
     struct MHD_Connection *connection;
     size_t topic;     // the counter that its job shares with a few others
     uint64_t version; // that counter before the job was last read
+    bool behind;      // it has more to read already, and only waits for its turn
     double wake_at;   // monotonic seconds at which it wakes in any case
     TAILQ_ENTRY(Sleeper) link;
 } Sleeper;
 
 Waker *waker_start(Error *error);
-// In the shape of JobsOptions.on_change.
-void waker_notify(void *waker, const char *job_id);
+// In the shape of JobsOptions.on_change, with the waker as its context.
+void waker_notify(void *context, const char *job_id);
 // Call before reading the job: any later change then ends, or prevents, the next sleep.
 void waker_watch(Waker *waker, Sleeper *sleeper, const char *job_id);
 // From a content reader: suspends the sleeper's connection. False once stopping.

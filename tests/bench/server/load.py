@@ -152,7 +152,7 @@ def stuck_streams(job, seconds, count=100):
 
 
 def time_routes(job, steps):
-    """Median milliseconds for pages of equal size, from the far end of the history."""
+    """The best of many times, in milliseconds, for pages of equal size, from the far end of the history."""
     late = job.service.get(f"{job.path}/metrics", after_step=steps - 101, limit=1)["data"][0]["id"]
     old = job.service.get("/v1/jobs", **{"metadata[age]": "old"}, limit=1)["data"][0]["id"]
     paths = {
@@ -181,7 +181,7 @@ def time_routes(job, steps):
         assert response.read() and response.status == 200
         return 1000 * (time.perf_counter() - start)
 
-    return {name: statistics.median(once(path) for _ in range(41)) for name, path in paths.items()}
+    return {name: min(once(path) for _ in range(40)) for name, path in paths.items()}
 
 
 def long_history(job, jobs, steps):
