@@ -111,7 +111,7 @@ static bool store_default(const Flag *flag, Settings *settings, Error *error) {
     if (!value && flag->type == FLAG_COUNT)
         *(int64_t *)((char *)settings + flag->offset) = NOT_GIVEN;
     bool stored = !value || store(flag, value, settings, error);
-    if (flag->type == FLAG_SECRET)
+    if (flag->variable && flag->type == FLAG_SECRET)
         unsetenv(flag->variable);
     return stored;
 }

@@ -35,7 +35,7 @@ static void draw_bar(const Watch *watch) {
     if (bar.data)
         text_make_printable(bar.data);
     int length = 0; // a line that wrapped could not be erased
-    for (int cells = 0; length < (int)bar.length; length++)
+    for (int cells = 0; bar.data && length < (int)bar.length; length++)
         if ((bar.data[length] & 0xc0) != 0x80 && ++cells >= columns)
             break;
     printf("\r%.*s\033[K", length, buffer_text(&bar));
@@ -67,7 +67,7 @@ static void print_merged(Watch *watch, const cJSON *events, const cJSON *evaluat
     const cJSON *event = cJSON_GetArrayItem(json_get(events, "data"), 0);
     const cJSON *evaluation = cJSON_GetArrayItem(json_get(evaluations, "data"), 0);
     while (event || evaluation) {
-        bool is_event = json_integer(event, "id", INT64_MAX) < json_integer(evaluation, "id", INT64_MAX) || !evaluation;
+        bool is_event = !evaluation || (event && json_integer(event, "id", 0) < json_integer(evaluation, "id", 0));
         const cJSON **next = is_event ? &event : &evaluation;
         *(is_event ? &watch->last_event : &watch->last_evaluation) = json_integer(*next, "id", 0);
         erase_bar(watch);

@@ -1,5 +1,6 @@
 #include "server/http/dispatch.h"
 
+#include <poll.h>
 #include <stdlib.h>
 
 #include "jobs/spec.h"
@@ -11,6 +12,7 @@
 
 // A client that is still sending may miss an early reply, so this much of a refused body is read and dropped.
 enum { MAX_DISCARDED_BYTES = 64 << 20 };
+enum { HUNG_UP_SECONDS = 2 };
 
 typedef struct {
     Request request;
@@ -139,9 +141,18 @@ static bool keep_piece(Exchange *exchange, const char *piece, size_t size, Error
     return !exchange->body.failed || fail_memory(error);
 }
 
+// libmicrohttpd misses a hang-up that arrives together with data, and would keep half an upload until it times out.
+static void hurry_if_hung_up(struct MHD_Connection *connection) {
+    struct pollfd client = {.fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+                            .events = POLLRDHUP};
+    if (poll(&client, 1, 0) > 0)
+        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)HUNG_UP_SECONDS);
+}
+
 static enum MHD_Result receive(Exchange *exchange, const char *piece, size_t size) {
     Request *request = &exchange->request;
     Error error;
+    hurry_if_hung_up(request->connection);
     if (has_reply(request))
         exchange->discarded_bytes += (int64_t)size;
     else if (!keep_piece(exchange, piece, size, &error))
@@ -222,9 +233,9 @@ enum MHD_Result dispatch_request(void *context, struct MHD_Connection *connectio
     return MHD_YES;
 }
 
-void dispatch_completed(void *server, struct MHD_Connection *connection, void **state,
+void dispatch_completed(void *context, struct MHD_Connection *connection, void **state,
                         enum MHD_RequestTerminationCode reason) {
-    (void)server, (void)connection, (void)reason;
+    (void)context, (void)connection, (void)reason;
     Exchange *exchange = *state;
     if (!exchange)
         return;

@@ -4,7 +4,7 @@
 
 #include <microhttpd.h>
 
-enum MHD_Result dispatch_request(void *server, struct MHD_Connection *connection, const char *url, const char *method,
+enum MHD_Result dispatch_request(void *context, struct MHD_Connection *connection, const char *url, const char *method,
                                  const char *version, const char *piece, size_t *piece_size, void **state);
-void dispatch_completed(void *server, struct MHD_Connection *connection, void **state,
+void dispatch_completed(void *context, struct MHD_Connection *connection, void **state,
                         enum MHD_RequestTerminationCode reason);

@@ -1,6 +1,7 @@
 import json
 import random
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -77,5 +78,8 @@ def test_an_upload_that_breaks_off_leaves_nothing(service):
     connection = connect(service)
     connection.request("POST", "/v1/files", form(b"x" * 3_000_000)[:-20], {**FORM, "Content-Length": str(10**7)})
     eventually(lambda: stored_bytes(service) > 0, "the upload to reach the disk")
+    service.process.send_signal(signal.SIGSTOP)  # so that the last bytes and the hang-up reach it together
+    connection.send(b"x" * 100)
     connection.close()
+    service.process.send_signal(signal.SIGCONT)
     eventually(lambda: stored_bytes(service) == 0, "the partial file to go")

@@ -12,7 +12,7 @@ static bool begin(void *transcript, const char *name, const char *filename, Erro
     return true;
 }
 
-static bool data(void *transcript, const char *bytes, size_t size, Error *error) {
+static bool append(void *transcript, const char *bytes, size_t size, Error *error) {
     (void)error;
     buffer_append(transcript, bytes, size);
     return true;
@@ -21,7 +21,7 @@ static bool data(void *transcript, const char *bytes, size_t size, Error *error)
 static bool parse(const char *type, const char *body, size_t size, size_t piece, Buffer *transcript) {
     Multipart parser;
     Error error;
-    bool valid = multipart_begin(&parser, type, (MultipartSink){begin, data, transcript}, &error);
+    bool valid = multipart_begin(&parser, type, (MultipartSink){begin, append, transcript}, &error);
     for (size_t at = 0; valid && at < size; at += piece)
         valid = multipart_feed(&parser, body + at, piece < size - at ? piece : size - at, &error);
     valid = valid && multipart_end(&parser, &error);
@@ -29,8 +29,8 @@ static bool parse(const char *type, const char *body, size_t size, size_t piece,
     return valid;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
-    const char *text = (const char *)input, *newline = memchr(text, '\n', size);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    const char *text = (const char *)data, *newline = memchr(text, '\n', size);
     if (!newline)
         return 0;
     char *type = strndup(text, (size_t)(newline - text));
