@@ -10,9 +10,13 @@
 
 enum {
     MAX_TENSORS_PER_STAGE = 40,
-    ALIGNMENT = 128,           // elements: 256 bytes in the narrowest type
-    BUCKET_ELEMENTS = 1 << 23, // at least, so that a collective's fixed cost is small beside its transfer
+    ALIGNMENT = 128, // elements: 256 bytes in the narrowest type
 };
+
+// At least, so that a collective's fixed cost is small beside its transfer. Tests of tiny models build with less.
+#ifndef LAYOUT_BUCKET_ELEMENTS
+#define LAYOUT_BUCKET_ELEMENTS (1 << 23)
+#endif
 
 typedef struct {
     Layout *layout;
@@ -243,7 +247,7 @@ bool layout_place(Layout *layout, int world, Error *error) {
         const Tensor *tensor = &layout->tensors[i];
         pending += tensor->trainable ? tensor_elements(tensor) : 0;
         bool starts_stage = i == 0 || tensor[-1].stage != tensor->stage;
-        if (starts_stage && pending >= (i == 0 ? 1 : BUCKET_ELEMENTS)) {
+        if (starts_stage && pending >= (i == 0 ? 1 : LAYOUT_BUCKET_ELEMENTS)) {
             place_bucket(layout, i, last, world);
             last = i - 1;
             pending = 0;

@@ -71,7 +71,7 @@ def test_a_faulting_kernel_is_blamed_on_its_rank(launch):
 
 @pytest.mark.parametrize("ending", ["cancel", "kill the server"])
 def test_ranks_in_a_hung_collective_end(launch, ending):
-    machine = faulty(launch, "nccl_hang:20")
+    machine = faulty(launch, "nccl_hang:40")
     job = machine.submit(**gpu_spec(machine, args={"max_steps": 100}))
     job.pids_at(1)
     ranks = job.when(lambda job: min(rank["idle_seconds"] for rank in job["ranks"]) > 1, "the hang")["ranks"]

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support.gpu import EMULATED, emulated_machine, gpu_spec, needs_emulation
-from support.service import BUILD, eventually
+from support.service import BUILD
 
 pytestmark = needs_emulation
 
@@ -76,7 +76,6 @@ def test_without_nvml_memory_tells(taken, busy):
 
 def test_asking_for_gpus_that_do_not_exist_is_refused(launch):
     machine = launch(**emulated_machine(4, CUDA_VISIBLE_DEVICES="3,1"))
-    eventually(lambda: machine.request("GET", "/v1/devices").body.count(b"Emulated GPU") == 2, "the probe")
     for fields, param in ({"workers": 3}, "workers"), ({"devices": [0, 2]}, "devices"):
         assert machine.expect(422, "POST", "/v1/jobs", gpu_spec(machine, **fields))["error"]["param"] == param
 

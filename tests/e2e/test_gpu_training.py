@@ -90,7 +90,7 @@ def test_bf16_resumes_byte_for_byte(launch):
 
 
 def test_the_cpu_resumes_what_gpus_began(launch):
-    machine = launch(**emulated_machine(2, EMULATED_FAULT="nccl_error:24"))
+    machine = launch(**emulated_machine(2, EMULATED_FAULT="nccl_error:50"))
     spec = gpu_spec(machine, "gpt2", args=SAVING)
     job = machine.submit(**spec, workers=2)
     assert job.failure()["code"] == "collective_failed"
@@ -134,7 +134,8 @@ def test_what_a_step_costs(launch, workers):
     assert step["uploaded_bytes"] <= 16 * 48  # for 16 tokens
     assert step["allocations"] == step["heuristics"] == 0
     assert step["tensor_core_instructions"] > 0
-    assert step["launches"] <= 140
+    assert step["launches"] <= 150  # a budget: fusing less than now breaks it
     if workers > 1:
+        assert step["collectives"] == 2 * 4 + 1  # a bucket each for the head, two layers and the embedding; the sums
         # Gradients once in fp32 and weights once in bf16, with the padding of a tiny vocabulary and tiny tensors.
         assert 1 <= step["collective_bytes"] / ((4 + 2) * job.show()["plan"]["parameters"]) < 1.25

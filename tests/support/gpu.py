@@ -8,9 +8,9 @@ from support.tiny import GPT2, LLAMA, tiny_spec
 EMULATED = BUILD / "emulated"
 needs_emulation = pytest.mark.skipif(not (EMULATED / "lockstep").exists(), reason="needs the CUDA Toolkit and NCCL")
 
-# Relative, a few roundings of each type. Gradient norms get more, since their errors do not average out.
-LOSS_TOLERANCE = {"fp32": 2e-5, "bf16": 1e-2, "fp16": 2e-3}
-NORM_TOLERANCE = {"fp32": 2e-4, "bf16": 3e-2, "fp16": 5e-3}
+# Relative, over a few steps. A loss averages many roundings of the type; a gradient norm keeps a few whole.
+LOSS_TOLERANCE = {"fp32": 1e-5, "bf16": 1e-3, "fp16": 2e-4}
+NORM_TOLERANCE = {"fp32": 1e-4, "bf16": 2e-2, "fp16": 3e-3}
 EXACT_METRICS = (
     *("step", "epoch", "learning_rate", "effective_batch_size"),
     *("batch_examples", "batch_tokens", "batch_target_tokens"),
