@@ -11,7 +11,8 @@ gpu-bundle: parity-tools ## Pack what `make gpu-check` needs on a machine with n
 	@.ci/install-packages xz-utils
 	@mkdir -p $(BUILD)
 	@tests/gpu_check/bundle.sh $(GPU_BUNDLE) $(GPU_PYTHON_VERSION) $(PARITY_TOOLS)/bin/pip \
-		"$(filter-out libc6-dev,$(filter %-dev,$(BUILD_PACKAGES)))" "$(LIBRARY_CFLAGS)" "$(LIBRARY_LIBS) -lopenblas"
+		"$(filter-out libc6-dev,$(filter %-dev,$(BUILD_PACKAGES)))" \
+		"$(LIBRARY_CFLAGS) $(shell pkg-config --cflags openblas)" "$(LIBRARY_LIBS) -lopenblas"
 
 $(GPU_BUNDLE):
 	@echo "$@ is missing. Run \`make gpu-bundle\` on a machine with a network, and copy it here." >&2; exit 1
@@ -20,9 +21,10 @@ $(GPU_CHECK)/bundle/bundle.mk: $(GPU_BUNDLE)
 	@rm -rf $(@D) && mkdir -p $(@D)
 	$(call say,UNPACK,$<) tar --extract --touch --no-same-owner --file $< -C $(@D)
 
-# The build runs in a make of its own, which takes the bundle's libraries for the machine's.
+# The build runs in a make of its own, which takes the bundle's libraries for the machine's and needs no dashboard.
 gpu-check: $(GPU_CHECK)/bundle/bundle.mk ## Check a real GPU: kernels, losses, NCCL, and speed beside Trainer
 	@$(MAKE) gpu-check-programs BUILD=$(GPU_CHECK) BUNDLE=$(abspath $(<D)) BUILD_PACKAGES= MPICC=false \
+		WEB_ASSETS= \
 		$(if $(NCCL_FOUND),,NCCL_HOME=$$($(GPU_PYTHON) -c 'import nvidia.nccl as n; print(n.__path__[0])'))
 	tests/gpu_check/python.sh $(GPU_PYTHON) $(abspath $(<D)) $(GPU_CHECK_PYTEST) --programs=$(GPU_CHECK)
 

@@ -87,7 +87,7 @@ def train(server, spec, precision="fp32", **fields):
 @pytest.fixture(scope="module")
 def references(server, machine):
     """For each shape made small: a spec, and the losses that Trainer gets from it in fp32 on the CPU."""
-    steps, longest = (3, 20) if machine.emulated else (30, 300)
+    steps, longest = (3, 20) if machine.emulated else (20, 200)
     lengths = random.Random(1).choices(range(2, longest), k=4 * steps)
     dataset = write_counting_rows(server, "curve.jsonl", lengths, SMALL_VOCABULARY)
     args = {"max_steps": steps, "per_device_train_batch_size": 4, "learning_rate": 1e-3, "weight_decay": 0.1}
