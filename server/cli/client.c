@@ -1,6 +1,8 @@
 #include "server/cli/client.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
 
 #include "runtime/base/files.h"
 #include "server/cli/interrupt.h"
@@ -44,6 +46,13 @@ static size_t receive(char *bytes, size_t size, size_t count, void *context) {
     else if (transfer->refusal.length < MAX_REFUSAL_BYTES)
         buffer_append(&transfer->refusal, bytes, size * count);
     return transfer->sink_failed ? 0 : size * count;
+}
+
+static size_t read_header(char *line, size_t size, size_t count, void *client) {
+    static const char NAME[] = "X-Next-Offset:";
+    if (size * count > strlen(NAME) && strncasecmp(line, NAME, strlen(NAME)) == 0)
+        ((Client *)client)->next_offset = strtoll(line + strlen(NAME), NULL, 10); // the line's end stops it
+    return size * count;
 }
 
 static int check_interrupt(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d) {
@@ -111,6 +120,8 @@ static bool configure(Transfer *transfer, Error *error) {
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_SECONDS);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, (long)client->ignores_interrupts);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, check_interrupt);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, read_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, client);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->curl_message);
@@ -174,9 +185,4 @@ cJSON *client_fetch(Client *client, Call call, Error *error) {
         error_wrap(error, ERROR_IO, "%s does not answer as Lockstep does", client->url);
     buffer_free(&body);
     return value;
-}
-
-const char *client_header(const Client *client, const char *name) {
-    struct curl_header *header;
-    return curl_easy_header(client->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value : NULL;
 }

@@ -10,6 +10,7 @@
 struct Client {
     CURL *curl;
     const char *url, *token, *ca_cert;
+    int64_t next_offset;     // where the last log that was read goes on
     bool ignores_interrupts; // for the calls that wind down after one
 };
 
@@ -33,5 +34,3 @@ void client_close(Client *client);
 bool client_call(Client *client, const Call *call, Error *error);
 // The same for a reply that is JSON, which the caller deletes. It needs no sink.
 cJSON *client_fetch(Client *client, Call call, Error *error);
-// A header of the last reply, or NULL.
-const char *client_header(const Client *client, const char *name);

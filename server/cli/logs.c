@@ -10,10 +10,10 @@ static bool print_bytes(void *context, const char *bytes, size_t size, Error *er
     return file_write(STDOUT_FILENO, bytes, size, "the output", error);
 }
 
-// Prints the log from `*offset`, which it moves on. `tail` may be NOT_GIVEN, and `rank` empty.
-static bool print_log(Client *client, const char *id, const char *rank, int64_t tail, int64_t *offset, Error *error) {
+// Prints the log from where the last call left off. `tail` may be NOT_GIVEN, and `rank` empty.
+static bool print_log(Client *client, const char *id, const char *rank, int64_t tail, Error *error) {
     Buffer path = {0};
-    buffer_printf(&path, "/logs?offset=%lld&rank=", (long long)*offset);
+    buffer_printf(&path, "/logs?offset=%lld&rank=", (long long)client->next_offset);
     text_append_escaped(&path, rank);
     if (tail != NOT_GIVEN)
         buffer_printf(&path, "&tail=%lld", (long long)tail);
@@ -21,15 +21,13 @@ static bool print_log(Client *client, const char *id, const char *rank, int64_t 
                        ? fail_memory(error)
                        : client_call(client, &(Call){.job_id = id, .path = path.data, .sink = print_bytes}, error);
     buffer_free(&path);
-    const char *next = printed ? client_header(client, "X-Next-Offset") : NULL;
-    return printed && ((next && text_to_count(next, offset)) ||
-                       fail(error, ERROR_IO, "%s does not answer as Lockstep does", client->url));
+    return printed;
 }
 
 static bool follow_log(Client *client, const char *id, const char *rank, int64_t tail, Error *error) {
-    for (int64_t offset = 0;; usleep(POLL_MICROSECONDS)) {
+    for (;; usleep(POLL_MICROSECONDS)) {
         cJSON *job = client_fetch(client, (Call){.job_id = id}, error);
-        bool ended = job_has_ended(job), printed = job && print_log(client, id, rank, tail, &offset, error);
+        bool ended = job_has_ended(job), printed = job && print_log(client, id, rank, tail, error);
         cJSON_Delete(job);
         if (ended || !printed)
             return printed;
@@ -42,6 +40,6 @@ ExitCode command_logs(Client *client, const Settings *settings) {
     Error error;
     // An offset belongs to one file, so following cannot leave the choice of it to the server.
     bool printed = settings->follow ? follow_log(client, id, rank ? rank : "0", settings->tail, &error)
-                                    : print_log(client, id, rank ? rank : "", settings->tail, &(int64_t){0}, &error);
+                                    : print_log(client, id, rank ? rank : "", settings->tail, &error);
     return printed ? EXIT_DONE : display_error(&error);
 }

@@ -57,6 +57,18 @@ def test_a_job_from_submit_to_download(service):
     assert lockstep(service, "logs", job.id, "--tail", 2, "--follow").stdout == "b\nc\n"
 
 
+def test_following_a_log_prints_each_byte_once(service):
+    job = service.submit(**tiny_spec(service, args=ENDLESS))
+    job.pids_at(1)
+    follower = start(service.files, "logs", job.id, "--rank", "prepare", "--follow", service=service)
+    with (service.data / "jobs" / job.id / "logs/prepare.log").open("w", buffering=1) as log:
+        for line in ("first\n", "second\n"):
+            log.write(line)
+            assert follower.stdout.readline() == line
+    job.post("cancel")
+    assert (follower.communicate(timeout=60)[0], follower.returncode) == ("", 0)
+
+
 def test_exit_codes_follow_the_result(service):
     service.write("bad.json", [{**TEXT_SPEC, "train_dataset": service.write("bad.jsonl", '{"text": "a"}\n{oops\n')}])
     assert "bad_dataset" in lockstep(service, "submit", "bad.json", "-f", status=1).stderr

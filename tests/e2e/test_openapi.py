@@ -1,0 +1,129 @@
+"""The descriptions that other services read, held against the server itself."""
+
+import copy
+import os
+import re
+import subprocess
+
+import jsonschema
+import pytest
+
+from support.api import ENDLESS, FORM, form, gauge
+from support.service import Job
+from support.tiny import GPT2, tiny_spec
+
+
+class Auditor:
+    """Makes requests by operation, and checks them and their replies against the document."""
+
+    def __init__(self, service):
+        self.service, document = service, service.get("/openapi.json")
+        self.operations = {
+            operation["operationId"]: (method.upper(), path, operation)
+            for path, methods in document["paths"].items()
+            for method, operation in methods.items()
+        }
+        self.unused = set(self.operations)
+        # Clients must allow for new members, but here an undocumented one is a fault.
+        self.components = copy.deepcopy(document["components"])
+        for name, schema in self.components["schemas"].items():
+            jsonschema.Draft202012Validator.check_schema(schema)
+            if name != "FineTuningRequest":
+                schema["additionalProperties"] = False
+
+    def resolve(self, item):
+        *_, section, name = item.get("$ref", "//").split("/")
+        return self.components[section][name] if name else item
+
+    def check(self, value, schema):
+        jsonschema.Draft202012Validator({**schema, "components": self.components}).validate(value)
+
+    def call(self, name, body=None, /, status=None, headers=None, **places):
+        method, path, operation = self.operations[name]
+        parameters = [self.resolve(parameter) for parameter in operation["parameters"]]
+        assert {parameter["name"] for parameter in parameters if parameter["in"] == "path"} == set(places)
+        if isinstance(body, dict) and not status:
+            self.check(body, operation["requestBody"]["content"]["application/json"]["schema"])
+        reply = self.service.request(method, path.format(**places), body, headers)
+        assert reply.status == (status or int(min(operation["responses"]))), (name, reply.body)
+        content = self.resolve(operation["responses"].get(str(reply.status), operation["responses"]["default"]))[
+            "content"
+        ]
+        kind = reply.headers.get_content_type()
+        assert {kind, "*/*"} & {media_type.split(";")[0] for media_type in content}
+        if "schema" in content.get(kind, {}):
+            self.check(reply.json(), content[kind]["schema"])
+            assert reply.json().get("data") != [], f"{name} had nothing to check"
+        self.unused.discard(name)
+        return reply
+
+
+def test_every_operation_answers_as_described(service):
+    audit = Auditor(service)
+    file = audit.call("uploadFile", form(b"one\ntwo\nthree\nfour\n", "rows.txt"), headers=FORM).json()["id"]
+    args = {"max_steps": 4, "save_steps": 2}
+    spec = {"model": {"config": GPT2}, "tokenizer": "bytes", "eval_dataset": {"split": 0.25}, "args": args}
+    done = Job(service, audit.call("submitJob", {**spec, "train_dataset": file}).json()["id"])
+    done.wait()
+    for name in (
+        *("getJob", "listMetrics", "listEvaluations", "listEvents", "listCheckpoints", "streamJob", "getLogs"),
+        *("listArtifacts", "getFineTuningJob", "listFineTuningEvents", "listFineTuningCheckpoints"),
+    ):
+        audit.call(name, id=done.id)
+    audit.call("getArtifact", id=done.id, name="config.json")
+    audit.call("exportJob", {"step": 2}, id=done.id)
+    service.submit(**{**spec, "train_dataset": service.write("empty.txt", "")}).failure()
+
+    request = {**spec, "training_file": file, "args": ENDLESS, "workers": 2, "hyperparameters": {"batch_size": 2}}
+    live = Job(service, audit.call("createFineTuningJob", request).json()["id"])
+    for view in ("Job", "FineTuningJob"):
+        live.pids_at(live.show()["progress"]["step"] + 1)
+        audit.call(f"list{view}s")
+        audit.call(f"pause{view}", id=live.id)
+        live.wait("paused")
+        audit.call(f"resume{view}", id=live.id)
+    audit.call("cancelJob", id=live.id)
+    audit.call("resumeJob", {"workers": 1}, id=live.id)
+    audit.call("cancelFineTuningJob", id=live.id)
+
+    for name in ("listFiles", "listDevices", "getSession", "openSession", "closeSession", "getHealth"):
+        audit.call(name)
+    for name in ("getPrometheus", "getOpenApi", "getDashboard"):
+        audit.call(name)
+    audit.call("getAsset", path="vendor/chart.js")
+    for name in ("getFile", "getFileContent", "deleteFile"):
+        audit.call(name, id=file)
+    audit.call("deleteJob", id=service.get("/v1/jobs", state="failed")["data"][0]["id"])
+    audit.call("submitJob", {"modle": "x"}, status=422)
+    assert audit.unused == set()
+
+
+def test_the_manual_lists_every_route(service):
+    manual = (service.program.parents[1] / "docs/api.md").read_text()
+    paths = set(service.get("/openapi.json")["paths"]) - {"/{path}"}
+    assert paths - set(re.findall(r"`(?:[A-Z]+ )?(/[^` ]*)`", manual)) == set()
+
+
+@pytest.mark.skipif("PROMTOOL" not in os.environ, reason="`make test` provides promtool")
+def test_promtool_accepts_the_metrics(service):
+    service.request("GET", "/v1/jobs/none")
+    text = service.request("GET", "/metrics").body
+    result = subprocess.run([os.environ["PROMTOOL"], "check", "metrics"], input=text, capture_output=True)
+    assert (result.returncode, result.stdout + result.stderr) == (0, b"")
+
+
+def test_metrics_count_exactly_and_have_bounded_labels(service):
+    job = service.submit(**tiny_spec(service, args={"max_steps": 5}, name="private"))
+    job.wait()
+    for number in range(20):
+        service.request("GET", f"/v1/jobs/private-{number}")
+        service.request("GET", f"/v1/private-{number}")
+    for series, value in {
+        'jobs{state="succeeded"}': 1,
+        "steps_total": 5,
+        "tokens_total": 5 * 8 * 12,
+        'http_requests_total{operation="getJob",status="4xx"}': 20,
+        'http_requests_total{operation="unknown",status="4xx"}': 20,
+    }.items():
+        assert gauge(service, f"lockstep_{series}") == value
+    assert not re.search(f"private|{job.id}", service.request("GET", "/metrics").body.decode())
