@@ -6,10 +6,11 @@
 #include <string.h>
 
 #include "runtime/base/arithmetic.h"
+#include "runtime/base/pulse.h"
 #include "runtime/cpu/cpu.h"
 
 // OpenBLAS rounds differently for different cuts, so these never depend on the number of threads.
-enum { TILE_ROWS = 512, TILE_COLUMNS = 384 };
+enum { TILE_ROWS = 512, TILE_COLUMNS = 384, TILE_DEPTH = 3072 };
 
 static __typeof__(cblas_sgemm) *multiply;
 
@@ -42,21 +43,32 @@ bool openblas_load(Error *error) {
     return multiply || fail(error, ERROR_DEVICE_FAILED, "this OpenBLAS has no cblas_sgemm");
 }
 
+static CBLAS_TRANSPOSE transposition(bool transposed) {
+    return transposed ? CblasTrans : CblasNoTrans;
+}
+
+// A deep product takes several calls, so that the pulse does not stand still.
+static void multiply_tile(const Matmul *op, int64_t row, int64_t column) {
+    int rows = (int)min_i64(TILE_ROWS, op->m - row), columns = (int)min_i64(TILE_COLUMNS, op->n - column);
+    float *out = (float *)op->out + row * op->out_stride + column;
+    for (int64_t i = 0; op->bias && i < rows; i++)
+        memcpy(out + i * op->out_stride, (const float *)op->bias + column, (size_t)columns * sizeof *out);
+    for (int64_t start = 0; start < op->k; start += TILE_DEPTH) {
+        int64_t a_at = op->transpose_a ? start * op->a_stride + row : row * op->a_stride + start;
+        int64_t b_at = op->transpose_b ? column * op->b_stride + start : start * op->b_stride + column;
+        multiply(CblasRowMajor, transposition(op->transpose_a), transposition(op->transpose_b), rows, columns,
+                 (int)min_i64(TILE_DEPTH, op->k - start), op->alpha, (const float *)op->a + a_at, op->a_stride,
+                 (const float *)op->b + b_at, op->b_stride, op->accumulate || op->bias || start > 0 ? 1.0F : 0.0F, out,
+                 op->out_stride);
+        pulse_advance();
+    }
+}
+
 static void multiply_tiles(const void *context, Span span) {
     const Matmul *op = context;
     int64_t across = divide_up(op->n, TILE_COLUMNS);
-    for (int64_t tile = span.first; tile < span.end; tile++) {
-        int64_t row = tile / across * TILE_ROWS, column = tile % across * TILE_COLUMNS;
-        int rows = (int)min_i64(TILE_ROWS, op->m - row), columns = (int)min_i64(TILE_COLUMNS, op->n - column);
-        const float *a = (const float *)op->a + row * (op->transpose_a ? 1 : op->a_stride);
-        const float *b = (const float *)op->b + column * (op->transpose_b ? op->b_stride : 1);
-        float *out = (float *)op->out + row * op->out_stride + column;
-        for (int64_t i = 0; op->bias && i < rows; i++)
-            memcpy(out + i * op->out_stride, (const float *)op->bias + column, (size_t)columns * sizeof *out);
-        multiply(CblasRowMajor, op->transpose_a ? CblasTrans : CblasNoTrans,
-                 op->transpose_b ? CblasTrans : CblasNoTrans, rows, columns, op->k, op->alpha, a, op->a_stride, b,
-                 op->b_stride, op->accumulate || op->bias ? 1.0F : 0.0F, out, op->out_stride);
-    }
+    for (int64_t tile = span.first; tile < span.end; tile++)
+        multiply_tile(op, tile / across * TILE_ROWS, tile % across * TILE_COLUMNS);
 }
 
 void openblas_matmul(Backend *backend, const Matmul *op) {

@@ -78,7 +78,7 @@ void matmul_cases(Suite *suite) {
     static const Size sizes[] = {
         {1, 1, 1, 0, false},    {7, 13, 5, 0, false},    {16, 32, 24, 8, false}, {33, 12, 67, 3, false},
         {12, 71, 35, 0, false}, {23, 41, 8, 5, false},   {1, 53, 19, 0, false},  {17, 1, 29, 1, false},
-        {67, 131, 53, 1, true}, {1163, 19, 17, 0, true}, {13, 811, 45, 2, true}, {9, 70, 1201, 0, true},
+        {67, 131, 53, 1, true}, {1163, 19, 17, 0, true}, {13, 811, 45, 2, true}, {7, 18, 3101, 0, true},
         {800, 400, 3, 0, true}, {2, 70, 813, 7, true},   {781, 5, 401, 3, true},
     };
     static const char *const modes[MODES] = {"plain", "bias", "accumulate", "accumulate fp32", "fp32"};
