@@ -10,8 +10,8 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/kernels/tile.h"
 
-// Two slabs fit in the second-level cache that usually comes with vectors of this width.
-enum { SLAB_DEPTH = 384, SLAB_COLUMNS = 16 * LANES, BAND_ROWS = 8 * TILE_ROWS, BLOCK_ROWS = 24 * BAND_ROWS };
+// A slab fits well within the second-level cache that usually comes with vectors of this width.
+enum { SLAB_DEPTH = 384, SLAB_COLUMNS = LANES > 8 ? 256 : 192, BAND_ROWS = 8 * TILE_ROWS, BLOCK_ROWS = 24 * BAND_ROWS };
 
 typedef struct {
     float b[SLAB_DEPTH * SLAB_COLUMNS];

@@ -28,46 +28,38 @@ typedef struct {
 } Fetches;
 enum { FETCH_STEPS = 4 };
 
-// `height` and `vectors` are constants that cover the tile, so that these loops unroll and the sums stay in registers.
-INLINE void add_step(Vector sums[TILE_ROWS][TILE_VECTORS], const float *a[TILE_ROWS], int64_t at, const float *b,
-                     int height, int vectors) {
+// What the compiler is told about a tile, so that its loops unroll and its sums stay in registers.
+typedef struct {
+    int height, vectors; // enough to cover the tile
+    bool dense;          // `a` is stored by rows, and `b` is one whole panel
+} Form;
+
+typedef struct {
+    const float *a[TILE_ROWS], *b;
+    int64_t at, a_step, b_step;
+} Cursor;
+
+INLINE void add_step(Vector sums[TILE_ROWS][TILE_VECTORS], Cursor *cursor, Form form) {
     Vector columns[TILE_VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++) {
-        columns[v] = load(b + v * LANES);
+    UNROLLED for (int v = 0; v < form.vectors; v++) {
+        columns[v] = load(cursor->b + v * LANES);
     }
-    UNROLLED for (int row = 0; row < height; row++) {
-        Vector factor = splat(a[row][at]);
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            sums[row][v] = multiply_add(factor, columns[v], sums[row][v]);
+    UNROLLED for (int row = 0; row < form.height; row++) {
+        Vector factor = splat(cursor->a[row][cursor->at]);
+        UNROLLED for (int v = 0; v < form.vectors; v++) {
+            sums[row][v] = add_product(sums[row][v], factor, columns[v]);
         }
     }
+    cursor->at += cursor->a_step;
+    cursor->b += cursor->b_step;
 }
 
-INLINE void multiply_in_registers(const Product *tile, Fetches fetches, int height, int vectors) {
-    Vector sums[TILE_ROWS][TILE_VECTORS];
-    const float *a[TILE_ROWS], *b = tile->b;
-    UNROLLED for (int row = 0; row < height; row++) {
-        a[row] = tile->a + min_i64(row, tile->rows - 1) * tile->a_row_stride;
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            sums[row][v] = splat(0);
-        }
-    }
-    int64_t at = 0, step = tile->a_depth_stride;
-    for (int64_t end = tile->depth / FETCH_STEPS * FETCH_STEPS * step; at != end;) {
-        fetch(*fetches.next);
-        fetches.next += fetches.next != fetches.last;
-        UNROLLED for (int i = 0; i < FETCH_STEPS; i++, at += step, b += tile->b_stride) {
-            add_step(sums, a, at, b, height, vectors);
-        }
-    }
-    for (; at != tile->depth * step; at += step, b += tile->b_stride)
-        add_step(sums, a, at, b, height, vectors);
-    const Product to = *tile;
-    UNROLLED for (int row = 0; row < height; row++) {
-        UNROLLED for (int v = 0; v < vectors; v++) {
+INLINE void store_sums(Product to, Vector sums[TILE_ROWS][TILE_VECTORS], Form form) {
+    UNROLLED for (int row = 0; row < form.height; row++) {
+        UNROLLED for (int v = 0; v < form.vectors; v++) {
             if (row >= to.rows)
                 return;
-            int count = v < vectors - 1 ? LANES : to.columns - v * LANES;
+            int count = v < form.vectors - 1 ? LANES : to.columns - v * LANES;
             Vector addend = to.addend ? load_some(to.addend + row * to.addend_stride + v * LANES, count) : splat(0);
             store_some(to.out + row * to.out_stride + v * LANES, multiply_add(sums[row][v], splat(to.alpha), addend),
                        count);
@@ -75,23 +67,56 @@ INLINE void multiply_in_registers(const Product *tile, Fetches fetches, int heig
     }
 }
 
-INLINE void multiply_with_height(const Product *tile, Fetches fetches, int height) {
-    if (tile->columns > (TILE_VECTORS - 1) * LANES)
-        multiply_in_registers(tile, fetches, height, TILE_VECTORS);
-    else if (TILE_VECTORS > 3 && tile->columns > 2 * LANES)
-        multiply_in_registers(tile, fetches, height, TILE_VECTORS - 1);
-    else if (TILE_VECTORS > 2 && tile->columns > LANES)
-        multiply_in_registers(tile, fetches, height, 2);
-    else
-        multiply_in_registers(tile, fetches, height, 1);
+INLINE void multiply_in_registers(const Product *tile, Fetches fetches, Form form) {
+    Vector sums[TILE_ROWS][TILE_VECTORS];
+    Cursor cursor = {.b = tile->b,
+                     .a_step = form.dense ? 1 : tile->a_depth_stride,
+                     .b_step = form.dense ? TILE_COLUMNS : tile->b_stride};
+    UNROLLED for (int row = 0; row < form.height; row++) {
+        cursor.a[row] = tile->a + min_i64(row, tile->rows - 1) * tile->a_row_stride;
+        UNROLLED for (int v = 0; v < form.vectors; v++) {
+            sums[row][v] = splat(0);
+        }
+    }
+    for (int64_t end = form.dense ? tile->depth - tile->depth % FETCH_STEPS : 0; cursor.at != end;) {
+        fetch(*fetches.next);
+        fetches.next += fetches.next != fetches.last;
+        _Static_assert(FETCH_STEPS == 4, "written out, since GCC does not unroll a loop here");
+        add_step(sums, &cursor, form);
+        add_step(sums, &cursor, form);
+        add_step(sums, &cursor, form);
+        add_step(sums, &cursor, form);
+    }
+    while (cursor.at != tile->depth * cursor.a_step)
+        add_step(sums, &cursor, form);
+    store_sums(*tile, sums, form);
 }
 
-// At most TILE_ROWS by TILE_COLUMNS.
-static void multiply_tile(const Product *tile, Fetches fetches) {
-    if (tile->rows > 4)
-        multiply_with_height(tile, fetches, TILE_ROWS);
+// A function of its own, so that it has all the registers.
+__attribute__((noinline)) static void multiply_dense_tile(const Product *tile, Fetches fetches) {
+    multiply_in_registers(tile, fetches, (Form){TILE_ROWS, TILE_VECTORS, true});
+}
+
+static void multiply_other_tile(const Product *tile) {
+    if (tile->columns <= LANES)
+        multiply_in_registers(tile, (Fetches){0}, (Form){TILE_ROWS, 1, false});
+    else if (TILE_VECTORS > 2 && tile->columns <= 2 * LANES)
+        multiply_in_registers(tile, (Fetches){0}, (Form){TILE_ROWS, 2, false});
+    else if (TILE_VECTORS > 3 && tile->columns <= 3 * LANES)
+        multiply_in_registers(tile, (Fetches){0}, (Form){TILE_ROWS, TILE_VECTORS - 1, false});
+    else if (tile->rows <= 4)
+        multiply_in_registers(tile, (Fetches){0}, (Form){4, TILE_VECTORS, false});
     else
-        multiply_with_height(tile, fetches, 4);
+        multiply_in_registers(tile, (Fetches){0}, (Form){TILE_ROWS, TILE_VECTORS, false});
+}
+
+// At most TILE_ROWS by TILE_COLUMNS. Only a whole, dense tile fetches.
+INLINE void multiply_tile(const Product *tile, Fetches fetches) {
+    if (tile->rows > 4 && tile->columns > TILE_COLUMNS - LANES && tile->a_depth_stride == 1 &&
+        tile->b_stride == TILE_COLUMNS)
+        multiply_dense_tile(tile, fetches);
+    else
+        multiply_other_tile(tile);
 }
 
 // Any size, for operands that are already in the nearest caches.

@@ -88,6 +88,17 @@ INLINE Vector keep_some(Vector value, int64_t count, float filler) {
     return __builtin_expect(count >= LANES, 1) ? value : choose(lane_numbers() < (int32_t)count, value, splat(filler));
 }
 
+// sum + a * b, in the sum's own register and in the order written. Left to choose, GCC shuffles an unrolled tile's
+// sums between registers until some spill.
+INLINE Vector add_product(Vector sum, Vector a, Vector b) {
+#ifdef X86
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return a * b + sum;
+#endif
+}
+
 // multiply_add is a * b + c. larger and smaller give `b` if either is NaN.
 #ifdef X86
 INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
