@@ -22,6 +22,17 @@ static bool observe(Trainer *trainer, double *score, Error *error) {
            (!(due || step == 0) || sample_prompts(trainer, error));
 }
 
+// An evaluation may be long. A pause that was asked for during it must not wait for another step as well.
+static bool agree_on_late_pause(Trainer *trainer, Wishes *wishes, Error *error) {
+    if (!settings_evaluates_at(&trainer->settings, trainer->progress.step))
+        return true;
+    double asked = link_pause_requested(trainer->link);
+    if (!trainer_sum(trainer, &asked, 1, error))
+        return false;
+    wishes->pause |= asked > 0;
+    return true;
+}
+
 // Runs the remaining steps. Sets `saved_step` to the last one that a checkpoint holds.
 static bool run_steps(Trainer *trainer, int64_t *saved_step, bool *paused, Error *error) {
     const Settings *settings = &trainer->settings;
@@ -32,9 +43,9 @@ static bool run_steps(Trainer *trainer, int64_t *saved_step, bool *paused, Error
         return false;
     while (progress->step < settings->plan.total_steps && !*paused) {
         double interval = settings->recovery_interval_seconds;
-        Wishes wishes = {.pause = link_pause_requested(trainer->link),
-                         .save_recovery = interval > 0 && clock_monotonic() - saved_at >= interval};
-        if (!step_run(trainer, &wishes, error) || !observe(trainer, &score, error))
+        Wishes wishes = {.save_recovery = interval > 0 && clock_monotonic() - saved_at >= interval};
+        if (!step_run(trainer, &wishes, error) || !observe(trainer, &score, error) ||
+            !agree_on_late_pause(trainer, &wishes, error))
             return false;
 
         bool more = progress->step < settings->plan.total_steps, improved = score < progress->best_checkpoint_score;

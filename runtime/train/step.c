@@ -77,8 +77,6 @@ static bool compute_gradients(Step *step, Wishes wishes) {
     step->reduced_buckets = 0;
     for (int i = 0; i < SUM_COUNT; i++)
         step->sums[i] = 0;
-    step->sums[SUM_PAUSE] = wishes.pause;
-    step->sums[SUM_RECOVERY] = wishes.save_recovery;
     backend->ops->zero(backend, on_device, sizeof step->sums);
     if (!accumulate(step))
         return false;
@@ -88,6 +86,8 @@ static bool compute_gradients(Step *step, Wishes wishes) {
     if (step->failed || !collectives_join(trainer->group, step->error))
         return false;
     optimizer_sum_squares(trainer, on_device + SUM_SQUARED_NORM);
+    step->sums[SUM_PAUSE] = link_pause_requested(trainer->link);
+    step->sums[SUM_RECOVERY] = wishes.save_recovery;
     backend->ops->upload(backend, on_device + SUM_EXAMPLES, step->sums + SUM_EXAMPLES,
                          (SUM_COUNT - SUM_EXAMPLES) * sizeof(double));
     return collectives_all_reduce(trainer->group, on_device, SUM_COUNT, step->error) &&

@@ -59,6 +59,24 @@ def test_resume_on_another_worker_count(faulty, workers):
     assert_same_training(job, unbroken, 2e-5)
 
 
+@pytest.mark.parametrize("nth", [1, 2], ids=["step", "evaluation"])
+def test_a_pause_waits_for_no_further_step(faulty, nth):
+    args = {**EVERY_STEP, "save_strategy": "no", "eval_strategy": "epoch"}
+    spec = tiny_spec(faulty, LENGTHS, args=args, workers=2)
+    spec["eval_dataset"] = spec["train_dataset"]
+    unbroken = faulty.run(**spec)
+    faulty.arm("slow_loss", rank=1, step=3, nth=nth)
+    job = faulty.submit(**spec)
+    eventually(faulty.has_struck, "step 3")
+    job.post("pause")
+    assert job.wait("paused")["progress"]["step"] == 3
+    assert saved_steps(job) == [3]
+    job.post("resume")
+    job.wait()
+    assert [result["step"] for result in job.records("evaluations")] == [3, 6, 9]
+    assert_same_training(job, unbroken, 0)
+
+
 def test_resume_cannot_change_the_effective_batch(faulty):
     job = stopped_after(faulty, tiny_spec(faulty, LENGTHS, args=EVERY_STEP), 2)
     error = faulty.expect(422, "POST", f"{job.path}/resume", {"args": {"effective_batch_size": 2}})["error"]

@@ -1,6 +1,7 @@
 // The CPU worker with one fault in it. The file that FAULT_FILE names describes the fault, as a JSON object:
 //   kind         "write", "fsync" or "rename": that call fails during a save or an export
 //                "nan_loss", "nan_gradient", "bit_flip", "wrong_collective", "allocation"
+//                "slow_loss": a loss takes until a pause has been asked for
 //   rank, step   where it strikes; any step if left out
 //   nth          which of the matching calls, from 1
 //   errno        how a call fails; 0 kills the process instead
@@ -23,6 +24,7 @@ static cJSON *fault; // NULL on the ranks that it spares
 static const BackendOps *sound_ops;
 static BackendOps faulty_ops;
 static Collectives *group;
+static Link *supervisor;
 static int64_t allocated;
 
 static bool is_kind(const char *kind) {
@@ -70,6 +72,9 @@ int faulty_rename(const char *from, const char *to) {
 static void faulty_cross_entropy(Backend *backend, const CrossEntropy *op) {
     if (strikes("nan_loss"))
         *(float *)op->logits = NAN;
+    if (strikes("slow_loss"))
+        while (!link_pause_requested(supervisor))
+            usleep(1000);
     sound_ops->cross_entropy(backend, op);
     if (strikes("nan_gradient"))
         *(float *)op->logits = NAN;
@@ -106,6 +111,7 @@ static void faulty_release(Backend *backend, void *memory, size_t bytes) {
 }
 
 static Backend *open_backend(const Placement *placement, Error *error) {
+    supervisor = placement->link;
     fault_path = getenv("FAULT_FILE");
     cJSON *described = fault_path ? json_read_file(fault_path, ERROR_IO, error) : NULL;
     if (json_integer(described, "rank", 0) == placement->rank)
