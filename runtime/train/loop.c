@@ -91,16 +91,35 @@ static bool export_from_device(Trainer *trainer, Export export, Error *error) {
     return exported;
 }
 
+// Leaves `exported` false if the checkpoint is damaged, which no further attempt would mend. Collective.
+static bool export_best(Trainer *trainer, Export export, bool *exported, Error *error) {
+    int64_t step = trainer->progress.best_checkpoint_step;
+    double damaged = trainer_is_first(trainer) && !export_checkpoint(trainer, export, step, error);
+    if (damaged > 0 && error->code != ERROR_BAD_CHECKPOINT)
+        return false;
+    if (damaged > 0)
+        link_send_event(trainer->link, "warning", NULL,
+                        "The best checkpoint, that of step %lld, is damaged, so the result is the last step's: %s",
+                        (long long)step, error->message);
+    if (!trainer_sum(trainer, &damaged, 1, error))
+        return false;
+    *exported = damaged == 0;
+    return true;
+}
+
 static bool export_result(Trainer *trainer, int64_t saved_step, Error *error) {
     pulse_enter("exporting");
     const Settings *settings = &trainer->settings;
-    const Progress *progress = &trainer->progress;
+    int64_t step = trainer->progress.step, best = trainer->progress.best_checkpoint_step;
     Export export = {.inputs = trainer->inputs,
                      .seed = settings->seed,
                      .with_predictions = settings->save_predictions && trainer->inputs->eval};
-    int64_t step =
-        settings->load_best && progress->best_checkpoint_step ? progress->best_checkpoint_step : progress->step;
-    if (step == progress->step && step != saved_step)
+    bool exported = false;
+    if (settings->load_best && best && best != step && !export_best(trainer, export, &exported, error))
+        return false;
+    if (exported)
+        return true;
+    if (step != saved_step)
         return export_from_device(trainer, export, error);
     return !trainer_is_first(trainer) ||
            (step == 0 ? export_artifacts(&export, error) : export_checkpoint(trainer, export, step, error));

@@ -181,21 +181,37 @@ def test_every_call_of_a_save_and_an_export_can_fail(faulty, call, failure):
     assert nth > 3
 
 
-def test_best_evaluation_is_saved_and_exported_whatever_the_intervals(service):
-    # Training on token 1 alone first helps, then hurts, a dataset that also has token 3.
+def overfitting_spec(service):
+    """Training on token 1 alone first helps, then hurts, a dataset that also has token 3."""
     args = {"max_steps": 12, "learning_rate": 0.1, "lr_scheduler_type": "constant", "load_best_model_at_end": True}
-    job = service.run(
-        model=write_constant_model(service, {1: 3, 3: 3}),
-        train_dataset=service.write("train.jsonl", [{"input_ids": [1] * 9}]),
-        eval_dataset=service.write("eval.jsonl", [{"input_ids": [1] * 8 + [3] * 3}]),
-        args={**args, "eval_strategy": "steps", "eval_steps": 2, "save_steps": 5, "save_total_limit": 1},
-    )
+    return {
+        "model": write_constant_model(service, {1: 3, 3: 3}),
+        "train_dataset": service.write("train.jsonl", [{"input_ids": [1] * 9}]),
+        "eval_dataset": service.write("eval.jsonl", [{"input_ids": [1] * 8 + [3] * 3}]),
+        "args": {**args, "eval_strategy": "steps", "eval_steps": 2, "save_steps": 5, "save_total_limit": 1},
+    }
+
+
+def test_best_evaluation_is_saved_and_exported_whatever_the_intervals(service):
+    job = service.run(**overfitting_spec(service))
     best = min(job.records("evaluations"), key=lambda result: result["loss"])
     assert best["step"] % 5 != 0 and best["step"] < 12
     assert job.show()["best_evaluation"]["step"] == best["step"]
     assert [(kept["step"], kept["best"]) for kept in job.records("checkpoints")] == [(best["step"], True), (12, False)]
     check = service.run(model=job.id, eval_dataset="eval.jsonl", args={"do_train": False})
     assert check.show()["last_evaluation"]["loss"] == best["loss"]
+
+
+def test_a_damaged_best_checkpoint_gives_way_to_the_last_step(faulty):
+    job = stopped_after(faulty, {**overfitting_spec(faulty), "workers": 2}, 11)
+    best = job.show()["best_evaluation"]["step"]
+    assert saved_steps(job) == [best, 10]
+    flip_a_bit(checkpoint_folder(job, best) / "model.safetensors")
+    job.post("resume")
+    ended = job.wait()
+    assert [warning for warning in ended["warnings"] if f"best checkpoint, that of step {best}, is damaged" in warning]
+    check = faulty.run(model=job.id, eval_dataset="eval.jsonl", args={"do_train": False})
+    assert check.show()["last_evaluation"]["loss"] == ended["last_evaluation"]["loss"]
 
 
 @pytest.mark.parametrize("lora", [None, {"r": 2, "merge": True}], ids=["full", "merged"])
