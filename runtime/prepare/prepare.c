@@ -1,5 +1,9 @@
+#include <stdio.h>
+#include <string.h>
+
 #include "runtime/base/pulse.h"
 #include "runtime/prepare/preparation.h"
+#include "runtime/train/manifest.h"
 
 // An earlier attempt may have stopped anywhere.
 static bool clear_folder(Preparation *job, Error *error) {
@@ -18,8 +22,24 @@ static bool make_plan(Preparation *job, Error *error) {
     return plan_make(json_get(job->spec, "args"), examples, &job->plan, error);
 }
 
+// Of an earlier job's files, only those of a checkpoint (job-ID@step) come with a checksum.
+static bool check_checkpoint(const Bundle *bundle, const WeightFiles *weights, Error *error) {
+    if (!bundle->job_folder || !strchr(bundle->name, '@'))
+        return true;
+    Manifest manifest;
+    if (manifest_read_any(bundle->folder.text, &manifest, error) &&
+        (strcmp(manifest.weights_hash.hex, weights->digest.hex) == 0 ||
+         fail(error, ERROR_BAD_CHECKPOINT, "its weights do not match their checksum")))
+        return true;
+    snprintf(error->param, sizeof error->param, "%s", bundle->param);
+    return fail_within(error, error->code, "cannot start from %s", bundle->name);
+}
+
 static bool await_digests(Preparation *job, Error *error) {
-    return weight_files_await_digests(&job->weights, error) && weight_files_await_digests(&job->adapter_weights, error);
+    return weight_files_await_digests(&job->weights, error) &&
+           weight_files_await_digests(&job->adapter_weights, error) &&
+           check_checkpoint(&job->model, &job->weights, error) &&
+           check_checkpoint(&job->adapter, &job->adapter_weights, error);
 }
 
 // Cheap checks come before downloads, and the model's checks before tokenizing.

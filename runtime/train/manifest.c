@@ -78,7 +78,7 @@ bool manifest_parse(const char *text, size_t length, Manifest *manifest, Error *
     return valid;
 }
 
-bool manifest_read(const Inputs *inputs, const char *folder, Manifest *manifest, Error *error) {
+bool manifest_read_any(const char *folder, Manifest *manifest, Error *error) {
     Path path;
     MappedFile file;
     if (!path_format(&path, error, "%s/" MANIFEST_FILE, folder) ||
@@ -86,8 +86,12 @@ bool manifest_read(const Inputs *inputs, const char *folder, Manifest *manifest,
         return false;
     bool parsed = manifest_parse(file.data, file.size, manifest, error);
     file_unmap(&file);
-    if (!parsed)
-        return fail_within(error, error->code, "%s", path.text);
+    return parsed || fail_within(error, error->code, "%s", path.text);
+}
+
+bool manifest_read(const Inputs *inputs, const char *folder, Manifest *manifest, Error *error) {
+    if (!manifest_read_any(folder, manifest, error))
+        return false;
     if (strcmp(manifest->identity.hex, inputs->identity.hex) != 0)
         return fail(
             error, ERROR_INPUTS_CHANGED,

@@ -19,6 +19,7 @@ typedef struct {
 cJSON *manifest_to_json(const Manifest *manifest);
 // Damage is ERROR_BAD_CHECKPOINT. A sound manifest of another version is ERROR_INPUTS_CHANGED.
 bool manifest_parse(const char *text, size_t length, Manifest *manifest, Error *error);
+bool manifest_read_any(const char *folder, Manifest *manifest, Error *error);
 // Reads the manifest of a checkpoint of these inputs. Another job's is ERROR_INPUTS_CHANGED.
 bool manifest_read(const Inputs *inputs, const char *folder, Manifest *manifest, Error *error);
 // Checks one file of the checkpoint, whose path it gives.

@@ -230,3 +230,19 @@ def test_new_job_starts_from_a_checkpoint(service):
     job = service.run(**spec, eval_dataset=spec["train_dataset"])
     later = service.run(model=f"{job.id}@6", eval_dataset=spec["train_dataset"], args={"do_train": False})
     assert later.show()["last_evaluation"]["loss"] == job.records("evaluations")[1]["loss"]
+
+
+@pytest.mark.parametrize("lora", [None, {"r": 2}], ids=["full", "lora"])
+def test_new_job_refuses_a_damaged_checkpoint(service, lora):
+    spec = tiny_spec(service, LENGTHS, args=EVERY_STEP, lora=lora)
+    job = service.run(**spec)
+    flip_a_bit(checkpoint_folder(job, 6) / ("adapter_model.safetensors" if lora else "model.safetensors"))
+
+    def start_from(step):
+        name = f"{job.id}@{step}"
+        return service.submit(**spec | ({"lora": {"from": name}} if lora else {"model": name}), dry_run=True)
+
+    start_from(5).wait()
+    error = start_from(6).failure()
+    assert (error["code"], error["param"]) == ("bad_checkpoint", "lora.from" if lora else "model")
+    assert f"{job.id}@6" in error["message"]
