@@ -1,4 +1,6 @@
 // Writes what the workers read (docs/protocol.md), and reports the plan.
+#include <string.h>
+
 #include "runtime/prepare/preparation.h"
 
 enum { PREPARED_VERSION = 1 };
@@ -89,6 +91,8 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
              !model->name  ? NULL
              : model->repo ? hub_name(model->repo)
                            : model->folder.text);
+    put_text(builder, prepared, "base_revision",
+             model->repo && strchr(model->name, '@') ? hub_commit(model->repo) : NULL);
     cJSON *weights = put(builder, prepared, "weights", cJSON_CreateArray());
     for (size_t i = 0; weights && i < job->weights.count; i++) {
         const WeightFile *file = &job->weights.files[i];

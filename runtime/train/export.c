@@ -33,6 +33,11 @@ static bool write_config(const Inputs *inputs, const char *folder, Error *error)
     return false;
 }
 
+static cJSON *prepared_text(const Inputs *inputs, const char *key) {
+    const char *text = json_string(inputs->prepared, key, NULL);
+    return text ? cJSON_CreateString(text) : cJSON_CreateNull();
+}
+
 static bool write_adapter_config(const Inputs *inputs, const char *folder, Error *error) {
     const cJSON *lora = inputs->source.lora;
     cJSON *json = cJSON_CreateObject();
@@ -42,9 +47,8 @@ static bool write_adapter_config(const Inputs *inputs, const char *folder, Error
                     json_set(json, "inference_mode", cJSON_CreateTrue()) &&
                     json_set(json, "fan_in_fan_out", cJSON_CreateBool(inputs->layout.input_major)) &&
                     json_set(json, "target_modules", lora_target_modules(lora, &inputs->config));
-    const char *base = json_string(inputs->prepared, "base_model", NULL);
-    complete =
-        complete && json_set(json, "base_model_name_or_path", base ? cJSON_CreateString(base) : cJSON_CreateNull());
+    complete = complete && json_set(json, "base_model_name_or_path", prepared_text(inputs, "base_model")) &&
+               json_set(json, "revision", prepared_text(inputs, "base_revision"));
     static const char *const COPIED[] = {"r", "lora_alpha", "lora_dropout", "use_rslora", "modules_to_save"};
     for (size_t i = 0; complete && i < COUNT_OF(COPIED); i++)
         if (json_get(lora, COPIED[i]))

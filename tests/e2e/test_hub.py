@@ -70,6 +70,16 @@ def test_revisions_shards_and_a_moved_branch(client, hub, cache):
     assert hub.downloads(WEIGHTS) == [None]
 
 
+def test_an_adapter_names_the_revision_of_its_base(client, hub):
+    submit = client()
+    proposed = hub.publish("org/tiny", {**FILES, "README.md": b"new"}, "refs/pr/1")
+    for model, revision in [("org/tiny@refs/pr/1", proposed), ("org/tiny", None)]:
+        job = submit(model=model, lora={}, dry_run=False)
+        job.wait()
+        config = json.loads(job.artifact("adapter_config.json"))
+        assert (config["base_model_name_or_path"], config["revision"]) == ("org/tiny", revision)
+
+
 def test_a_tokenizer_alone_downloads_no_weights(client, hub):
     config = json.loads(FILES["config.json"])
     assert client()(model={"config": config}, tokenizer="org/tiny").wait()["plan"]["num_tokens"] == len("hello") + 1
