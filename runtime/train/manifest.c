@@ -1,8 +1,11 @@
 #include "runtime/train/manifest.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static bool checksum_of(const cJSON *state, Digest *digest) {
     Buffer text = {0};
@@ -78,11 +81,17 @@ bool manifest_parse(const char *text, size_t length, Manifest *manifest, Error *
     return valid;
 }
 
+// A damaged checkpoint is removed, so one that is merely closed to this user must not pass for one.
+static bool find_file(const char *folder, const char *name, Path *path, Error *error) {
+    return path_format(path, error, "%s/%s", folder, name) &&
+           (faccessat(AT_FDCWD, path->text, R_OK, AT_EACCESS) == 0 || errno != EACCES ||
+            fail_errno(error, ERROR_IO, "cannot read %s", path->text));
+}
+
 bool manifest_read_any(const char *folder, Manifest *manifest, Error *error) {
     Path path;
     MappedFile file;
-    if (!path_format(&path, error, "%s/" MANIFEST_FILE, folder) ||
-        !file_map(path.text, ERROR_BAD_CHECKPOINT, &file, error))
+    if (!find_file(folder, MANIFEST_FILE, &path, error) || !file_map(path.text, ERROR_BAD_CHECKPOINT, &file, error))
         return false;
     bool parsed = manifest_parse(file.data, file.size, manifest, error);
     file_unmap(&file);
@@ -102,7 +111,7 @@ bool manifest_read(const Inputs *inputs, const char *folder, Manifest *manifest,
 
 bool manifest_verify(const char *folder, const char *name, Digest hash, Path *path, Error *error) {
     Digest found;
-    if (!path_format(path, error, "%s/%s", folder, name) || !hash_file(path->text, ERROR_BAD_CHECKPOINT, &found, error))
+    if (!find_file(folder, name, path, error) || !hash_file(path->text, ERROR_BAD_CHECKPOINT, &found, error))
         return false;
     return strcmp(found.hex, hash.hex) == 0 ||
            fail(error, ERROR_BAD_CHECKPOINT, "%s does not match its checksum", path->text);

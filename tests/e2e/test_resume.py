@@ -67,7 +67,7 @@ def test_a_pause_waits_for_no_further_step(faulty, nth):
     unbroken = faulty.run(**spec)
     faulty.arm("slow_loss", rank=1, step=3, nth=nth)
     job = faulty.submit(**spec)
-    eventually(faulty.has_struck, "step 3")
+    job.when(lambda job: job["progress"]["step"] >= 2 and faulty.has_struck(), "step 3")
     job.post("pause")
     assert job.wait("paused")["progress"]["step"] == 3
     assert saved_steps(job) == [3]
@@ -142,6 +142,21 @@ def test_damaged_checkpoint_falls_back_and_says_so(faulty, name, damage):
     assert any("damaged" in event["message"] for event in job.events("notice"))
     assert saved_steps(job) == [2, 4, 6, 8, 9]
     assert_same_training(job, unbroken, 0)
+
+
+@pytest.mark.parametrize("name", ["checkpoint.json", "optimizer.safetensors"])
+def test_a_checkpoint_that_may_not_be_read_is_not_taken_for_damaged(faulty, name):
+    job = stopped_after(faulty, tiny_spec(faulty, LENGTHS, args={**EVERY_STEP, "save_total_limit": 1}), 5)
+    path = checkpoint_folder(job, 5) / name
+    path.chmod(0)
+    job.post("resume")
+    error = job.failure()
+    assert error["code"] == "io_error"
+    assert f"{path}: Permission denied" in error["message"]
+    path.chmod(0o600)
+    job.post("resume")
+    job.wait()
+    assert job.column("attempt") == [1] * 5 + [3] * 4
 
 
 def test_replicas_that_differ_are_never_saved(faulty):

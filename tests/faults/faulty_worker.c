@@ -8,10 +8,12 @@
 //   bytes        for "allocation": the most that the rank can hold
 // A fault strikes once, by removing its file. A limit on allocation lasts.
 #include <errno.h>
+#include <linux/capability.h>
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "runtime/base/pulse.h"
@@ -114,6 +116,9 @@ static Backend *open_backend(const Placement *placement, Error *error) {
     supervisor = placement->link;
     fault_path = getenv("FAULT_FILE");
     cJSON *described = fault_path ? json_read_file(fault_path, ERROR_IO, error) : NULL;
+    // Without capabilities, root too is bound by files' modes.
+    syscall(SYS_capset, &(struct __user_cap_header_struct){.version = _LINUX_CAPABILITY_VERSION_3},
+            (struct __user_cap_data_struct[_LINUX_CAPABILITY_U32S_3]){0});
     if (json_integer(described, "rank", 0) == placement->rank)
         fault = described;
     else
