@@ -15,7 +15,7 @@
 
 enum {
     // Part of every key, so entries of other versions are never read. Raise it when a row rule or Manifest changes.
-    CACHE_VERSION = 1,
+    CACHE_VERSION = 2,
     MOST_ENTRIES = 256,
 };
 static const int64_t DEFAULT_LIMIT_BYTES = (int64_t)16 << 30;

@@ -123,20 +123,23 @@ static void start_json(Reader *reader, Format format) {
     }
 }
 
+// In prose a space follows each comma or semicolon, so without a `text_field` such a line is no header.
+static bool starts_like_table(Cursor cursor, TableHints hints) {
+    Table table;
+    Buffer notices = {0};
+    Error ignored;
+    bool is_table = table_find_header(&cursor, hints, &table, &notices, &ignored) && table.width > 1 && !notices.length;
+    buffer_free(&notices);
+    return is_table && (hints.text_field || table.dialect.delimiter == '\t' || !table.dialect.padded);
+}
+
 // For a name that says "text" or nothing. Spreadsheets save tables as .txt, and a `text_field` shows that one is meant.
 static Format guess_format(const Reader *reader, TableHints hints) {
     if (starts_like_json_rows(reader->cursor.at))
         return FORMAT_JSONL;
     if (hints.delimiter || (hints.text_field && strcmp(hints.text_field, "text") != 0))
         return FORMAT_TSV;
-    Cursor cursor = reader->cursor;
-    Table table;
-    Buffer notices = {0};
-    Error ignored;
-    hints.delimiter = hints.text_field ? 0 : '\t';
-    bool is_table = table_find_header(&cursor, hints, &table, &notices, &ignored) && table.width > 1 && !notices.length;
-    buffer_free(&notices);
-    return is_table ? FORMAT_TSV : FORMAT_TEXT;
+    return starts_like_table(reader->cursor, hints) ? FORMAT_TSV : FORMAT_TEXT;
 }
 
 static bool start_format(Reader *reader, Buffer *notices, Error *error) {

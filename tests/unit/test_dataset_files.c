@@ -31,6 +31,8 @@ static const Trial FORMS[] = {
     {"a.csv", BYTES("\"id\",\"text\"\n1,Café “one”\n\"id\",\"text\"\n2,\"two, 2\"\n3,three\n")},
     {"a.csv", BYTES("Text,text\nx,Café “one”\nx,\"two, 2\"\nx,three\n")},
     {"a.csv", BYTES("RÉSUMÉ COURT|n\nCafé “one”|1\ntwo, 2|2\nthree|3\n"), "{\"text_field\": \"résumé_court\"}"},
+    {"a.txt", BYTES("id,text\n1,Café “one”\n2,\"two, 2\"\n3,three\n")},
+    {"upload", BYTES("text;id\nCafé “one”;1\ntwo, 2;2\nthree;3\n")},
     {"a.tsv", BYTES("id\ttext\n1\tCafé “one”\n2\ttwo, 2\n3\tthree\n")},
     {"a.txt", BYTES("id\treview\n1\tCafé “one”\n2\t\"two, 2\"\n3\tthree\n"), REVIEW},
     {"a.jsonl", BYTES("id~text\n1~Café “one”\n2~two, 2\n3~three\n"), "{\"format\": \"csv\", \"delimiter\": \"~\"}"},
@@ -98,6 +100,7 @@ static void guesses_are_reported(void **state) {
                     "Привет$");
     expect_examples((Trial){"a.txt", BYTES("{\"text\": 1}\n"), "{\"format\": \"text\"}"}, "{\"text\": 1}$");
     expect_examples((Trial){"a", BYTES("[Verse 1]\ntext\n")}, "[Verse 1]$|text$");
+    expect_examples((Trial){"a.txt", BYTES("Text, sound\nand more\n")}, "Text, sound$|and more$");
 }
 
 static void faults_name_the_line_and_cause(void **state) {
