@@ -11,6 +11,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/base/pulse.h"
+
+enum { SYNCED_PIECE_BYTES = 32 << 20 };
+
 bool path_format(Path *path, Error *error, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -96,6 +100,18 @@ bool file_finish(int descriptor, const char *path, Error *error) {
     return synced;
 }
 
+// Syncs between pieces, so that neither a large file nor its last sync looks like a stall.
+static bool write_pieces(int descriptor, const char *bytes, size_t size, const char *path, Error *error) {
+    for (; size > SYNCED_PIECE_BYTES; bytes += SYNCED_PIECE_BYTES, size -= SYNCED_PIECE_BYTES) {
+        if (!file_write(descriptor, bytes, SYNCED_PIECE_BYTES, path, error))
+            return false;
+        if (fdatasync(descriptor) != 0)
+            return fail_errno(error, ERROR_IO, "cannot sync %s", path);
+        pulse_advance();
+    }
+    return file_write(descriptor, bytes, size, path, error);
+}
+
 bool file_replace(const char *path, const void *bytes, size_t size, Error *error) {
     Path temporary;
     if (!path_format(&temporary, error, "%s.%d.tmp", path, (int)gettid()))
@@ -103,7 +119,7 @@ bool file_replace(const char *path, const void *bytes, size_t size, Error *error
     int descriptor = open(temporary.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (descriptor < 0)
         return fail_errno(error, ERROR_IO, "cannot create %s", path);
-    if (!file_write(descriptor, bytes, size, path, error))
+    if (!write_pieces(descriptor, bytes, size, path, error))
         close(descriptor);
     else if (file_finish(descriptor, path, error) && file_publish(temporary.text, path, error))
         return true;

@@ -1,50 +1,21 @@
 #include "runtime/prepare/weight_files.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/pulse.h"
-
-enum { MAX_SHARDS = 4096, COPY_BYTES = 32 << 20 };
+enum { MAX_SHARDS = 4096 };
 
 #define MODEL_FILE "model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"
 #define ADAPTER_FILE "adapter_model.safetensors"
 
-// In synced pieces, so that a large file never looks like a stall.
-static bool write_pieces(int descriptor, const MappedFile *file, const char *path, Error *error) {
-    for (size_t done = 0, size; done < file->size; done += size) {
-        size = file->size - done < COPY_BYTES ? file->size - done : COPY_BYTES;
-        if (!file_write(descriptor, file->data + done, size, path, error))
-            return false;
-        if (fdatasync(descriptor) != 0)
-            return fail_errno(error, ERROR_IO, "cannot sync %s", path);
-        pulse_set_progress((int64_t)(done + size), (int64_t)file->size, "bytes");
-    }
-    return true;
-}
-
-static bool copy_large(const char *from, const char *to, Error *error) {
-    MappedFile file;
-    if (!file_map(from, ERROR_BAD_MODEL, &file, error))
-        return false;
-    int descriptor = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    bool copied = descriptor >= 0 ? write_pieces(descriptor, &file, to, error)
-                                  : fail_errno(error, ERROR_IO, "cannot create %s", to);
-    if (descriptor >= 0)
-        close(descriptor);
-    file_unmap(&file);
-    return copied;
-}
-
 static bool inherit(Path *path, const char *name, const char *job_folder, Error *error) {
     Path folder, original = *path;
     return path_format(&folder, error, "%s/" INHERITED_FOLDER, job_folder) && folder_create(folder.text, error) &&
            path_format(path, error, "%s/%s", folder.text, name) &&
-           (link(original.text, path->text) == 0 || copy_large(original.text, path->text, error)) &&
+           (link(original.text, path->text) == 0 || file_copy(original.text, path->text, error)) &&
            folder_sync(folder.text, error);
 }
 
