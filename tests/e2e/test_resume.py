@@ -122,6 +122,16 @@ def miscount(path):
     path.write_text(json.dumps(manifest))
 
 
+def test_changed_tokens_are_refused(faulty):
+    job = stopped_after(faulty, tiny_spec(faulty, LENGTHS, args=EVERY_STEP), 2)
+    flip_a_bit(faulty.data / "jobs" / job.id / "train.tokens")
+    job.post("resume")
+    error = job.failure()
+    assert error["code"] == "inputs_changed"
+    assert "train.tokens has changed" in error["message"]
+    assert saved_steps(job) == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("name", "damage"),
     [
