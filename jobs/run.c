@@ -178,7 +178,8 @@ static void kill_crew(Jobs *jobs, Run *run, RunStage stage) {
 }
 
 bool run_has_unsaved_work(const Run *run) {
-    return run->task == TASK_TRAIN && run->attempt.resumed;
+    return run->task == TASK_TRAIN && run->attempt.resumed &&
+           json_bool(json_get(run->job->spec, "args"), "do_train", true);
 }
 
 void run_release(Jobs *jobs, Run *run) {

@@ -77,6 +77,17 @@ def test_a_pause_waits_for_no_further_step(faulty, nth):
     assert_same_training(job, unbroken, 0)
 
 
+def test_a_job_that_only_evaluates_pauses_at_once(faulty):
+    spec = tiny_spec(faulty, LENGTHS, args={"do_train": False})
+    faulty.arm("slow_loss")
+    job = faulty.submit(**spec, eval_dataset=spec["train_dataset"])
+    job.when(lambda job: job["phase"] == "evaluating" and faulty.has_struck(), "the evaluation")
+    assert job.post("pause")["state"] == "paused"
+    job.post("resume")
+    job.wait()
+    assert [result["examples"] for result in job.records("evaluations")] == [len(LENGTHS)]
+
+
 def test_resume_cannot_change_the_effective_batch(faulty):
     job = stopped_after(faulty, tiny_spec(faulty, LENGTHS, args=EVERY_STEP), 2)
     error = faulty.expect(422, "POST", f"{job.path}/resume", {"args": {"effective_batch_size": 2}})["error"]
