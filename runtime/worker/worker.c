@@ -7,6 +7,7 @@
 
 #include "runtime/base/pulse.h"
 #include "runtime/train/checkpoint.h"
+#include "runtime/train/evaluate.h"
 #include "runtime/train/export.h"
 #include "runtime/train/loop.h"
 #include "runtime/train/memory.h"
@@ -74,10 +75,13 @@ static bool train(Worker *worker, Error *error) {
 static bool export_checkpoint(Worker *worker, Error *error) {
     const cJSON *start = link_start(worker->placement.link);
     const char *folder = json_string(cJSON_GetArrayItem(json_get(start, "checkpoints"), 0), "path", "");
-    Path path;
+    Path path, predictions;
+    if (!inputs_path(&worker->inputs, PREDICTIONS_FILE, &predictions, error))
+        return false;
     Export export = {.inputs = &worker->inputs,
                      .seed = (uint64_t)json_integer(json_get(json_get(start, "spec"), "args"), "seed", 0),
-                     .trained_path = path.text};
+                     .trained_path = path.text,
+                     .with_predictions = path_is_file(predictions.text)};
     return checkpoint_weights(&worker->inputs, folder, &path, error) && export_artifacts(&export, error);
 }
 

@@ -261,6 +261,15 @@ def test_any_checkpoint_can_be_exported(faulty, lora):
         assert job.artifact(name) == shorter.artifact(name)
 
 
+def test_exporting_again_keeps_the_predictions(service):
+    spec = tiny_spec(service, LENGTHS, args=EVERY_STEP, save_predictions=True)
+    job = service.run(**spec, eval_dataset=spec["train_dataset"])
+    predictions = job.artifact("predictions.jsonl")
+    job.post("export", step=9)
+    eventually(lambda: job.events("export"), "the export")
+    assert job.artifact("predictions.jsonl") == predictions
+
+
 def test_new_job_starts_from_a_checkpoint(service):
     spec = tiny_spec(service, LENGTHS, args={**EVERY_STEP, "eval_strategy": "epoch"})
     job = service.run(**spec, eval_dataset=spec["train_dataset"])
