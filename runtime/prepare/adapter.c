@@ -110,11 +110,17 @@ bool prepare_new_token_modules(Preparation *job, Error *error) {
     return true;
 }
 
+static bool has_adapters_base(const Preparation *job) {
+    const char *theirs = json_string(json_get(json_get(job->adapter_job, "plan"), "hashes"), "weights", NULL);
+    if (theirs || job->weights.count)
+        return theirs && strcmp(theirs, job->weights.digest.hex) == 0;
+    return json_integer(job->adapter_job, "seed", 0) == json_integer(json_get(job->spec, "args"), "seed", 0);
+}
+
 // An adapter fits any base of the same shape, and means little on all but its own.
 bool prepare_base_warning(Preparation *job, Error *error) {
     (void)error;
-    const char *theirs = json_string(json_get(json_get(job->adapter_job, "plan"), "hashes"), "weights", "");
-    if (job->adapter_job && strcmp(theirs, job->weights.count ? job->weights.digest.hex : "") != 0)
+    if (job->adapter_job && !has_adapters_base(job))
         link_send_event(job->link, "warning", NULL, "%s trained its adapter on other base weights: %s",
                         job->adapter.name, json_string(job->adapter_job, "base_model", "fresh ones"));
     return true;

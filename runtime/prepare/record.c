@@ -103,6 +103,7 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
     put(builder, prepared, "train_tokens", describe_tokens(builder, &job->train));
     put(builder, prepared, "eval_tokens", describe_tokens(builder, &job->eval));
     put(builder, prepared, "lora", job->lora ? cJSON_Duplicate(job->lora, true) : cJSON_CreateNull());
+    put_count(builder, prepared, "seed", json_integer(json_get(job->spec, "args"), "seed", 0));
     put_count(builder, prepared, "first_new_token", job->first_new_token);
     put_count(builder, prepared, "new_tokens", job->new_tokens);
     put(builder, prepared, "samples", cJSON_Duplicate(job->samples, true));

@@ -19,6 +19,7 @@ from support.model_files import (
     write_folder,
 )
 from support.service import Service, eventually
+from support.tiny import tiny_spec
 
 FILES = model_files()
 INDEX = "model.safetensors.index.json"
@@ -263,6 +264,14 @@ def test_an_adapter_on_another_base_warns(submit, folder):
     assert submit(lora={"from": first.id}).wait()["warnings"] == []
     (warning,) = submit(model=folder(model_files(tensors(seed=1))), lora={"from": first.id}).wait()["warnings"]
     assert first.id in warning and "other base weights" in warning
+
+
+def test_fresh_weights_of_another_seed_are_another_base(service):
+    spec = tiny_spec(service, args={"max_steps": 1})
+    spec |= {"lora": {"from": service.run(**spec, lora={}).id}, "dry_run": True}
+    assert service.run(**spec).show()["warnings"] == []
+    (warning,) = service.run(**{**spec, "args": {"seed": 1}}).show()["warnings"]
+    assert "other base weights" in warning
 
 
 @pytest.mark.parametrize("lora", [None, {"r": 2}], ids=["full", "lora"])
