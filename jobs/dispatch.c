@@ -4,6 +4,7 @@
 
 #include "jobs/run.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/log.h"
 
 // A job starts on GPUs only on the word of a probe this recent. While jobs wait or someone looks, probes repeat.
 static const double FRESH_SECONDS = 2, REPEAT_SECONDS = 3;
@@ -119,7 +120,7 @@ static bool start(Jobs *jobs, Ticket ticket, Lane lane, GpuSet gpus) {
     if (!job && error.code != ERROR_NOT_FOUND && error.code != ERROR_INTERNAL)
         return false; // short of memory or descriptors, for now
     if (!job) {
-        jobs_log("a waiting job is passed over: %s", error.message);
+        log_line("a waiting job is passed over: %s", error.message);
         bulletin_withdraw(&jobs->bulletin, &ticket);
     } else if (job_lane(jobs, job) != lane) {
         job_update_queue(jobs, job); // it was changed between its submission's commit and its entering the lane
@@ -179,9 +180,9 @@ static void tend_probe(Jobs *jobs, double now) {
     if (probe->started_at >= jobs->gpus_released_at)
         jobs->gpus_released = 0;
     if (newsworthy && probe->present)
-        jobs_log("found %d GPU%s", gpu_count(probe->present), gpu_count(probe->present) == 1 ? "" : "s");
+        log_line("found %d GPU%s", gpu_count(probe->present), gpu_count(probe->present) == 1 ? "" : "s");
     else if (newsworthy)
-        jobs_log("using no GPU: %s", probe->problem.message);
+        log_line("using no GPU: %s", probe->problem.message);
     survey(jobs);
     pthread_cond_broadcast(&jobs->probed);
     jobs->journal.incomplete |= !bulletin_reroute(&jobs->bulletin, &jobs->fleet);

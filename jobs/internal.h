@@ -56,8 +56,6 @@ bool dispatch_admits(Jobs *jobs, const Ticket *ticket, Error *error);
 // Refuses new work while the queue or the disk is full. Needs no lock.
 bool jobs_have_room(Jobs *jobs, Error *error);
 
-// One line on stderr.
-void jobs_log(const char *format, ...) PRINTF_LIKE(1);
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument, Error *error);
 // Waits on a condition for at most that long.
 void condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds);

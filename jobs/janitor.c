@@ -8,6 +8,7 @@
 
 #include "jobs/internal.h"
 #include "jobs/references.h"
+#include "runtime/base/log.h"
 
 enum { ROUND_SECONDS = 60, RECORDS_AT_ONCE = 2000 };
 static const double BREATH_SECONDS = 0.002;
@@ -23,7 +24,7 @@ struct Janitor {
 static void remove_now(const char *path) {
     Error error;
     if (!folder_remove(path, &error))
-        jobs_log("%s", error.message);
+        log_line("%s", error.message);
 }
 
 void janitor_discard(Janitor *janitor, const char *path) {

@@ -8,6 +8,7 @@
 
 #include "jobs/internal.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/log.h"
 
 static const char *const STATE_NAMES[JOB_STATE_COUNT] = {
     [JOB_PREPARING] = "preparing", [JOB_QUEUED] = "queued", [JOB_RUNNING] = "running",    [JOB_PAUSED] = "paused",
@@ -217,7 +218,7 @@ void job_set_state(Jobs *jobs, Job *job, JobState state, const char *message) {
              state == JOB_SUCCEEDED ? cJSON_CreateNumber(0) : cJSON_CreateNull());
     job_add_event(jobs, job, "state", state_data(state), "%s", message);
     if (!jobs->quiet)
-        jobs_log("%s %s: %s", job->id.text, STATE_NAMES[state], message);
+        log_line("%s %s: %s", job->id.text, STATE_NAMES[state], message);
     job_update_queue(jobs, job);
     journal_hurry(&jobs->journal);
 }

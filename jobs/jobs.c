@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,21 +15,6 @@
 #include "runtime/base/host.h"
 
 enum { FIRST_PROBE_SECONDS = 3 };
-
-void jobs_log(const char *format, ...) {
-    char stamp[32], line[1200];
-    time_t now = time(NULL);
-    struct tm parts;
-    strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &parts));
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    for (char *c = line; *c; c++)
-        if ((unsigned char)*c < ' ')
-            *c = ' '; // messages quote users' text
-    fprintf(stderr, "%s %s\n", stamp, line);
-}
 
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument, Error *error) {
     sigset_t all, before;

@@ -5,6 +5,7 @@
 
 #include "jobs/internal.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/log.h"
 
 static const double GATHER_SECONDS = 0.05, RETRY_SECONDS = 0.5, LASTING_SECONDS = 3;
 enum { CONGESTED_ENTRIES = 100000 };
@@ -156,9 +157,9 @@ static void set_trouble(Jobs *jobs, const Error *failure) {
     journal->trouble_since = failure ? clock_monotonic() : 0;
     jobs->queue_changed = true;
     if (failure)
-        jobs_log("%s; no job starts until that is mended", failure->message);
+        log_line("%s; no job starts until that is mended", failure->message);
     else
-        jobs_log("the data folder can be written again");
+        log_line("the data folder can be written again");
 }
 
 static void await_work(Jobs *jobs, double last_start) {

@@ -4,6 +4,7 @@
 
 #include "jobs/checkpoints.h"
 #include "jobs/run.h"
+#include "runtime/base/log.h"
 
 static const double RESTART_SPACING_SECONDS = 0.25, LONGEST_SPACING_SECONDS = 10;
 
@@ -120,7 +121,7 @@ static void announce_fault(Jobs *jobs, const Run *run) {
                   error->message);
     bulletin_count(&jobs->bulletin, &(JobStatistics){.stalls = stalled});
     if (!jobs->quiet)
-        jobs_log("%s: %s", run->job_id.text, error->message);
+        log_line("%s: %s", run->job_id.text, error->message);
 }
 
 static void recover(Jobs *jobs, Run *run) {

@@ -7,6 +7,7 @@
 
 #include "jobs/checkpoints.h"
 #include "runtime/base/arithmetic.h"
+#include "runtime/base/log.h"
 
 static const double REAP_SECONDS = 3;
 // However short the stall limit, a program gets this long to load and say hello.
@@ -103,7 +104,7 @@ static void sync_jobs_folder(Jobs *jobs, const SqlValue *values) {
     (void)values;
     Error error;
     if (!folder_sync(store_path(jobs->store, "jobs").text, &error))
-        jobs_log("%s", error.message);
+        log_line("%s", error.message);
 }
 
 static void launch(Jobs *jobs, Run *run) {
@@ -220,7 +221,7 @@ bool run_advance(Jobs *jobs, Run *run) {
         run_conclude(jobs, run);
     }
     if (run->stage == RUN_RELEASED && !gone && jobs->now >= run->deadline) {
-        jobs_log("a worker of %s has not ended although it was killed", run->job_id.text);
+        log_line("a worker of %s has not ended although it was killed", run->job_id.text);
         run->stage = RUN_STUCK;
         jobs->queue_changed = true;
     }

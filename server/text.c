@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <iconv.h>
 
-#include "runtime/base/utf8.h"
-
 bool text_to_count(const char *text, int64_t *count) {
     int64_t value = 0;
     for (const char *digit = text; *digit; digit++)
@@ -13,16 +11,6 @@ bool text_to_count(const char *text, int64_t *count) {
             return false;
     *count = value;
     return *text != '\0';
-}
-
-void text_make_printable(char *text) {
-    utf8_repair(text, strlen(text));
-    for (unsigned char *at = (unsigned char *)text; *at; at++) {
-        if (*at < 0x20 || *at == 0x7f)
-            *at = isspace(*at) ? ' ' : '?';
-        else if (at[0] == 0xc2 && at[1] < 0xa0) // U+0080 to U+009F
-            at[0] = at[1] = '?';
-    }
 }
 
 void text_append_escaped(Buffer *out, const char *text) {

@@ -16,8 +16,6 @@ static inline const char *text_after(const char *text, const char *prefix) {
 
 // Decimal digits only, up to JSON_MAX_INTEGER.
 bool text_to_count(const char *text, int64_t *count);
-// Replaces invalid UTF-8 and control characters, which could steer a terminal.
-void text_make_printable(char *text);
 // Appends `text` with all but letters, digits and -._~ percent-encoded.
 void text_append_escaped(Buffer *out, const char *text);
 

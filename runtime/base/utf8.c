@@ -1,5 +1,6 @@
 #include "runtime/base/utf8.h"
 
+#include <ctype.h>
 #include <stdint.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -28,4 +29,14 @@ size_t utf8_valid_prefix(const char *text, size_t length) {
 void utf8_repair(char *text, size_t length) {
     for (size_t at = 0; (at += utf8_valid_prefix(text + at, length - at)) < length;)
         text[at] = '?';
+}
+
+void utf8_make_printable(char *text) {
+    utf8_repair(text, strlen(text));
+    for (unsigned char *at = (unsigned char *)text; *at; at++) {
+        if (*at < 0x20 || *at == 0x7f)
+            *at = isspace(*at) ? ' ' : '?';
+        else if (at[0] == 0xc2 && at[1] < 0xa0) // U+0080 to U+009F
+            at[0] = at[1] = '?';
+    }
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/utf8.h"
 #include "server/text.h"
 
 Short short_bytes(double bytes) {
@@ -42,7 +43,7 @@ void display_line(const char *format, ...) {
     va_end(arguments);
     if (length < 0)
         return;
-    text_make_printable(line);
+    utf8_make_printable(line);
     puts(line);
     free(line);
 }
@@ -56,7 +57,7 @@ void display_json(const cJSON *value) {
 
 ExitCode display_error(const Error *error) {
     Error shown = *error;
-    text_make_printable(shown.message);
+    utf8_make_printable(shown.message);
     fflush(stdout);
     fprintf(stderr, "lockstep: %s\n", shown.message);
     bool machine = error->code == ERROR_IO || error->code == ERROR_INTERNAL || error->code == ERROR_DISK_FULL ||

@@ -5,10 +5,10 @@
 #include <sys/random.h>
 
 #include "runtime/base/hash.h"
+#include "runtime/base/log.h"
 #include "server/cli/commands.h"
 #include "server/cli/input.h"
 #include "server/cli/interrupt.h"
-#include "server/log.h"
 #include "server/text.h"
 
 // The result lasts as long as the program, which the server needs.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/utf8.h"
 #include "server/cli/commands.h"
 #include "server/cli/interrupt.h"
 #include "server/text.h"
@@ -33,7 +34,7 @@ static void draw_bar(const Watch *watch) {
     Buffer bar = {0};
     describe_progress(&bar, watch->job, columns >= 80 ? BAR_WIDTH : 0);
     if (bar.data)
-        text_make_printable(bar.data);
+        utf8_make_printable(bar.data);
     int length = 0; // a line that wrapped could not be erased
     for (int cells = 0; bar.data && length < (int)bar.length; length++)
         if ((bar.data[length] & 0xc0) != 0x80 && ++cells >= columns)

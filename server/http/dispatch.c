@@ -5,9 +5,9 @@
 
 #include "jobs/spec.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/log.h"
 #include "server/http/reply.h"
 #include "server/http/upload_form.h"
-#include "server/log.h"
 #include "server/text.h"
 
 // A client that is still sending may miss an early reply, so this much of a refused body is read and dropped.

@@ -8,7 +8,7 @@
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/hash.h"
-#include "server/log.h"
+#include "runtime/base/log.h"
 #include "server/text.h"
 
 #define JSON_MEDIA_TYPE "application/json"

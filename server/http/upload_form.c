@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "runtime/base/utf8.h"
 #include "server/http/multipart.h"
 #include "server/text.h"
 
@@ -40,7 +41,7 @@ static bool begin_file(UploadForm *form, const char *filename, Error *error) {
     while (name > filename && !strchr("/\\", name[-1]) && strlen(name) < NAME_MAX)
         name--;
     snprintf(form->filename, sizeof form->filename, "%s", *name ? name : "upload");
-    text_make_printable(form->filename);
+    utf8_make_printable(form->filename);
     form->current = FIELD_FILE;
     form->upload = upload_begin(form->jobs, error);
     return form->upload;
@@ -115,7 +116,7 @@ bool upload_form_commit(UploadForm *form, Buffer *out, Error *error) {
     if (!form->upload)
         return fail_field(error, ERROR_INVALID_REQUEST, "file", "the form has no file; with curl, add -F file=@PATH");
     char *purpose = form->values[FIELD_PURPOSE];
-    text_make_printable(purpose);
+    utf8_make_printable(purpose);
     Upload *upload = form->upload;
     form->upload = NULL;
     return upload_commit(upload, form->filename, *purpose ? purpose : "fine-tune", lifetime, out, error);

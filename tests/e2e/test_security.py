@@ -134,6 +134,13 @@ def test_a_request_cannot_forge_a_line_of_the_log(service):
     assert "DELETE /v1/jobs/a forged? 404" in service.log.read_text()
 
 
+def test_a_job_cannot_steer_the_terminal_that_shows_the_log(service):
+    job = service.submit(**{**tiny_spec(service), "train_dataset": "a\u009b2J\x7fb.txt"})
+    job.failure()
+    assert service.stop() == 0
+    assert re.search(rf"{job.id} failed: .*a\?\?2J\?b.txt", service.log.read_text())
+
+
 def test_tls(launch, tmp_path):
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     make = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"

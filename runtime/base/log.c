@@ -1,10 +1,10 @@
-#include "server/log.h"
+#include "runtime/base/log.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
 
-#include "server/text.h"
+#include "runtime/base/utf8.h"
 
 void log_line(const char *format, ...) {
     char stamp[32], text[2048];
@@ -15,6 +15,6 @@ void log_line(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    text_make_printable(text);
+    utf8_make_printable(text);
     fprintf(stderr, "%s %s\n", stamp, text);
 }
