@@ -55,10 +55,11 @@ bool jobs_list(Jobs *jobs, const JobQuery *query, ItemVisitor *visit, void *cont
 typedef enum { RECORD_METRICS = 1, RECORD_EVALUATION = 2, RECORD_EVENT = 4, RECORD_CHECKPOINT = 8 } RecordKind;
 
 typedef struct {
-    int kinds;          // a mask of RecordKind
-    int64_t after;      // a record's id, or 0
-    int64_t after_step; // metrics only
-    int max_points;     // metrics only: thin evenly to at most this many, keeping the last; 0 keeps all
+    int kinds;           // a mask of RecordKind
+    int64_t after;       // a record's id, or 0
+    int64_t after_step;  // metrics only
+    int64_t before_step; // metrics only; 0 for no bound
+    int max_points;      // metrics only: thin evenly to at most this many, keeping the last; 0 keeps all
     int limit;
     bool newest_first; // `after` then continues downwards
 } RecordQuery;

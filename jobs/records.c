@@ -61,11 +61,12 @@ static Row *first_metrics_from(const Walk *walk, int64_t step) {
                           sql_integer(walk->job), sql_integer(step));
 }
 
-// The points depend on `after_step` but not on `after`, so that pages of one thinning fit together.
+// The points depend on the range of steps but not on `after`, so that pages of one thinning fit together.
 static void walk_thinned(Walk *walk, int64_t first) {
-    Row *row = database_query(walk->database,
-                              "SELECT max(step) FROM records INDEXED BY metrics_by_step WHERE job = ? AND kind = 1",
-                              sql_integer(walk->job));
+    Row *row = database_query(
+        walk->database,
+        "SELECT max(step) FROM records INDEXED BY metrics_by_step WHERE job = ? AND kind = 1 AND step < ?",
+        sql_integer(walk->job), sql_integer(walk->query->before_step ? walk->query->before_step : INT64_MAX));
     int64_t last = row_integer_or(row, first), points = min_i64(walk->query->max_points, last - first + 1);
     for (int64_t i = 0; i < points; i++) {
         int64_t from_end = walk->query->newest_first ? i : points - 1 - i;
@@ -82,6 +83,8 @@ static void walk_thinned(Walk *walk, int64_t first) {
 }
 
 static void walk_metrics(Walk *walk) {
+    Row *beyond = walk->query->before_step ? first_metrics_from(walk, walk->query->before_step) : NULL;
+    walk->high = min_i64(walk->high, row_integer_or(beyond, INT64_MAX));
     Row *first = first_metrics_from(walk, min_i64(walk->query->after_step, JSON_MAX_INTEGER) + 1);
     if (!first)
         return;

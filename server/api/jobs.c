@@ -77,6 +77,7 @@ static bool list_records(Request *request, RecordKind kind, Error *error) {
     RecordQuery query = {.kinds = kind,
                          .after = request_count(request, "after"),
                          .after_step = request_count(request, "after_step"),
+                         .before_step = request_count(request, "before_step"),
                          .max_points = (int)request_count(request, "max_points"),
                          .limit = (int)request_count(request, "limit")};
     if (query.max_points && !request_text(request, "limit"))

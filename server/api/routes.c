@@ -34,6 +34,7 @@ static const Parameter RECORD_PAGE[] = {
 static const Parameter METRICS_PAGE[] = {
     AFTER_RECORD,
     {"after_step", "Only later steps.", .type = PARAMETER_COUNT},
+    {"before_step", "Only earlier steps.", PARAMETER_COUNT, .minimum = 1},
     {"max_points", "Thins the steps evenly to at most this many, keeping the last.", PARAMETER_COUNT, .minimum = 1,
      .maximum = 10000},
     LIMIT(1000, 10000),

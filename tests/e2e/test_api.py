@@ -99,6 +99,9 @@ def test_metrics_come_in_pages(job):
     thinned, _ = steps(max_points=5)
     assert 3 <= len(thinned) <= 5
     assert thinned[-1] == STEPS
+    assert steps(after_step=2, before_step=5) == ([3, 4], False)
+    assert steps(after_step=1, before_step=7, max_points=3) == ([2, 4, 6], False)
+    assert steps(after_step=4, before_step=5, max_points=3) == steps(before_step=1, max_points=3) == ([], False)
 
 
 def test_jobs_are_listed_newest_first_by_metadata(service):
