@@ -1,0 +1,43 @@
+// Arithmetic on points that are in order of x.
+
+/**
+ * The index of the first item whose key is at least `value`, or the length.
+ * @template Item @param {Item[]} items @param {(item: Item) => number} key @param {number} value
+ */
+export function firstAtOrAfter(items, key, value) {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (key(items[middle]) < value) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** @param {Point[]} points at least one @param {number} x */
+export function nearestIndex(points, x) {
+  const right = Math.min(firstAtOrAfter(points, (point) => point.x, x), points.length - 1);
+  return right > 0 && x - points[right - 1].x < points[right].x - x ? right - 1 : right;
+}
+
+/**
+ * The points in a span, and one more on each side so that the line reaches the edges.
+ * @param {Point[]} points @param {Span} span
+ */
+export function within(points, { from, to }) {
+  const [first, last] = [from, to].map((x) => firstAtOrAfter(points, (point) => point.x, x));
+  return points.slice(Math.max(0, first - 1), last + 1);
+}
+
+/**
+ * An exponential moving average, corrected so that it does not start at zero.
+ * @param {Point[]} points @param {number} weight of the past, below 1 @returns {Point[]}
+ */
+export function smooth(points, weight) {
+  let [sum, total] = [0, 0];
+  return points.map((point) => {
+    sum = sum * weight + point.y;
+    total = total * weight + 1;
+    return { ...point, y: sum / total };
+  });
+}

@@ -1,0 +1,64 @@
+// What several pages say about a job.
+import { h } from "./dom.js";
+import { bytes, count, words } from "./format.js";
+import { link } from "./route.js";
+
+/** @param {Job} job */
+export function hasEnded(job) {
+  return ["succeeded", "failed", "cancelled"].includes(job.state);
+}
+
+/** @param {Job} job */
+export function isIdle(job) {
+  return hasEnded(job) || job.state === "paused";
+}
+
+/** @param {Job} job */
+export function jobName(job) {
+  return job.name || job.id;
+}
+
+/** @param {Job} job */
+export function jobLink(job) {
+  return h("a", { href: link(["jobs", job.id]), class: "name", title: jobName(job) }, jobName(job));
+}
+
+/**
+ * The model, or the command.
+ * @param {Job} job @returns {string}
+ */
+export function subject({ spec }) {
+  if (Array.isArray(spec.command)) return spec.command.join(" ");
+  if (typeof spec.model === "string") return spec.model;
+  return `a fresh ${(spec.model && spec.model.config && spec.model.config.model_type) || ""} model`;
+}
+
+/**
+ * Null when it is not known.
+ * @param {Job} job
+ */
+export function totalSteps(job) {
+  return (job.plan ? job.plan.total_steps : job.progress.total_steps) || null;
+}
+
+/** @param {Job} job */
+export function stateBadge(job) {
+  const checked = job.state === "succeeded" && job.spec.dry_run;
+  return h("span", { class: `badge ${job.state}` }, job.pausing ? "Pausing" : checked ? "Checked" : words(job.state));
+}
+
+/** @param {Job} job */
+export function progressBar(job) {
+  const total = totalSteps(job);
+  return total && h("progress", { class: job.state, value: job.progress.step, max: total, "aria-label": "Steps done" });
+}
+
+/**
+ * Such as "Downloading 1.2 MiB of 310 MiB".
+ * @param {Job} job
+ */
+export function activity({ phase, phase_progress: progress }) {
+  if (!phase || !progress) return words(phase || "");
+  const [format, unit] = progress.unit === "bytes" ? [bytes, ""] : [count, ` ${progress.unit}`];
+  return `${words(phase)} ${format(progress.done)}${progress.total ? ` of ${format(progress.total)}` : ""}${unit}`;
+}

@@ -1,0 +1,69 @@
+// What the model wrote before training, beside what it writes later.
+import { h, patch } from "../../lib/dom.js";
+import { count, isNumber } from "../../lib/format.js";
+import { card } from "../../lib/widgets.js";
+
+/**
+ * Each step's samples by their index, less those of steps that a restart took back.
+ * @param {JobEvent[]} events @returns {Map<number, Map<number, Json>>}
+ */
+function samplesByStep(events) {
+  const steps = new Map();
+  for (const { type, data } of events) {
+    if (type === "restarted") for (const step of steps.keys()) if (step > data.step) steps.delete(step);
+    if (type === "sample" && isNumber(data.step))
+      steps.set(data.step, (steps.get(data.step) || new Map()).set(data.index, data));
+  }
+  return steps;
+}
+
+/** @param {unknown} prompt a string, or a conversation */
+function promptText(prompt) {
+  return Array.isArray(prompt) ? prompt.map(({ role, content }) => `${role}: ${content}\n`).join("") : String(prompt);
+}
+
+/** @param {Json | undefined} sample */
+function sampleText(sample) {
+  return h("pre", { class: "sample" }, sample &&
+    [h("span", { class: "muted" }, promptText(sample.prompt)), sample.text, sample.finish_reason !== "stop" && "…"]);
+}
+
+export class Samples {
+  constructor() {
+    this.element = h("div");
+    /** @type {JobEvent[]} */
+    this.events = [];
+    /**
+     * Null follows the latest.
+     * @type {number | null}
+     */
+    this.chosen = null;
+  }
+
+  /** @param {JobEvent[]} events */
+  show(events) {
+    if (events === this.events) return;
+    this.events = events;
+    this.render();
+  }
+
+  render() {
+    const samples = samplesByStep(this.events);
+    const [first, ...later] = [...samples.keys()].sort((a, b) => a - b);
+    const before = samples.get(first);
+    const latest = later[later.length - 1];
+    const step = later.find((known) => known === this.chosen) || latest;
+    const after = samples.get(step);
+    /** @param {Event & {target: HTMLSelectElement}} event */
+    const onchange = ({ target }) => {
+      this.chosen = Number(target.value) === latest ? null : Number(target.value);
+      this.render();
+    };
+    const options = later.map((value) => h("option", { value, selected: value === step }, count(value)));
+    const chooser = h("label", null, "After step ", h("select", { onchange }, options));
+    patch(this.element, before && card("Samples", h("div", { class: "samples" },
+      h("h3", null, first ? `At step ${count(first)}` : "Before training"),
+      h("h3", null, after ? chooser : "After the next evaluation"),
+      [...before].map(([index, sample]) => [sampleText(sample), sampleText(after && after.get(index))]))));
+  }
+}

@@ -1,0 +1,189 @@
+// The fields and the JSON beside them are two views of one spec. Only the server judges it.
+import { api, ApiError, jobPath } from "../lib/api.js";
+import { h, patch } from "../lib/dom.js";
+import { bytes } from "../lib/format.js";
+import { jobName } from "../lib/job.js";
+import { poll, unlessMissing } from "../lib/poll.js";
+import { link } from "../lib/route.js";
+import { mayWrite } from "../lib/session.js";
+import { isObject, withoutUnset } from "../lib/spec.js";
+import { card, muted, notFound } from "../lib/widgets.js";
+import { Field, GROUPS } from "./submit/fields.js";
+import { acceptUploads } from "./submit/upload.js";
+
+const DATASETS = ["train_dataset", "eval_dataset"];
+
+/**
+ * What was typed outlives a visit to another page.
+ * @type {Json}
+ */
+let draft = {};
+
+/**
+ * The fields address a dataset as an object.
+ * @param {Json} spec
+ */
+function withDatasetObjects(spec) {
+  for (const name of DATASETS) if (typeof spec[name] === "string") spec[name] = { path: spec[name] };
+  return spec;
+}
+
+/** @param {Job} job */
+function cloneOf(job) {
+  const spec = withoutUnset(job.spec);
+  delete spec.dry_run;
+  if (spec.args && spec.args.max_steps < 0) delete spec.args.max_steps;
+  return spec;
+}
+
+class SpecForm {
+  /** @param {Json} spec @param {AbortSignal} signal */
+  constructor(spec, signal) {
+    this.spec = spec;
+    this.pending = 0;
+    this.submissionKey = "";
+    this.json = h("textarea", { class: "json", "aria-label": "The spec as JSON", oninput: () => this.editJson() });
+    this.problem = h("p", { class: "problem", role: "alert" });
+    this.buttons = [
+      h("button", { class: "primary" }, "Start the job"),
+      h("button", { type: "button", onclick: () => this.submit({ dry_run: true }) }, "Check it first"),
+    ];
+    const groups = GROUPS.map(([title, members]) => ({ title, fields: members.map((each) => new Field(each)) }));
+    this.fields = groups.flatMap(({ fields }) => fields);
+    this.groups = groups.map(({ title, fields }) =>
+      card(title, h("div", { class: "fields" }, fields.map((field) => field.element))));
+    for (const field of this.fields) {
+      field.read(spec);
+      field.control.oninput = field.control.onchange = () => this.takeField(field);
+      if (field.definition.suggestions === "uploads") acceptUploads(field, (change) => this.hold(change), signal);
+    }
+    this.element = h("form", { class: "columns submit", autocomplete: "off", spellcheck: "false" },
+      h("div", { class: "stack" }, this.groups),
+      h("aside", null, card("Spec", muted("Any other setting can be typed here."), this.json, this.problem,
+        h("div", { class: "toolbar" }, this.buttons),
+        muted("A check reads the model and the data, and shows the plan, without training."))));
+    this.element.onsubmit = (event) => {
+      event.preventDefault();
+      this.submit({});
+    };
+    this.showJson();
+    this.changed();
+  }
+
+  showJson() {
+    this.json.value = JSON.stringify(this.spec, null, 2);
+  }
+
+  /** Sending the same spec twice, as after a lost reply, makes one job. */
+  changed() {
+    draft = this.spec;
+    this.submissionKey = crypto.getRandomValues(new Uint32Array(4)).join("-");
+    this.problem.textContent = "";
+    for (const { element, definition: { needs } } of this.fields) element.hidden = Boolean(needs && !this.spec[needs]);
+    for (const group of this.groups.slice(1, -1)) group.hidden = Boolean(this.spec.command);
+  }
+
+  /** @param {Field} field */
+  takeField(field) {
+    field.write(this.spec);
+    field.complain("");
+    for (const other of this.fields) if (other.definition.needs === field.definition.path) other.read(this.spec);
+    this.showJson();
+    this.changed();
+  }
+
+  /** @returns {boolean} whether it is a JSON object */
+  takeJson() {
+    try {
+      const spec = JSON.parse(this.json.value);
+      if (!isObject(spec)) throw new SyntaxError("A spec is a JSON object");
+      this.spec = withDatasetObjects(spec);
+    } catch (error) {
+      this.problem.textContent = /** @type {Error} */ (error).message;
+      return false;
+    }
+    for (const field of this.fields) {
+      field.read(this.spec);
+      field.complain("");
+    }
+    return true;
+  }
+
+  editJson() {
+    if (this.takeJson()) this.changed();
+  }
+
+  /**
+   * The buttons rest while anything is on its way to the server.
+   * @param {number} change
+   */
+  hold(change) {
+    this.pending += change;
+    for (const button of this.buttons) button.disabled = this.pending > 0;
+  }
+
+  /** @param {ApiError} error */
+  complain({ param, message }) {
+    const visible = this.fields.filter(({ element }) => element.offsetParent);
+    const field = visible.find((candidate) => candidate.answersFor(param));
+    if (field) field.complain(message);
+    else this.problem.textContent = message;
+    (field ? field.control : this.json).focus();
+  }
+
+  /** @param {Json} extras */
+  async submit(extras) {
+    const key = `${this.submissionKey}-${extras.dry_run ? "check" : "start"}`;
+    if (!this.takeJson() || !(await mayWrite())) return;
+    this.hold(1);
+    try {
+      const job = await api.post("jobs", { ...this.spec, ...extras }, { "Idempotency-Key": key });
+      if (!extras.dry_run) draft = {};
+      location.hash = link(["jobs", job.id]);
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      this.complain(error);
+    } finally {
+      this.hold(-1);
+    }
+  }
+}
+
+/**
+ * Earlier uploads and results, for the fields to suggest.
+ * @param {AbortSignal} signal
+ */
+async function fetchSuggestions(signal) {
+  /** @type {[List<Upload>, List<Job>]} */
+  const [files, jobs] = await Promise.all([
+    api.get("files", { limit: 100 }, signal),
+    api.get("jobs", { state: "succeeded", limit: 30 }, signal),
+  ]);
+  const models = jobs.data.filter((job) => job.kind === "train" && job.artifacts_path);
+  return [
+    h("datalist", { id: "uploads" },
+      files.data.map((file) => h("option", { value: file.id }, `${file.filename}, ${bytes(file.bytes)}`))),
+    h("datalist", { id: "models" }, models.map((job) => h("option", { value: job.id }, jobName(job)))),
+  ];
+}
+
+/** @type {Page} */
+export function submitPage(root, { query }, signal) {
+  const [from, model] = [query.get("from"), query.get("model")];
+  const loaded = new AbortController();
+  signal.addEventListener("abort", () => loaded.abort());
+  document.title = "New job · Lockstep";
+  poll(loaded.signal, async () => {
+    const [source, suggestions] = await Promise.all([
+      from && unlessMissing(api.get(jobPath(from), {}, signal)),
+      fetchSuggestions(signal),
+    ]);
+    loaded.abort();
+    if (from && !source) {
+      patch(root, notFound("There is no such job to clone."));
+      return;
+    }
+    const form = new SpecForm(source ? cloneOf(source) : model ? { model } : draft, signal);
+    root.append(h("h1", null, source ? `New job, from ${jobName(source)}` : "New job"), form.element, ...suggestions);
+  });
+}

@@ -1,0 +1,142 @@
+// The form's fields. Each edits one path of the spec, and an empty one leaves the server's default.
+import { h } from "../../lib/dom.js";
+import { getPath, setPath } from "../../lib/spec.js";
+
+/**
+ * `kind` is "text" unless given. A field with `needs` shows only while that path is set.
+ * @typedef {{path: string, label: string, kind?: "number" | "lines" | "switch" | "choice", placeholder?: string,
+ *            hint?: string, choices?: string[], suggestions?: string, wide?: boolean, needs?: string}} Definition
+ */
+
+/** @type {[string, Definition[]][]} */
+export const GROUPS = [
+  ["Model", [
+    { path: "model", label: "Model", wide: true, suggestions: "models", placeholder: "distilbert/distilgpt2",
+      hint: "A Hugging Face id, a folder on the server, or an earlier job." },
+    { path: "name", label: "Name of the job" },
+    { path: "lora", label: "Train a LoRA adapter only", kind: "switch", wide: true },
+    { path: "lora.r", label: "Rank", kind: "number", placeholder: "8", needs: "lora" },
+    { path: "lora.lora_alpha", label: "Alpha", kind: "number", placeholder: "8", needs: "lora" },
+    { path: "lora.target_modules", label: "Modules", placeholder: "attention, or all-linear", needs: "lora" },
+  ]],
+  ["Data", [
+    { path: "train_dataset.path", label: "Training data", wide: true, suggestions: "uploads",
+      hint: "Text, CSV, JSON or JSON Lines: upload or drop a file, or give its path on the server." },
+    { path: "eval_dataset.path", label: "Evaluation data", wide: true, suggestions: "uploads",
+      placeholder: "optional" },
+    { path: "eval_dataset.split", label: "Or hold out a share", kind: "number", placeholder: "such as 0.05" },
+    { path: "train_dataset.text_field", label: "Text column", placeholder: "detected" },
+    { path: "max_length", label: "Tokens per example", kind: "number", placeholder: "the model's context" },
+    { path: "sample_prompts", label: "Sample prompts", kind: "lines", wide: true,
+      hint: "One a line. The model continues them before training and at each evaluation." },
+  ]],
+  ["Training", [
+    { path: "args.num_train_epochs", label: "Epochs", kind: "number", placeholder: "3" },
+    { path: "args.max_steps", label: "Or steps", kind: "number" },
+    { path: "args.effective_batch_size", label: "Examples per step", kind: "number", placeholder: "8" },
+    { path: "args.learning_rate", label: "Learning rate", kind: "number", placeholder: "5e-5" },
+    { path: "args.lr_scheduler_type", label: "Schedule", kind: "choice",
+      choices: ["linear", "cosine", "constant", "constant_with_warmup"] },
+    { path: "args.warmup_steps", label: "Warm-up steps", kind: "number", placeholder: "0" },
+    { path: "args.eval_strategy", label: "Evaluate before the end", kind: "choice", choices: ["no", "epoch", "steps"],
+      needs: "eval_dataset" },
+    { path: "args.eval_steps", label: "Steps between evaluations", kind: "number", placeholder: "500",
+      needs: "eval_dataset" },
+  ]],
+  ["Hardware", [
+    { path: "device", label: "Device", kind: "choice", choices: ["auto", "cpu", "cuda"] },
+    { path: "workers", label: "Workers", kind: "number", placeholder: "auto" },
+    { path: "priority", label: "Priority", kind: "number", placeholder: "0" },
+  ]],
+];
+
+/**
+ * What is not a number is sent as typed, for the server to explain.
+ * @param {string} text
+ */
+function numberOrText(text) {
+  return Number.isFinite(Number(text)) ? Number(text) : text;
+}
+
+/**
+ * A model's config and a list of modules are shown as JSON, so they are read back as JSON.
+ * @param {string} text
+ */
+function jsonOrText(text) {
+  try {
+    return /^[[{]/.test(text) ? JSON.parse(text) : text;
+  } catch {
+    return text;
+  }
+}
+
+/** @param {unknown} value */
+function toText(value) {
+  return value === undefined || value === null ? "" : typeof value === "string" ? value : JSON.stringify(value);
+}
+
+/** @param {Definition} definition @param {Json} attributes */
+function makeControl({ kind, choices = [], suggestions }, attributes) {
+  if (kind === "choice") return h("select", attributes, choices.map((choice) => h("option", null, choice)));
+  if (kind === "lines") return h("textarea", { ...attributes, rows: 2 });
+  return h("input", { ...attributes, type: kind === "switch" ? "checkbox" : "text", list: suggestions });
+}
+
+export class Field {
+  /** @param {Definition} definition */
+  constructor(definition) {
+    const { path, label, kind, placeholder, hint, wide } = definition;
+    const id = `field-${path}`;
+    this.definition = definition;
+    this.control = makeControl(definition, { id, name: path, placeholder, "aria-describedby": `${id}-problem` });
+    this.row = h("div", { class: "control" }, this.control);
+    this.hint = h("small", null, hint);
+    this.problem = h("p", { class: "problem", id: `${id}-problem`, role: "alert" });
+    this.element = h("div", { class: ["field", wide && "wide", kind === "switch" && kind].filter(Boolean).join(" ") },
+      h("label", { for: id }, label), this.row, this.hint, this.problem);
+  }
+
+  /** @param {Json} spec */
+  read(spec) {
+    const { control, definition: { path, kind, choices = [] } } = this;
+    const value = getPath(spec, path);
+    if (control instanceof HTMLInputElement && kind === "switch") control.checked = Boolean(value);
+    else if (kind === "lines" && Array.isArray(value)) control.value = value.map(toText).join("\n");
+    else control.value = toText(value) || choices[0] || "";
+  }
+
+  value() {
+    const { control, definition: { path, kind } } = this;
+    const text = control.value.trim();
+    if (control instanceof HTMLInputElement && kind === "switch") return control.checked ? {} : undefined;
+    if (!text || path === "name") return text || undefined;
+    if (kind === "lines") return control.value.split("\n").filter(Boolean).map(jsonOrText);
+    return kind === "number" ? numberOrText(text) : jsonOrText(text);
+  }
+
+  /** @param {Json} spec */
+  write(spec) {
+    const { path, needs } = this.definition;
+    setPath(spec, path, this.value());
+    if (needs && path.startsWith(needs) && !spec[needs]) spec[needs] = {};
+  }
+
+  /** @param {string} text as if it were typed */
+  enter(text) {
+    this.control.value = text;
+    this.control.dispatchEvent(new Event("input"));
+  }
+
+  /** @param {string} param the path that a refusal names */
+  answersFor(param) {
+    const { path, kind } = this.definition;
+    const inside = kind !== "switch" && [".", "["].some((next) => param.startsWith(path + next));
+    return inside || path === param || path === `${param}.path`;
+  }
+
+  /** @param {string} message empty for none */
+  complain(message) {
+    this.problem.textContent = message;
+    this.control.setAttribute("aria-invalid", String(Boolean(message)));
+  }
+}
