@@ -111,11 +111,13 @@ def test_the_loss_curve_is_trainers(server, machine, references, name, precision
     losses = train(server, spec, precision).column("loss")
     worst = max(abs(loss / reference - 1) for loss, reference in zip(losses, expected, strict=True))
     machine.findings.append(f"{name}, made small, {precision}: losses within {worst:.1e} of Trainer's in fp32")
-    assert losses == pytest.approx(expected, rel=LOSS_TOLERANCE[precision])
+    # The tolerance is for three steps, and each update adds its own rounding to the weights.
+    assert losses == pytest.approx(expected, rel=LOSS_TOLERANCE[precision] * len(losses) / 3)
 
 
 def test_a_run_with_dropout_repeats_bit_for_bit_and_matches_the_cpu(server, references):
     spec = {**references["GPT-2 124M"][0], "model_config": dict.fromkeys(NO_DROPOUT, 0.1)}
+    spec["args"] = {**spec["args"], "max_steps": 3}
     first, second = train(server, spec, "fp16"), train(server, spec, "fp16")
     assert first.artifact("model.safetensors") == second.artifact("model.safetensors")
     assert_same_training(first, train(server, spec, device="cpu"), "fp16")
@@ -165,7 +167,7 @@ def test_speed_beside_trainer(server, machine):
         machine.findings.append(f"{name}, bf16, {rows} rows of {tokens} tokens a step: {speeds[name]:,.0f} tokens/s")
     for name, theirs in run_trainer(server, machine, jobs).items():
         machine.findings.append(
-            f"{name}: Trainer {theirs:,.0f} tokens/s; Lockstep is {speeds[name] / theirs:.2f} times"
+            f"{name}: Trainer {theirs:,.0f} tokens/s; Lockstep is {speeds[name] / theirs:.2f} times as fast"
         )
 
 

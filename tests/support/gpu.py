@@ -8,7 +8,7 @@ from support.tiny import GPT2, LLAMA, tiny_spec
 EMULATED = BUILD / "emulated"
 needs_emulation = pytest.mark.skipif(not (EMULATED / "lockstep").exists(), reason="needs the CUDA Toolkit and NCCL")
 
-# Relative, over a few steps. A loss averages many roundings of the type; a gradient norm keeps a few whole.
+# Relative, over three or four steps. A loss averages many roundings of the type; a gradient norm keeps a few whole.
 LOSS_TOLERANCE = {"fp32": 1e-5, "bf16": 1e-3, "fp16": 2e-4}
 NORM_TOLERANCE = {"fp32": 1e-4, "bf16": 2e-2, "fp16": 3e-3}
 EXACT_METRICS = (
