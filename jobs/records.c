@@ -15,6 +15,8 @@
     " WHERE job = ?1 AND record > ?2 AND record < ?3) ON job = ?1 AND id = record ORDER BY record"
 
 typedef struct {
+    const Store *store;
+    const char *job_id;
     Database *database;
     const RecordQuery *query;
     RecordVisitor *visit;
@@ -24,6 +26,20 @@ typedef struct {
     int64_t low, high; // ids lie strictly between
     int visited;
 } Walk;
+
+// The stored path says where a checkpoint was saved, and the data folder may have moved since.
+static void relocate(const Walk *walk, Record *record, Buffer *text) {
+    cJSON *checkpoint = cJSON_ParseWithLength(record->json, record->length);
+    Path path = store_checkpoint_path(walk->store, walk->job_id, json_integer(checkpoint, "step", 0));
+    if (json_set(checkpoint, "path", cJSON_CreateString(path.text)) &&
+        json_set(cJSON_GetObjectItemCaseSensitive(checkpoint, "data"), "path", cJSON_CreateString(path.text)))
+        json_print(text, checkpoint);
+    cJSON_Delete(checkpoint);
+    if (text->length && !text->failed) {
+        record->json = text->data;
+        record->length = text->length;
+    }
+}
 
 // Returns false once the page is full.
 static bool offer(Walk *walk, Row *row) {
@@ -36,7 +52,11 @@ static bool offer(Walk *walk, Row *row) {
                      .type = row_text(row, 2),
                      .json = row_text(row, 3)};
     record.length = row_length(row, 3);
+    Buffer text = {0};
+    if (record.kind == RECORD_CHECKPOINT)
+        relocate(walk, &record, &text);
     walk->visit(walk->context, &record);
+    buffer_free(&text);
     return true;
 }
 
@@ -106,7 +126,9 @@ bool jobs_records(Jobs *jobs, const char *id, const RecordQuery *query, RecordVi
     if (!job)
         return store_end_read(jobs->store, database, job_not_found(id, error), error);
     page->job_ended = job_state_is_final(job_state_from_name(row_text(job, 1))) && row_integer(job, 2) == NO_STEP;
-    Walk walk = {.database = database,
+    Walk walk = {.store = jobs->store,
+                 .job_id = id,
+                 .database = database,
                  .query = query,
                  .visit = visit,
                  .context = context,
