@@ -9,10 +9,12 @@ WEB_ASSETS ?= $(call tree,web,%.html %.css %.js %.svg) vendor/chart.js=/usr/shar
 WEB_ENTRIES = $(foreach entry,$(WEB_ASSETS),$(if $(findstring =,$(entry)),,$(entry:web/%=%)=)$(entry))
 GENERATED_SOURCES += $(BUILD)/generated/web_files.c $(BUILD)/generated/api_files.c
 
-# Replaced only when it differs, which also catches files that were removed, and a new Chart.js.
+# Replaced only when it differs, which also catches files that were removed, and a new Chart.js. The draft has a name
+# of its own, since even a make with nothing to build comes here, and several may run at once.
 $(BUILD)/generated/web_files.c: FORCE | build-packages
 	@mkdir -p $(@D)
-	@server/embed WEB_FILES $(WEB_ENTRIES) >$@.new && { cmp -s $@.new $@ && rm $@.new || mv $@.new $@; }
+	@draft=$@.$$$$; trap 'rm -f $$draft' EXIT; \
+		server/embed WEB_FILES $(WEB_ENTRIES) >$$draft && { cmp -s $$draft $@ || mv $$draft $@; }
 
 $(BUILD)/generated/api_files.c: server/api/openapi.json server/embed
 	@mkdir -p $(@D)
