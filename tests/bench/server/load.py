@@ -194,8 +194,7 @@ def long_history(job, jobs, steps):
     print(f"From 100 jobs and 1,000 steps to {jobs:,} and {steps:,}:")
     for name, small in times[0].items():
         large = times[1][name]
-        bound = 10 if "thinned" in name else 3  # in a long run, each thinned step is on a database page of its own
-        report(f"  {name}", f"{small:.2f} to {large:.2f} ms", f"under {bound} times", large < bound * small)
+        report(f"  {name}", f"{small:.2f} to {large:.2f} ms", "under 3 times", large < 3 * small)
 
 
 def main():
