@@ -160,6 +160,14 @@ static enum MHD_Result receive(Exchange *exchange, const char *piece, size_t siz
     return exchange->discarded_bytes <= MAX_DISCARDED_BYTES ? MHD_YES : MHD_NO;
 }
 
+// The usual slips with curl, which otherwise read as "invalid JSON at line 1, column 1".
+static const char *curl_slip(const Exchange *exchange) {
+    const char *body = buffer_text(&exchange->body), *ending = strrchr(body, '.');
+    if (text_after(body, "--") && text_after(request_header(&exchange->request, "Content-Type"), "multipart/"))
+        return "a form";
+    return text_equals(ending, ".json") && !strpbrk(body, "{\n") ? "a file's name" : NULL;
+}
+
 static bool parse_body(Exchange *exchange, Error *error) {
     Request *request = &exchange->request;
     BodyKind kind = request->route->body;
@@ -168,6 +176,9 @@ static bool parse_body(Exchange *exchange, Error *error) {
     if (exchange->body.length == 0)
         return fail(error, ERROR_INVALID_JSON, "the body is empty, and should be a JSON object");
     request->json = text_parse_json(exchange->body.data, exchange->body.length, error);
+    const char *slip = request->json ? NULL : curl_slip(exchange);
+    if (slip)
+        return fail(error, ERROR_INVALID_JSON, "the body is %s, not JSON; with curl, write -d @PATH", slip);
     return request->json &&
            (cJSON_IsObject(request->json) || fail(error, ERROR_INVALID_SPEC, "the body must be a JSON object"));
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.api import ENDLESS, connect, lockstep
+from support.api import ENDLESS, FORM, connect, form, lockstep
 from support.service import Service, eventually
 from support.tiny import tiny_spec
 
@@ -33,6 +33,7 @@ def job(tmp_path_factory):
         ("POST", "/v1/jobs", b'{"name": "\\"#,}",\n}', 400, "invalid_json", "no comma"),
         ("POST", "/v1/jobs", b'{"name": "a" // mine\n}', 400, "invalid_json", "no comments"),
         ("POST", "/v1/jobs", b'{"dry_run": True}', 400, "invalid_json", "lower case"),
+        ("POST", "/v1/jobs", b"specs/mine.json", 400, "invalid_json", "-d @PATH"),
         ("POST", "/v1/jobs", b"", 400, "invalid_json", "empty"),
         ("POST", "/v1/jobs", b'{"name": "\xff"}', 400, "invalid_json", "UTF-8"),
         ("POST", "/v1/jobs", b"[" * 40 + b"]" * 40, 400, "invalid_json", "32"),
@@ -75,6 +76,11 @@ def test_bad_queries_name_the_parameter(job, query, param):
     error = job.service.expect(400, "GET", query.format(job=job.path))["error"]
     assert error["param"] == param
     assert param in error["message"]
+
+
+def test_a_spec_sent_as_a_form_is_explained(job):
+    error = job.service.expect(400, "POST", "/v1/jobs", form(b"{}", "spec.json"), FORM)["error"]
+    assert error["message"] == "the body is a form, not JSON; with curl, write -d @PATH"
 
 
 def test_a_chunked_body_is_held_to_the_limit_and_the_connection_lives_on(job):
