@@ -86,6 +86,13 @@ static unsigned raise_connection_limit(void) {
     return (unsigned)min_i64(max_i64(spare, 64), MAX_CONNECTIONS);
 }
 
+// A decoded NUL would cut the text short, so that /v1/jobs/ID%00/other named the job itself. Such text stays as it
+// came.
+static size_t unescape(void *context, struct MHD_Connection *connection, char *text) {
+    (void)context, (void)connection;
+    return strstr(text, "%00") ? strlen(text) : MHD_http_unescape(text);
+}
+
 static bool start_daemon(Server *server, int listener, Error *error) {
     bool tls = server->options.key_path;
     struct MHD_OptionItem options[] = {
@@ -94,6 +101,7 @@ static bool start_daemon(Server *server, int listener, Error *error) {
         {MHD_OPTION_CONNECTION_LIMIT, raise_connection_limit(), NULL},
         {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, NULL},
         {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)dispatch_completed, server},
+        {MHD_OPTION_UNESCAPE_CALLBACK, (intptr_t)unescape, NULL},
         {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, (char *)buffer_text(&server->certificate)},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, (char *)buffer_text(&server->key)},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"},

@@ -45,6 +45,8 @@ def job(tmp_path_factory):
         ("POST", "{job}/pause", None, 409, "conflict", "succeeded"),
         ("GET", "/v1/jobs/job-0", None, 404, "not_found", "job-0"),
         ("GET", "/v1/jobs/%ff%0a/stream", None, 404, "not_found", "job"),
+        ("GET", "{job}%00/other", None, 404, "not_found", "%00/other"),
+        ("GET", "{job}/metrics?limit=1%000", None, 400, "invalid_request", "limit"),
         ("GET", "/v1/nothing", None, 404, "not_found", "/openapi.json"),
         ("GET", "/nothing.js", None, 404, "not_found", "/nothing.js"),
         ("GET", "{job}/cancel", None, 405, "method_not_allowed", "takes POST"),
