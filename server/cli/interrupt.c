@@ -7,11 +7,18 @@
 // Any thread may be the one that takes the signal, so a sleep need not be cut short by it.
 enum { POLL_MICROSECONDS = 200000 };
 
-static atomic_bool requested;
+static atomic_bool requested, interrupted;
 
 static void on_interrupt(int number) {
-    if (atomic_exchange(&requested, true))
+    requested = true;
+    if (atomic_exchange(&interrupted, true))
         _exit(128 + number);
+}
+
+// A terminal that closes may say so twice, through the kernel and the shell, and neither is a user's impatience.
+static void on_hang_up(int number) {
+    (void)number;
+    requested = true;
 }
 
 static void on_failed_write(int number) {
@@ -23,6 +30,10 @@ void interrupt_catch(void) {
     struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    struct sigaction inherited;
+    action.sa_handler = on_hang_up;
+    if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN) // as under nohup
+        sigaction(SIGHUP, &action, NULL);
     action.sa_handler = on_failed_write;
     sigaction(SIGPIPE, &action, NULL);
     sigaction(SIGXFSZ, &action, NULL);

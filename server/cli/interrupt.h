@@ -1,4 +1,5 @@
 // SIGINT and SIGTERM. The first asks the program to wind down, and the second ends it at once.
+// SIGHUP only asks.
 #pragma once
 
 #include <stdbool.h>

@@ -17,9 +17,10 @@ from support.tiny import GPT2, tiny_spec
 TEXT_SPEC = {"model": {"config": GPT2}, "tokenizer": "bytes", "train_dataset": "notes.txt", "args": {"max_steps": 4}}
 
 
-def start(folder, *words, service=None, stdout=subprocess.PIPE):
+def start(folder, *words, service=None, stdout=subprocess.PIPE, hang_up="default"):
     env = command_environment(service, TERM="xterm")
-    return subprocess.Popen([BUILD / "lockstep", *words], cwd=folder, env=env, stdout=stdout, text=True)
+    command = ["env", f"--{hang_up}-signal=HUP", BUILD / "lockstep", *words]
+    return subprocess.Popen(command, cwd=folder, env=env, stdout=stdout, text=True)
 
 
 @pytest.fixture
@@ -136,17 +137,27 @@ def test_run_needs_no_server(folder):
     assert "not empty" in lockstep(folder, "run", "spec.json", "-o", "tuned", status=2).stderr
 
 
-def test_an_interrupted_run_is_left_paused(folder, launch):
+@pytest.mark.parametrize("signals", [[signal.SIGINT], [signal.SIGHUP] * 2], ids=["ctrl-c", "hang-up"])
+def test_an_interrupted_run_is_left_paused(folder, launch, signals):
     (folder / "spec.json").write_text(json.dumps({**TEXT_SPEC, "args": ENDLESS}))
     run = start(folder, "run", "spec.json", "--json")
     id = json.loads(run.stdout.readline())["id"]
     next(line for line in run.stdout if json.loads(line)["type"] == "metrics")
-    run.send_signal(signal.SIGINT)
+    for number in signals:
+        run.send_signal(number)
     run.communicate(timeout=90)
     assert run.returncode == 130
     job = Job(launch("--data-dir", folder / "lockstep-data"), id)
     assert job.show()["state"] == "paused"
     assert job.records("checkpoints")
+
+
+def test_a_server_under_nohup_still_ignores_a_hang_up(folder):
+    with start(folder, "serve", "--port", "0", hang_up="ignore") as server:
+        server.stdout.readline()
+        status = Path(f"/proc/{server.pid}/status").read_text()
+        server.terminate()
+    assert int(re.search(r"SigIgn:\s+(\w+)", status)[1], 16) & 1 << (signal.SIGHUP - 1)
 
 
 def test_doctor_passes_a_sound_machine_and_fails_a_broken_one(tmp_path):
