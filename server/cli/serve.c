@@ -1,4 +1,5 @@
 // The commands that start a server: `serve` for others, and `run` for itself.
+#include <ctype.h>
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,21 +81,35 @@ static bool check_output(const char *path, Error *error) {
     return empty || fail(error, ERROR_INVALID_REQUEST, "the output folder %s is not empty", path);
 }
 
+// As one word of a shell's command.
+static void append_word(Buffer *out, const char *text) {
+    bool plain = true;
+    for (const char *at = text; *at; at++)
+        plain = plain && (isalnum((unsigned char)*at) || strchr("/._-", *at));
+    buffer_append_text(out, plain ? "" : "'");
+    for (const char *at = text; *at; at++)
+        buffer_append(out, *at == '\'' ? "'\\''" : at, *at == '\'' ? 4 : 1);
+    buffer_append_text(out, plain ? "" : "'");
+}
+
 // Paused, it keeps its work, and does not start by itself with the next use of the data folder.
 static void pause_interrupted(Client *client, const char *id, const char *data_dir) {
     cJSON *nothing = cJSON_CreateObject();
     Error error;
+    Buffer folder = {0};
+    append_word(&folder, data_dir);
     client->ignores_interrupts = true;
     cJSON *job = client_fetch(client, (Call){.job_id = id, .path = "/pause", .body = nothing}, &error);
     if (job)
         fprintf(stderr,
                 "Saving the job; a second interrupt stops at once. To go on with it later:\n"
                 "  lockstep serve --data-dir %s &\n  lockstep resume --follow %s\n",
-                data_dir, id);
+                buffer_text(&folder), id);
     else
         display_error(&error);
     cJSON_Delete(job);
     cJSON_Delete(nothing);
+    buffer_free(&folder);
 }
 
 static ExitCode run_job(Client *client, const Settings *settings, const cJSON *spec) {

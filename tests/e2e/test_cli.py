@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -138,16 +139,19 @@ def test_run_needs_no_server(folder):
 
 
 @pytest.mark.parametrize("signals", [[signal.SIGINT], [signal.SIGHUP] * 2], ids=["ctrl-c", "hang-up"])
-def test_an_interrupted_run_is_left_paused(folder, launch, signals):
+def test_an_interrupted_run_is_left_paused(folder, launch, capfd, signals):
     (folder / "spec.json").write_text(json.dumps({**TEXT_SPEC, "args": ENDLESS}))
-    run = start(folder, "run", "spec.json", "--json")
+    data = folder / "Jo's data; $x"
+    run = start(folder, "run", "spec.json", "--json", "--data-dir", data)
     id = json.loads(run.stdout.readline())["id"]
     next(line for line in run.stdout if json.loads(line)["type"] == "metrics")
     for number in signals:
         run.send_signal(number)
     run.communicate(timeout=90)
     assert run.returncode == 130
-    job = Job(launch("--data-dir", folder / "lockstep-data"), id)
+    advice = re.search(r"lockstep serve (.*) &", capfd.readouterr().err)[1]
+    assert shlex.split(advice) == ["--data-dir", str(data)]
+    job = Job(launch("--data-dir", data), id)
     assert job.show()["state"] == "paused"
     assert job.records("checkpoints")
 
