@@ -125,6 +125,8 @@ static ExitCode run_job(Client *client, const Settings *settings, const cJSON *s
     else if (code == EXIT_DONE && settings->output &&
              !download_artifacts(client, id, &(Words){0}, settings->output, &error))
         code = display_error(&error);
+    else if (code == EXIT_DONE && settings->output && !settings->json)
+        display_line("It was copied to %s", settings->output);
     cJSON_Delete(job);
     return code;
 }

@@ -133,6 +133,7 @@ def test_a_spec_file_and_its_dataset_come_from_the_client(service, folder, encod
 def test_run_needs_no_server(folder):
     result = lockstep(folder, "run", "spec.json", "--output", "tuned")
     assert "succeeded at step 4/4" in result.stdout
+    assert result.stdout.endswith("It was copied to tuned\n")
     assert result.stderr == ""
     assert (folder / "tuned/model.safetensors").stat().st_size > 0
     assert "not empty" in lockstep(folder, "run", "spec.json", "-o", "tuned", status=2).stderr
