@@ -3,4 +3,5 @@ BENCHMARKS += bench-training bench-products bench-tokenizer bench-server
 
 .PHONY: bench
 bench: ## Run every benchmark beside its peer; needs a quiet machine
-	@for part in $(sort $(BENCHMARKS)); do echo "== make $$part"; $(MAKE) $$part || exit; done
+	@failed=; for part in $(sort $(BENCHMARKS)); do echo "== make $$part"; $(MAKE) $$part || failed="$$failed $$part"; done; \
+		[ -z "$$failed" ] || { echo "Failed, or missed a target:$$failed"; exit 1; }

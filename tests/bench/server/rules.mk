@@ -1,3 +1,5 @@
+BENCHMARKS += bench-server
+
 $(BUILD)/bench/bare-server: $(BUILD)/obj/tests/bench/server/bare_server.o $(ARCHIVE)
 	@mkdir -p $(@D)
 	$(call say,LINK,$@) $(LINK)
