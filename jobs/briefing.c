@@ -39,11 +39,33 @@ static bool add_checkpoints(const Jobs *jobs, const Run *run, cJSON *start, Erro
 static void add_last_layout(const Run *run, cJSON *start) {
     static const char *const LIMITS[] = {"micro_batch_size", "micro_batch_tokens"};
     const Job *job = run->job;
-    if (job->notes.layout_workers != run->workers || job->notes.layout_on_gpus != (run->gpus != 0) ||
+    if (job->notes.layout_workers != run->workers || job->notes.layout_on_gpus != run->on_gpus ||
         job->notes.layout_memory_limit != json_integer(job->spec, "memory_limit_bytes", 0))
         return;
     for (size_t i = 0; i < COUNT_OF(LIMITS); i++)
         json_set(start, LIMITS[i], cJSON_Duplicate(json_get(json_get(job->status, "execution"), LIMITS[i]), true));
+}
+
+// The index on its host of the GPU that is number `place` among the job's there. A cluster's hosts are the job's alone.
+static int gpu_index(const Run *run, int place) {
+    return run->nodes ? place : gpu_at(run->gpus, place);
+}
+
+static int first_gpu(const Run *run, int rank) {
+    return gpu_index(run, run->attempt.crew.members[rank].local_rank * spec_gpus_per_worker(run->job->spec));
+}
+
+// As under torchrun, ranks with one GPU each see all of their host's, and pick by LOCAL_RANK.
+static void add_command(const Jobs *jobs, const Run *run, int rank, cJSON *start) {
+    const Member *member = &run->attempt.crew.members[rank];
+    int each = spec_gpus_per_worker(run->job->spec);
+    int first = each > 1 ? member->local_rank * each : 0, count = each > 1 ? each : member->local_world;
+    cJSON *gpus = cJSON_AddArrayToObject(start, "gpus");
+    for (int place = first; gpus && run->on_gpus && place < first + count; place++)
+        cJSON_AddItemToArray(gpus, cJSON_CreateNumber(gpu_index(run, place)));
+    cJSON_AddNumberToObject(start, "node_rank", member->node);
+    cJSON_AddNumberToObject(start, "nodes", run->nodes ? run->nodes : 1);
+    cJSON_AddStringToObject(start, "base_folder", json_string(jobs->user_paths, "base_folder", "."));
 }
 
 static void add_place(const Run *run, int rank, cJSON *start) {
@@ -52,16 +74,17 @@ static void add_place(const Run *run, int rank, cJSON *start) {
     cJSON_AddNumberToObject(start, "world", run->workers);
     cJSON_AddNumberToObject(start, "local_rank", member->local_rank);
     cJSON_AddNumberToObject(start, "local_world", member->local_world);
-    if (!run->gpus)
+    if (!run->on_gpus)
         return;
-    cJSON_AddNumberToObject(start, "gpu", gpu_at(run->gpus, member->local_rank));
+    cJSON_AddNumberToObject(start, "gpu", first_gpu(run, rank));
     cJSON_AddBoolToObject(start, "peer_to_peer", !run->job->notes.without_peer_to_peer);
 }
 
 static bool fill_start(Jobs *jobs, const Run *run, int rank, cJSON *start, Error *error) {
     static const char *const TASKS[] = {[TASK_PREPARE] = "prepare", [TASK_TRAIN] = "train", [TASK_EXPORT] = "export"};
     const Job *job = run->job;
-    int64_t threads = max_i64(1, jobs->cores / run->attempt.crew.members[rank].local_world);
+    const Member *member = &run->attempt.crew.members[rank];
+    int64_t threads = max_i64(1, (run->nodes ? member->cores : jobs->cores) / member->local_world);
     cJSON_AddNumberToObject(start, "protocol", PROTOCOL_VERSION);
     cJSON_AddStringToObject(start, "task", TASKS[run->task]);
     cJSON_AddStringToObject(start, "job_id", job->id.text);
@@ -73,7 +96,9 @@ static bool fill_start(Jobs *jobs, const Run *run, int rank, cJSON *start, Error
     if (run->task == TASK_PREPARE)
         return add_preparation(jobs, job, start, error);
     add_place(run, rank, start);
-    if (run->task == TASK_TRAIN)
+    if (job_is_command(job))
+        add_command(jobs, run, rank, start);
+    else if (run->task == TASK_TRAIN)
         add_last_layout(run, start);
     return add_checkpoints(jobs, run, start, error);
 }
@@ -109,7 +134,7 @@ static void relay_progress(Jobs *jobs, Run *run) {
 void run_brief(Jobs *jobs, Run *run) {
     Attempt *attempt = &run->attempt;
     bool pause = run->task == TASK_TRAIN && (job_is_pausing(run->job) || jobs->shutdown_deadline > 0);
-    if (jobs->journal.committed_batch < attempt->batch)
+    if (run_is_held_back(jobs, run))
         return;
     for (int rank = 0; run->stage == RUN_WORKING && rank < attempt->crew.size; rank++) {
         Member *member = &attempt->crew.members[rank];
@@ -162,10 +187,11 @@ static void print_waiting(Buffer *out, const Crew *crew, int rank, double now) {
 static void print_rank(Buffer *out, const Run *run, int rank, double now) {
     const Crew *crew = &run->attempt.crew;
     const Member *member = &crew->members[rank];
-    buffer_printf(out, "%s{\"rank\":%d,\"pid\":%lld", rank ? "," : "", rank, (long long)member->pid);
+    buffer_printf(out, "%s{\"rank\":%d,\"pid\":", rank ? "," : "", rank);
+    json_print_number(out, member->pid ? (double)member->pid : NAN);
     print_text(out, "host", member->host);
-    if (run->gpus)
-        buffer_printf(out, ",\"device\":\"cuda:%d\"", gpu_at(run->gpus, member->local_rank));
+    if (run->on_gpus)
+        buffer_printf(out, ",\"device\":\"cuda:%d\"", first_gpu(run, rank));
     else
         print_text(out, "device", "cpu");
     print_phase(out, &crew->vitals[rank]);

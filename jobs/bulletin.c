@@ -127,6 +127,7 @@ static void print_reason(const Bulletin *bulletin, const Ticket *ticket, Lane la
         [LANE_PREPARE] = "waiting for another job's preparation to end",
         [LANE_EXPORT] = "waiting for another job's export to end",
         [LANE_CPU] = "waiting for another job on the CPU to end",
+        [LANE_CLUSTER] = "waiting for another job on the cluster to end",
     };
     if (bulletin->hold || REASONS[lane])
         buffer_append_text(out, bulletin->hold ? bulletin->hold : REASONS[lane]);
@@ -139,6 +140,7 @@ static void print_place(const Bulletin *bulletin, const Ticket *ticket, JobState
     bool waits_in[LANE_COUNT] = {[LANE_PREPARE] = state == JOB_PREPARING,
                                  [LANE_EXPORT] = exporting,
                                  [LANE_CPU] = state == JOB_QUEUED,
+                                 [LANE_CLUSTER] = state == JOB_QUEUED,
                                  [LANE_GPU] = state == JOB_QUEUED};
     size_t place;
     for (Lane lane = 0; lane < LANE_COUNT; lane++)

@@ -66,7 +66,7 @@ static bool change_spec(Jobs *jobs, Job *job, const cJSON *changes, Error *error
     Ticket ticket = job->ticket;
     if (!(spec || fail_memory(error)) || (changes && !spec_apply_resume(spec, changes, error)) ||
         !ticket_from_spec(spec, &ticket, error) ||
-        !(json_bool(spec, "dry_run", false) || dispatch_admits(jobs, &ticket, error))) {
+        !(json_bool(spec, "dry_run", false) || dispatch_admits(jobs, spec, &ticket, error))) {
         cJSON_Delete(spec);
         return false;
     }
@@ -99,6 +99,8 @@ static bool resume(Jobs *jobs, Job *job, const void *changes, Error *error) {
         return refuse(job, "resume", job_is_pausing(job) ? "; it is still saving for its pause" : "", error);
     if (!check_unused(jobs, job, NO_STEP, error) || !change_spec(jobs, job, changes, error))
         return false;
+    if (!json_get(changes, "nodes"))
+        job_forget_lost_hosts(jobs, job); // it is to run as before, so they must be back
     job->has_artifacts = false;
     job->notes.restarts_in_a_row = 0;
     job_set(jobs, job, "error", cJSON_CreateNull());

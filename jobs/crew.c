@@ -11,6 +11,8 @@
 #include "runtime/base/arithmetic.h"
 
 enum { LOG_TAIL_BYTES = 2048 };
+// Before the first, agents get to end their own processes, which a launcher might not find.
+static const double TERMINATE_LAUNCHER_SECONDS = 1.5, KILL_LAUNCHER_SECONDS = 5;
 
 bool crew_create(Crew *crew, int size, double now, Error *error) {
     *crew = (Crew){.members = calloc((size_t)size, sizeof *crew->members),
@@ -34,9 +36,23 @@ void crew_free(Crew *crew) {
     *crew = (Crew){0};
 }
 
-void crew_kill(const Crew *crew) {
+void crew_kill(Crew *crew) {
     for (int i = 0; i < crew->process_count; i++)
-        process_kill(&crew->processes[i]);
+        if (crew->processes[i].kind != PROCESS_LAUNCHER)
+            process_dismiss(&crew->processes[i]);
+    for (int rank = 0; rank < crew->size; rank++)
+        if (crew->members[rank].descriptor >= 0)
+            shutdown(crew->members[rank].descriptor, SHUT_WR);
+}
+
+void crew_insist(Crew *crew, double seconds) {
+    if (!crew->process_count || crew->processes->kind != PROCESS_LAUNCHER || seconds < TERMINATE_LAUNCHER_SECONDS)
+        return;
+    if (!crew->launcher_dismissed)
+        process_dismiss(crew->processes);
+    crew->launcher_dismissed = true;
+    if (seconds >= KILL_LAUNCHER_SECONDS)
+        process_kill(crew->processes);
 }
 
 bool crew_reap(Crew *crew) {
@@ -73,6 +89,8 @@ void member_hang_up(Member *member) {
 }
 
 bool launch_log_path(const LaunchOrder *order, int rank, Path *path, Error *error) {
+    if (rank == LOG_OF_LAUNCHER)
+        return path_format(path, error, "%s/launcher.log", order->log_folder.text);
     return order->preparing ? path_format(path, error, "%s/prepare.log", order->log_folder.text)
                             : path_format(path, error, "%s/rank-%d.log", order->log_folder.text, rank);
 }
@@ -84,7 +102,8 @@ void crew_log_tail(const Crew *crew, const LaunchOrder *order, int rank, Buffer 
     if (log < 0)
         return;
     char tail[LOG_TAIL_BYTES];
-    off_t start = crew->members[rank].log_start, from = max_i64(start, lseek(log, 0, SEEK_END) - LOG_TAIL_BYTES);
+    off_t start = rank == LOG_OF_LAUNCHER ? 0 : crew->members[rank].log_start;
+    off_t from = max_i64(start, lseek(log, 0, SEEK_END) - LOG_TAIL_BYTES);
     ssize_t size = pread(log, tail, sizeof tail, from);
     close(log);
     if (size <= 0)
@@ -94,7 +113,7 @@ void crew_log_tail(const Crew *crew, const LaunchOrder *order, int rank, Buffer 
         buffer_append(out, *c ? c : "?", 1);
 }
 
-static bool start_member(Crew *crew, const char *program, int log, int shared_memory, Error *error) {
+static bool start_member(Crew *crew, const char *program, ProcessKind kind, int log, int shared_memory, Error *error) {
     int channel[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) != 0)
         return fail_errno(error, ERROR_INTERNAL, "cannot create a channel for %s", program);
@@ -105,7 +124,8 @@ static bool start_member(Crew *crew, const char *program, int log, int shared_me
     fcntl(channel[0], F_SETFL, O_NONBLOCK);
     gethostname(member->host, sizeof member->host - 1);
     ProcessSetup setup = {.arguments = (const char *const[]){program, NULL},
-                          .descriptors = {-1, log, log, channel[1], shared_memory}};
+                          .descriptors = {-1, log, log, channel[1], kind == PROCESS_AGENT ? -1 : shared_memory},
+                          .kind = kind};
     bool started = process_start(&crew->processes[rank], &setup, error);
     close(channel[1]);
     if (started) {
@@ -123,7 +143,7 @@ static bool start_members(Crew *crew, const LaunchOrder *order, const char *prog
         int log = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
         if (log < 0)
             return fail_errno(error, ERROR_IO, "cannot open %s", path.text);
-        bool started = start_member(crew, program, log, shared_memory, error);
+        bool started = start_member(crew, program, order->kind, log, shared_memory, error);
         close(log);
         if (!started)
             return false;

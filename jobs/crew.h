@@ -1,5 +1,5 @@
-// The ranks of one attempt, their channels, and the processes that run them. A launcher decides how the two relate:
-// here each rank is a child of its own, but one process (a cluster's launcher, say) may stand for many ranks.
+// The ranks of one attempt, their channels, and the processes that run them. On this host each rank is a child of
+// its own. On a cluster (jobs/cluster/) one process, the launcher, stands for them all.
 #pragma once
 
 #include "jobs/diagnosis.h"
@@ -14,9 +14,11 @@ typedef struct {
     const Process *process; // the child whose end is the rank's end too
     int64_t pid;
     char host[64];
-    int local_rank, local_world;
-    off_t log_start; // where this attempt's output begins
-    bool greeted, started, told_rendezvous, told_pause;
+    int node, local_rank, local_world;
+    int cores;         // of its host, if that is another
+    double contact_at; // when anything last came through its channel
+    off_t log_start;   // where this attempt's output begins
+    bool joined, greeted, started, told_rendezvous, told_pause;
 } Member;
 
 typedef struct {
@@ -24,22 +26,26 @@ typedef struct {
     Member *members;    // [size]
     Vitals *vitals;     // [size]
     Process *processes; // [process_count], which is at most `size`
+    bool launcher_dismissed;
 } Crew;
 
 typedef struct {
     const char *program; // one of Lockstep's, by name
     Path log_folder;
     bool preparing; // writes prepare.log rather than rank-N.log
+    ProcessKind kind;
 } LaunchOrder;
 
 // Starts a new crew's processes and fills in its members. What it started before a failure is left in the crew.
-typedef bool Launcher(Crew *crew, const LaunchOrder *order, Error *error);
 bool launch_on_this_host(Crew *crew, const LaunchOrder *order, Error *error);
 
 // The crew must be freed after a failure too.
 bool crew_create(Crew *crew, int size, double now, Error *error);
 void crew_free(Crew *crew);
-void crew_kill(const Crew *crew);
+// Ends the ranks. Their last messages can still be read.
+void crew_kill(Crew *crew);
+// A launcher should exit by itself after that. One that has not, `seconds` later, is terminated and at last killed.
+void crew_insist(Crew *crew, double seconds);
 // Whether every process has ended. Never waits.
 bool crew_reap(Crew *crew);
 
@@ -48,6 +54,8 @@ void member_send(Member *member, cJSON *message);
 // Writes what the socket will take.
 void member_flush(Member *member);
 void member_hang_up(Member *member);
+
+enum { LOG_OF_LAUNCHER = -2 };
 
 bool launch_log_path(const LaunchOrder *order, int rank, Path *path, Error *error);
 // Appends the last lines that the rank wrote in this attempt.

@@ -33,6 +33,7 @@ typedef struct {
     char phase[32];
     int64_t step;
     int signal, exit_status; // of a process that died; 0 and -1 where they do not apply
+    bool host_lost;          // the rank's whole host is out of reach
 } Fault;
 
 // A fault at the rank's phase and step, whose `error` is yet to be set.

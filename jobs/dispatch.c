@@ -101,7 +101,12 @@ void dispatch_publish(Jobs *jobs) {
     bulletin_set_devices(&jobs->bulletin, &jobs->fleet, devices, why_nothing_starts(jobs));
 }
 
-bool dispatch_admits(Jobs *jobs, const Ticket *ticket, Error *error) {
+bool dispatch_admits(Jobs *jobs, const cJSON *spec, const Ticket *ticket, Error *error) {
+    if (json_get(spec, "command") && !jobs->allows_commands)
+        return fail_field(error, ERROR_FORBIDDEN, "command",
+                          "command runs any program, so it needs a server started with --allow-commands and a token");
+    if (ticket->device == WANTS_CLUSTER)
+        return cluster_admits(&jobs->cluster, spec, error);
     if (schedule_admits(ticket, &jobs->fleet, error))
         return true;
     if (!jobs->fleet.present && ticket->device == WANTS_CUDA) {
@@ -124,7 +129,7 @@ static bool start(Jobs *jobs, Ticket ticket, Lane lane, GpuSet gpus) {
         bulletin_withdraw(&jobs->bulletin, &ticket);
     } else if (job_lane(jobs, job) != lane) {
         job_update_queue(jobs, job); // it was changed between its submission's commit and its entering the lane
-    } else if (job->state == JOB_QUEUED && !dispatch_admits(jobs, &ticket, &error)) {
+    } else if (job->state == JOB_QUEUED && !dispatch_admits(jobs, job->spec, &ticket, &error)) {
         job_fail(jobs, job, job_error_json(&error));
     } else if (!run_create(jobs, job, lane, gpus, &error)) {
         return false;

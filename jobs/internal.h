@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "jobs/bulletin.h"
+#include "jobs/cluster/cluster.h"
 #include "jobs/janitor.h"
 #include "jobs/job.h"
 #include "jobs/journal.h"
@@ -20,7 +21,8 @@ struct Jobs {
     cJSON *user_paths;   // `base_folder` and `allowed_paths`
     int slots[LANE_GPU]; // runs at a time, for the lanes that GPUs do not limit
     int cores;
-    bool quiet;
+    Cluster cluster;
+    bool quiet, allows_commands;
     void (*on_change)(void *context, const char *job_id);
     void *context;
     int wake; // an eventfd that the supervisor polls
@@ -51,8 +53,8 @@ void dispatch(Jobs *jobs);
 void dispatch_publish(Jobs *jobs);
 // Whether `dispatch` must be called again even if nothing happens.
 bool dispatch_is_polling(Jobs *jobs);
-// Whether the job could run on this machine, as far as is known. Errors are ERROR_INVALID_SPEC.
-bool dispatch_admits(Jobs *jobs, const Ticket *ticket, Error *error);
+// Whether the job may and could run here, as far as is known. Errors name the field at fault.
+bool dispatch_admits(Jobs *jobs, const cJSON *spec, const Ticket *ticket, Error *error);
 // Refuses new work while the queue or the disk is full. Needs no lock.
 bool jobs_have_room(Jobs *jobs, Error *error);
 

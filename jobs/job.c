@@ -35,8 +35,16 @@ bool job_not_found(const char *id, Error *error) {
     return fail(error, ERROR_NOT_FOUND, "there is no job %.100s", id);
 }
 
+JobState job_first_state(const cJSON *spec) {
+    return json_get(spec, "command") ? JOB_QUEUED : JOB_PREPARING;
+}
+
+bool job_is_command(const Job *job) {
+    return json_get(job->spec, "command");
+}
+
 bool job_is_prepared(const Job *job) {
-    return json_get(job->status, "plan");
+    return json_get(job->status, "plan") || job_is_command(job);
 }
 
 bool job_is_pausing(const Job *job) {
@@ -45,6 +53,18 @@ bool job_is_pausing(const Job *job) {
 
 int64_t job_step(const Job *job) {
     return json_integer(json_get(job->status, "progress"), "step", 0);
+}
+
+void job_note_step(Job *job, int64_t step) {
+    if (step > job->notes.furthest_step) {
+        job->notes.furthest_step = step;
+        job->notes.restarts_in_a_row = 0;
+    }
+}
+
+void job_forget_lost_hosts(Jobs *jobs, Job *job) {
+    cJSON_DeleteItemFromObjectCaseSensitive(job->status, "lost_hosts");
+    job_touch(jobs, job);
 }
 
 static cJSON *copy_or_null(const cJSON *value) {
@@ -58,8 +78,13 @@ static cJSON *unix_time(void) {
 static cJSON *make_progress(const cJSON *spec, const cJSON *metrics, double eta_seconds) {
     static const char *const COUNTS[] = {"step", "epoch", "examples_seen", "tokens_seen", "target_tokens_seen"};
     cJSON *progress = cJSON_CreateObject();
+    bool command = json_get(spec, "command"); // which may never report more than its steps
     for (size_t i = 0; i < COUNT_OF(COUNTS); i++)
-        cJSON_AddNumberToObject(progress, COUNTS[i], json_number(metrics, COUNTS[i], 0));
+        cJSON_AddNumberToObject(progress, COUNTS[i], json_number(metrics, COUNTS[i], command && i > 0 ? NAN : 0));
+    if (command) {
+        cJSON_AddNullToObject(progress, "num_examples");
+        cJSON_AddNullToObject(progress, "total_steps");
+    }
     double planned_batch = json_number(json_get(spec, "args"), "effective_batch_size", NAN);
     // NaN prints as null.
     cJSON_AddNumberToObject(progress, "effective_batch_size",
@@ -75,9 +100,9 @@ static cJSON *first_status(const char *id, const cJSON *spec, const cJSON *warni
                                         "error",      "last_evaluation", "best_evaluation"};
     cJSON *status = cJSON_CreateObject();
     bool made = cJSON_AddStringToObject(status, "id", id) && cJSON_AddStringToObject(status, "object", "job") &&
-                cJSON_AddStringToObject(status, "kind", "train") &&
+                cJSON_AddStringToObject(status, "kind", json_get(spec, "command") ? "command" : "train") &&
                 json_set(status, "name", copy_or_null(json_get(spec, "name"))) &&
-                cJSON_AddStringToObject(status, "state", STATE_NAMES[JOB_PREPARING]) &&
+                cJSON_AddStringToObject(status, "state", STATE_NAMES[job_first_state(spec)]) &&
                 cJSON_AddFalseToObject(status, "pausing") && cJSON_AddNumberToObject(status, "attempt", 1) &&
                 json_set(status, "created_at", unix_time()) && json_set(status, "updated_at", unix_time());
     for (size_t i = 0; made && i < COUNT_OF(UNSET); i++)
@@ -121,16 +146,16 @@ static cJSON *state_data(JobState state) {
 
 bool job_insert(Database *database, const char *id, const cJSON *spec, const cJSON *warnings, Ticket *ticket,
                 Error *error) {
-    cJSON *status = first_status(id, spec, warnings), *event = make_event("Accepted.", state_data(JOB_PREPARING));
+    cJSON *status = first_status(id, spec, warnings),
+          *event = make_event("Accepted.", state_data(job_first_state(spec)));
     Buffer status_text = {0}, spec_text = {0}, event_text = {0};
     json_print(&status_text, status);
     json_print(&spec_text, spec);
     print_record(&event_text, 1, "state", 1, event);
     bool printed = status && event && !status_text.failed && !spec_text.failed && !event_text.failed;
     if (printed) {
-        database_query(database,
-                       "INSERT INTO jobs (id, state, status, notes) VALUES (?, 'preparing', ?, '{\"last_record\":1}')",
-                       sql_text(id), sql_text(status_text.data));
+        database_query(database, "INSERT INTO jobs (id, state, status, notes) VALUES (?, ?, ?, '{\"last_record\":1}')",
+                       sql_text(id), sql_text(STATE_NAMES[job_first_state(spec)]), sql_text(status_text.data));
         ticket->job = row_integer_or(database_query(database, "SELECT last_insert_rowid()"), 0);
         database_query(database, "INSERT INTO specs (job, priority, device, workers, gpus, spec) VALUES (?,?,?,?,?,?)",
                        sql_integer(ticket->job), sql_integer(ticket->priority), sql_integer(ticket->device),

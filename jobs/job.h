@@ -5,6 +5,7 @@
 #include "jobs/jobs.h"
 #include "jobs/retention.h"
 #include "jobs/schedule.h"
+#include "jobs/spec.h"
 #include "jobs/store.h"
 
 typedef struct Run Run;
@@ -45,7 +46,9 @@ bool job_not_found(const char *id, Error *error);
 
 // Reads `priority, device, workers, gpus`, the first of them at `column`.
 Ticket ticket_from_row(Row *row, int64_t job, int column);
-// Inserts a job in the state `preparing`, with its first event, and sets `ticket->job`.
+// The state that a new job is in: a command has nothing to prepare.
+JobState job_first_state(const cJSON *spec);
+// Inserts a job in that state, with its first event, and sets `ticket->job`.
 bool job_insert(Database *database, const char *id, const cJSON *spec, const cJSON *warnings, Ticket *ticket,
                 Error *error);
 
@@ -69,9 +72,14 @@ cJSON *job_error_json(const Error *error);
 // The lane that the job should wait in, or LANE_COUNT.
 Lane job_lane(const Jobs *jobs, const Job *job);
 void job_update_queue(Jobs *jobs, Job *job);
+bool job_is_command(const Job *job);
 bool job_is_prepared(const Job *job);
 bool job_is_pausing(const Job *job);
 int64_t job_step(const Job *job);
+// A step further than any before ends a row of restarts.
+void job_note_step(Job *job, int64_t step);
+// Lets the job use every host of the cluster again.
+void job_forget_lost_hosts(Jobs *jobs, Job *job);
 
 // Stores `body` with the job's next id, and returns that. If `copy` is not NULL it gets the record as served.
 int64_t job_add_record(Jobs *jobs, Job *job, RecordKind kind, const char *type, const cJSON *body, Buffer *copy);

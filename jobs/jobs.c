@@ -15,6 +15,8 @@
 #include "runtime/base/host.h"
 
 enum { FIRST_PROBE_SECONDS = 3 };
+// Slurm keeps jobs apart by itself. Under mpirun nothing does, so they take turns.
+enum { MAX_SLURM_JOBS = 4 };
 
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument, Error *error) {
     sigset_t all, before;
@@ -108,8 +110,10 @@ static void await_first_probe(Jobs *jobs) {
 static bool start(Jobs *jobs, const JobsOptions *options, Error *error) {
     if ((jobs->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return fail_errno(error, ERROR_INTERNAL, "cannot create an eventfd");
-    if (!copy_user_paths(jobs, options, error))
+    if (!copy_user_paths(jobs, options, error) || !cluster_open(&jobs->cluster, &options->cluster, error) ||
+        (options->database_folder && !store_link_database(options->data_folder, options->database_folder, error)))
         return false;
+    jobs->slots[LANE_CLUSTER] = jobs->cluster.kind == LAUNCHER_SLURM ? MAX_SLURM_JOBS : 1;
     jobs->store = store_open(options->data_folder, error);
     jobs->janitor = jobs->store ? janitor_start(jobs->store, error) : NULL;
     if (!jobs->janitor || !take_over(jobs, error) || !supervisor_start(jobs, error))
@@ -129,6 +133,7 @@ Jobs *jobs_open(const JobsOptions *options, Error *error) {
                              [LANE_CPU] = (int)max_i64(1, options->max_cpu_jobs)},
                    .cores = host_cores(),
                    .quiet = options->quiet,
+                   .allows_commands = options->allow_commands,
                    .on_change = options->on_change,
                    .context = options->context,
                    .bulletin = {.lock = PTHREAD_MUTEX_INITIALIZER},
@@ -163,6 +168,7 @@ void jobs_close(Jobs *jobs) {
     janitor_stop(jobs->janitor);
     job_unload_all(jobs);
     probe_free(&jobs->probe);
+    cluster_free(&jobs->cluster);
     bulletin_free(&jobs->bulletin);
     store_close(jobs->store);
     cJSON_Delete(jobs->user_paths);

@@ -9,8 +9,19 @@ typedef struct Jobs Jobs;
 
 enum { JOBS_SHUTDOWN_SECONDS = 60, JOBS_MAX_WAITING = 100000 };
 
+// docs/clusters.md explains these. Without a `launcher` there is no cluster.
+typedef struct {
+    const char *launcher, *hostfile, *address;
+    const char *const *arguments;
+    size_t argument_count;
+    double launch_seconds;
+} ClusterOptions;
+
 typedef struct {
     const char *data_folder;
+    const char *database_folder; // optional: a local one, where the data folder is shared
+    ClusterOptions cluster;
+    bool allow_commands;
     const char *base_folder;          // absolute: where users' relative paths start
     const char *const *allowed_paths; // users' files are read only below these or in the Hugging Face cache
     size_t allowed_path_count;

@@ -3,16 +3,20 @@
 #include <stdio.h>
 
 #include "jobs/checkpoints.h"
-#include "jobs/run.h"
+#include "jobs/cluster/remote.h"
 #include "runtime/base/log.h"
 
 static const double RESTART_SPACING_SECONDS = 0.25, LONGEST_SPACING_SECONDS = 10;
 
-static cJSON *describe_fault(const Run *run) {
-    const Fault *fault = &run->attempt.fault;
+cJSON *run_describe_fault(const Run *run, const Fault *fault) {
     cJSON *json = job_error_json(&fault->error);
     if (run->task == TASK_TRAIN && fault->rank != NO_RANK)
         cJSON_AddNumberToObject(json, "rank", fault->rank);
+    if (run->nodes && fault->rank != NO_RANK)
+        cJSON_AddStringToObject(json, "host", run->attempt.crew.members[fault->rank].host);
+    if (run->attempt.command && fault->error.code == ERROR_WORKER_STALLED)
+        cJSON_AddStringToObject(json, "stack",
+                                command_stack(run->attempt.command, fault->rank == NO_RANK ? 0 : fault->rank));
     if (fault->phase[0])
         cJSON_AddStringToObject(json, "phase", fault->phase);
     if (run->task == TASK_TRAIN && fault->phase[0])
@@ -50,6 +54,7 @@ void job_end_export(Jobs *jobs, Job *job, cJSON *failure) {
 
 // Takes a job that has no run to where it waits: paused if that was asked for, else in the queue.
 static void set_aside(Jobs *jobs, Job *job, const char *message) {
+    job_forget_lost_hosts(jobs, job);
     JobState waiting = job_is_prepared(job) ? JOB_QUEUED : JOB_PREPARING;
     job_set_state(jobs, job, job_is_pausing(job) ? JOB_PAUSED : waiting, message);
 }
@@ -87,7 +92,7 @@ static void finish(Jobs *jobs, Run *run) {
 
 static void give_up(Jobs *jobs, Run *run) {
     Job *job = run->job;
-    cJSON *failure = describe_fault(run);
+    cJSON *failure = run_describe_fault(run, &run->attempt.fault);
     run_release(jobs, run);
     if (run->task == TASK_EXPORT)
         job_end_export(jobs, job, failure);
@@ -117,8 +122,8 @@ static void try_again(Jobs *jobs, Run *run, double delay) {
 static void announce_fault(Jobs *jobs, const Run *run) {
     const Error *error = &run->attempt.fault.error;
     bool stalled = error->code == ERROR_WORKER_STALLED;
-    job_add_event(jobs, run->job, stalled ? "worker_stalled" : "worker_died", describe_fault(run), "%s",
-                  error->message);
+    job_add_event(jobs, run->job, stalled ? "worker_stalled" : "worker_died",
+                  run_describe_fault(run, &run->attempt.fault), "%s", error->message);
     bulletin_count(&jobs->bulletin, &(JobStatistics){.stalls = stalled});
     if (!jobs->quiet)
         log_line("%s: %s", run->job_id.text, error->message);
@@ -129,7 +134,7 @@ static void recover(Jobs *jobs, Run *run) {
     const Fault *fault = &run->attempt.fault;
     if (gpu_count(run->gpus) > 1 && !job->notes.without_peer_to_peer && fault_blames_peer_to_peer(fault)) {
         job->notes.without_peer_to_peer = true;
-        job_add_event(jobs, job, "peer_to_peer_disabled", describe_fault(run),
+        job_add_event(jobs, job, "peer_to_peer_disabled", run_describe_fault(run, &run->attempt.fault),
                       "Starting again with peer-to-peer copies off, so that GPUs exchange through host memory: %s",
                       fault->error.message);
         try_again(jobs, run, 0);
@@ -138,6 +143,7 @@ static void recover(Jobs *jobs, Run *run) {
     bool transient = fault_is_transient(fault);
     if (transient)
         announce_fault(jobs, run);
+    remote_avoid_lost_host(jobs, run);
     bool retriable = transient && run->task != TASK_EXPORT;
     int64_t *restarts = &job->notes.restarts_in_a_row;
     if (retriable && !should_run(jobs, job))

@@ -14,6 +14,9 @@
 
 enum { EXIT_CANNOT_RUN = 127 };
 
+static const int PARTING_SIGNALS[] = {
+    [PROCESS_PLAIN] = SIGKILL, [PROCESS_AGENT] = SIGCONT, [PROCESS_LAUNCHER] = SIGTERM};
+
 static bool is_secret(const char *variable) {
     char name[256];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(variable, "="), variable);
@@ -55,7 +58,7 @@ static bool arrange_descriptors(const int wanted[PROCESS_DESCRIPTORS], long limi
 // Runs between fork and exec in a threaded program, so it makes only async-signal-safe calls. posix_spawn has no way
 // to ask for the parent-death signal, which is the one thing that ends a stopped child of a killed server.
 static _Noreturn void become_child(const ProcessSetup *setup, char **environment, pid_t parent, long descriptor_limit) {
-    if (setpgid(0, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
+    if (setpgid(0, 0) != 0 || prctl(PR_SET_PDEATHSIG, PARTING_SIGNALS[setup->kind]) != 0 || getppid() != parent)
         _exit(EXIT_CANNOT_RUN);
     for (int number = 1; number < NSIG; number++) {
         signal(number, SIG_IGN); // drops a Ctrl+C that came while this was still in the server's group
@@ -74,7 +77,7 @@ static _Noreturn void become_child(const ProcessSetup *setup, char **environment
 }
 
 bool process_start(Process *process, const ProcessSetup *setup, Error *error) {
-    *process = (Process){.exit_status = -1};
+    *process = (Process){.kind = setup->kind, .exit_status = -1};
     char **environment = public_environment();
     if (!environment)
         return fail_memory(error);
@@ -95,6 +98,13 @@ bool process_start(Process *process, const ProcessSetup *setup, Error *error) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     free(environment);
     return pid > 0;
+}
+
+void process_dismiss(const Process *process) {
+    if (process->kind == PROCESS_PLAIN)
+        process_kill(process);
+    else if (process->pid > 0)
+        kill(process->pid, PARTING_SIGNALS[process->kind]);
 }
 
 void process_kill(const Process *process) {

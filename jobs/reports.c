@@ -1,5 +1,6 @@
 // What children say (docs/protocol.md). A child may be confused or damaged, so nothing in a report is taken on trust.
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -35,7 +36,7 @@ static bool take_hello(const Delivery *delivery, Error *error) {
     Member *member = &delivery->run->attempt.crew.members[delivery->rank];
     member->greeted = true;
     member->pid = json_integer(delivery->report, "pid", member->pid);
-    if (json_get(delivery->report, "host"))
+    if (json_get(delivery->report, "host") && !member->joined) // or it has the name that the cluster knows it by
         copy_name(member->host, sizeof member->host, delivery->report, "host");
     vitals_of(delivery)->advanced_at = delivery->jobs->now;
     return true;
@@ -136,9 +137,9 @@ static bool take_execution(const Delivery *delivery, Error *error) {
     if (!execution)
         return false;
     Job *job = delivery->run->job;
-    job_set(delivery->jobs, job, "execution", cJSON_Duplicate(execution, true));
+    run_set_execution(delivery->jobs, delivery->run, cJSON_Duplicate(execution, true));
     job->notes.layout_workers = delivery->run->workers;
-    job->notes.layout_on_gpus = delivery->run->gpus != 0;
+    job->notes.layout_on_gpus = delivery->run->on_gpus;
     job->notes.layout_memory_limit = json_integer(job->spec, "memory_limit_bytes", 0);
     return true;
 }
@@ -173,10 +174,7 @@ static bool take_metrics(const Delivery *delivery, Error *error) {
                     (long long)job_step(job));
     job_add_record(delivery->jobs, job, RECORD_METRICS, "metrics", record, NULL);
     job_set_progress(delivery->jobs, job, record, seconds_left(delivery, record, step));
-    if (step > job->notes.furthest_step) {
-        job->notes.furthest_step = step;
-        job->notes.restarts_in_a_row = 0;
-    }
+    job_note_step(job, step);
     bulletin_count(&delivery->jobs->bulletin, &(JobStatistics){.steps = 1,
                                                                .examples = bounded_count(record, "batch_examples"),
                                                                .tokens = bounded_count(record, "batch_tokens")});
@@ -236,6 +234,13 @@ static bool take_error(const Delivery *delivery, Error *error) {
     return true;
 }
 
+static bool take_exited(const Delivery *delivery, Error *error) {
+    (void)error;
+    Fault fault = run_describe_exit(delivery->run, delivery->rank, delivery->report);
+    run_blame_observed(delivery->jobs, delivery->run, &fault, fault.signal == SIGTERM ? ERROR_GRACE_SECONDS : 0);
+    return true;
+}
+
 // Reports from any other sender are ignored, like unknown types.
 typedef enum { FROM_ANY, FROM_PREPARATION, FROM_RANK_0 } Sender;
 
@@ -258,6 +263,7 @@ static const struct {
     {"done", take_done, FROM_ANY, false},
     {"paused", take_paused, FROM_ANY, false},
     {"error", take_error, FROM_ANY, false},
+    {"exited", take_exited, FROM_ANY, false},
 };
 
 static bool is_sender(const Run *run, int rank, Sender sender) {
@@ -277,8 +283,12 @@ void run_take_report(Jobs *jobs, Run *run, int rank, const cJSON *report) {
     Delivery delivery = {jobs, run, rank, report};
     if (vitals_of(&delivery)->finished)
         return;
-    vitals_of(&delivery)->heard_at = jobs->now;
     const char *type = json_string(report, "type", "");
+    run->attempt.crew.members[rank].contact_at = jobs->now;
+    if (run->attempt.command || strcmp(type, "beat") != 0) // a worker's agent beats even if the worker is stopped
+        vitals_of(&delivery)->heard_at = jobs->now;
+    if (run->attempt.command && command_take(jobs, run, rank, report))
+        return;
     for (size_t i = 0; i < COUNT_OF(REPORTS); i++) {
         if (strcmp(type, REPORTS[i].type) != 0 || !is_sender(run, rank, REPORTS[i].sender))
             continue;

@@ -6,10 +6,11 @@
 #include <string.h>
 
 #include "jobs/checkpoints.h"
+#include "jobs/cluster/remote.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/log.h"
 
-static const double REAP_SECONDS = 3;
+static const double REAP_SECONDS = 3, LAUNCHER_REAP_SECONDS = 8;
 // However short the stall limit, a program gets this long to load and say hello.
 static const double LOAD_SECONDS = 10;
 // A process that is gone has left at most a socket's buffer; its children could write on for ever.
@@ -17,12 +18,26 @@ enum { MAX_LAST_READS = 64 };
 
 static void announce_start(Jobs *jobs, const Run *run) {
     Buffer message = {0};
-    buffer_printf(&message, "Started %d worker%s on %s", run->workers, run->workers == 1 ? "" : "s",
-                  run->gpus ? "GPU " : "the CPU");
+    buffer_printf(&message, "Started %d worker%s on ", run->workers, run->workers == 1 ? "" : "s");
+    if (run->nodes)
+        buffer_printf(&message, "the %s of %d node%s", run->on_gpus ? "GPUs" : "CPUs", run->nodes,
+                      run->nodes == 1 ? "" : "s");
+    else
+        buffer_append_text(&message, run->gpus ? "GPU " : "the CPU");
     gpu_set_print(&message, run->gpus);
     buffer_append_text(&message, ".");
     job_set_state(jobs, run->job, JOB_RUNNING, buffer_text(&message));
     buffer_free(&message);
+}
+
+static const char *program_for(const Run *run) {
+    if (run->task == TASK_PREPARE)
+        return "lockstep-prepare";
+    if (job_is_command(run->job))
+        return "lockstep-agent";
+    if (run->on_gpus)
+        return "lockstep-worker-cuda";
+    return run->nodes && run->workers > 1 ? "lockstep-worker-mpi" : "lockstep-worker-cpu";
 }
 
 bool run_create(Jobs *jobs, Job *job, Lane lane, GpuSet gpus, Error *error) {
@@ -37,14 +52,17 @@ bool run_create(Jobs *jobs, Job *job, Lane lane, GpuSet gpus, Error *error) {
                  .task = task,
                  .lane = lane,
                  .gpus = gpus,
-                 .workers = task == TASK_TRAIN ? schedule_workers(&job->ticket, &jobs->fleet) : 1,
-                 .launcher = launch_on_this_host,
-                 .order = {.program = task == TASK_PREPARE ? "lockstep-prepare"
-                                      : gpus               ? "lockstep-worker-cuda"
-                                                           : "lockstep-worker-cpu",
+                 .on_gpus = gpus != 0,
+                 .workers = 1,
+                 .order = {.kind = job_is_command(job) ? PROCESS_AGENT : PROCESS_PLAIN,
                            .log_folder = store_path(jobs->store, "jobs/%s/logs", job->id.text),
                            .preparing = task == TASK_PREPARE},
                  .activity = {.job = job->ticket.job}};
+    if (lane == LANE_CLUSTER)
+        remote_place(jobs, run);
+    else if (task == TASK_TRAIN)
+        run->workers = schedule_workers(&job->ticket, &jobs->fleet) / spec_gpus_per_worker(job->spec);
+    run->order.program = program_for(run);
     jobs->runs = job->run = run;
     job_update_queue(jobs, job);
     if (task == TASK_TRAIN)
@@ -53,6 +71,8 @@ bool run_create(Jobs *jobs, Job *job, Lane lane, GpuSet gpus, Error *error) {
 }
 
 static void clear_attempt(Attempt *attempt) {
+    command_free(attempt->command, attempt->crew.size);
+    gate_close(attempt->gate);
     crew_free(&attempt->crew);
     cJSON_Delete(attempt->plan);
     cJSON_Delete(attempt->rendezvous);
@@ -83,8 +103,7 @@ void run_blame(Jobs *jobs, Run *run, const Fault *fault, double grace) {
                     grace);
 }
 
-// For a fault whose message is a predicate, such as "made no progress".
-static void blame_observed(Jobs *jobs, Run *run, Fault *fault) {
+void run_word_fault(const Run *run, Fault *fault) {
     Error *error = &fault->error;
     if (run->attempt.resumed)
         fault->step = max_i64(fault->step, job_step(run->job)); // reports can be newer than the last pulse
@@ -97,7 +116,32 @@ static void blame_observed(Jobs *jobs, Run *run, Fault *fault) {
     else
         error_set(error, error->code, "the %s %s, in phase \"%s\"",
                   run->task == TASK_PREPARE ? "preparation" : "export", error->message, fault->phase);
-    run_blame(jobs, run, fault, 0);
+}
+
+void run_blame_observed(Jobs *jobs, Run *run, Fault *fault, double grace) {
+    run_word_fault(run, fault);
+    run_blame(jobs, run, fault, grace);
+}
+
+static Fault describe_death(Crew *crew, int rank, const Process *process) {
+    crew->vitals[rank].finished = true;
+    Fault fault = fault_at(crew->vitals, rank);
+    fault.signal = process->signal;
+    fault.exit_status = process->exit_status;
+    process_describe_end(process, &fault.error);
+    return fault;
+}
+
+Fault run_describe_exit(Run *run, int rank, const cJSON *message) {
+    Process process = {.signal = (int)json_integer(message, "signal", 0),
+                       .exit_status = (int)json_integer(message, "exit_status", -1)};
+    return describe_death(&run->attempt.crew, rank, &process);
+}
+
+void run_set_execution(Jobs *jobs, Run *run, cJSON *execution) {
+    if (run->nodes)
+        cJSON_AddNumberToObject(execution, "nodes", run->nodes);
+    job_set(jobs, run->job, "execution", execution);
 }
 
 static void sync_jobs_folder(Jobs *jobs, const SqlValue *values) {
@@ -112,14 +156,16 @@ static void launch(Jobs *jobs, Run *run) {
     run->stage = RUN_WORKING;
     if (run->task == TASK_TRAIN)
         job_set(jobs, job, "attempt", cJSON_CreateNumber((double)++job->notes.launches));
-    if (run->task == TASK_PREPARE)
+    if (run->task == TASK_PREPARE || job_is_command(job))
         journal_after(jobs, sync_jobs_folder, sql_text(NULL)); // the launcher creates the job's folder
     // Rank 0 removes the checkpoints that it is not offered, so the database must agree with the offer first.
     run->attempt.batch = journal_touch(&jobs->journal);
     journal_hurry(&jobs->journal);
     Fault fault = {.rank = NO_RANK, .exit_status = -1};
     if (!crew_create(&run->attempt.crew, run->workers, jobs->now, &fault.error) ||
-        !run->launcher(&run->attempt.crew, &run->order, &fault.error))
+        (job_is_command(job) && !command_begin(jobs, run, &fault.error)) ||
+        !(run->nodes ? remote_launch(jobs, run, &fault.error)
+                     : launch_on_this_host(&run->attempt.crew, &run->order, &fault.error)))
         run_blame(jobs, run, &fault, 0);
 }
 
@@ -138,19 +184,21 @@ static void check_deaths(Jobs *jobs, Run *run) {
         read_last_words(jobs, run, rank);
         if (crew->vitals[rank].finished)
             continue;
-        crew->vitals[rank].finished = true;
-        Fault fault = fault_at(crew->vitals, rank);
-        fault.signal = process->signal;
-        fault.exit_status = process->exit_status;
-        process_describe_end(process, &fault.error);
-        blame_observed(jobs, run, &fault);
+        Fault fault = describe_death(crew, rank, process);
+        run_blame_observed(jobs, run, &fault, 0);
     }
+}
+
+bool run_is_held_back(const Jobs *jobs, const Run *run) {
+    return jobs->journal.committed_batch < run->attempt.batch || run->attempt.gate;
 }
 
 static void check_pulses(Jobs *jobs, Run *run) {
     Crew *crew = &run->attempt.crew;
     double timeout = json_number(run->job->spec, "stall_timeout_seconds", 30);
-    bool held_back = jobs->journal.committed_batch < run->attempt.batch;
+    if (run->nodes)
+        timeout = fmax(timeout, remote_lost_seconds(run) + 1); // a lost host is the better diagnosis
+    bool held_back = run_is_held_back(jobs, run);
     for (int rank = 0; rank < crew->size; rank++) {
         if (held_back)
             crew->vitals[rank].heard_at = crew->vitals[rank].advanced_at = jobs->now;
@@ -158,10 +206,12 @@ static void check_pulses(Jobs *jobs, Run *run) {
             timeout = fmax(timeout, LOAD_SECONDS);
     }
     Fault fault;
-    if (diagnose_mismatch(crew->vitals, crew->size, &fault))
+    if (run->attempt.command)
+        command_tend(jobs, run, timeout);
+    else if (diagnose_mismatch(crew->vitals, crew->size, &fault))
         run_blame(jobs, run, &fault, 0);
     else if (diagnose_stall(crew->vitals, crew->size, jobs->now, timeout, &fault))
-        blame_observed(jobs, run, &fault);
+        run_blame_observed(jobs, run, &fault, 0);
 }
 
 static void check_store(Jobs *jobs, Run *run) {
@@ -173,8 +223,12 @@ static void check_store(Jobs *jobs, Run *run) {
 static void kill_crew(Jobs *jobs, Run *run, RunStage stage) {
     crew_kill(&run->attempt.crew);
     bulletin_hide(&jobs->bulletin, &run->activity);
-    if (run->stage != RUN_KILLED)
-        run->deadline = jobs->now + REAP_SECONDS;
+    gate_close(run->attempt.gate);
+    run->attempt.gate = NULL;
+    if (run->stage != RUN_KILLED) {
+        run->attempt.killed_at = jobs->now;
+        run->deadline = jobs->now + (run->nodes ? LAUNCHER_REAP_SECONDS : REAP_SECONDS);
+    }
     run->stage = stage;
 }
 
@@ -208,6 +262,8 @@ bool run_advance(Jobs *jobs, Run *run) {
     bool gone = crew_reap(crew);
     if (run->stage == RUN_WORKING || run->stage == RUN_ENDING) {
         check_deaths(jobs, run);
+        if (run->nodes)
+            remote_watch(jobs, run);
         check_pulses(jobs, run);
         check_store(jobs, run);
         run_brief(jobs, run);
@@ -215,6 +271,8 @@ bool run_advance(Jobs *jobs, Run *run) {
     }
     if (run->stage == RUN_ENDING && (gone || jobs->now >= run->deadline))
         kill_crew(jobs, run, RUN_KILLED);
+    if (run->stage >= RUN_KILLED)
+        crew_insist(crew, jobs->now - run->attempt.killed_at);
     if (run->stage == RUN_KILLED && (gone || jobs->now >= run->deadline)) {
         for (int rank = 0; rank < crew->size; rank++)
             read_last_words(jobs, run, rank);

@@ -7,6 +7,8 @@
 // Cancelling goes to RELEASED from any stage.
 #pragma once
 
+#include "jobs/cluster/gate.h"
+#include "jobs/command/command.h"
 #include "jobs/crew.h"
 #include "jobs/internal.h"
 
@@ -35,6 +37,9 @@ typedef struct {
     double relayed_at;        // when the ranks were last told that one of them advances
     int64_t first_step;       // the first step reported, and
     double first_step_at;     // when: for the time left
+    double launched_at, killed_at;
+    Gate *gate;       // until all ranks have joined from the cluster's hosts
+    Command *command; // of a command job
 } Attempt;
 
 struct Run {
@@ -44,9 +49,10 @@ struct Run {
     Ticket ticket;
     Task task;
     Lane lane;
-    GpuSet gpus;
+    GpuSet gpus; // of this host
+    bool on_gpus;
     int workers;
-    Launcher *launcher;
+    int nodes; // of the cluster, or 0 on this host
     LaunchOrder order;
     RunStage stage;
     double deadline;
@@ -65,8 +71,17 @@ bool run_receive(Jobs *jobs, Run *run, int rank);
 void run_take_report(Jobs *jobs, Run *run, int rank, const cJSON *report);
 // Ends the attempt within `grace` seconds, for this fault unless a better verdict comes or has come.
 void run_blame(Jobs *jobs, Run *run, const Fault *fault, double grace);
+// The same for a fault whose message is a predicate, such as "made no progress", which `run_word_fault` completes.
+void run_blame_observed(Jobs *jobs, Run *run, Fault *fault, double grace);
+void run_word_fault(const Run *run, Fault *fault);
+// Such a fault, for the `exited` that an agent sent. The rank counts as finished.
+Fault run_describe_exit(Run *run, int rank, const cJSON *message);
+// Takes ownership of `execution`.
+void run_set_execution(Jobs *jobs, Run *run, cJSON *execution);
 void run_set_verdict(Jobs *jobs, Run *run, Verdict verdict, double grace);
 
+// Whether its ranks must still wait for `start`.
+bool run_is_held_back(const Jobs *jobs, const Run *run);
 // Whether killing the run would lose training that a pause could save.
 bool run_has_unsaved_work(const Run *run);
 // Kills the processes and parts the run from its job, whose state is the caller's to set.
@@ -80,6 +95,8 @@ void run_show(Jobs *jobs, Run *run);
 
 // outcome.c: what becomes of the job once an attempt is over.
 void run_conclude(Jobs *jobs, Run *run);
+// In the shape of a job's `error`.
+cJSON *run_describe_fault(const Run *run, const Fault *fault);
 // For a job whose training was ended without a save, by the server's own end.
 void job_interrupt(Jobs *jobs, Job *job, const char *message);
 // Ends a pending export. `failure` is NULL on success; it takes ownership.

@@ -18,7 +18,7 @@ void gpu_set_print(Buffer *out, GpuSet set) {
 bool ticket_from_spec(const cJSON *spec, Ticket *ticket, Error *error) {
     const char *device = json_string(spec, "device", "auto");
     ticket->priority = json_integer(spec, "priority", 0);
-    ticket->workers = (int)json_integer(spec, "workers", 0);
+    ticket->workers = (int)json_integer(spec, "workers", 0) * spec_gpus_per_worker(spec);
     ticket->gpus = 0;
     const cJSON *index;
     cJSON_ArrayForEach(index, json_get(spec, "devices")) {
@@ -30,6 +30,8 @@ bool ticket_from_spec(const cJSON *spec, Ticket *ticket, Error *error) {
     ticket->device = strcmp(device, "cpu") == 0                    ? WANTS_CPU
                      : strcmp(device, "cuda") == 0 || ticket->gpus ? WANTS_CUDA
                                                                    : WANTS_ANY_DEVICE;
+    if (json_get(spec, "nodes"))
+        ticket->device = WANTS_CLUSTER;
     return true;
 }
 
@@ -38,6 +40,8 @@ bool ticket_precedes(const Ticket *a, const Ticket *b) {
 }
 
 Lane schedule_lane(const Ticket *ticket, const Fleet *fleet) {
+    if (ticket->device == WANTS_CLUSTER)
+        return LANE_CLUSTER;
     if (ticket->device == WANTS_ANY_DEVICE)
         return fleet->known && !fleet->present ? LANE_CPU : LANE_GPU;
     return ticket->device == WANTS_CPU ? LANE_CPU : LANE_GPU;
@@ -73,9 +77,8 @@ bool schedule_admits(const Ticket *ticket, const Fleet *fleet, Error *error) {
         return fail_field(error, ERROR_INVALID_SPEC, "devices", "devices names GPU %d, but this server has %d, from 0",
                           gpu_at(ticket->gpus & ~fleet->present, 0), present);
     return fail_field(error, ERROR_INVALID_SPEC, "workers",
-                      "workers is %d and each needs a GPU, but %s %d: ask for fewer, or set device to \"cpu\"",
-                      ticket->workers, ticket->gpus ? "devices names" : "this server has",
-                      gpu_count(candidates(ticket, fleet)));
+                      "the workers need %d GPUs, but %s %d: ask for fewer, or set device to \"cpu\"", ticket->workers,
+                      ticket->gpus ? "devices names" : "this server has", gpu_count(candidates(ticket, fleet)));
 }
 
 static GpuSet held_by_later_jobs(const Ticket *ticket, const Fleet *fleet) {

@@ -7,19 +7,19 @@ enum { MAX_GPUS = 64 };
 typedef uint64_t GpuSet; // bit i is the GPU with index i
 
 // The database stores these values.
-typedef enum { WANTS_ANY_DEVICE = 0, WANTS_CPU = 1, WANTS_CUDA = 2 } DeviceWish;
+typedef enum { WANTS_ANY_DEVICE = 0, WANTS_CPU = 1, WANTS_CUDA = 2, WANTS_CLUSTER = 3 } DeviceWish;
 
 // What the queue knows of a job.
 typedef struct {
     int64_t job; // its number, which gives its age
     int64_t priority;
     DeviceWish device;
-    int workers; // 0 for "auto"
+    int workers; // 0 for "auto"; a worker with several GPUs counts once for each
     GpuSet gpus; // the ones to choose from, or none for any
 } Ticket;
 
 // Each lane has its own order and its own limit.
-typedef enum { LANE_PREPARE, LANE_EXPORT, LANE_CPU, LANE_GPU, LANE_COUNT } Lane;
+typedef enum { LANE_PREPARE, LANE_EXPORT, LANE_CPU, LANE_CLUSTER, LANE_GPU, LANE_COUNT } Lane;
 
 typedef struct {
     bool known; // false until the first probe has ended

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "jobs/spec_fields.h"
+#include "runtime/base/arithmetic.h"
 
 enum { DEFAULT_LOGGING_STEPS = 500 };
 
@@ -125,18 +126,28 @@ static bool fold_arguments(const cJSON *given, cJSON *spec, cJSON *args, Error *
            (json_number(args, "save_total_limit", 0) > 0 || put(args, "save_total_limit", cJSON_CreateNull(), error));
 }
 
+int spec_gpus_per_worker(const cJSON *spec) {
+    return (int)max_i64(1, json_integer(spec, "gpus_per_worker", 1));
+}
+
 static bool settle_placement(cJSON *spec, Error *error) {
-    int workers = (int)json_integer(spec, "workers", 1), picked = cJSON_GetArraySize(json_get(spec, "devices"));
+    int nodes = (int)json_integer(spec, "nodes", 1), workers = (int)json_integer(spec, "workers", nodes);
+    int picked = cJSON_GetArraySize(json_get(spec, "devices"));
     bool on_cpu = is(spec, "device", "cpu");
-    if (on_cpu && workers > SPEC_MAX_CPU_WORKERS)
+    if (workers < nodes)
+        return fail_spec(error, "nodes", "nodes is %d, but workers is only %d", nodes, workers);
+    if (picked && json_get(spec, "nodes"))
+        return fail_spec(error, "devices", "devices picks GPUs of the server's own host, so it cannot go with nodes");
+    if (on_cpu && workers > SPEC_MAX_CPU_WORKERS * nodes)
         return fail_spec(error, "workers", "workers is %d, and the limit is %d CPU workers on a host", workers,
                          SPEC_MAX_CPU_WORKERS);
     if (!picked)
         return true;
     if (on_cpu)
         return fail_spec(error, "devices", "devices picks GPUs, but device is \"cpu\"");
-    if (workers > picked)
-        return fail_spec(error, "workers", "workers is %d, but devices lists only %d", workers, picked);
+    if (workers * spec_gpus_per_worker(spec) > picked)
+        return fail_spec(error, "workers", "the workers need %d GPUs, but devices lists only %d",
+                         workers * spec_gpus_per_worker(spec), picked);
     return put(spec, "device", cJSON_CreateString("cuda"), error);
 }
 
@@ -148,7 +159,51 @@ static bool settle_lora(const cJSON *given, cJSON *lora, Error *error) {
     return true;
 }
 
+static const char *const COMMAND_FIELDS[] = {"command", "cwd", "env", "gpus_per_worker", NULL};
+static const char *const SHARED_FIELDS[] = {"name",         "workers",  "device",   "devices",
+                                            "nodes",        "priority", "metadata", "stall_timeout_seconds",
+                                            "max_restarts", NULL};
+
+static bool is_among(const char *const *names, const char *name) {
+    while (*names && strcmp(*names, name) != 0)
+        names++;
+    return *names;
+}
+
+static bool settle_command_gpus(cJSON *spec, Error *error) {
+    int64_t each = json_integer(spec, "gpus_per_worker", -1);
+    if (each < 0)
+        return true;
+    if (is(spec, "device", each ? "cpu" : "cuda"))
+        return fail_spec(error, "gpus_per_worker", "gpus_per_worker is %lld, but device is \"%s\"", (long long)each,
+                         each ? "cpu" : "cuda");
+    return put(spec, "device", cJSON_CreateString(each ? "cuda" : "cpu"), error) &&
+           (each < 2 || !is(spec, "workers", "auto") ||
+            put(spec, "workers", cJSON_CreateNumber(json_number(spec, "nodes", 1)), error));
+}
+
+// The fields of training are null, and so is a stall limit that was not given: docs/commands.md says what then holds.
+static bool settle_command(const cJSON *given, cJSON *spec, Error *error) {
+    for (const Field *field = SPEC_FIELDS; field->name; field++) {
+        if (field->role != FIELD_USED || is_among(COMMAND_FIELDS, field->name) || is_among(SHARED_FIELDS, field->name))
+            continue;
+        if (json_get(given, field->name))
+            return fail_spec(error, field->name, "%s does not apply to a job with a command", field->name);
+        if (!put(spec, field->name, cJSON_CreateNull(), error))
+            return false;
+    }
+    return (json_get(given, "max_restarts") || put(spec, "max_restarts", cJSON_CreateNumber(0), error)) &&
+           (json_get(given, "stall_timeout_seconds") ||
+            put(spec, "stall_timeout_seconds", cJSON_CreateNull(), error)) &&
+           settle_command_gpus(spec, error) && settle_placement(spec, error);
+}
+
 static bool settle(const cJSON *given, cJSON *spec, cJSON *warnings, Error *error) {
+    if (json_get(spec, "command"))
+        return settle_command(given, spec, error);
+    for (const char *const *name = COMMAND_FIELDS; *name; name++)
+        if (json_get(spec, *name))
+            return fail_spec(error, *name, "%s applies only to a job with a command", *name);
     if (!json_get(spec, "model"))
         return fail_spec(error, "model", "model is required");
     cJSON *args = member(spec, "args");
@@ -166,7 +221,7 @@ cJSON *spec_normalize(const cJSON *spec, cJSON *warnings, Error *error) {
     return NULL;
 }
 
-static const char *const RESUME_FIELDS[] = {"workers", "device", "devices", "memory_limit_bytes"};
+static const char *const RESUME_FIELDS[] = {"workers", "device", "devices", "nodes", "memory_limit_bytes"};
 
 static bool apply_changes(cJSON *spec, const cJSON *changes, Error *error) {
     if (changes && !cJSON_IsObject(changes))
@@ -183,7 +238,7 @@ static bool apply_changes(cJSON *spec, const cJSON *changes, Error *error) {
             known++;
         if (known == COUNT_OF(RESUME_FIELDS))
             return fail_spec(error, change->string,
-                             "a resume can change workers, device, devices and memory_limit_bytes, but not %s",
+                             "a resume can change workers, device, devices, nodes and memory_limit_bytes, but not %s",
                              change->string);
         if (!put(spec, change->string, cJSON_Duplicate(change, true), error))
             return false;

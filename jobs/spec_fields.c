@@ -133,6 +133,25 @@ static bool check_special_tokens(const cJSON *value, const char *path, Error *er
     return true;
 }
 
+static bool check_command(const cJSON *value, const char *path, Error *error) {
+    bool valid = cJSON_IsArray(value) && is_text(value->child);
+    for (const cJSON *word = value->child; valid && word; word = word->next)
+        valid = cJSON_IsString(word);
+    return valid || fields_expected(path, "a list of strings, the program first (no shell splits it)", value, error);
+}
+
+static bool check_environment(const cJSON *value, const char *path, Error *error) {
+    for (const cJSON *variable = value->child; variable; variable = variable->next) {
+        char where[128];
+        snprintf(where, sizeof where, "%s.%s", path, variable->string);
+        if (!*variable->string || strchr(variable->string, '='))
+            return fail_spec(error, where, "\"%s\" cannot be the name of a variable", variable->string);
+        if (!cJSON_IsString(variable))
+            return fields_expected(where, "a string", variable, error);
+    }
+    return true;
+}
+
 static const Field DATASET_FIELDS[] = {
     {"path", FIELD_STRING, .help = "A file, or the id of an uploaded one"},
     {"format", FIELD_CHOICE, NULL, "Default: found from the file's name and contents",
@@ -187,12 +206,15 @@ const Field SPEC_FIELDS[] = {
     {"priority", FIELD_INTEGER, "0", "Higher starts first", FIELD_RANGE(-1e9, 1e9)},
     {"metadata", FIELD_OBJECT, "{}", "Free pairs of strings", .check = check_metadata},
     {"dry_run", FIELD_BOOLEAN, "false", .help = "Stop once the plan is made"},
+    {"nodes", FIELD_INTEGER, NULL, "Spread the workers over this many of the cluster's hosts",
+     FIELD_RANGE(1, SPEC_MAX_WORKERS)},
+    {"command", FIELD_CUSTOM, NULL, "A program and its arguments, to run in place of a model",
+     .schema = "{\"type\": \"array\", \"items\": {\"type\": \"string\"}, \"minItems\": 1}", .check = check_command},
+    {"cwd", FIELD_STRING, .help = "Where the command runs; default: where the server was started"},
+    {"env", FIELD_OBJECT, NULL, "Variables for the command", .check = check_environment},
+    {"gpus_per_worker", FIELD_INTEGER, NULL, "GPUs for each of the command's processes; default: one, if there are any",
+     FIELD_RANGE(0, 64)},
 
-    FIELD_REFUSE("command", NULL, NULL),
-    FIELD_REFUSE("cwd", NULL, NULL),
-    FIELD_REFUSE("env", NULL, NULL),
-    FIELD_REFUSE("gpus_per_worker", NULL, NULL),
-    FIELD_REFUSE("nodes", NULL, NULL),
     FIELD_REFUSE("packing", "[false]", "use train_dataset.concatenate; batches have no padding either way"),
     FIELD_REFUSE("max_seq_length", NULL, "use max_length"),
     FIELD_REFUSE("resume_from_checkpoint", "[false]", "use POST /v1/jobs/{id}/resume, or job-ID@step as the model"),

@@ -76,6 +76,6 @@ static cJSON *describe_table(const Field *table) {
 
 cJSON *spec_schema(void) {
     cJSON *schema = describe_table(SPEC_FIELDS);
-    json_set(schema, "required", cJSON_Parse("[\"model\"]"));
+    json_set(schema, "anyOf", cJSON_Parse("[{\"required\": [\"model\"]}, {\"required\": [\"command\"]}]"));
     return schema;
 }

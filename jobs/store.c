@@ -162,6 +162,27 @@ static bool create_folders(const Store *store, Error *error) {
     return folder_sync(store->folder.text, error);
 }
 
+bool store_link_database(const char *folder, const char *database_folder, Error *error) {
+    Path local, target, link, current = {0};
+    if (!folder_create(folder, error) || !folder_create(database_folder, error))
+        return false;
+    if (!realpath(database_folder, local.text))
+        return fail_errno(error, ERROR_IO, "cannot resolve %s", database_folder);
+    if (!path_format(&target, error, "%s/lockstep.db", local.text) ||
+        !path_format(&link, error, "%s/lockstep.db", folder))
+        return false;
+    if (readlink(link.text, current.text, sizeof current.text - 1) > 0 && strcmp(current.text, target.text) == 0)
+        return true;
+    if (access(target.text, F_OK) == 0)
+        return fail(error, ERROR_INVALID_REQUEST, "%s is not the database of the data folder %s", target.text, folder);
+    if (symlink(target.text, link.text) == 0)
+        return true;
+    if (errno == EEXIST)
+        return fail(error, ERROR_INVALID_REQUEST, "%s already has a database: move it to %s and leave a symbolic link",
+                    folder, target.text);
+    return fail_errno(error, ERROR_IO, "cannot create %s", link.text);
+}
+
 Store *store_open(const char *folder, Error *error) {
     Store *store = malloc(sizeof *store);
     if (!store) {

@@ -12,6 +12,8 @@ extern const int MIGRATION_COUNT;
 
 // Creates and locks the folder, and migrates the database.
 Store *store_open(const char *folder, Error *error);
+// Before that, to keep the database elsewhere. The folder gets a link to it, so the two cannot be parted by mistake.
+bool store_link_database(const char *folder, const char *database_folder, Error *error);
 void store_close(Store *store);
 
 // Absolute and resolved.

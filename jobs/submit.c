@@ -72,7 +72,7 @@ static bool validate(Submission *submission, const cJSON *request, Error *error)
         return true;
     Jobs *jobs = submission->jobs;
     pthread_mutex_lock(&jobs->lock);
-    bool admitted = dispatch_admits(jobs, &submission->ticket, error);
+    bool admitted = dispatch_admits(jobs, submission->spec, &submission->ticket, error);
     pthread_mutex_unlock(&jobs->lock);
     return admitted;
 }
@@ -117,9 +117,13 @@ static bool insert(Database *database, void *context, Error *error) {
 }
 
 static void enqueue(Jobs *jobs, const Submission *submission) {
-    bulletin_count(&jobs->bulletin, &(JobStatistics){.jobs = {[JOB_PREPARING] = 1}});
+    JobState state = job_first_state(submission->spec);
+    JobStatistics change = {0};
+    change.jobs[state] = 1;
+    bulletin_count(&jobs->bulletin, &change);
     pthread_mutex_lock(&jobs->lock);
-    jobs->journal.incomplete |= !bulletin_enqueue(&jobs->bulletin, LANE_PREPARE, &submission->ticket);
+    Lane lane = state == JOB_QUEUED ? schedule_lane(&submission->ticket, &jobs->fleet) : LANE_PREPARE;
+    jobs->journal.incomplete |= !bulletin_enqueue(&jobs->bulletin, lane, &submission->ticket);
     jobs->queue_changed = true;
     pthread_mutex_unlock(&jobs->lock);
     supervisor_wake(jobs);
@@ -132,9 +136,9 @@ bool jobs_submit(Jobs *jobs, const cJSON *spec, const char *idempotency_key, Buf
     bool accepted = check_key(&submission, spec, error) &&
                     (submission.repeated || (validate(&submission, spec, error) && jobs_have_room(jobs, error) &&
                                              store_write(jobs->store, insert, &submission, error)));
-    cJSON_Delete(submission.spec);
-    cJSON_Delete(submission.warnings);
     if (accepted && !submission.repeated)
         enqueue(jobs, &submission);
+    cJSON_Delete(submission.spec);
+    cJSON_Delete(submission.warnings);
     return accepted && jobs_get(jobs, submission.id.text, out, error);
 }

@@ -78,6 +78,8 @@ static void wind_down(Jobs *jobs, Run *run) {
     run_release(jobs, run);
     if (unsaved)
         job_interrupt(jobs, job, "The job was interrupted: it could not save in the time that a shutdown allows.");
+    else if (job_is_command(job))
+        job_interrupt(jobs, job, "The program was ended with the server, to run again when that next starts.");
     else if (run->task == TASK_TRAIN)
         job_set_state(jobs, job, JOB_QUEUED, "The server stopped before training began.");
 }

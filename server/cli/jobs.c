@@ -119,6 +119,8 @@ ExitCode command_resume(Client *client, const Settings *settings) {
     cJSON *changes = cJSON_CreateObject();
     if (settings->workers != NOT_GIVEN)
         cJSON_AddNumberToObject(changes, "workers", (double)settings->workers);
+    if (settings->nodes != NOT_GIVEN)
+        cJSON_AddNumberToObject(changes, "nodes", (double)settings->nodes);
     if (settings->device)
         cJSON_AddStringToObject(changes, "device", settings->device);
     if (settings->memory_limit_bytes != NOT_GIVEN)

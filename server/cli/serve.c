@@ -37,6 +37,16 @@ static bool resolve_folders(const Words *given, JobsOptions *options, Error *err
 }
 
 static Server *start_server(const Settings *settings, bool quiet, Error *error) {
+    if (settings->allow_commands && !settings->token) {
+        error_set(error, ERROR_INVALID_REQUEST, "--allow-commands lets clients run any program, so it needs --token");
+        return NULL;
+    }
+    ClusterOptions cluster = {.launcher = settings->launcher,
+                              .hostfile = settings->hostfile,
+                              .address = settings->cluster_address,
+                              .arguments = settings->launcher_arguments.items,
+                              .argument_count = settings->launcher_arguments.count,
+                              .launch_seconds = (double)settings->launch_timeout};
     ServerOptions options = {.host = settings->host,
                              .port = (int)settings->port,
                              .token = settings->token,
@@ -48,6 +58,9 @@ static Server *start_server(const Settings *settings, bool quiet, Error *error) 
                              .max_upload_bytes = settings->max_upload_bytes,
                              .jobs = {.quiet = quiet,
                                       .data_folder = settings->data_dir,
+                                      .database_folder = settings->database_dir,
+                                      .cluster = cluster,
+                                      .allow_commands = settings->allow_commands,
                                       .max_preparing = (int)settings->max_preparing,
                                       .max_cpu_jobs = (int)settings->max_cpu_jobs}};
     return resolve_folders(&settings->allowed_paths, &options.jobs, error) ? server_start(&options, error) : NULL;

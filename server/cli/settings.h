@@ -45,11 +45,14 @@ typedef struct {
     const char *host, *data_dir, *tls_cert, *tls_key;
     int64_t port, max_upload_bytes, max_preparing, max_cpu_jobs;
     Words allowed_paths, allowed_hosts;
+    const char *database_dir, *launcher, *hostfile, *cluster_address;
+    Words launcher_arguments;
+    int64_t launch_timeout;
     const char *token, *token_file, *read_token, *read_token_file;
     const char *url, *ca_cert, *idempotency_key, *state, *rank, *device, *output;
     Words metadata;
-    int64_t limit, tail, workers, memory_limit_bytes;
-    bool json, follow, upload, help;
+    int64_t limit, tail, workers, nodes, memory_limit_bytes;
+    bool json, follow, upload, allow_commands, help;
 } Settings;
 
 typedef struct Client Client;
