@@ -10,8 +10,9 @@ import time
 from support.service import eventually, is_running
 from support.tiny import GPT2, LLAMA, assert_same_training, tiny_spec
 
-FAULTS = int(os.environ.get("CHAOS_FAULTS", "16"))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "18"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
+STEPS, FAULTS_PER_JOB = 200, 8
 
 
 def send(pid, how):
@@ -74,15 +75,28 @@ class Chaos:
         faults = [self.kill_rank] * 3 + [self.kill_server] * 2
         faults += [self.stop_rank, self.stop_everything_for_a_moment, self.pause, self.cancel, self.terminate_server]
         fault = self.draw.choice(faults)
-        time.sleep(self.draw.expovariate(1 / 0.15))
+        time.sleep(self.draw.expovariate(1 / 0.02))
         shown = job.show()
         pids = [rank["pid"] for rank in shown["ranks"] or [] if rank["pid"] and is_running(rank["pid"])]
         return fault.__name__ if shown["state"] != "succeeded" and fault(job, pids) else None
 
+    def harass(self, job):
+        """Yields the faults that struck. They aim at random steps, and those at step 0 find the job starting."""
+        for step in sorted(max(0, self.draw.randint(-STEPS // 4, STEPS)) for _ in range(FAULTS_PER_JOB)):
+            job.when(lambda job, step=step: job["progress"]["step"] >= step, f"step {step}")
+            if fault := self.strike(job):
+                yield fault
+
 
 def job_specs(service):
     lengths = [8 + i * 11 % 90 for i in range(61)]
-    args = {"max_steps": 400, "learning_rate": 0.003, "eval_strategy": "steps", "eval_steps": 25, "save_total_limit": 2}
+    args = {
+        "max_steps": STEPS,
+        "learning_rate": 0.003,
+        "eval_strategy": "steps",
+        "eval_steps": 25,
+        "save_total_limit": 2,
+    }
     common = {"eval_dataset": {"split": 0.1}, "stall_timeout_seconds": 2, "max_restarts": 1000}
     return [
         tiny_spec(service, lengths, GPT2, {**args, "save_steps": 7}, workers=2, **common),
@@ -108,17 +122,12 @@ def evaluations(job):
 
 def test_every_job_survives_with_the_same_bits(service):
     chaos, specs = Chaos(service, random.Random(SEED)), job_specs(service)
-    undisturbed = [service.submit(**spec) for spec in specs]
-    for job in undisturbed:
-        job.wait()
+    undisturbed = [service.run(**spec) for spec in specs]
     struck, jobs = collections.Counter(), 0
     while struck.total() < FAULTS:
         job, reference = service.submit(**specs[jobs % len(specs)]), undisturbed[jobs % len(specs)]
         jobs += 1
-        while struck.total() < FAULTS and (shown := job.show())["state"] != "succeeded":
-            assert shown["state"] != "failed", shown["error"]
-            if fault := chaos.strike(job):
-                struck[fault] += 1
+        struck.update(chaos.harass(job))
         job.wait()
         assert_same_training(job, reference, 0)
         assert evaluations(job) == evaluations(reference)
