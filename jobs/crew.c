@@ -12,7 +12,7 @@
 
 enum { LOG_TAIL_BYTES = 2048 };
 // Before the first, agents get to end their own processes, which a launcher might not find.
-static const double TERMINATE_LAUNCHER_SECONDS = 1.5, KILL_LAUNCHER_SECONDS = 5;
+static const double TERMINATE_LAUNCHER_SECONDS = 1.5, KILL_LAUNCHER_SECONDS = 4;
 
 bool crew_create(Crew *crew, int size, double now, Error *error) {
     *crew = (Crew){.members = calloc((size_t)size, sizeof *crew->members),
@@ -36,9 +36,13 @@ void crew_free(Crew *crew) {
     *crew = (Crew){0};
 }
 
+static bool is_launcher(const Process *process) {
+    return process->kind == PROCESS_MPIRUN || process->kind == PROCESS_SRUN;
+}
+
 void crew_kill(Crew *crew) {
     for (int i = 0; i < crew->process_count; i++)
-        if (crew->processes[i].kind != PROCESS_LAUNCHER)
+        if (!is_launcher(&crew->processes[i]))
             process_dismiss(&crew->processes[i]);
     for (int rank = 0; rank < crew->size; rank++)
         if (crew->members[rank].descriptor >= 0)
@@ -46,7 +50,7 @@ void crew_kill(Crew *crew) {
 }
 
 void crew_insist(Crew *crew, double seconds) {
-    if (!crew->process_count || crew->processes->kind != PROCESS_LAUNCHER || seconds < TERMINATE_LAUNCHER_SECONDS)
+    if (!crew->process_count || !is_launcher(crew->processes) || seconds < TERMINATE_LAUNCHER_SECONDS)
         return;
     if (!crew->launcher_dismissed)
         process_dismiss(crew->processes);

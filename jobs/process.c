@@ -15,7 +15,7 @@
 enum { EXIT_CANNOT_RUN = 127 };
 
 static const int PARTING_SIGNALS[] = {
-    [PROCESS_PLAIN] = SIGKILL, [PROCESS_AGENT] = SIGCONT, [PROCESS_LAUNCHER] = SIGTERM};
+    [PROCESS_PLAIN] = SIGKILL, [PROCESS_AGENT] = SIGCONT, [PROCESS_MPIRUN] = SIGTERM, [PROCESS_SRUN] = SIGTERM};
 
 static bool is_secret(const char *variable) {
     char name[256];
@@ -110,7 +110,8 @@ void process_dismiss(const Process *process) {
 void process_kill(const Process *process) {
     if (process->pid <= 0)
         return;
-    kill(-process->pid, SIGKILL);
+    if (process->kind != PROCESS_SRUN)
+        kill(-process->pid, SIGKILL);
     kill(process->pid, SIGKILL); // it may have left its group
 }
 

@@ -6,7 +6,7 @@
 #include "runtime/base/error.h"
 
 // Agents and launchers have descendants to end first, which SIGKILL would leave running.
-typedef enum { PROCESS_PLAIN, PROCESS_AGENT, PROCESS_LAUNCHER } ProcessKind;
+typedef enum { PROCESS_PLAIN, PROCESS_AGENT, PROCESS_MPIRUN, PROCESS_SRUN } ProcessKind;
 
 typedef struct {
     ProcessKind kind;
@@ -28,7 +28,7 @@ bool process_start(Process *process, const ProcessSetup *setup, Error *error);
 // Kills a plain process with its group, terminates a launcher, and wakes an agent, which leaves when its channel
 // closes.
 void process_dismiss(const Process *process);
-// Sends SIGKILL to its whole group.
+// Sends SIGKILL to its whole group, except for srun, which has a helper there that then gives its nodes back.
 void process_kill(const Process *process);
 // Whether it has ended, in which case the rest of its group is killed. Never waits.
 bool process_reap(Process *process);

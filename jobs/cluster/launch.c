@@ -122,7 +122,7 @@ static bool add_mpirun_words(const Cluster *cluster, Run *run, Buffer *words, Er
                                       "the job needs %d nodes, and %d of the hostfile's are left", run->nodes, node);
 }
 
-static bool start_launcher(Run *run, const Buffer *words, Error *error) {
+static bool start_launcher(const Cluster *cluster, Run *run, const Buffer *words, Error *error) {
     Buffer arguments = {0};
     for (const char *word = words->data; word < words->data + words->length; word += strlen(word) + 1)
         buffer_append(&arguments, &word, sizeof word);
@@ -133,7 +133,7 @@ static bool start_launcher(Run *run, const Buffer *words, Error *error) {
                   : -1;
     ProcessSetup setup = {.arguments = (const char *const *)arguments.data,
                           .descriptors = {-1, log, log, -1, -1},
-                          .kind = PROCESS_LAUNCHER};
+                          .kind = cluster->kind == LAUNCHER_SLURM ? PROCESS_SRUN : PROCESS_MPIRUN};
     bool started = (log >= 0 || fail_errno(error, ERROR_IO, "cannot open %s", path.text)) &&
                    (!(words->failed || arguments.failed) || fail_memory(error)) &&
                    process_start(run->attempt.crew.processes, &setup, error);
@@ -177,7 +177,7 @@ bool remote_launch(Jobs *jobs, Run *run, Error *error) {
     }
     add_word(&words, "%s", agent.text);
     add_word(&words, "%s", ticket.text);
-    bool started = placed && start_launcher(run, &words, error);
+    bool started = placed && start_launcher(cluster, run, &words, error);
     buffer_free(&words);
     return started;
 }
