@@ -211,10 +211,11 @@ static enum MHD_Result conclude(Exchange *exchange) {
         return answer(exchange);
     exchange->start_time = clock_monotonic();
     exchange->task = (Task){.connection = request->connection, .run = run_handler, .context = exchange};
-    if (!request->route->slow && text_equals(request->route->method, "GET"))
-        run_handler(exchange);
-    else if (executor_submit(request->server->executor, &exchange->task))
+    bool reads = text_equals(request->route->method, "GET");
+    if ((request->route->slow || !reads) && executor_submit(request->server->executor, &exchange->task))
         return MHD_YES;
+    if (reads)
+        run_handler(exchange);
     else
         reply_refusal(request, MHD_HTTP_SERVICE_UNAVAILABLE, "shutting_down", "the server is shutting down");
     return answer(exchange);

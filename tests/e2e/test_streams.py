@@ -1,9 +1,11 @@
+import contextlib
 import http.client
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.api import ENDLESS, gauge, json_lines, open_stream
+from support.api import ENDLESS, connect, gauge, json_lines, open_stream
 from support.service import eventually
 from support.tiny import tiny_spec
 
@@ -82,3 +84,29 @@ def test_shutdown_breaks_streams_off_rather_than_ending_them(service):
     assert service.stop() == 0
     with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
         stream.read()
+
+
+def test_shutdown_amid_requests_is_clean_and_refuses_no_read(service):
+    job = service.run(**tiny_spec(service, args={"max_steps": 3}))
+    expected = {("GET", "metrics"): {200}, ("GET", "stream"): {200}, ("POST", "cancel"): {409, 503}}
+    seen = {request: set() for request in expected}
+
+    def repeat(request):
+        with (
+            contextlib.closing(connect(service)) as connection,
+            contextlib.suppress(OSError, http.client.HTTPException),
+        ):
+            while True:
+                connection.request(request[0], f"{job.path}/{request[1]}")
+                response = connection.getresponse()
+                seen[request].add(response.status)
+                response.read()
+
+    with ThreadPoolExecutor(12) as pool:
+        clients = pool.map(repeat, [*expected] * 4)
+        try:
+            eventually(lambda: all(seen.values()), "a reply of each kind")
+        finally:
+            assert service.stop() == 0
+        list(clients)
+    assert all(seen[request] <= statuses for request, statuses in expected.items()), seen
