@@ -74,7 +74,7 @@ static const Parameter FINE_TUNING_CHECKPOINT_PAGE[] = {AFTER_ITEM, LIMIT(10, 10
 
 const Route ROUTES[] = {
     {"GET", "/v1/jobs/{id}", "getJob", "Show a job", api_get_job, .gives = "Job"},
-    {"GET", "/v1/jobs", "listJobs", "List jobs, newest first", api_list_jobs, .parameters = JOB_PAGE,
+    {"GET", "/v1/jobs", "listJobs", "List jobs, newest first", api_list_jobs, .slow = true, .parameters = JOB_PAGE,
      .gives_list_of = "Job"},
     {"POST", "/v1/jobs", "submitJob", "Submit a job", api_submit_job, .creates = true, .header = "Idempotency-Key",
      .body = BODY_JSON, .takes = "Spec", .gives = "Job"},

@@ -30,6 +30,7 @@ def grow(path, job_id, jobs, steps):
         copy_row(database, "specs", f"job = {job}", {"job": "n"}, **span)
         age = f"iif(n <= {OLD_JOBS}, 'old', 'new')"
         database.execute(f"{COUNTING} INSERT INTO metadata (key, value, job) SELECT 'age', {age}, n FROM counter", span)
+        database.execute(f"{COUNTING} INSERT INTO metadata SELECT iif(n % 2, 'odd', 'even'), '1', n FROM counter", span)
 
         metrics = f"job = {job} AND kind = 1"
         last_step = one(f"SELECT max(step) FROM records WHERE {metrics}")

@@ -151,6 +151,16 @@ def stuck_streams(job, seconds, count=100):
     report_latency(f"  p99 of polling beside {count} of them", p99)
 
 
+def costly_lists(job, seconds):
+    """Two filters that each match half of the jobs, and never the same one, have to pass over them all."""
+    poller = start_wrk(job.service.url + job.path, seconds)
+    time.sleep(0.5)  # pollers that connected later would all get the threads that are not busy
+    lister = start_wrk(f"{job.service.url}/v1/jobs?metadata[odd]=1&metadata[even]=1", seconds, connections=2)
+    p99 = finish_wrk(poller)[1]
+    lister.communicate()
+    report_latency("p99 of polling beside lists that search all those jobs", p99)
+
+
 def time_routes(job, steps):
     """The best of many times, in milliseconds, for pages of equal size, from the far end of the history."""
     late = job.service.get(f"{job.path}/metrics", after_step=steps - 101, limit=1)["data"][0]["id"]
@@ -213,6 +223,7 @@ def main():
             many_streams(service, options.streams)
             long_history(job, options.jobs, options.steps)
             stuck_streams(job, options.seconds)
+            costly_lists(job, options.seconds)
         finally:
             service.stop()
     return 1 if missed else 0
