@@ -1,5 +1,6 @@
 import http.client
 import re
+import socket
 import ssl
 import subprocess
 from pathlib import Path
@@ -141,11 +142,17 @@ def test_a_job_cannot_steer_the_terminal_that_shows_the_log(service):
     assert re.search(rf"{job.id} failed: .*a\?\?2J\?b.txt", service.log.read_text())
 
 
-def test_tls(launch, tmp_path):
+@pytest.fixture
+def pem_files(tmp_path):
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     make = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
     subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    return certificate, key
+
+
+def test_tls(launch, tmp_path, pem_files):
+    certificate, key = pem_files
     service = launch("--tls-cert", certificate, "--tls-key", key, "--token", TOKEN)
     assert service.url.startswith("https://")
 
@@ -158,3 +165,21 @@ def test_tls(launch, tmp_path):
     assert "certificate" in lockstep(service, "jobs", status=4).stderr
     swapped = lockstep(tmp_path, "serve", "--port", 0, "--tls-cert", key, "--tls-key", certificate, status=4)
     assert "PEM certificate" in swapped.stderr
+
+
+@pytest.mark.filterwarnings("ignore:ssl.TLSVersion.TLSv1_1 is deprecated")
+def test_tls_before_version_1_2_is_refused(launch, pem_files):
+    certificate, key = pem_files
+    address = urlsplit(launch("--tls-cert", certificate, "--tls-key", key).url)
+
+    def agreed_version(version):
+        client = ssl.create_default_context(cafile=certificate)
+        client.set_ciphers("DEFAULT:@SECLEVEL=0")  # or the client would be the one to refuse
+        client.minimum_version = client.maximum_version = version
+        with client.wrap_socket(socket.socket(), server_hostname=address.hostname) as connection:
+            connection.connect((address.hostname, address.port))
+            return connection.version()
+
+    assert agreed_version(ssl.TLSVersion.TLSv1_2) == "TLSv1.2"
+    with pytest.raises((ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionResetError)):
+        agreed_version(ssl.TLSVersion.TLSv1_1)
