@@ -1,7 +1,15 @@
+import configparser
+import re
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from support.installed import assert_stands_alone, make
-from support.service import ROOT
+from support.service import BUILD, ROOT
+
+UNIT = ROOT / "server/packaging/lockstep.service"
 
 
 def test_a_staged_installation_runs_and_uninstalls(tmp_path, launch):
@@ -24,3 +32,21 @@ def test_several_makes_may_embed_the_dashboard_at_once(tmp_path):
         list(pool.map(lambda _: make(ROOT, *words), range(4)))
     assert list(target.parent.iterdir()) == [target]
     assert target.stat().st_mtime_ns == made
+
+
+def test_the_unit_lets_jobs_save_before_it_kills_them():
+    unit = configparser.ConfigParser(interpolation=None, strict=False)
+    unit.read(UNIT)
+    saving = int(re.search(r"JOBS_SHUTDOWN_SECONDS = (\d+)", (ROOT / "jobs/jobs.h").read_text())[1])
+    assert unit["Service"]["KillMode"] == "mixed"
+    assert unit["Service"].getint("TimeoutStopSec") > saving
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_accepts_the_unit(tmp_path):
+    (tmp_path / "bin").symlink_to(BUILD)
+    unit = tmp_path / UNIT.name
+    unit.write_text(UNIT.read_text().replace("@PREFIX@", str(tmp_path)))
+    checked = subprocess.run(["systemd-analyze", "verify", "--man=no", unit], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stderr
+    assert UNIT.name not in checked.stderr  # a setting that it does not know is only a warning
