@@ -94,7 +94,6 @@ interface Device {
   id: string;
   name: string;
   memory_bytes: number;
-  cores?: number;
   available: boolean;
   reason: string | null;
   jobs: string[];

@@ -66,7 +66,8 @@ export class JobHistory {
     const job = await api.get(jobPath(this.id), {}, signal);
     const events = await extend(jobPath(this.id, "events"), this.events, signal);
     // Going back to a checkpoint deletes records. One that comes after this check is caught by the next.
-    const wentBack = events.slice(this.events.length).some((event) => event.type === "restarted");
+    const wentBack = job.progress.step < lastStep(this.overview) ||
+      events.slice(this.events.length).some((event) => event.type === "restarted");
     const [overview, evaluations] = await Promise.all([
       this.laterSteps(wentBack || this.overview.length > 2 * POINTS ? [] : this.overview, job, signal),
       extend(jobPath(this.id, "evaluations"), wentBack ? [] : this.evaluations, signal),

@@ -1,7 +1,7 @@
 // One chart. Chart.js draws the axes and lines; the cursor and the selection are elements above the canvas, so that
 // pointing redraws nothing.
 import { h, patch } from "../lib/dom.js";
-import { count, duration, tick } from "../lib/format.js";
+import { count, duration, percent, tick } from "../lib/format.js";
 import { themeColor } from "../lib/theme.js";
 import { nearestIndex, smooth, within } from "./series.js";
 
@@ -51,7 +51,7 @@ function toDatasets({ label, color, points, sparse }, smoothing, span) {
   const data = within(points, span);
   const pointRadius = data.length === 1 || (sparse && data.length <= MOST_DOTS) ? 3 : 0;
   const line = { label, data, borderColor: ink, backgroundColor: ink, borderWidth: 1.75, pointRadius };
-  if (sparse) return [{ ...line, borderDash: [5, 4], order: -1 }];
+  if (sparse) return [{ ...line, borderDash: [5, 4], order: -1, clip: 4 }];
   if (!smoothing) return [line];
   return [
     { ...line, borderColor: `${ink}40`, borderWidth: 1, order: 1 },
@@ -80,7 +80,7 @@ export class Plot {
     /** @type {number | null} */
     this.cursor = null;
     this.span = { from: 0, to: 1 };
-    this.labelled = false;
+    this.leads = false; // the first chart is the large one, and labels the marks
 
     const canvas = h("canvas", { role: "img", "aria-label": `Chart: ${panel.title}` });
     this.legend = h("div", { class: "legend" });
@@ -104,7 +104,7 @@ export class Plot {
         elements: { line: { borderJoinStyle: "round" } },
         plugins: { legend: { display: false }, tooltip: { enabled: false } },
       },
-      plugins: [{ id: "marks", afterDatasetsDraw: (chart) => drawMarks(chart, this.marks, this.labelled) }],
+      plugins: [{ id: "marks", afterDatasetsDraw: (chart) => drawMarks(chart, this.marks, this.leads) }],
     });
     this.listenToPointer();
     this.area.onkeydown = (event) => this.press(event);
@@ -113,12 +113,12 @@ export class Plot {
 
   /** @param {Line[]} lines @param {Mark[]} marks @param {View} view @param {Span} span */
   draw(lines, marks, view, span) {
-    const { noisy, fromZero } = this.panel;
-    Object.assign(this, { lines, marks, span, labelled: !this.element.previousElementSibling });
+    const { noisy, fromZero, format } = this.panel;
+    Object.assign(this, { lines, marks, span, leads: !this.element.previousElementSibling });
     this.chart.data.datasets = lines.flatMap((line) => toDatasets(line, noisy ? view.smoothing : 0, span));
-    const x = axisStyle(view.axis === "time" ? duration : tick, this.labelled ? 9 : 6);
-    const y = axisStyle(tick, this.labelled ? 7 : 5);
-    this.chart.options.layout = { padding: { top: this.labelled && marks.length ? 18 : 4, right: 6 } };
+    const x = axisStyle(view.axis === "time" ? duration : tick, this.leads ? 9 : 6);
+    const y = axisStyle(format === percent ? percent : tick, this.leads ? 7 : 5);
+    this.chart.options.layout = { padding: { top: this.leads && marks.length ? 18 : 4, right: 6 } };
     this.chart.options.scales = {
       x: { type: "linear", min: span.from, max: span.to, ...x, ticks: { ...x.ticks, precision: 0 } },
       y: noisy && view.log ? { type: "logarithmic", ...y } : { type: "linear", beginAtZero: fromZero, ...y },

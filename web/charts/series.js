@@ -30,14 +30,16 @@ export function within(points, { from, to }) {
 }
 
 /**
- * An exponential moving average, corrected so that it does not start at zero.
- * @param {Point[]} points @param {number} weight of the past, below 1 @returns {Point[]}
+ * An exponentially weighted mean of both neighbourhoods. The usual one, of the past alone, lags behind the data.
+ * @param {Point[]} points @param {number} weight of a point beside the next nearer one, below 1 @returns {Point[]}
  */
 export function smooth(points, weight) {
-  let [sum, total] = [0, 0];
-  return points.map((point) => {
-    sum = sum * weight + point.y;
-    total = total * weight + 1;
-    return { ...point, y: sum / total };
-  });
+  /** @param {Point[]} ordered */
+  const accumulate = (ordered) => {
+    let [sum, total] = [0, 0];
+    return ordered.map(({ y }) => ({ sum: (sum = sum * weight + y), total: (total = total * weight + 1) }));
+  };
+  const [past, future] = [accumulate(points), accumulate([...points].reverse()).reverse()];
+  return points.map((point, i) =>
+    ({ ...point, y: (past[i].sum + future[i].sum - point.y) / (past[i].total + future[i].total - 1) }));
 }

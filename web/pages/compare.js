@@ -50,13 +50,15 @@ function chips(jobs) {
 }
 
 /** @param {Job[]} jobs */
-function tables(jobs) {
+function differencesCard(jobs) {
   const differences = specDifferences(jobs);
-  return [
-    card("Where the specs differ",
-      differences.length ? sideBySide(jobs, differences) : muted("Nowhere, but for their names.")),
-    card("Results", sideBySide(jobs, RESULTS.map(([name, read]) => [name, jobs.map(read)]))),
-  ];
+  return card("Where the specs differ",
+    differences.length ? sideBySide(jobs, differences) : muted("Nowhere, but for their names."));
+}
+
+/** @param {Job[]} jobs */
+function resultsCard(jobs) {
+  return card("Results", sideBySide(jobs, RESULTS.map(([name, read]) => [name, jobs.map(read)])));
 }
 
 /** @type {Page} */
@@ -68,7 +70,7 @@ export function comparePage(root, route, signal) {
   }
   const histories = ids.map((id) => JobHistory.of(id));
   const board = new Board(route, true, signal);
-  const [top, bottom] = [h("div", { class: "stack" }), h("div", { class: "stack" })];
+  const [top, bottom] = [h("div", { class: "stack differences" }), h("div")];
   root.append(top, board.element, bottom);
   document.title = "Compare · Lockstep";
 
@@ -80,8 +82,9 @@ export function comparePage(root, route, signal) {
     const found = histories.filter(({ id }) => !missing.includes(id));
     const jobs = found.flatMap(({ job }) => job || []);
     patch(top, h("div", { class: "toolbar" }, h("h1", null, "Compare"), chips(jobs)),
-      missing.length > 0 && notice("warn", `There is no job ${missing.join(" or ")}.`));
+      missing.length > 0 && notice("warn", `There is no job ${missing.join(" or ")}.`),
+      jobs.length > 1 && differencesCard(jobs));
     board.show(found);
-    patch(bottom, jobs.length > 0 && tables(jobs));
+    patch(bottom, jobs.length > 0 && resultsCard(jobs));
   });
 }

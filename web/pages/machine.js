@@ -1,7 +1,7 @@
 // The devices, who holds them, and who is waiting.
 import { api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, plural } from "../lib/format.js";
+import { bytes } from "../lib/format.js";
 import { activity, jobLink } from "../lib/job.js";
 import { link } from "../lib/route.js";
 import { card, muted } from "../lib/widgets.js";
@@ -35,7 +35,7 @@ function deviceItem(device, running) {
   });
   const unheld = device.available ? ["", "Free"] : ["paused", "Unavailable"];
   const [tone, status] = holders.length ? ["running", "In use"] : unheld;
-  const facts = [device.name, device.cores && plural(device.cores, "core"), bytes(device.memory_bytes)];
+  const facts = [device.name, bytes(device.memory_bytes)];
   return h("li", null,
     h("div", { class: "spread" }, h("b", null, device.id), h("span", { class: `badge ${tone}` }, status)),
     h("small", null, facts.filter(Boolean).join(" · ")),

@@ -79,8 +79,8 @@ class SpecForm {
     draft = this.spec;
     this.submissionKey = crypto.getRandomValues(new Uint32Array(4)).join("-");
     this.problem.textContent = "";
-    for (const { element, definition: { needs } } of this.fields) element.hidden = Boolean(needs && !this.spec[needs]);
-    for (const group of this.groups.slice(1, -1)) group.hidden = Boolean(this.spec.command);
+    for (const field of this.fields) field.element.hidden = !field.appliesTo(this.spec);
+    for (const group of this.groups) group.hidden = !group.querySelector(".field:not([hidden])");
   }
 
   /** @param {Field} field */
@@ -124,7 +124,7 @@ class SpecForm {
 
   /** @param {ApiError} error */
   complain({ param, message }) {
-    const visible = this.fields.filter(({ element }) => element.offsetParent);
+    const visible = this.fields.filter(({ element }) => !element.hidden);
     const field = visible.find((candidate) => candidate.answersFor(param));
     if (field) field.complain(message);
     else this.problem.textContent = message;

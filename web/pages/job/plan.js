@@ -25,7 +25,7 @@ function whatIsRead(plan) {
     rows.truncated > 0 && ` Cut at ${plural(most, "token")}: ${plural(rows.truncated, "row")}.`,
     rows.without_targets > 0 && ` Left out, with nothing to learn: ${plural(rows.without_targets, "row")}.`,
   ];
-  const size = ` hold ${plural(tokens, "token")}, of which it learns ${percent(targets / tokens)}.`;
+  const size = ` with ${plural(tokens, "token")}, of which ${percent(targets / tokens)} are trained on.`;
   return [bold(plural(examples, "example")), size, notes];
 }
 

@@ -3,17 +3,17 @@ import { h } from "../../lib/dom.js";
 import { getPath, setPath } from "../../lib/spec.js";
 
 /**
- * `kind` is "text" unless given. A field with `needs` shows only while that path is set.
+ * `kind` is "text" unless given. A field with `needs` shows only while that path, or its own, is set.
  * @typedef {{path: string, label: string, kind?: "number" | "lines" | "switch" | "choice", placeholder?: string,
  *            hint?: string, choices?: string[], suggestions?: string, wide?: boolean, needs?: string}} Definition
  */
 
 /** @type {[string, Definition[]][]} */
 export const GROUPS = [
-  ["Model", [
+  ["Job", [
+    { path: "name", label: "Name", wide: true, placeholder: "optional" },
     { path: "model", label: "Model", wide: true, suggestions: "models", placeholder: "distilbert/distilgpt2",
       hint: "A Hugging Face id, a folder on the server, or an earlier job." },
-    { path: "name", label: "Name of the job" },
     { path: "lora", label: "Train a LoRA adapter only", kind: "switch", wide: true },
     { path: "lora.r", label: "Rank", kind: "number", placeholder: "8", needs: "lora" },
     { path: "lora.lora_alpha", label: "Alpha", kind: "number", placeholder: "8", needs: "lora" },
@@ -49,6 +49,8 @@ export const GROUPS = [
     { path: "priority", label: "Priority", kind: "number", placeholder: "0" },
   ]],
 ];
+
+const FOR_COMMANDS = ["name", "device", "workers", "priority"];
 
 /**
  * What is not a number is sent as typed, for the server to explain.
@@ -118,7 +120,17 @@ export class Field {
   write(spec) {
     const { path, needs } = this.definition;
     setPath(spec, path, this.value());
-    if (needs && path.startsWith(needs) && !spec[needs]) spec[needs] = {};
+    if (needs === "lora" && !spec.lora) spec.lora = {}; // all defaults, but still on
+    const evaluation = spec.eval_dataset;
+    if (path.startsWith("eval_dataset") && evaluation && !evaluation.path && evaluation.split === undefined)
+      delete spec.eval_dataset;
+  }
+
+  /** @param {Json} spec */
+  appliesTo(spec) {
+    const { path, needs } = this.definition;
+    if (spec.command && !FOR_COMMANDS.includes(path)) return false;
+    return !needs || Boolean(spec[needs]) || getPath(spec, path) !== undefined;
   }
 
   /** @param {string} text as if it were typed */
