@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.faults import FaultyService  # noqa: E402
+from support.puppets import Theatre  # noqa: E402
 from support.service import Service  # noqa: E402
 
 
@@ -33,3 +34,17 @@ def faulty(tmp_path):
     yield service
     service.stop(signal.SIGKILL)
     assert service.sanitizer_reports() == []
+
+
+@pytest.fixture
+def theatre(launch):
+    """Starts servers whose children the test plays. Takes Theatre's arguments, less the first."""
+    opened = []
+
+    def start(*flags, **options):
+        opened.append(Theatre(launch, *flags, **options))
+        return opened[-1]
+
+    yield start
+    for stage in opened:
+        stage.close()

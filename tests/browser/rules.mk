@@ -1,0 +1,1 @@
+TEST_PACKAGES += chromium chromium-driver python3-selenium
