@@ -102,6 +102,7 @@ static bool synchronize(Backend *backend, Error *error) {
     do {                                                                                                               \
         Cuda *running = cuda_of(backend);                                                                              \
         if (!running->queue.failed) {                                                                                  \
+            queue_begin_launches(&running->queue);                                                                     \
             (launch)(&running->launcher, __VA_ARGS__);                                                                 \
             queue_count_operation(&running->queue, __func__);                                                          \
         }                                                                                                              \
@@ -112,9 +113,11 @@ static void matmul(Backend *backend, const Matmul *op) {
     if (cuda->queue.failed)
         return;
     Error error;
+    queue_begin_launches(&cuda->queue);
     MatmulResult result = multiplier_run(cuda->multiplier, &cuda->launcher, op, &error);
     if (result == MATMUL_FAILED) {
         // An earlier kernel's fault makes cuBLASLt fail too, and is the better thing to report.
+        queue_count_operation(&cuda->queue, __func__);
         queue_drain(&cuda->queue);
         queue_fail(&cuda->queue, &error);
         return;
@@ -359,4 +362,8 @@ cudaStream_t cuda_backend_stream(Backend *backend) {
 void cuda_backend_watch(Backend *backend, CudaWatcher watcher, void *context) {
     cuda_of(backend)->queue.watcher = watcher;
     cuda_of(backend)->queue.watcher_context = context;
+}
+
+void cuda_backend_note_collectives(Backend *backend, bool in_flight) {
+    cuda_of(backend)->queue.beside_collectives = in_flight;
 }

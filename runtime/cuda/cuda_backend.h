@@ -1,7 +1,7 @@
 // The back end for one NVIDIA GPU. One thread at a time may use it.
 //
-// The host never blocks inside the driver while work is queued. Every wait polls events, so the pulse advances only
-// when the GPU finishes something, and a watcher can end a wait that would last for ever.
+// Every wait polls events, so the pulse advances only when the GPU finishes something, and a watcher can end a wait
+// that would last for ever. The host blocks inside the driver only while that loads a kernel for its first launch.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -30,6 +30,8 @@ cudaStream_t cuda_backend_stream(Backend *backend);
 typedef bool (*CudaWatcher)(void *context, bool *waiting, Error *error);
 // Replaces the watcher. NULL removes it.
 void cuda_backend_watch(Backend *backend, CudaWatcher watcher, void *context);
+// While a collective is in flight a launch may wait for it unwatched, so the pulse says `waiting` during launches.
+void cuda_backend_note_collectives(Backend *backend, bool in_flight);
 
 // Whether `status` is success. If not, the error names `action`, with ERROR_OUT_OF_MEMORY or ERROR_DEVICE_FAILED.
 bool cuda_succeeded(cudaError_t status, const char *action, Error *error);

@@ -109,7 +109,14 @@ cudaError_t take_launch_error(void) {
     return status == cudaErrorNotReady ? cudaSuccess : status;
 }
 
+// The driver loads a kernel at its first launch, and for that waits until the GPU is idle. Beside a collective, that is
+// a wait for the other ranks. Which launch is a first cannot be told for cuBLASLt's kernels, so all of them count.
+void queue_begin_launches(const Queue *queue) {
+    pulse_set_waiting(queue->beside_collectives);
+}
+
 void queue_count_operation(Queue *queue, const char *name) {
+    pulse_set_waiting(false);
     if (queue_check(queue, take_launch_error(), name) && ++queue->unmarked_operations == QUEUE_OPERATIONS_PER_MARK)
         queue_ticket(queue);
 }

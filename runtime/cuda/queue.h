@@ -22,6 +22,7 @@ typedef struct {
     int unmarked_operations;
     CudaWatcher watcher;
     void *watcher_context;
+    bool beside_collectives;
     bool failed; // from then on nothing is queued and nothing is waited for
     Error error;
 } Queue;
@@ -38,6 +39,8 @@ bool queue_report(const Queue *queue, Error *error);
 
 // The error of any launch since the last call, which this clears.
 cudaError_t take_launch_error(void);
+// Call before queuing an operation that launches kernels.
+void queue_begin_launches(const Queue *queue);
 // Call after queuing each operation. It may wait, if the host is far ahead.
 void queue_count_operation(Queue *queue, const char *name);
 

@@ -57,6 +57,7 @@ static bool retire_finished(NcclGroup *group, Error *error) {
         pulse_advance();
         deadline_restart(&group->communicator.deadline);
     }
+    cuda_backend_note_collectives(group->backend, group->retired < group->issued);
     return true;
 }
 
@@ -117,6 +118,7 @@ static bool end(NcclGroup *group, ncclResult_t result, Error *error) {
     bool queued = communicator_settle(&group->communicator, result, flight->operation, error) &&
                   cuda_succeeded(cudaEventRecord(flight->finished, group->stream), "starting a collective", error);
     group->issued += queued;
+    cuda_backend_note_collectives(group->backend, true);
     return remember(group, queued);
 }
 

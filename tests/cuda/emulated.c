@@ -7,9 +7,9 @@ Notices notices;
 
 int reset_emulation(void **state) {
     (void)state;
-    static const char *const settings[] = {"EMULATED_GPUS",       "EMULATED_MEMORY", "EMULATED_CAPABILITY",
-                                           "EMULATED_ORDER",      "EMULATED_FAULT",  "EMULATED_FAULT_GPU",
-                                           "CUDA_VISIBLE_DEVICES"};
+    static const char *const settings[] = {"EMULATED_GPUS",    "EMULATED_MEMORY",     "EMULATED_CAPABILITY",
+                                           "EMULATED_ORDER",   "EMULATED_FAULT",      "EMULATED_FAULT_GPU",
+                                           "EMULATED_LOADING", "CUDA_VISIBLE_DEVICES"};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         unsetenv(settings[i]);
     return cudaDeviceReset() != cudaSuccess;

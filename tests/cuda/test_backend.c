@@ -188,6 +188,34 @@ static void a_hung_gpu_stops_the_pulse_and_the_watcher_ends_the_wait(void **stat
     check_hang(2000, true);
 }
 
+static bool note_waiting(void *arguments) {
+    **(bool **)arguments = pulse_snapshot().waiting;
+    return true;
+}
+
+// The work on the other stream stands for a collective, and runs only because a first launch waits for it.
+static void loading_a_kernel_beside_a_collective_counts_as_waiting(void **state) {
+    (void)state;
+    Backend *backend = open_emulated(DTYPE_F32, (Heads){0});
+    float *memory = allocate(backend, 1 << 16);
+    cudaStream_t other;
+    assert_int_equal(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking), cudaSuccess);
+    setenv("EMULATED_LOADING", "lazy", true);
+    for (int turn = 0; turn < 3; turn++) {
+        bool in_flight = turn < 2, waiting = !in_flight, *noted = &waiting;
+        cuda_backend_note_collectives(backend, in_flight);
+        emulation_enqueue(other, note_waiting, &noted, sizeof noted);
+        if (turn == 0)
+            activate(backend, memory);
+        else
+            multiply(backend, memory, turn);
+        assert_int_equal(waiting, in_flight);
+        assert_false(pulse_snapshot().waiting);
+    }
+    cudaStreamDestroy(other);
+    backend->ops->close(backend);
+}
+
 // Failures
 
 static void a_fault_sticks_and_nothing_more_is_queued(void **state) {
@@ -336,6 +364,7 @@ int main(void) {
         emulated_test(only_finished_work_advances_the_pulse),
         emulated_test(a_host_that_is_far_ahead_waits_with_a_live_pulse),
         emulated_test(a_hung_gpu_stops_the_pulse_and_the_watcher_ends_the_wait),
+        emulated_test(loading_a_kernel_beside_a_collective_counts_as_waiting),
         emulated_test(a_fault_sticks_and_nothing_more_is_queued),
         emulated_test(a_failed_launch_is_reported_later_by_name),
         emulated_test(opening_says_why_it_cannot),

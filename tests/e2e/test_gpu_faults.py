@@ -62,6 +62,17 @@ def test_a_hung_kernel_is_blamed_on_its_rank_not_on_those_waiting(launch):
     assert (error["code"], error["rank"], error["step"]) == ("worker_stalled", 1, 1)
 
 
+def test_a_rank_that_loads_a_kernel_beside_a_collective_is_waiting(launch):
+    """Rank 0 never arrives. Rank 1 starts to reduce, and the driver then holds it in a kernel's first launch."""
+    machine = launch(**emulated_machine(2, EMULATED_LOADING="lazy", EMULATED_FAULT="hang", EMULATED_FAULT_GPU="0"))
+    job = machine.submit(**gpu_spec(machine))
+
+    def states(job):
+        return [(rank["waiting"], rank["idle_seconds"] > 1, rank["step"]) for rank in job.get("ranks") or []]
+
+    job.when(lambda job: states(job) == [(False, True, 1), (True, True, 1)], "rank 1 to wait for rank 0")
+
+
 def test_a_faulting_kernel_is_blamed_on_its_rank(launch):
     machine = faulty(launch, "illegal_address:40")
     error = machine.submit(**gpu_spec(machine)).failure()

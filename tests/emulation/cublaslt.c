@@ -307,6 +307,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     check_memory(&problem, promised);
     if (emulation_has_failed() || emulation_fault("cublas_execution", NULL))
         return CUBLAS_STATUS_EXECUTION_FAILED;
+    emulation_load_kernel(algorithm->problem);
     emulation_enqueue_launch(stream, multiply, &problem, sizeof problem);
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -35,6 +35,8 @@ void emulation_require_device_memory(const void *memory, size_t bytes, const cha
 
 // Blocks until every stream is empty, as the calls that synchronize with the device do.
 void emulation_drain(void);
+// Call before each launch, with any number that tells its kernel from others.
+void emulation_load_kernel(uint64_t identity);
 // The same as emulation_enqueue, but counted as a launch and subject to the faults of launches.
 void emulation_enqueue_launch(cudaStream_t stream, EmulatedWork work, const void *arguments, size_t argument_bytes);
 

@@ -9,6 +9,7 @@
 //   EMULATED_CAPABILITY  compute capability, times ten (90)
 //   EMULATED_ORDER       "late" (default) runs other streams as late as the program allows, which exposes a missing
 //                        wait for them; "early" runs them as early, which exposes a missing wait by them
+//   EMULATED_LOADING     if "lazy", the first launch of each kernel or product blocks until the device is idle
 //   EMULATED_FAULT       NAME or NAME:NUMBER; docs/cuda-kernels.md lists the names
 //   EMULATED_FAULT_GPU   the only GPU that has the fault (default: all)
 //   EMULATED_REPORT      if 1, the counts below are printed at exit, as a line of JSON after "CUDA emulation: "

@@ -91,5 +91,6 @@ void emulation_launch(const void *kernel, dim3 blocks, int threads, size_t share
     Launch launch = {.place = {.threads = {threads, 1, 1}, .blocks = blocks, .shared_bytes = shared_bytes},
                      .invoke = invoke};
     memcpy(launch.arguments, arguments, argument_bytes);
+    emulation_load_kernel((uintptr_t)kernel);
     emulation_enqueue_launch(stream, run_grid, &launch, sizeof launch);
 }

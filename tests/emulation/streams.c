@@ -8,6 +8,7 @@
 
 // What the real driver holds before a launch blocks.
 enum { MOST_PENDING = 1024 };
+enum { MOST_LOADED_KERNELS = 1024 };
 
 // The moment when `stream` has finished `position` items.
 typedef struct {
@@ -141,6 +142,20 @@ void emulation_drain(void) {
     for (cudaStream_t stream = streams; stream; stream = stream->next)
         if (stream->first)
             block_until(end_of(stream));
+}
+
+void emulation_load_kernel(uint64_t identity) {
+    static uint64_t loaded[MOST_LOADED_KERNELS];
+    static int count;
+    const char *loading = getenv("EMULATED_LOADING");
+    if (!loading || strcmp(loading, "lazy") != 0)
+        return;
+    for (int i = 0; i < count; i++)
+        if (loaded[i] == identity)
+            return;
+    if (count < MOST_LOADED_KERNELS)
+        loaded[count++] = identity;
+    emulation_drain();
 }
 
 cudaError_t cudaDeviceSynchronize(void) {
