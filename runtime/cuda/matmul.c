@@ -7,7 +7,7 @@
 #include <string.h>
 
 // The number of tokens changes with every micro-batch, and each brings a dozen or two shapes.
-enum { CACHE_SETS = 512, CACHE_WAYS = 4, BEST_ALIGNMENT = 256 };
+enum { CACHE_SETS = 512, CACHE_WAYS = 4, BEST_ALIGNMENT = 256, LEAST_BIAS_ALIGNMENT = 16 };
 
 // Everything that the heuristic is told. It has no padding, so it is hashed and compared as bytes.
 typedef struct {
@@ -168,6 +168,9 @@ static cublasStatus_t choose(Multiplier *multiplier, Description *description, C
 MatmulResult multiplier_run(Multiplier *multiplier, const Launcher *on, const Matmul *op, Error *error) {
     Description description = {0};
     Choice choice = {.problem = problem_of(op)};
+    // No preference covers the bias, and on some GPUs the heuristic's choice faults on one that is less aligned.
+    if (op->bias && choice.problem.bias_alignment < LEAST_BIAS_ALIGNMENT)
+        return MATMUL_UNSUPPORTED;
     float beta = op->accumulate ? 1 : 0;
     cublasStatus_t status = describe(&description, on->dtype, op);
     if (!status)

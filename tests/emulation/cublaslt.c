@@ -276,6 +276,8 @@ static void check_memory(const Problem *problem, const Preference *promised) {
         if (i < C && matrix == problem->out)
             emulation_violation("%s is also the output", names[i]);
     }
+    if ((uintptr_t)problem->product.bias % 16 != 0)
+        emulation_violation("the bias is less aligned than some of the real algorithms assume");
     if (problem->product.bias)
         emulation_require_device_memory(problem->product.bias, problem->m * element_bytes(&problem->layouts[D]),
                                         "the bias");
