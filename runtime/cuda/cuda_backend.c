@@ -9,14 +9,14 @@
 #include "runtime/cuda/matmul.h"
 #include "runtime/cuda/staging.h"
 
-enum { BF16_CAPABILITY = 80, SCRATCH_BYTES = MATMUL_WORKSPACE_BYTES + KERNEL_SCRATCH_BYTES };
+enum { BF16_CAPABILITY = 80 };
 
 typedef struct {
     Backend base;
     CudaOptions options;
     Queue queue;
     Staging staging;
-    char *scratch; // cuBLASLt's, then the kernels'
+    void *scratch; // the kernels' and cuBLASLt's in turn
     Launcher launcher;
     Multiplier *multiplier;
     bool use_flash, told_of_plain_matmul;
@@ -275,10 +275,10 @@ static bool select_gpu(int index, Gpu *gpu, Error *error) {
 static bool acquire(Cuda *cuda, Error *error) {
     Queue *queue = &cuda->queue;
     if (!queue_open(queue, cuda->options.gpu) || !staging_open(&cuda->staging, queue) ||
-        !queue_check(queue, cudaMalloc((void **)&cuda->scratch, SCRATCH_BYTES), "allocating its workspace"))
+        !queue_check(queue, cudaMalloc(&cuda->scratch, KERNEL_SCRATCH_BYTES), "allocating its workspace"))
         return queue_report(queue, error);
-    cuda->launcher = (Launcher){queue->stream, cuda->base.dtype, cuda->scratch + MATMUL_WORKSPACE_BYTES};
-    cuda->multiplier = multiplier_open(cuda->scratch, error);
+    cuda->launcher = (Launcher){queue->stream, cuda->base.dtype, cuda->scratch};
+    cuda->multiplier = multiplier_open(error);
     return cuda->multiplier != NULL;
 }
 
@@ -335,7 +335,7 @@ Backend *cuda_backend_create(const CudaOptions *options, Error *error) {
                            .device = "cuda",
                            .dtype = choose_dtype(cuda, &gpu),
                            .head_rows = choose_head_rows(&gpu),
-                           .scratch_bytes = SCRATCH_BYTES};
+                           .scratch_bytes = KERNEL_SCRATCH_BYTES};
     if (acquire(cuda, error) && choose_attention(cuda, &gpu, error))
         return &cuda->base;
     close_backend(&cuda->base);

@@ -23,6 +23,21 @@ template <class T, int SIZE> struct KeyTiles : BackwardShape<SIZE> {
     } stages[2];
 };
 
+// With few key heads there are too few tiles of keys to fill a GPU, and each has a whole group's queries to stream.
+// The group is then dealt out to several blocks, whose results go to the scratch memory to be added up.
+struct KeyParts {
+    int count;   // blocks for each tile of keys
+    void *array; // a row is `before` other heads, then each key head's parts, then each value head's
+    int before;
+
+    DEVICE int heads(const Attention &op) const {
+        return op.heads.key_value * count;
+    }
+    DEVICE HeadView view(const Attention &op, const Work &work, int head) const {
+        return view_of(work, before + head, before + 2 * heads(op), op.heads.size);
+    }
+};
+
 #if HAS_FLASH_INSTRUCTIONS
 
 // Turns a score into the weight of its value, and that weight's gradient into the score's, before scaling.
@@ -100,11 +115,11 @@ static DEVICE void finish_facts(QueryFacts &facts, const Attention &op, int head
 
 // Calls action(stage, first_query) for each tile of queries that sees the block's keys, head after head.
 template <class Tiles, class Action>
-static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backward, const Work &work, int reach,
-                                  Action action) {
+static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backward, const Work &work, int parts,
+                                  int reach, Action action) {
     const Attention &op = backward.forward;
-    int end_query = min(work.length, work.end - 1 + reach), end_head = (work.head + 1) * group_size(op);
-    int head = work.head * group_size(op), first_query = work.first;
+    int end_query = min(work.length, work.end - 1 + reach), end_head = (work.head + 1) * group_size(op) / parts;
+    int head = work.head * group_size(op) / parts, first_query = work.first;
     bool has_facts = threadIdx.x < Tiles::STREAMED;
     auto start_loading = [&](auto &stage) {
         stage.queries.start_loading(op.qkv, queries_of(op, work, head), first_query, work.length, op.heads.size);
@@ -179,21 +194,21 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
 // Here a row of scores is a key and a column is a query, so that they come out as the first operand of what follows.
 template <class T, int SIZE>
 static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_keys(AttentionBackward backward,
-                                                                            DropoutMask mask) {
+                                                                            DropoutMask mask, KeyParts parts) {
 #if HAS_FLASH_INSTRUCTIONS
     using Tiles = KeyTiles<T, SIZE>;
     const Attention &op = backward.forward;
     Tiles &tiles = *shared_memory<Tiles>();
-    Work work = find_work<Tiles::OWNED>(op, op.heads.key_value, false);
+    Work work = find_work<Tiles::OWNED>(op, parts.heads(op), false);
     if (work.first >= work.end)
         return;
     int size = op.heads.size, reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
-    int first_key = work.first + first_row;
-    tiles.keys.start_loading(op.qkv, keys_of(op, work, work.head), work.first, work.length, size);
-    tiles.values.start_loading(op.qkv, values_of(op, work, work.head), work.first, work.length, size);
+    int first_key = work.first + first_row, key_head = work.head / parts.count;
+    tiles.keys.start_loading(op.qkv, keys_of(op, work, key_head), work.first, work.length, size);
+    tiles.values.start_loading(op.qkv, values_of(op, work, key_head), work.first, work.length, size);
 
     Fragments<Tiles::BANDS, SIZE> d_keys = {}, d_values = {};
-    stream_queries(tiles, backward, work, reach, [&](const auto &stage, int first_query) {
+    stream_queries(tiles, backward, work, parts.count, reach, [&](const auto &stage, int first_query) {
         Overlap overlap = overlap_of(first_query, Tiles::STREAMED, first_key, Tiles::WARP_ROWS, reach);
         if (overlap == Overlap::NONE || first_key >= work.end)
             return;
@@ -217,9 +232,37 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_keys(Atte
     });
     if (first_key >= work.end)
         return;
-    tiles.keys.write_out(backward.d_qkv, keys_of(op, work, work.head), work, size, first_row, d_keys, op.scale);
-    tiles.values.write_out(backward.d_qkv, values_of(op, work, work.head), work, size, first_row, d_values, 1);
+    tiles.keys.write_out(parts.array, parts.view(op, work, work.head), work, size, first_row, d_keys, op.scale);
+    tiles.values.write_out(parts.array, parts.view(op, work, parts.heads(op) + work.head), work, size, first_row,
+                           d_values, 1);
 #endif
+}
+
+// A thread takes one pack of a row's keys and values.
+template <class P> static __global__ void add_key_parts(AttentionBackward backward, KeyParts parts) {
+    Heads heads = backward.forward.heads;
+    int index = (blockIdx.x * blockDim.x + threadIdx.x) * P::SIZE, width = 2 * heads.key_value * heads.size;
+    int row = index / width, column = index % heads.size, first = (index - column) * parts.count + column;
+    if (row >= backward.forward.rows)
+        return;
+    typename P::Values total = {};
+#pragma unroll 4
+    for (int part = 0; part < parts.count; part++) {
+        auto values = P::load(parts.array, first + part * heads.size);
+        for (int i = 0; i < P::SIZE; i++)
+            total[i] += values[i];
+    }
+    P::store(backward.d_qkv, index + int64_t(row + 1) * heads.query * heads.size, total);
+}
+
+// The scratch memory holds the results of about a thousand blocks, which is also enough to fill a GPU.
+template <int SIZE> static KeyParts choose_key_parts(const Launcher *on, const AttentionBackward *op) {
+    constexpr int OWNED = BackwardShape<SIZE>::OWNED, MOST_PARTS = 8;
+    constexpr int MOST_BLOCKS = KERNEL_SCRATCH_BYTES / (2 * OWNED * SIZE * sizeof(uint16_t));
+    Heads heads = op->forward.heads;
+    int64_t room = MOST_BLOCKS / attention_blocks(&op->forward, OWNED, heads.key_value);
+    int count = int(min_i64(min_i64(heads.query / heads.key_value, MOST_PARTS), room));
+    return count > 1 ? KeyParts{count, on->scratch, 0} : KeyParts{1, op->d_qkv, heads.query};
 }
 
 bool flash_supports_backward(DType dtype, const AttentionBackward *op) {
@@ -234,7 +277,12 @@ void launch_flash_attention_backward(const Launcher *on, const AttentionBackward
         constexpr int SIZE = decltype(padded)::value, OWNED = BackwardShape<SIZE>::OWNED;
         launch(on, flash_backward_queries<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.query), FLASH_THREADS,
                sizeof(QueryTiles<T, SIZE>), *op, mask);
-        launch(on, flash_backward_keys<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.key_value), FLASH_THREADS,
-               sizeof(KeyTiles<T, SIZE>), *op, mask);
+        KeyParts parts = choose_key_parts<SIZE>(on, op);
+        launch(on, flash_backward_keys<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.key_value * parts.count),
+               FLASH_THREADS, sizeof(KeyTiles<T, SIZE>), *op, mask, parts);
+        int64_t packs = int64_t(op->forward.rows) * 2 * heads.key_value * heads.size / CHUNK;
+        if (parts.count > 1)
+            launch(on, add_key_parts<Pack<T, CHUNK>>, unsigned(divide_up(packs, FLASH_THREADS)), FLASH_THREADS, 0, *op,
+                   parts);
     });
 }

@@ -10,12 +10,12 @@ extern "C" {
 
 #include "runtime/backend/backend.h"
 
-enum { KERNEL_SCRATCH_BYTES = 512 << 10 };
+enum { KERNEL_SCRATCH_BYTES = 32 << 20 };
 
 typedef struct {
     cudaStream_t stream;
     DType dtype;
-    void *scratch; // KERNEL_SCRATCH_BYTES of device memory, for partial sums
+    void *scratch; // KERNEL_SCRATCH_BYTES of device memory for partial sums, which lasts one operation
 } Launcher;
 
 void launch_gather(const Launcher *on, const Gather *op);

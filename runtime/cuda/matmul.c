@@ -24,7 +24,6 @@ typedef struct {
 
 struct Multiplier {
     cublasLtHandle_t handle;
-    void *workspace;
     Choice choices[CACHE_SETS][CACHE_WAYS]; // each set has its newest first
 };
 
@@ -39,12 +38,10 @@ static bool succeeded(cublasStatus_t status, const char *action, Error *error) {
                 "cuBLASLt could not %s: %s", action, cublasLtGetStatusName(status));
 }
 
-Multiplier *multiplier_open(void *workspace, Error *error) {
+Multiplier *multiplier_open(Error *error) {
     Multiplier *multiplier = calloc(1, sizeof *multiplier);
-    if (multiplier ? succeeded(cublasLtCreate(&multiplier->handle), "start", error) : fail_memory(error)) {
-        multiplier->workspace = workspace;
+    if (multiplier ? succeeded(cublasLtCreate(&multiplier->handle), "start", error) : fail_memory(error))
         return multiplier;
-    }
     free(multiplier);
     return NULL;
 }
@@ -117,7 +114,7 @@ static cublasStatus_t state_preference(cublasLtMatmulPreference_t preference, co
                       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem->a_alignment},
                       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem->out_alignment},
                       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem->out_alignment}};
-    uint64_t workspace_bytes = MATMUL_WORKSPACE_BYTES;
+    uint64_t workspace_bytes = KERNEL_SCRATCH_BYTES;
     cublasStatus_t status = cublasLtMatmulPreferenceInit(preference);
     if (!status)
         status = cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
@@ -180,7 +177,7 @@ MatmulResult multiplier_run(Multiplier *multiplier, const Launcher *on, const Ma
     if (!status)
         status = cublasLtMatmul(multiplier->handle, &description.product, &op->alpha, op->b, &description.b, op->a,
                                 &description.a, &beta, op->out, &description.out, op->out, &description.out,
-                                &choice.algorithm, multiplier->workspace, MATMUL_WORKSPACE_BYTES, on->stream);
+                                &choice.algorithm, on->scratch, KERNEL_SCRATCH_BYTES, on->stream);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED)
         return MATMUL_UNSUPPORTED;
     return succeeded(status, "multiply two matrices", error) ? MATMUL_QUEUED : MATMUL_FAILED;

@@ -3,12 +3,9 @@
 
 #include "runtime/cuda/kernels.h"
 
-enum { MATMUL_WORKSPACE_BYTES = 32 << 20 };
-
 typedef struct Multiplier Multiplier;
 
-// `workspace` is MATMUL_WORKSPACE_BYTES of device memory, which stays the caller's.
-Multiplier *multiplier_open(void *workspace, Error *error);
+Multiplier *multiplier_open(Error *error);
 // Waits for the whole device, unless `abandon` leaves the library's handle to the end of the process.
 void multiplier_close(Multiplier *multiplier, bool abandon);
 

@@ -335,6 +335,32 @@ static void sound_tensor_cores_pass_the_check(void **state) {
         }
 }
 
+// With a block for each key head alone, most of a GPU would idle while a few blocks stream whole groups.
+static void a_group_of_query_heads_is_spread_over_blocks(void **state) {
+    (void)state;
+    Backend *backend = open_emulated(DTYPE_BF16, (Heads){0});
+    char *memory = allocate(backend, 1 << 15);
+    int32_t starts[] = {0, 1};
+    backend->ops->upload(backend, memory, starts, sizeof starts);
+    AttentionBackward op = {.forward = {.starts = (int32_t *)memory,
+                                        .log_sum_exp = (float *)(memory + 256),
+                                        .out = memory + 4096,
+                                        .qkv = memory + 8192,
+                                        .rows = 1,
+                                        .examples = 1,
+                                        .longest = 1,
+                                        .scale = 1,
+                                        .heads = GROUPED_HEADS},
+                            .row_dots = (float *)(memory + 512),
+                            .d_out = memory + 12288,
+                            .d_qkv = memory + 16384};
+    int64_t before = emulated_counts.blocks;
+    backend->ops->attention_backward(backend, &op);
+    synchronize(backend);
+    assert_true(emulated_counts.blocks - before >= 2 * GROUPED_HEADS.query);
+    backend->ops->close(backend);
+}
+
 static void plain_attention_takes_over_and_says_why(void **state) {
     static const struct {
         const char *variable, *value;
@@ -370,6 +396,7 @@ int main(void) {
         emulated_test(opening_says_why_it_cannot),
         emulated_test(the_heuristic_is_asked_once_for_each_shape),
         emulated_test(sound_tensor_cores_pass_the_check),
+        emulated_test(a_group_of_query_heads_is_spread_over_blocks),
         emulated_test(plain_attention_takes_over_and_says_why),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

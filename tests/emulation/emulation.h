@@ -12,7 +12,7 @@
 //   EMULATED_LOADING     if "lazy", the first launch of each kernel or product blocks until the device is idle
 //   EMULATED_FAULT       NAME or NAME:NUMBER; docs/cuda-kernels.md lists the names
 //   EMULATED_FAULT_GPU   the only GPU that has the fault (default: all)
-//   EMULATED_REPORT      if 1, the counts below are printed at exit, as a line of JSON after "CUDA emulation: "
+//   EMULATED_REPORT      if 1, most counts below are printed at exit, as a line of JSON after "CUDA emulation: "
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -38,7 +38,7 @@ bool emulation_fault(const char *name, int64_t *number);
 
 typedef struct {
     int64_t launches; // kernels and matrix products
-    int64_t tensor_core_instructions, heuristics;
+    int64_t blocks, tensor_core_instructions, heuristics;
     int64_t drains; // times that the host waited until a stream that had work was empty
     int64_t uploaded_bytes, downloaded_bytes;
     int64_t allocations;

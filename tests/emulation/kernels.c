@@ -50,6 +50,7 @@ static bool run_grid(void *arguments) {
     EmulatedThread place = launch->place;
     uint64_t across = place.blocks.x, down = place.blocks.y, count = across * down * place.blocks.z;
     grids++;
+    emulated_counts.blocks += (int64_t)count;
     place.shared = place.shared_bytes ? malloc(place.shared_bytes) : NULL;
     for (uint64_t turn = 0; turn < count; turn++) {
         uint64_t block = grids & 2 ? count - 1 - turn : turn;

@@ -198,6 +198,7 @@ void attention_cases(Suite *suite) {
         {{1, 1, 256}, .lengths = {70}, .large = true},
         {{4, 2, 72}, .lengths = {31, 130}, .window = 65, .probability = 0.1F, .large = true},
         {{1, 1, 24}, .lengths = {127, 1, 1, 260, 2}, .large = true},
+        {{22, 2, 8}, .lengths = {2, 7}, .probability = 0.1F, .large = true}, // groups that a GPU splits unevenly
     };
     for (const Shape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
         if (shape->large && !suite_is_large(suite))
