@@ -86,7 +86,7 @@ static bool run_round(Evaluation *evaluation, int64_t *next, Error *error) {
     }
     *next += count;
     memset(evaluation->round_losses, 0, targets * sizeof(double));
-    int64_t own = share_rows(trainer->rows, count, trainer->group->rank, trainer->group->world);
+    int64_t own = trainer_share_rows(trainer, count, trainer->eval_limits);
     for (int64_t done = 0, taken; done < own; done += taken) {
         pulse_set_progress(first + done * count / own, examples, "examples");
         taken = share_next_batch(trainer->rows + done, own - done, trainer->eval_limits);

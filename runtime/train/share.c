@@ -10,6 +10,11 @@ double row_cost(const ModelConfig *config, int length, int targets) {
     return per_token * config->layers * length + width * config->vocabulary * targets;
 }
 
+double batch_cost(const ModelConfig *config) {
+    enum { EQUIVALENT_TOKENS = 48 };
+    return row_cost(config, EQUIVALENT_TOKENS, EQUIVALENT_TOKENS);
+}
+
 static int costliest_first(const void *left, const void *right) {
     const Row *a = left, *b = right;
     if (a->cost != b->cost)
@@ -17,17 +22,33 @@ static int costliest_first(const void *left, const void *right) {
     return (a->first_target > b->first_target) - (a->first_target < b->first_target);
 }
 
-int64_t share_rows(Row *rows, int64_t count, int rank, int world) {
-    double loads[MAX_RANKS] = {0};
+typedef struct {
+    double cost;
+    int64_t examples, tokens; // of its last micro-batch
+} Load;
+
+static Load with_row(Load load, const Row *row, BatchLimits limits, double overhead) {
+    if (load.examples == limits.examples || load.tokens + row->length > limits.tokens)
+        load = (Load){.cost = load.cost + overhead};
+    return (Load){load.cost + row->cost, load.examples + 1, load.tokens + row->length};
+}
+
+int64_t share_rows(Row *rows, int64_t count, BatchLimits limits, double overhead, int rank, int world) {
+    Load loads[MAX_RANKS] = {0};
     qsort(rows, (size_t)count, sizeof *rows, costliest_first);
     int64_t kept = 0;
     for (int64_t i = 0; i < count; i++) {
-        int lightest = 0;
-        for (int other = 1; other < world; other++)
-            if (loads[other] < loads[lightest])
-                lightest = other;
-        loads[lightest] += rows[i].cost;
-        if (lightest == rank)
+        int chosen = 0;
+        Load least = with_row(loads[0], &rows[i], limits, overhead);
+        for (int other = 1; other < world; other++) {
+            Load load = with_row(loads[other], &rows[i], limits, overhead);
+            if (load.cost < least.cost) {
+                least = load;
+                chosen = other;
+            }
+        }
+        loads[chosen] = least;
+        if (chosen == rank)
             rows[kept++] = rows[i];
     }
     return kept;

@@ -37,7 +37,7 @@ static void plan_rows(Step *step) {
         step->targets += row.targets;
         trainer->rows[slot] = row;
     }
-    step->own_rows = share_rows(trainer->rows, step->examples, trainer->group->rank, trainer->group->world);
+    step->own_rows = trainer_share_rows(trainer, step->examples, trainer->train_limits);
 }
 
 // Reduces each bucket as soon as it is complete, so that on GPUs the transfer runs beside the rest of backward.

@@ -27,6 +27,11 @@ Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, 
     return (Row){example, targets_before, length, targets, row_cost(&trainer->inputs->config, length, targets)};
 }
 
+int64_t trainer_share_rows(Trainer *trainer, int64_t count, BatchLimits limits) {
+    return share_rows(trainer->rows, count, limits, batch_cost(&trainer->inputs->config), trainer->group->rank,
+                      trainer->group->world);
+}
+
 bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *error) {
     if (!batch_is_valid(trainer->builder))
         return fail(error, ERROR_INPUTS_CHANGED,

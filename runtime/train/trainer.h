@@ -69,6 +69,8 @@ bool trainer_sum(Trainer *trainer, double *values, int64_t count, Error *error);
 const void *trainer_view(Trainer *trainer, const void *device, size_t bytes, Error *error);
 // Describes an example that follows `targets_before` targets in its set.
 Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, int64_t targets_before);
+// Moves this rank's share of the first `count` of `rows` to their front, and returns its size.
+int64_t trainer_share_rows(Trainer *trainer, int64_t count, BatchLimits limits);
 // Uploads the examples in the builder, for the training or the evaluation activations.
 bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *error);
 // The same for rows of a dataset. In training, dropout is keyed by the step after `progress.step`.

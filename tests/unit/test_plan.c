@@ -78,7 +78,7 @@ static void ranks_share_by_cost(void **state) {
         Row rows[COUNT_OF(LENGTHS)];
         for (int i = 0; i < (int)COUNT_OF(rows); i++)
             rows[i] = (Row){.example = i, .first_target = i, .length = LENGTHS[i], .cost = LENGTHS[i]};
-        int64_t count = share_rows(rows, COUNT_OF(rows), rank, 2), tokens = 0;
+        int64_t count = share_rows(rows, COUNT_OF(rows), (BatchLimits){9, 99}, 0, rank, 2), tokens = 0;
         for (int64_t i = 0; i < count; i++) {
             tokens += rows[i].length;
             dealt += 1 << rows[i].example;
@@ -90,11 +90,27 @@ static void ranks_share_by_cost(void **state) {
     assert_int_equal(dealt, 63);
 }
 
+static void a_small_gain_in_balance_is_not_worth_another_micro_batch(void **state) {
+    (void)state;
+    for (int overhead = 0; overhead <= 20; overhead += 20) {
+        Row rows[] = {{.length = 35, .cost = 35},
+                      {.length = 12, .cost = 12},
+                      {.length = 11, .cost = 11},
+                      {.length = 10, .cost = 10}};
+        int64_t count = share_rows(rows, COUNT_OF(rows), (BatchLimits){.examples = 2, .tokens = 99}, overhead, 1, 2);
+        assert_int_equal(count, overhead ? 2 : 3);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(scales_in_decimal),       cmocka_unit_test(shuffles_are_permutations),
-        cmocka_unit_test(shuffles_are_even),       cmocka_unit_test(generators_are_those_of_format_1),
-        cmocka_unit_test(dropout_keeps_its_share), cmocka_unit_test(ranks_share_by_cost),
+        cmocka_unit_test(scales_in_decimal),
+        cmocka_unit_test(shuffles_are_permutations),
+        cmocka_unit_test(shuffles_are_even),
+        cmocka_unit_test(generators_are_those_of_format_1),
+        cmocka_unit_test(dropout_keeps_its_share),
+        cmocka_unit_test(ranks_share_by_cost),
+        cmocka_unit_test(a_small_gain_in_balance_is_not_worth_another_micro_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
