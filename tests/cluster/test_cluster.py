@@ -98,7 +98,7 @@ def test_a_cut_link_is_named_and_the_job_resumes_on_fewer_nodes(cluster, service
     spec = spec_for(service, 400, workers=2)
     job = service.submit(**spec, nodes=2, max_restarts=0, stall_timeout_seconds=8)
     far_rank = job.pids_at(21)[1]
-    cluster.hosts["node2"].cut()
+    cluster.hosts["node2"].unplug()
     error = job.failure()
     assert (error["code"], error["host"]) == ("worker_died", "node2") and "has not answered" in error["message"]
     eventually(lambda: not is_running(far_rank), "the rank that was cut off to end by itself")
@@ -128,3 +128,10 @@ def test_nothing_is_left_after_a_cancel_or_the_servers_death(cluster, service):
         wait_until_clean(cluster, service)
     if cluster.launcher == "slurm":
         eventually(lambda: not cluster.slurm("squeue", "--noheader"), "Slurm to free the nodes")
+
+
+def test_a_launch_that_fails_is_explained(cluster, launch):
+    service = allow_commands(launch, *cluster.flags, "--launcher-arg=--no-such-option", env=cluster.env)
+    error = service.submit(command=["true"], nodes=2).failure()
+    assert error["phase"] == "launching"
+    assert "0 of 2 ranks had joined" in error["message"] and "no-such-option" in error["message"]

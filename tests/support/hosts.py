@@ -80,8 +80,9 @@ class Host:
                     found[int(entry.name)] = (entry / "comm").read_text().strip()
         return found
 
-    def cut(self):
-        run("ip", "link", "set", self.cable, "nomaster")
+    def unplug(self):
+        """Packets then vanish. A killed host's cable may have gone with its namespace."""
+        subprocess.run(["ip", "link", "set", self.cable, "nomaster"], stderr=subprocess.DEVNULL)
 
     def kill(self):
         """All at once, so that none can tell of another's end."""
@@ -143,6 +144,7 @@ class Cluster:
 
     def close(self):
         for host in self.hosts.values():
+            host.unplug()
             host.kill()
         for daemon in self.daemons:
             daemon.kill()

@@ -1,0 +1,79 @@
+"""The server's side of a cluster, on loopback, with a script in place of the launcher. tests/cluster has real ones."""
+
+import json
+import os
+import socket
+import subprocess
+
+import pytest
+
+from support.commands import allow_commands
+from support.service import BUILD, eventually
+
+FLAGS = ("--launcher", "slurm", "--cluster-address", "127.0.0.1")
+
+
+@pytest.fixture
+def idle_srun(tmp_path):
+    """The environment of a server whose srun writes down its words and starts nothing."""
+    srun = tmp_path / "srun"
+    srun.write_text('#!/bin/sh\nprintf "%s\\n" "$@" >"$0.new"; mv "$0.new" "$0.words"; exec sleep 600\n')
+    srun.chmod(0o755)
+    return {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+
+def test_a_rank_joins_once_and_only_with_the_secret(launch, idle_srun, tmp_path):
+    service = allow_commands(launch, *FLAGS, env=idle_srun)
+    job = service.submit(command=["true"], nodes=2, workers=4, gpus_per_worker=2)
+    eventually((tmp_path / "srun.words").exists, "the launcher")
+    words = (tmp_path / "srun.words").read_text().split()
+    assert {"--nodes=2", "--ntasks=4", "--gpus-per-node=4"} < set(words)
+    path = service.data / "jobs" / job.id / "ticket-1.json"
+    ticket = json.loads(path.read_text())
+    assert path.stat().st_mode & 0o077 == 0 and not any(ticket["secret"] in word for word in words)
+
+    def answer(**members):
+        with socket.create_connection(("127.0.0.1", int(ticket["port"])), timeout=60) as caller:
+            caller.sendall(json.dumps({"type": "join", "host": "a", **members}).encode() + b"\n")
+            return caller.recv(4096)
+
+    for secret, rank in ("", 0), ("0" * 64, 0), (None, 0), (ticket["secret"], 4):
+        assert answer(secret=secret, rank=rank) == b""
+    assert b"welcome" in answer(secret=ticket["secret"], rank=0)
+    assert answer(secret=ticket["secret"], rank=0) == b""
+    job.post("cancel")
+    assert not path.exists()
+
+
+def test_a_job_does_not_wait_for_its_nodes_for_ever(launch, idle_srun):
+    service = allow_commands(launch, *FLAGS, "--launch-timeout", "1", env=idle_srun)
+    error = service.submit(command=["true"], nodes=2).failure()
+    assert (error["code"], error["phase"]) == ("worker_stalled", "launching") and "--launch-timeout" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--launcher", "ssh"], "slurm or mpirun"),
+        (["--launcher", "slurm"], "--cluster-address"),
+        (["--launcher", "mpirun", "--cluster-address", "127.0.0.1"], "--hostfile"),
+        (["--hostfile", "hosts"], "--launcher"),
+    ],
+)
+def test_incomplete_cluster_flags_are_refused(tmp_path, flags, named):
+    command = [BUILD / "lockstep", "serve", "--port", "0", *flags]
+    server = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert server.returncode == 2 and named in server.stderr
+
+
+def test_the_database_stays_with_its_data_folder(launch, tmp_path):
+    service = allow_commands(launch, "--database-dir", tmp_path / "local")
+    job = service.run(command=["true"])
+    assert (tmp_path / "local/lockstep.db-wal").exists() and not (service.data / "lockstep.db-wal").exists()
+    service.stop()
+    service.flags = service.flags[:-2]
+    service.start()
+    assert job.show()["state"] == "succeeded"
+    command = [BUILD / "lockstep", "serve", "--port", "0", "--database-dir", "local"]
+    other = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert other.returncode == 2 and "is not the database of" in other.stderr
