@@ -71,7 +71,7 @@ def _count(inputs: Mapping[str, Any], shifts_labels: bool) -> dict[str, Any]:
     ids, mask, labels, positions = map(tensors.get, ("input_ids", "attention_mask", "labels", "position_ids"))
     counts: dict[str, Any] = {}
     if mask is None and positions is not None and positions.ndim == 2 and len(positions) == 1 and ids is not None:
-        counts["examples"] = (positions == 0).sum() * len(ids)  # rows joined end to end
+        counts["examples"] = (positions == 0).sum().clamp(min=1) * len(ids)  # rows joined end to end
     elif tensors:
         counts["examples"] = len(next(rows for rows in (ids, labels, *tensors.values()) if rows is not None))
     if ids is not None:

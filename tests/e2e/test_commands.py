@@ -167,14 +167,20 @@ def test_a_stalled_rank_is_named_with_its_stack(service):
     assert "read_from_a_dead_disk" in error["stack"] and "2 others waited" in error["message"]
 
 
-def test_a_program_that_never_reports_is_killed_only_if_the_spec_says_so(launch):
-    service = allow_commands(launch, "--max-cpu-jobs", "3")
+def test_what_becomes_of_a_quiet_program_depends_on_whether_it_reports(launch):
+    """The jobs share one wait for the default limit."""
+    service = allow_commands(launch, "--max-cpu-jobs", "5")
+    script = '[ $RANK = 0 ] && echo "$0" >$LOCKSTEP_REPORT; sleep 600'
+    reporting = service.submit(command=["sh", "-c", script, '{"type": "step", "examples": 7}'], workers=2)
+    patient = service.submit(command=["sh", "-c", script, '{"type": "phase", "patience_seconds": 600}'])
     free = service.submit(command=["sleep", "600"])
     limited = service.submit(command=["sleep", "600"], stall_timeout_seconds=2)
     talkative = service.submit(command=["sh", "-c", "while echo; do sleep 0.2; done"], stall_timeout_seconds=5)
     assert limited.failure()["code"] == "worker_stalled"
-    free.when(lambda _: free.events("worker_quiet"), "a warning")
-    assert [job.show()["state"] for job in (free, talkative)] == ["running", "running"]
+    assert reporting.failure()["code"] == "worker_stalled"
+    assert reporting.column("batch_examples") == [7]
+    eventually(lambda: free.events("worker_quiet") and patient.events("worker_quiet"), "the warnings")
+    assert [job.show()["state"] for job in (free, patient, talkative)] == ["running"] * 3
 
 
 @pytest.mark.parametrize("end", ["cancel", "pause", "kill the server", "kill a rank"])
@@ -192,6 +198,14 @@ def test_the_whole_process_tree_ends(service, end):
         job.post(end)
     eventually(lambda: not any(map(is_running, pids)), "the processes to end")
     assert (job_folder(job) / "stray-0").exists()
+
+
+def test_trainer_is_hooked_when_it_is_imported_unless_the_job_opts_out(service):
+    service.write("transformers/__init__.py", "")
+    service.write("transformers/trainer.py", "class Trainer:\n    def __init__(self): pass\n")
+    command = python("from transformers.trainer import Trainer; print(hasattr(Trainer.__init__, '__wrapped__'))")
+    assert log_of(service.run(command=command), 0) == "True\n"
+    assert log_of(service.run(command=command, env={"LOCKSTEP_TRAINER_HOOK": "0"}), 0) == "False\n"
 
 
 def test_the_installations_own_sitecustomize_still_runs(service):

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from support.commands import allow_commands
+from support.commands import allow_commands, log_of
 from support.service import BUILD, eventually
 
 FLAGS = ("--launcher", "slurm", "--cluster-address", "127.0.0.1")
@@ -43,6 +43,16 @@ def test_a_rank_joins_once_and_only_with_the_secret(launch, idle_srun, tmp_path)
     assert answer(secret=ticket["secret"], rank=0) == b""
     job.post("cancel")
     assert not path.exists()
+
+
+def test_ranks_take_the_gpus_that_slurm_shows_their_node(launch, idle_srun, tmp_path):
+    (tmp_path / "srun").write_text(
+        "#!/bin/sh\nshift $(($# - 2))\nfor rank in 0 1 2 3; do\n"
+        'SLURM_PROCID=$rank SLURMD_NODENAME=n$((rank / 2)) CUDA_VISIBLE_DEVICES=4,5,6,7 "$@" &\ndone\nwait\n'
+    )
+    service = allow_commands(launch, *FLAGS, env=idle_srun)
+    job = service.run(command=["printenv", "CUDA_VISIBLE_DEVICES"], nodes=2, workers=4, gpus_per_worker=2)
+    assert [log_of(job, rank) for rank in range(4)] == ["4,5\n", "6,7\n"] * 2
 
 
 def test_a_job_does_not_wait_for_its_nodes_for_ever(launch, idle_srun):
