@@ -27,7 +27,7 @@ bool command_begin(Jobs *jobs, Run *run, Error *error) {
     if (!command)
         return fail_memory(error);
     command->first_to_fail = NO_RANK;
-    command->stepped_at = command->recorded_at = jobs->now;
+    command->stepped_at = jobs->now;
     run->attempt.command = command;
     run_set_execution(jobs, run, first_execution(run));
     if (job_step(run->job) == 0)

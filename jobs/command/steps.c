@@ -133,8 +133,9 @@ static cJSON *make_record(Jobs *jobs, const Run *run, const StepSum *sum) {
     cJSON_AddNumberToObject(record, "micro_batch_size",
                             json_number(json_get(job->status, "execution"), "micro_batch_size", NAN));
     cJSON_AddNumberToObject(record, "workers", run->workers);
-    // Steps that arrive together have no duration of their own.
-    double seconds = jobs->now - run->attempt.command->recorded_at;
+    // The first step has no known start, and steps that arrive together no duration of their own.
+    const Command *command = run->attempt.command;
+    double seconds = command->recorded_step ? jobs->now - command->recorded_at : 0;
     cJSON_AddNumberToObject(record, "tokens_per_second", seconds > 0 ? sum->counts[COUNT_TOKENS] / seconds : NAN);
     return record;
 }

@@ -162,7 +162,9 @@ static void display_setup(const cJSON *job) {
                      count_of(plan, "num_examples"), count_of(plan, "num_tokens"), count_of(plan, "total_steps"),
                      count_of(plan, "effective_batch_size"), count_of(plan, "trainable_parameters"),
                      count_of(plan, "parameters"));
-    if (json_get(execution, "micro_batch_size"))
+    if (execution && !json_get(execution, "memory_bytes")) // a command's
+        display_line("workers     %lld on %s", count_of(execution, "workers"), json_string(execution, "device", ""));
+    else if (execution)
         display_line("workers     %lld on %s in %s, with micro-batches of %lld and %s each",
                      count_of(execution, "workers"), json_string(execution, "device", ""),
                      json_string(execution, "precision", ""), count_of(execution, "micro_batch_size"),

@@ -9,6 +9,7 @@ import jsonschema
 import pytest
 
 from support.api import ENDLESS, FORM, form, gauge
+from support.commands import allow_commands, python
 from support.service import Job
 from support.tiny import GPT2, tiny_spec
 
@@ -127,3 +128,12 @@ def test_metrics_count_exactly_and_have_bounded_labels(service):
     }.items():
         assert gauge(service, f"lockstep_{series}") == value
     assert not re.search(f"private|{job.id}", service.request("GET", "/metrics").body.decode())
+
+
+def test_a_command_job_has_the_described_shapes(launch):
+    auditor = Auditor(allow_commands(launch))
+    source = "lockstep.report(); lockstep.report('evaluation', metrics={'wer': 1}); sys.exit(1)"
+    job = Job(auditor.service, auditor.call("submitJob", {"command": python(source)}).json()["id"])
+    job.failure()
+    for name in "getJob", "listMetrics", "listEvaluations", "listEvents":
+        auditor.call(name, id=job.id)
