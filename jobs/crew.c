@@ -134,7 +134,7 @@ static bool start_member(Crew *crew, const char *program, ProcessKind kind, int 
     close(channel[1]);
     if (started) {
         member->process = &crew->processes[crew->process_count++];
-        member->pid = member->process->pid;
+        member->pid = kind == PROCESS_AGENT ? 0 : member->process->pid; // an agent tells its program's
     }
     return started;
 }

@@ -80,6 +80,7 @@ static void send_trace(Program *program) {
 
 static void attend(Program *program) {
     Agent *agent = program->agent;
+    agent->beat_at = 0; // so that the program's id is known before its first report
     while (agent->child && !agent->lost) {
         if (agent_wait(agent, program->reports[0]))
             read_reports(program);
