@@ -21,6 +21,7 @@ typedef struct {
     double recorded_at, first_report_at;
     int64_t odd_batch, odd_batch_steps;  // a size other than the effective one, and for how many steps in a row
     double epochs_ended, epoch_examples; // the latter since the last of those
+    double last_epoch;
     bool told_late, told_duplicates, told_non_finite;
 
     // silence.c

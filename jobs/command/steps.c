@@ -98,7 +98,15 @@ static void measure_batch(Jobs *jobs, Run *run, double examples) {
 static void check_epoch(Jobs *jobs, Run *run, const StepSum *sum) {
     Command *command = run->attempt.command;
     double ended = floor(sum->epoch + 1e-9), rows = progress_of(run->job, "num_examples");
-    command->epoch_examples = count_add(command->epoch_examples, sum->counts[COUNT_EXAMPLES]);
+    // An epoch that does not rise is only an index, or training has started over. What came before is of no use.
+    bool rose = !(sum->epoch <= command->last_epoch);
+    command->last_epoch = sum->epoch;
+    if (!rose) {
+        command->epochs_ended = ended;
+        command->epoch_examples = 0;
+    }
+    if (rose || sum->epoch > ended)
+        command->epoch_examples = count_add(command->epoch_examples, sum->counts[COUNT_EXAMPLES]);
     if (isnan(ended) || ended == command->epochs_ended)
         return;
     double computed = command->epoch_examples;

@@ -96,6 +96,24 @@ def test_the_server_sums_the_ranks_counts(service):
     assert [(record["loss"], record["metrics"]) for record in job.records("evaluations")] == [(0.5, {"wer": 0.25})]
 
 
+@pytest.mark.parametrize(
+    ("epochs", "duplicated"),
+    [
+        ([0, 0, 1, 1, 2, 2], []),  # the index of a `for epoch in range(3)`
+        ([0.5, 0.5, 1], []),  # training started over, as with auto_find_batch_size
+        ([1.5, 0.25, 0.5, 1], [4]),
+    ],
+)
+def test_only_a_whole_epoch_is_searched_for_duplicated_rows(service, epochs, duplicated):
+    source = f"""
+        lockstep.report("plan", num_examples=8)
+        for epoch in {epochs}:
+            lockstep.report(epoch=epoch, examples=4)
+    """
+    job = service.run(command=python(source))
+    assert [event["data"]["duplicated"] for event in job.events("notice")] == duplicated
+
+
 def test_any_language_can_report_and_bad_lines_do_no_harm(service):
     lines = ['{"type": "step", "examples": 2}', "not json", "[]", '{"type": "done"}', '{"type": "step", "loss": "nan"}']
     script = 'printf "%s\\n" "$@" > "$LOCKSTEP_REPORT"; head -c 99999 /dev/zero > "$LOCKSTEP_REPORT"'
