@@ -63,6 +63,8 @@ static void take_report(Jobs *jobs, Run *run, int rank, const cJSON *report) {
     const char *type = json_string(report, "type", ""), *message = json_string(report, "message", "");
     command->ranks[rank].said_waiting = false;
     if (strcmp(type, "step") == 0) {
+        if (command->first_to_fail == rank)
+            command->first_to_fail = NO_RANK; // the error was that of a process which it could do without
         command_take_step(jobs, run, rank, report);
     } else if (strcmp(type, "phase") == 0) {
         take_phase(run, rank, report);

@@ -168,6 +168,15 @@ def test_the_rank_that_failed_first_is_blamed_though_another_exits_sooner(servic
     assert "ValueError: a bad row" in error["message"] and "Traceback" in error["log_tail"]
 
 
+def test_an_error_that_a_rank_outlived_is_not_blamed_later(service):
+    source = """
+        subprocess.run([sys.executable, "-c", "import an_optional_package"])
+        lockstep.report(step=1)
+        raise ValueError("a bad row")
+    """
+    assert "ValueError: a bad row" in service.submit(command=python(source)).failure()["message"]
+
+
 def test_a_stalled_rank_is_named_with_its_stack(service):
     source = """
         def read_from_a_dead_disk():
