@@ -57,6 +57,8 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
+    if hasattr(value, "numel") and value.numel() == 1:
+        return _plain(value.item())  # FSDP's gradient norm is a DTensor, which refuses `tolist`
     if hasattr(value, "tolist"):
         plain = value.tolist()
         return _plain(plain[0] if isinstance(plain, list) and len(plain) == 1 else plain)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import allow_commands, job_folder
+from support.commands import allow_commands, job_folder, python
 from support.service import eventually, is_running
 
 SCRIPT = str(Path(__file__).with_name("roberta_script.py"))
@@ -42,3 +42,16 @@ def test_a_rank_that_blocks_while_the_other_gathers_is_named_and_ended(launch):
     assert (error["code"], error["rank"], error["phase"]) == ("worker_stalled", 1, "evaluating")
     assert "in wait_for_ever" in error["stack"] and "1 other waited in a collective" in error["message"]
     eventually(lambda: not any(map(is_running, pids)), "the ranks to end")
+
+
+def test_the_gradient_norm_of_a_sharded_model_can_be_reported(launch):
+    source = """
+        import torch
+        from torch.distributed.fsdp import fully_shard
+        torch.distributed.init_process_group("gloo")
+        model = fully_shard(torch.nn.Linear(2, 1, bias=False))
+        model(torch.tensor([[3.0, 4.0]])).sum().backward()
+        lockstep.report(grad_norm=torch.nn.utils.clip_grad_norm_(model.parameters(), 1))
+        torch.distributed.destroy_process_group()
+    """
+    assert allow_commands(launch).run(command=python(source)).column("grad_norm") == [5]
