@@ -148,6 +148,8 @@ class _Reporter:
                 gradient_accumulation_steps=args.gradient_accumulation_steps,
                 precision="bf16" if args.bf16 else "fp16" if args.fp16 else "fp32",
             )
+        if args.world_size == 1 and os.environ.get("RANK") == "1":
+            report("notice", message="Each rank's Trainer trains a model of its own. On the CPU, set use_cpu=True.")
         self.enter("training", _LONG_PATIENCE_SECONDS)
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -164,7 +166,8 @@ class _Reporter:
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         _Reporter.last_step = self.offset + state.global_step
-        report(step=_Reporter.last_step, epoch=state.epoch, reporters=args.world_size, **self.step)
+        reporters = args.world_size if args.world_size > 1 else None  # other ranks may have trainers of their own
+        report(step=_Reporter.last_step, epoch=state.epoch, reporters=reporters, **self.step)
         if self.phase["patience_seconds"]:
             self.enter("training")
 
