@@ -32,7 +32,17 @@ interface Job {
   ranks: Rank[];
   last_evaluation: Measurement | null;
   best_evaluation: Measurement | null;
-  error: { code: string; message: string; rank?: number; phase?: string; step?: number; log_tail?: string } | null;
+  error: Failure | null;
+}
+
+interface Failure {
+  code: string;
+  message: string;
+  rank?: number;
+  phase?: string;
+  step?: number;
+  stack?: string;
+  log_tail?: string;
 }
 
 type PhaseProgress = { done: number; total: number | null; unit: string };
@@ -62,6 +72,8 @@ interface Execution {
 
 interface Progress {
   step: number;
+  num_examples?: number | null;
+  effective_batch_size: number | null;
   total_steps?: number | null;
   epoch: number | null;
   tokens_seen: number | null;
@@ -104,5 +116,5 @@ type Point = { x: number; y: number; step: number };
 /** `color` counts into the palette. An evaluation's line is `sparse`: dotted, and never smoothed. */
 type Line = { label: string; color: number; points: Point[]; sparse: boolean };
 type Mark = { x: number; label: string };
-/** How a board draws its charts. `zoom` is in the units of `axis`, a member of the metrics. */
-type View = { axis: string; smoothing: number; log: boolean; zoom: Span | null };
+/** `axis` is a member of the metrics, and `zoom` is in its units. `lead` is the title of the large chart. */
+type View = { axis: string; smoothing: number; log: boolean; lead: string; zoom: Span | null };

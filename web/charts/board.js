@@ -19,16 +19,18 @@ function readView(query) {
     axis: (AXES.find(([axis]) => axis === query.get("x")) || AXES[0])[0],
     smoothing: smoothing >= 0 && smoothing <= MOST_SMOOTHING ? smoothing : USUAL_SMOOTHING,
     log: query.has("log"),
+    lead: query.get("chart") || "",
     zoom: from >= 0 && from < to && isNumber(to) ? { from, to } : null,
   };
 }
 
 /** @param {View} view */
-function rememberView({ axis, smoothing, log, zoom }) {
+function rememberView({ axis, smoothing, log, lead, zoom }) {
   remember({
     x: axis === "step" ? null : axis,
     smoothing: smoothing === USUAL_SMOOTHING ? null : smoothing,
     log: log ? 1 : null,
+    chart: lead,
     from: zoom && zoom.from,
     to: zoom && zoom.to,
   });
@@ -92,7 +94,8 @@ export class Board {
   }
 
   draw() {
-    const filled = fillPanels(this.histories, this.view.axis, this.compared);
+    const filled = fillPanels(this.histories, this.view.axis, this.compared)
+      .sort((a, b) => Number(b.panel.title === this.view.lead) - Number(a.panel.title === this.view.lead));
     const titles = filled.map(({ panel }) => panel.title);
     for (const [title, plot] of this.plots) {
       if (titles.includes(title)) continue;

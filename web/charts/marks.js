@@ -39,6 +39,8 @@ export function findMarks(events, steps) {
     /** @param {string} member */
     const changed = (member) => isNumber(before[member]) && isNumber(after[member]) && before[member] !== after[member];
     if (changed("workers")) add(step, "workers", `${before.workers} → ${plural(after.workers, "worker")}`);
+    if (changed("effective_batch_size"))
+      add(step, "batch", `batch ${before.effective_batch_size} → ${after.effective_batch_size}`);
     if (changed("micro_batch_size"))
       add(step, "micro_batch_reduced", `micro-batch ${before.micro_batch_size} → ${after.micro_batch_size}`);
   }

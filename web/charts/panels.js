@@ -67,7 +67,7 @@ export function fillPanels(histories, axis, compared) {
     name: history.job ? jobName(history.job) : history.id,
     place: history.placer(axis),
     step: history.steps(),
-    evaluation: history.evaluations,
+    evaluation: history.evaluations.map((record) => ({ ...record.metrics, ...record })),
   }));
   const kinds = /** @type {const} */ (["step", "evaluation"]);
   const extras = kinds.flatMap((kind) => extraPanels(sources.flatMap((source) => source[kind]), kind));

@@ -1,11 +1,15 @@
 // One chart. Chart.js draws the axes and lines; the cursor and the selection are elements above the canvas, so that
 // pointing redraws nothing.
 import { h, patch } from "../lib/dom.js";
-import { count, duration, percent, tick } from "../lib/format.js";
+import { count, percent, tick } from "../lib/format.js";
 import { themeColor } from "../lib/theme.js";
+import { horizontalAxis, linearAxis, logAxis } from "./axes.js";
 import { nearestIndex, smooth, within } from "./series.js";
 
-/** @typedef {{point: (x: number | null) => void, zoom: (span: Span | null) => void}} Listener */
+/**
+ * @typedef {{point: (x: number | null) => void, zoom: (span: Span | null) => void,
+ *            change: (changes: Partial<View>) => void}} Listener
+ */
 
 export const PALETTE_SIZE = 8;
 const LEAST_DRAG_PIXELS = 8;
@@ -54,18 +58,9 @@ function toDatasets({ label, color, points, sparse }, smoothing, span) {
   if (sparse) return [{ ...line, borderDash: [5, 4], order: -1, clip: 4 }];
   if (!smoothing) return [line];
   return [
-    { ...line, borderColor: `${ink}40`, borderWidth: 1, order: 1 },
+    { ...line, borderColor: `${ink}50`, borderWidth: 1, order: 1 },
     { ...line, label: `${label} smoothed`, data: within(smooth(points, smoothing), span) },
   ];
-}
-
-/** @param {(value: number) => string} format @param {number} maxTicksLimit */
-function axisStyle(format, maxTicksLimit) {
-  const callback = (/** @type {string | number} */ value) => format(Number(value));
-  return {
-    grid: { color: themeColor("grid"), drawBorder: false, tickLength: 6, tickColor: "transparent" },
-    ticks: { color: themeColor("muted"), maxRotation: 0, maxTicksLimit, includeBounds: false, callback },
-  };
 }
 
 export class Plot {
@@ -83,13 +78,15 @@ export class Plot {
     this.leads = false; // the first chart is the large one, and labels the marks
 
     const canvas = h("canvas", { role: "img", "aria-label": `Chart: ${panel.title}` });
+    const onclick = () => listener.change({ lead: panel.title });
+    const enlarge = h("button", { title: "Make this the large chart", onclick }, panel.title);
     this.legend = h("div", { class: "legend" });
     this.overlay = h("div", { class: "overlay" });
     this.selection = h("div", { class: "selection", hidden: true });
     this.area = h("div", { class: "area", tabindex: 0, role: "group", "aria-label": panel.title },
       canvas, this.overlay, this.selection);
     this.element = h("figure", { class: "card plot", "data-key": panel.title },
-      h("figcaption", null, h("h2", null, panel.title), this.legend), this.area);
+      h("figcaption", null, h("h2", null, enlarge), this.legend), this.area);
 
     Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
     Chart.defaults.font.size = 11;
@@ -113,15 +110,17 @@ export class Plot {
 
   /** @param {Line[]} lines @param {Mark[]} marks @param {View} view @param {Span} span */
   draw(lines, marks, view, span) {
-    const { noisy, fromZero, format } = this.panel;
+    const { noisy, fromZero = false, format } = this.panel;
     Object.assign(this, { lines, marks, span, leads: !this.element.previousElementSibling });
     this.chart.data.datasets = lines.flatMap((line) => toDatasets(line, noisy ? view.smoothing : 0, span));
-    const x = axisStyle(view.axis === "time" ? duration : tick, this.leads ? 9 : 6);
-    const y = axisStyle(format === percent ? percent : tick, this.leads ? 7 : 5);
+    const positive = noisy && view.log
+      ? lines.flatMap((line) => within(line.points, span)).filter(({ y }) => y > 0)
+      : [];
+    const rows = this.leads ? 7 : 5;
     this.chart.options.layout = { padding: { top: this.leads && marks.length ? 18 : 4, right: 6 } };
     this.chart.options.scales = {
-      x: { type: "linear", min: span.from, max: span.to, ...x, ticks: { ...x.ticks, precision: 0 } },
-      y: noisy && view.log ? { type: "logarithmic", ...y } : { type: "linear", beginAtZero: fromZero, ...y },
+      x: horizontalAxis(view.axis, span, this.leads ? 9 : 6),
+      y: positive.length ? logAxis(positive, rows) : linearAxis(format === percent ? percent : tick, rows, fromZero),
     };
     this.chart.update();
     this.showCursor(this.cursor);

@@ -76,7 +76,6 @@ class SpecForm {
 
   /** Sending the same spec twice, as after a lost reply, makes one job. */
   changed() {
-    draft = this.spec;
     this.submissionKey = crypto.getRandomValues(new Uint32Array(4)).join("-");
     this.problem.textContent = "";
     for (const field of this.fields) field.element.hidden = !field.appliesTo(this.spec);
@@ -86,6 +85,7 @@ class SpecForm {
   /** @param {Field} field */
   takeField(field) {
     field.write(this.spec);
+    draft = this.spec;
     field.complain("");
     for (const other of this.fields) if (other.definition.needs === field.definition.path) other.read(this.spec);
     this.showJson();
@@ -97,7 +97,7 @@ class SpecForm {
     try {
       const spec = JSON.parse(this.json.value);
       if (!isObject(spec)) throw new SyntaxError("A spec is a JSON object");
-      this.spec = withDatasetObjects(spec);
+      draft = this.spec = withDatasetObjects(spec);
     } catch (error) {
       this.problem.textContent = /** @type {Error} */ (error).message;
       return false;

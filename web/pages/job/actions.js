@@ -36,6 +36,14 @@ function cancel(job) {
 }
 
 /** @param {Job} job */
+function pause(job) {
+  const act = () => api.post(jobPath(job.id, "pause"));
+  if (job.kind !== "command" || job.state !== "running") return act();
+  const body = h("p", null, "This ends the program, and resuming runs it again. What it has not saved is lost.");
+  return ask({ title: `Pause ${jobName(job)}?`, body, confirm: "Pause the job", dismiss: "Keep it running", act });
+}
+
+/** @param {Job} job */
 function resume(job) {
   const workers = h("input", { name: "workers", type: "number", min: 1, placeholder: job.spec.workers });
   const devices = ["auto", "cpu", "cuda"].map((name) => h("option", { selected: name === job.spec.device }, name));
@@ -75,7 +83,7 @@ export function actionButtons(job) {
   const checked = job.spec.dry_run && job.state === "succeeded";
   const clone = { class: checked ? "button primary" : "button", href: link(["new"], { from: job.id }) };
   return [
-    !isIdle(job) && changeButton("Pause", () => api.post(jobPath(job.id, "pause")), { disabled: job.pausing }),
+    !isIdle(job) && changeButton("Pause", () => pause(job), { disabled: job.pausing }),
     isIdle(job) && job.state !== "succeeded" && changeButton("Resume", () => resume(job)),
     !hasEnded(job) && changeButton("Cancel", () => cancel(job)),
     h("a", clone, checked ? "Train with this spec" : "Clone"),

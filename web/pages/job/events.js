@@ -1,22 +1,36 @@
 import { h, patch } from "../../lib/dom.js";
 import { moment, words } from "../../lib/format.js";
 import { remember } from "../../lib/route.js";
+import { flatten } from "../../lib/spec.js";
 import { muted, numberCell, segments, table } from "../../lib/widgets.js";
 
 const PAGE_EVENTS = 200;
 const TONES = new Map([
   ["worker_died", "failed"],
   ["worker_stalled", "failed"],
+  ["worker_quiet", "paused"],
+  ["effective_batch_changed", "paused"],
   ["restarted", "paused"],
   ["micro_batch_reduced", "paused"],
   ["peer_to_peer_disabled", "paused"],
   ["state", "running"],
 ]);
 
+/**
+ * Strings are not quoted, so that a stack or a log's tail keeps its lines.
+ * @param {Json} data
+ */
+function describe(data) {
+  return [...flatten(data)].map(([name, value]) => {
+    const text = typeof value === "string" ? value : JSON.stringify(value);
+    return `${name}:${text.includes("\n") ? "\n" : " "}${text}`;
+  }).join("\n");
+}
+
 /** @param {JobEvent} event */
 function eventRow({ id, time, type, attempt, message, data }) {
   const details = Object.keys(data).length > 0 &&
-    h("details", null, h("summary", null, message || "Details"), h("pre", null, JSON.stringify(data, null, 2)));
+    h("details", null, h("summary", null, message || "Details"), h("pre", null, describe(data)));
   return h("tr", { "data-key": id },
     h("td", { class: "muted" }, moment(time)),
     h("td", null, h("span", { class: `badge ${TONES.get(type) || ""}` }, words(type))),

@@ -12,7 +12,7 @@ const TERMINAL_CODE = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`
  * As a terminal leaves it: without colour codes, and with only the last state of a progress bar.
  * @param {string} text
  */
-function settle(text) {
+export function settle(text) {
   return text.replace(TERMINAL_CODE, "").split("\n")
     .map((line) => line.slice(line.replace(/\r$/, "").lastIndexOf("\r") + 1)).join("\n");
 }

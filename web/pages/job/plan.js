@@ -45,9 +45,10 @@ function howLong(plan, args) {
   const { total_steps: steps, steps_per_epoch: perEpoch, num_examples: examples, effective_batch_size: batch } = plan;
   const rest = examples % batch;
   const ending = args.dataloader_drop_last ? "An epoch leaves out" : "The last step of an epoch takes";
+  const length = steps === perEpoch ? "" : ` of ${plural(perEpoch, "step")}`;
   const remainder = rest > 0 && ` ${ending} ${plural(rest, "example")}.`;
   const epochs = plural(Number((steps / perEpoch).toPrecision(3)), "epoch");
-  return [bold(plural(steps, "step")), ` make ${epochs} of ${plural(perEpoch, "step")}.`, remainder];
+  return [bold(plural(steps, "step")), ` ${steps === 1 ? "makes" : "make"} ${epochs}${length}.`, remainder];
 }
 
 /** @param {Json} args */
@@ -79,12 +80,26 @@ function whereItRuns(execution) {
     isNumber(memory) && `, with ${bytes(memory)}${workers > 1 ? " each" : ""}`, "."];
 }
 
+/**
+ * A user's program has no plan but what it reports.
+ * @param {Job} job
+ */
+function whatWasReported(job) {
+  const { num_examples: examples, effective_batch_size: batch, total_steps: steps } = job.progress;
+  return [
+    ["Runs ", h("code", null, subject(job))],
+    examples && ["It reports ", bold(plural(examples, "example")), "."],
+    batch && ["A step takes ", bold(plural(batch, "example")), ", over all ranks."],
+    steps && ["It plans ", bold(plural(steps, "step")), "."],
+  ];
+}
+
 /** @param {Job} job */
 export function renderPlan(job) {
   const { plan, execution, spec } = job;
   /** @type {Child[]} */
   const sentences = [];
-  if (job.kind === "command") sentences.push(["Runs ", h("code", null, subject(job))]);
+  if (job.kind === "command") sentences.push(...whatWasReported(job));
   if (plan && plan.total_steps)
     sentences.push(whatTrains(job, plan), whatIsRead(plan), howBatched(plan, execution), howLong(plan, spec.args),
       howFast(spec.args));

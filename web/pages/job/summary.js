@@ -5,15 +5,18 @@ import { activity, hasEnded, jobName, progressBar, stateBadge, subject, totalSte
 import { link } from "../../lib/route.js";
 import { notice } from "../../lib/widgets.js";
 import { actionButtons } from "./actions.js";
+import { settle } from "./logs.js";
 import { stallNotice } from "./ranks.js";
 
 /** @param {Job} job */
 function failureNotice({ id, error }) {
   if (!error) return null;
-  const { code, message, rank, phase, step, log_tail: tail } = error;
+  const { code, message, rank, phase, step, stack, log_tail: tail } = error;
   const place = [isNumber(rank) && `rank ${rank}`, phase, step && `step ${count(step)}`].filter(Boolean).join(", ");
   return notice("bad", place ? `${words(code)} (${place})` : words(code), h("p", null, message),
-    tail && [h("pre", null, tail), h("a", { href: link(["jobs", id, "logs"], { rank }) }, "The whole log")]);
+    stack && h("pre", null, stack),
+    tail && tail.trim() !== `${code}: ${message}` &&
+      [h("pre", null, settle(tail)), h("a", { href: link(["jobs", id, "logs"], { rank }) }, "The whole log")]);
 }
 
 /** @param {Job} job */
