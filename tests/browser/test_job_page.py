@@ -1,5 +1,6 @@
 import contextlib
 import json
+import re
 import signal
 import sqlite3
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ from selenium.webdriver import ActionChains, Keys
 
 from bench.server.history import copy_row
 from support.api import ENDLESS
+from support.commands import TOKEN, allow_commands, python
 from support.tiny import tiny_spec
 
 LONG = {"max_steps": 100}
@@ -62,8 +64,8 @@ def test_charts_follow_a_job_back_to_its_checkpoint(browser, theatre):
     rank.save(4)
     report(rank, 5, 8, loss=9)
     rank.send("evaluation", record={"step": 8, "loss": 9})
-    rank.send("event", event="sample", data={"step": 8, "index": 0, "prompt": "Once", "text": " undone"})
-    browser.see("Once undone")
+    rank.send("event", event="sample", data={"step": 8, "index": 0, "prompt": "Once", "text": " undone\n\n"})
+    browser.see("Once undone↵↵")
     browser.until(lambda: browser.line("Loss", "Evaluation") == [[8, 9]], "the evaluation")
 
     rank.exit(1)
@@ -195,14 +197,18 @@ def test_a_million_steps_are_sampled_and_zooming_finds_each_one(browser, theatre
 
 def test_smoothing_does_not_lag_and_the_view_is_in_the_link(browser, service):
     job = service.run(**tiny_spec(service, args={"max_steps": 41, "learning_rate": 0.01}))
-    browser.open(service, f"/jobs/{job.id}?smoothing=0.5")
+    browser.open(service, f"/jobs/{job.id}?smoothing=0.52")
+    browser.find("[type=range]").send_keys(Keys.LEFT, Keys.LEFT)
+    assert browser.fragment().endswith("?smoothing=0.5")
     browser.click("Time")
+    browser.click("Gradient norm")
     browser.press("l", "2")
     browser.see("Finished.", ".events")
     browser.driver.refresh()
     browser.click("Overview")
     browser.see("Log scale", "[aria-pressed=true]")
     assert browser.texts("[aria-pressed=true]") == ["Time", "Log scale"]
+    assert browser.texts(".plot h2")[:2] == ["Gradient norm", "Loss"]
 
     weighted = [(0.5 ** abs(index - 20), loss) for index, loss in enumerate(job.column("loss"))]
     mean = sum(weight * loss for weight, loss in weighted) / sum(weight for weight, _ in weighted)
@@ -222,3 +228,33 @@ def test_unknown_members_and_events_are_shown(browser, theatre):
     browser.click("Events")
     browser.click("Phase of the moon")
     assert browser.texts(".events .message") == ["Full"]
+
+
+PROGRAM = """
+print("hello from rank", os.environ["RANK"])
+lockstep.report("plan", num_examples=56403)
+for step in (10, 20):
+    lockstep.report(step=step, loss=1 / step, examples=4)
+if os.environ["RANK"] == "0":
+    lockstep.report("evaluation", step=20, metrics={"f1": 0.75})
+time.sleep(600)
+"""
+
+
+def test_a_command_job_shows_what_it_reports(browser, launch):
+    service = allow_commands(launch)
+    job = service.submit(command=python(PROGRAM), workers=2)
+    browser.open(service, f"/jobs/{job.id}")
+    browser.fill("token", f"{TOKEN}\n")
+    browser.until(lambda: browser.line("Loss", "Training") == [[10, 0.1], [20, 0.05]], "its steps")
+    browser.until(lambda: browser.line("Evaluation f1") == [[20, 0.75]], "its own metric")
+    browser.see("56,403 examples", ".plan")
+    assert not re.search("null|NaN|undefined", browser.texts("body")[0])
+
+    browser.click("Logs")
+    browser.click("Rank 1")
+    browser.see("hello from rank 1", ".log")
+    browser.click("Clone")
+    browser.click("Start the job")
+    browser.until(lambda: len(service.get("/v1/jobs")["data"]) == 2, "the clone")
+    assert service.get("/v1/jobs")["data"][0]["spec"] == job.show()["spec"]

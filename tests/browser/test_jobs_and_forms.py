@@ -2,7 +2,7 @@ import json
 
 from selenium.webdriver import Keys
 
-from support.api import ENDLESS, upload
+from support.api import upload
 from support.tiny import GPT2, tiny_spec, token_rows
 
 MARKUP = "<img src=x id=made><b>bold</b>"
@@ -37,6 +37,8 @@ def test_older_jobs_are_on_the_next_page(browser, theatre):
     browser.open(stage.service)
     browser.click("Older")
     browser.until(lambda: browser.texts(".jobs .title a") == ["number 1", "number 0"], "the oldest jobs")
+    stage.service.expect(200, "DELETE", f"/v1/jobs/{browser.fragment().partition('after=')[2]}")
+    browser.see("number 51", ".jobs")
 
 
 def test_jobs_are_chosen_by_keyboard_and_compared(browser, service):
@@ -125,10 +127,10 @@ def test_a_clone_can_be_edited_as_json(browser, service):
     assert shown_job(browser, service)["spec"] == {**source.show()["spec"], "name": "edited"}
 
 
-def test_tokens_sign_in_to_read_and_to_write(browser, launch):
-    service = launch("--token", "full-token-for-the-test", "--read-token", "read-token-for-the-test")
+def test_tokens_sign_in_to_read_and_to_write(browser, theatre):
+    service = theatre("--token", "full-token-for-the-test", "--read-token", "read-token-for-the-test", real=()).service
     service.headers = {"Authorization": "Bearer full-token-for-the-test"}
-    job = service.submit(**tiny_spec(service, args=ENDLESS, name="guarded"))
+    job = service.submit(**tiny_spec(service, name="guarded"))
     browser.open(service, f"/jobs/{job.id}/spec")
     browser.fill("token", "wrong\n")
     browser.see("That is not one of this server's tokens.")

@@ -136,8 +136,13 @@ export class Board {
   renderControls(span) {
     const { axis, smoothing, log, zoom } = this.view;
     /** @param {Event & {target: HTMLInputElement}} event */
-    const oninput = (event) => this.change({ smoothing: event.target.valueAsNumber });
-    const slider = h("input", { type: "range", min: 0, max: MOST_SMOOTHING, step: 0.01, value: smoothing, oninput });
+    const oninput = (event) => {
+      this.view.smoothing = event.target.valueAsNumber;
+      this.draw();
+    };
+    const onchange = () => rememberView(this.view); // browsers limit how often the address may change
+    const range = { type: "range", min: 0, max: MOST_SMOOTHING, step: 0.01 };
+    const slider = h("input", { ...range, value: smoothing, oninput, onchange });
     const toggleLog = () => this.change({ log: !log });
     return [
       segments("Horizontal axis", AXES, axis, (chosen) => this.change({ axis: chosen, zoom: null })),

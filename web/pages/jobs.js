@@ -106,6 +106,17 @@ function pager({ data, has_more: hasMore }, after) {
     hasMore && h("a", { class: "button", href: linkWith({ after: data[data.length - 1].id }) }, "Older"));
 }
 
+/**
+ * Goes back to the first page if the job that this one follows has been deleted.
+ * @param {string} state @param {string | null} after @param {AbortSignal} signal @returns {Promise<List<Job>>}
+ */
+function fetchPage(state, after, signal) {
+  return api.get("jobs", { state, after, limit: PAGE_JOBS }, signal).catch((error) => {
+    if (error.param === "after") location.replace(linkWith({ after: null }));
+    throw error;
+  });
+}
+
 /** @type {Page} */
 export function jobsPage(root, { query }, signal) {
   const after = query.get("after");
@@ -148,14 +159,11 @@ export function jobsPage(root, { query }, signal) {
     render();
   };
   poll(signal, async () => {
-    const [jobs, machine] = await Promise.all([
-      unlessMissing(api.get("jobs", { state, after, limit: PAGE_JOBS }, signal)),
-      fetchMachine(signal),
-    ]);
-    page = jobs || { data: [], has_more: false };
+    const [jobs, machine] = await Promise.all([fetchPage(state, after, signal), fetchMachine(signal)]);
+    page = jobs;
     patch(side, renderMachine(machine));
     render();
-    await fetchSparks(jobs ? jobs.data : [], signal);
+    await fetchSparks(jobs.data, signal);
     render();
   });
 }

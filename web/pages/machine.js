@@ -37,9 +37,10 @@ function deviceItem(device, running) {
   const [tone, status] = holders.length ? ["running", "In use"] : unheld;
   const facts = [device.name, bytes(device.memory_bytes)];
   return h("li", null,
-    h("div", { class: "spread" }, h("b", null, device.id), h("span", { class: `badge ${tone}` }, status)),
+    h("div", { class: "spread" },
+      h("div", { class: "titled" }, h("b", null, device.id), holders), h("span", { class: `badge ${tone}` }, status)),
     h("small", null, facts.filter(Boolean).join(" · ")),
-    holders.length ? holders : device.reason && h("small", null, device.reason));
+    !holders.length && device.reason && h("small", null, device.reason));
 }
 
 /** @param {Job} job */

@@ -22,10 +22,21 @@ function promptText(prompt) {
   return Array.isArray(prompt) ? prompt.map(({ role, content }) => `${role}: ${content}\n`).join("") : String(prompt);
 }
 
+/**
+ * Base models often write nothing but line breaks, which would look like no answer at all.
+ * @param {string} text
+ */
+function showBlankLines(text) {
+  return text.replace(/\n+$|\n{3,}/g, (breaks) => "↵".repeat(breaks.length));
+}
+
 /** @param {Json | undefined} sample */
 function sampleText(sample) {
-  return h("pre", { class: "sample" }, sample &&
-    [h("span", { class: "muted" }, promptText(sample.prompt)), sample.text, sample.finish_reason !== "stop" && "…"]);
+  return h("pre", { class: "sample" }, sample && [
+    h("span", { class: "muted" }, promptText(sample.prompt)),
+    showBlankLines(String(sample.text || "")),
+    sample.finish_reason !== "stop" && "…",
+  ]);
 }
 
 export class Samples {
