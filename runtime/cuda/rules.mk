@@ -59,6 +59,6 @@ $(CUDA_ARCHIVE): $(CUDA_SOURCES:%.c=$(BUILD)/obj/%.o) $(CUDA_KERNELS:%=$(BUILD)/
 $(BUILD)/lockstep-worker-cuda: $(BUILD)/obj/runtime/cuda/main.o $(CUDA_ARCHIVE) $(ARCHIVE)
 	$(call say,LINK,$@) $(LINK) $(CUDA_LIBS)
 
-PROGRAMS += $(if $(wildcard runtime/cuda/main.c),$(BUILD)/lockstep-worker-cuda)
+PROGRAMS += $(BUILD)/lockstep-worker-cuda
 
 endif
