@@ -54,7 +54,9 @@ static ResourceId submit(void) {
     return id;
 }
 
-static bool launch_nothing(Crew *crew, const LaunchOrder *order, Error *failure) {
+// The linker's --wrap option puts this in the place of the real launch.
+bool launch_nothing(Crew *crew, const LaunchOrder *order, Error *failure) __asm__("__wrap_launch_on_this_host");
+bool launch_nothing(Crew *crew, const LaunchOrder *order, Error *failure) {
     (void)order, (void)failure;
     for (int rank = 0; rank < crew->size; rank++)
         crew->members[rank].local_world = crew->size;
@@ -73,7 +75,6 @@ static void check_shown(const Run *run) {
 static void play_attempt(Job *job, Lane lane, const uint8_t *data, size_t size, bool in_turn) {
     require(run_create(jobs, job, lane, 0, &error));
     Run *run = job->run;
-    run->launcher = launch_nothing;
     run_advance(jobs, run);
     ChannelReader reader = {0};
     buffer_append(&reader.bytes, data, size);

@@ -19,6 +19,8 @@ $(BUILD)/fuzz/liblockstep.a: $(SOURCES:%.c=$(BUILD)/fuzz/%.o)
 $(FUZZ_NAMES:%=$(BUILD)/fuzz/fuzz_%): $(BUILD)/fuzz/%: $(BUILD)/fuzz/tests/fuzz/%.o $(BUILD)/fuzz/liblockstep.a
 	$(call say,LINK,$@) $(LINK) $(SANITIZE) -fsanitize=fuzzer
 
+$(BUILD)/fuzz/fuzz_reports: PROGRAM_LIBS += -Wl,--wrap=launch_on_this_host
+
 fuzz-%: $(BUILD)/fuzz/fuzz_%
 	@mkdir -p $(BUILD)/fuzz/corpus/$*
 	$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -verbosity=0 -print_final_stats=1 \
