@@ -90,6 +90,8 @@ void run_set_verdict(Jobs *jobs, Run *run, Verdict verdict, double grace) {
         run->attempt.verdict = verdict;
     if (run->stage > RUN_ENDING)
         return;
+    if (run->stage != RUN_ENDING)
+        run->attempt.verdict_at = jobs->now;
     run->deadline = run->stage == RUN_ENDING ? fmin(run->deadline, jobs->now + grace) : jobs->now + grace;
     run->stage = RUN_ENDING;
 }
@@ -269,7 +271,7 @@ bool run_advance(Jobs *jobs, Run *run) {
         run_brief(jobs, run);
         run_show(jobs, run);
     }
-    if (run->stage == RUN_ENDING && (gone || jobs->now >= run->deadline))
+    if (run->stage == RUN_ENDING && (gone || jobs->now >= run->deadline) && !remote_doubts_a_host(run))
         kill_crew(jobs, run, RUN_KILLED);
     if (run->stage >= RUN_KILLED)
         crew_insist(crew, jobs->now - run->attempt.killed_at);

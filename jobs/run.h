@@ -38,6 +38,7 @@ typedef struct {
     int64_t first_step;       // the first step reported, and
     double first_step_at;     // when: for the time left
     double launched_at, killed_at;
+    double verdict_at; // when the first one came
     Gate *gate;       // until all ranks have joined from the cluster's hosts
     Command *command; // of a command job
 } Attempt;

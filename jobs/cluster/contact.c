@@ -10,7 +10,7 @@
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/utf8.h"
 
-static const double SHORTEST_SILENCE_SECONDS = 4, LONGEST_SILENCE_SECONDS = 15;
+static const double SHORTEST_SILENCE_SECONDS = 4, LONGEST_SILENCE_SECONDS = 15, BACKLOG_SECONDS = 0.3;
 
 double remote_lost_seconds(const Run *run) {
     double half_stall = json_number(run->job->spec, "stall_timeout_seconds", INFINITY) / 2;
@@ -104,9 +104,27 @@ static void watch_launch(Jobs *jobs, Run *run) {
     }
 }
 
+// What is read just after a fault may have been sent before it.
+static bool is_in_doubt(const Run *run, int rank) {
+    const Attempt *attempt = &run->attempt;
+    const Member *member = &attempt->crew.members[rank];
+    return attempt->verdict == VERDICT_TRANSIENT_FAULT && member->joined && member->descriptor >= 0 &&
+           !attempt->crew.vitals[rank].finished && member->contact_at <= attempt->verdict_at + BACKLOG_SECONDS;
+}
+
+bool remote_doubts_a_host(const Run *run) {
+    for (int rank = 0; !run->attempt.gate && rank < run->attempt.crew.size; rank++)
+        if (is_in_doubt(run, rank))
+            return true;
+    return false;
+}
+
 static void blame_host(Jobs *jobs, Run *run, int rank) {
     Attempt *attempt = &run->attempt;
     const Member *member = &attempt->crew.members[rank];
+    // The other ranks only met the loss: the launcher ended them, or their collective broke.
+    if (attempt->fault.signal == SIGTERM || is_in_doubt(run, rank))
+        attempt->faulted = false;
     attempt->crew.vitals[rank].finished = true;
     Fault fault = fault_at(attempt->crew.vitals, rank);
     fault.host_lost = true;
@@ -115,8 +133,6 @@ static void blame_host(Jobs *jobs, Run *run, int rank) {
     else
         error_set(&fault.error, ERROR_WORKER_DIED, "was lost with its host %s, which has not answered for %g s",
                   member->host, remote_lost_seconds(run));
-    if (attempt->fault.signal == SIGTERM)
-        attempt->faulted = false; // that was the launcher, ending the ranks that are left
     run_blame_observed(jobs, run, &fault, 0);
 }
 

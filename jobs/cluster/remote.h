@@ -18,3 +18,6 @@ double remote_lost_seconds(const Run *run);
 double remote_agent_seconds(const Run *run);
 // Lets ranks join, and blames a launch that failed or a host that was lost.
 void remote_watch(Jobs *jobs, Run *run);
+// Whether a host has been silent since the attempt's fault, which its loss would explain. The attempt lasts until
+// it answers or is lost.
+bool remote_doubts_a_host(const Run *run);

@@ -12,4 +12,4 @@ test-cluster: ## Install Slurm and Open MPI and test jobs across hosts, in names
 cluster-tests: mpi-packages
 	@SYSTEMD_OFFLINE=1 .ci/install-packages $(CLUSTER_PACKAGES)
 	@$(MAKE) all
-	PATH="$$PATH:/usr/sbin" $(ISOLATED) sh -c '$(PYTHON) -m pytest $(CLUSTER_OPTIONS) tests/cluster; exit $$?'
+	PATH="$$PATH:/usr/sbin" $(ISOLATED) sh -c '"$$@"; exit $$?' - $(PYTHON) -m pytest $(CLUSTER_OPTIONS) tests/cluster

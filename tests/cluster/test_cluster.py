@@ -107,6 +107,17 @@ def test_a_cut_link_is_named_and_the_job_resumes_on_fewer_nodes(cluster, service
     assert_same_training(job, service.run(**spec), tolerance=1e-3)
 
 
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL])
+def test_a_cut_link_is_named_although_another_rank_ends_first(cluster, service, end):
+    job = service.submit(**spec_for(service, 10**6, workers=2), nodes=2, max_restarts=0, stall_timeout_seconds=8)
+    near_rank = job.pids_at(1)[0]
+    cluster.hosts["node2"].unplug()
+    os.kill(near_rank, end)
+    error = job.failure()
+    assert (error["rank"], error["host"]) == (1, "node2") and "has not answered" in error["message"], error
+    assert job.show()["lost_hosts"] == ["node2"]
+
+
 def test_a_dead_rank_is_not_taken_for_a_dead_node(service):
     job = service.submit(**spec_for(service, 10**6, workers=2), nodes=2, max_restarts=0)
     os.kill(job.pids_at(1)[1], signal.SIGSEGV)

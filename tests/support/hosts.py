@@ -51,7 +51,9 @@ def become_head(folder):
     names.write_text("".join(f"{address} {name}\n" for name, address in entries.items()))
     run("mount", "--bind", names, "/etc/hosts")
     run("hostname", "head")
-    setup = ["link set lo up", "link add switch type bridge", f"addr add {HEAD}/24 dev switch", "link set switch up"]
+    # Without a hardware address of its own it borrows a cable's, and the head would still hear that one unplugged.
+    switch = "link add switch address 02:00:00:00:01:00 type bridge"
+    setup = ["link set lo up", switch, f"addr add {HEAD}/24 dev switch", "link set switch up"]
     run("ip", "-batch", "-", input="\n".join(setup))
 
 
@@ -82,7 +84,7 @@ class Host:
 
     def unplug(self):
         """Packets then vanish. A killed host's cable may have gone with its namespace."""
-        subprocess.run(["ip", "link", "set", self.cable, "nomaster"], stderr=subprocess.DEVNULL)
+        subprocess.run(["ip", "link", "set", self.cable, "nomaster", "arp", "off"], stderr=subprocess.DEVNULL)
 
     def kill(self):
         """All at once, so that none can tell of another's end."""
