@@ -136,7 +136,8 @@ static void print_reason(const Bulletin *bulletin, const Ticket *ticket, Lane la
 }
 
 // The reasons are plain words that need no escaping.
-static void print_place(const Bulletin *bulletin, const Ticket *ticket, JobState state, bool exporting, Buffer *out) {
+static void print_place(const Bulletin *bulletin, const Ticket *ticket, JobState state, bool exporting, bool active,
+                        Buffer *out) {
     bool waits_in[LANE_COUNT] = {[LANE_PREPARE] = state == JOB_PREPARING,
                                  [LANE_EXPORT] = exporting,
                                  [LANE_CPU] = state == JOB_QUEUED,
@@ -150,14 +151,19 @@ static void print_place(const Bulletin *bulletin, const Ticket *ticket, JobState
             buffer_append_text(out, "\"");
             return;
         }
+    // Its processes have ended, and its next state cannot be written.
+    if (bulletin->hold && (state == JOB_PREPARING || state == JOB_RUNNING) && !active) {
+        buffer_printf(out, ",\"queue_position\":null,\"queue_reason\":\"%s\"", bulletin->hold);
+        return;
+    }
     buffer_append_text(out, state == JOB_QUEUED ? ",\"queue_position\":1,\"queue_reason\":\"about to start\""
                                                 : ",\"queue_position\":null,\"queue_reason\":null");
 }
 
 void bulletin_print(Bulletin *bulletin, const Ticket *ticket, JobState state, bool exporting, Buffer *out) {
     pthread_mutex_lock(&bulletin->lock);
-    print_place(bulletin, ticket, state, exporting, out);
     const Activity *activity = *find_activity(bulletin, ticket->job);
+    print_place(bulletin, ticket, state, exporting, activity, out);
     if (activity && activity->members.length && (state == JOB_PREPARING || state == JOB_RUNNING || exporting) &&
         !activity->members.failed)
         buffer_append(out, activity->members.data, activity->members.length);

@@ -72,7 +72,7 @@ bool journal_wait(Jobs *jobs, Error *error) {
 }
 
 bool journal_is_congested(const Journal *journal) {
-    return journal->count > CONGESTED_ENTRIES;
+    return journal->count > CONGESTED_ENTRIES || journal->trouble_since > 0;
 }
 
 const Error *journal_lasting_failure(const Journal *journal) {

@@ -47,7 +47,7 @@ void journal_hurry(Journal *journal);
 // Waits, releasing the lock, until all changes so far are on disk. After a failure they are still tried again.
 bool journal_wait(Jobs *jobs, Error *error);
 
-// Whether so much is waiting that reports should be left unread.
+// Whether reports should be left unread: too much is waiting, or they would use up a full disk's reserve.
 bool journal_is_congested(const Journal *journal);
 // The failure that has kept the journal from writing for some seconds, or NULL.
 const Error *journal_lasting_failure(const Journal *journal);

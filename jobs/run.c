@@ -192,7 +192,8 @@ static void check_deaths(Jobs *jobs, Run *run) {
 }
 
 bool run_is_held_back(const Jobs *jobs, const Run *run) {
-    return jobs->journal.committed_batch < run->attempt.batch || run->attempt.gate;
+    return jobs->journal.committed_batch < run->attempt.batch || journal_is_congested(&jobs->journal) ||
+           run->attempt.gate;
 }
 
 static void check_pulses(Jobs *jobs, Run *run) {

@@ -39,8 +39,8 @@ typedef struct {
     double first_step_at;     // when: for the time left
     double launched_at, killed_at;
     double verdict_at; // when the first one came
-    Gate *gate;       // until all ranks have joined from the cluster's hosts
-    Command *command; // of a command job
+    Gate *gate;        // until all ranks have joined from the cluster's hosts
+    Command *command;  // of a command job
 } Attempt;
 
 struct Run {
@@ -81,7 +81,7 @@ Fault run_describe_exit(Run *run, int rank, const cJSON *message);
 void run_set_execution(Jobs *jobs, Run *run, cJSON *execution);
 void run_set_verdict(Jobs *jobs, Run *run, Verdict verdict, double grace);
 
-// Whether its ranks must still wait for `start`.
+// Whether its ranks wait for the server: for `start`, or to be heard.
 bool run_is_held_back(const Jobs *jobs, const Run *run);
 // Whether killing the run would lose training that a pause could save.
 bool run_has_unsaved_work(const Run *run);

@@ -35,6 +35,20 @@ def fill(path):
             file.write(bytes(1 << 16))
 
 
+def test_a_job_says_why_it_stands_still_when_the_reserve_is_taken_too(cramped):
+    service, data = cramped
+    job = service.submit(**tiny_spec(service, args={"max_steps": 10**9, "save_strategy": "no"}))
+    job.pids_at(1)
+    fill(data / "filler")
+    eventually(lambda: not (data / "reserve").exists(), "the reserve to be given up")
+    fill(data / "filler")
+    # The database's log may have room within itself for the failure.
+    stopped = job.when(lambda shown: shown["state"] == "failed" or shown["queue_reason"], "the job to stop")
+    assert stopped["state"] == "failed" or stopped["queue_reason"] == "the disk of the data folder is full"
+    (data / "filler").unlink()
+    assert job.failure()["code"] == "disk_full"
+
+
 def test_a_full_disk_fails_the_job_and_loses_nothing(cramped):
     service, data = cramped
     finished = service.submit(**tiny_spec(service, args={"max_steps": 1}))

@@ -22,6 +22,7 @@ function failureNotice({ id, error }) {
 /** @param {Job} job */
 function waitingNotice(job) {
   if (job.queue_position) return notice("info", `No. ${job.queue_position} in line`, h("p", null, job.queue_reason));
+  if (job.queue_reason) return notice("warn", "Held up", h("p", null, job.queue_reason));
   if (job.state !== "preparing") return null;
   const progress = job.phase_progress;
   const share = progress && progress.total ? { value: progress.done, max: progress.total } : {};
