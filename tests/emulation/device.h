@@ -24,8 +24,6 @@ bool emulation_has_failed(void);
 
 // memory.c
 
-// Makes device memory accessible, or not.
-void emulation_open_memory(bool open);
 // Whether the value is the address of something on the host.
 bool emulation_is_host_address(uintptr_t value);
 // A violation, which names `what`, unless the range is device memory.

@@ -30,6 +30,9 @@ typedef bool (*EmulatedWork)(void *arguments);
 // Keeps a copy of the arguments, which the work may change from one call to the next.
 void emulation_enqueue(cudaStream_t stream, EmulatedWork work, const void *arguments, size_t argument_bytes);
 
+// Makes device memory accessible, or not. That is slow, so it is done for work's first call only: work that has waited
+// opens it again once it can go on.
+void emulation_open_memory(bool open);
 // Whether the range lies within one live allocation of cudaMalloc.
 bool emulation_is_device_memory(const void *memory, size_t bytes);
 

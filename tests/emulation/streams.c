@@ -20,7 +20,7 @@ typedef struct Item {
     struct Item *next;
     Point after; // if it has a stream, the item is a wait for that
     EmulatedWork work;
-    bool hangs, faults;
+    bool hangs, faults, begun;
     alignas(max_align_t) char arguments[];
 } Item;
 
@@ -92,7 +92,9 @@ static bool run_item(Item *item) {
         return reach(item->after);
     if (item->hangs && emulation_fault("hang", NULL))
         return false;
-    emulation_open_memory(true);
+    if (!item->begun)
+        emulation_open_memory(true);
+    item->begun = true;
     return item->work(item->arguments);
 }
 

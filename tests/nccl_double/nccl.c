@@ -128,6 +128,7 @@ static bool run_collective(void *arguments) {
         for (int rank = 0; rank < the_comm.world; rank++)
             if (the_comm.mailboxes[rank].taken < call->number - 1)
                 return false;
+        emulation_open_memory(true);
         own->shape = call->shape;
         memcpy(own->data, call->send, send_bytes(&call->shape));
         own->posted = call->number;
@@ -135,6 +136,7 @@ static bool run_collective(void *arguments) {
     for (int rank = 0; rank < the_comm.world; rank++)
         if (the_comm.mailboxes[rank].posted < call->number)
             return false;
+    emulation_open_memory(true);
     receive(call);
     own->taken = the_comm.finished = call->number;
     return true;
