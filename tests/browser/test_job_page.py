@@ -3,7 +3,7 @@ import json
 import re
 import signal
 import sqlite3
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from selenium.webdriver import ActionChains, Keys
@@ -186,7 +186,11 @@ def test_a_million_steps_are_sampled_and_zooming_finds_each_one(browser, theatre
 
     area = browser.find(".area")
     ActionChains(browser.driver).click_and_hold(area).move_by_offset(60, 0).release().perform()
-    browser.until(lambda: 1400 < len(steps()) <= 1502 and steps()[-1] - steps()[0] < 100_000, "the dragged range")
+    browser.until(lambda: "from=" in browser.fragment(), "the dragged range in the link")
+    link = parse_qs(urlsplit(browser.fragment()).query)
+    low, high = float(link["from"][0]), float(link["to"][0])
+    assert 60 / area.rect["width"] < (high - low) / 1_000_000 < 75 / area.rect["width"]  # the axis takes some width
+    browser.until(lambda: 1400 < sum(low <= step <= high for step in steps()) <= 1502, "the dragged range")
     browser.open(stage.service, f"/jobs/{job.id}?from=700000&to=700500")
     browser.until(lambda: steps() == list(range(699_999, 700_501)), "every step of a linked range")
     browser.find(".area").send_keys(Keys.LEFT, Keys.LEFT, Keys.LEFT)
