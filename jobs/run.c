@@ -272,7 +272,7 @@ bool run_advance(Jobs *jobs, Run *run) {
         run_brief(jobs, run);
         run_show(jobs, run);
     }
-    if (run->stage == RUN_ENDING && (gone || jobs->now >= run->deadline) && !remote_doubts_a_host(run))
+    if (run->stage == RUN_ENDING && (gone || jobs->now >= run->deadline) && !remote_doubts_a_host(jobs, run))
         kill_crew(jobs, run, RUN_KILLED);
     if (run->stage >= RUN_KILLED)
         crew_insist(crew, jobs->now - run->attempt.killed_at);

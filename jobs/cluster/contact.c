@@ -112,7 +112,9 @@ static bool is_in_doubt(const Run *run, int rank) {
            !attempt->crew.vitals[rank].finished && member->contact_at <= attempt->verdict_at + BACKLOG_SECONDS;
 }
 
-bool remote_doubts_a_host(const Run *run) {
+bool remote_doubts_a_host(const Jobs *jobs, const Run *run) {
+    if (journal_lasting_failure(&jobs->journal))
+        return false; // beats go unread, and every host would soon seem lost
     for (int rank = 0; !run->attempt.gate && rank < run->attempt.crew.size; rank++)
         if (is_in_doubt(run, rank))
             return true;

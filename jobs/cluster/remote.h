@@ -20,4 +20,4 @@ double remote_agent_seconds(const Run *run);
 void remote_watch(Jobs *jobs, Run *run);
 // Whether a host has been silent since the attempt's fault, which its loss would explain. The attempt lasts until
 // it answers or is lost.
-bool remote_doubts_a_host(const Run *run);
+bool remote_doubts_a_host(const Jobs *jobs, const Run *run);

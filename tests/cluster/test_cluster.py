@@ -2,8 +2,10 @@
 
 import json
 import os
+import resource
 import signal
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -116,6 +118,21 @@ def test_a_cut_link_is_named_although_another_rank_ends_first(cluster, service, 
     error = job.failure()
     assert (error["rank"], error["host"]) == (1, "node2") and "has not answered" in error["message"], error
     assert job.show()["lost_hosts"] == ["node2"]
+
+
+def test_hosts_that_go_unheard_while_the_database_is_unwritable_are_not_lost(cluster, service):
+    job = service.submit(**spec_for(service, 10**6, workers=2), nodes=2, max_restarts=0, stall_timeout_seconds=8)
+    service.submit(**spec_for(service, 10**6)).pids_at(1)  # its metrics meet the trouble at once
+    near_rank, far_rank = job.pids_at(1)
+    os.kill(near_rank, signal.SIGSTOP)  # or it would end by itself, and leave no host to wait for
+    os.kill(far_rank, signal.SIGSEGV)
+    eventually(lambda: not job.show()["ranks"], "the death to be noticed")
+    limits = resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    time.sleep(6)  # longer than a host may be silent
+    resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, limits)
+    error = job.failure()
+    assert (error["rank"], error.get("signal")) == (1, signal.SIGSEGV), error
+    assert "lost_hosts" not in job.show()
 
 
 def test_a_dead_rank_is_not_taken_for_a_dead_node(service):
