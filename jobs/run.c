@@ -88,12 +88,13 @@ void run_free(Run *run) {
 void run_set_verdict(Jobs *jobs, Run *run, Verdict verdict, double grace) {
     if (verdict > run->attempt.verdict)
         run->attempt.verdict = verdict;
-    if (run->stage > RUN_ENDING)
-        return;
-    if (run->stage != RUN_ENDING)
+    if (run->stage < RUN_ENDING) {
+        run->stage = RUN_ENDING;
         run->attempt.verdict_at = jobs->now;
-    run->deadline = run->stage == RUN_ENDING ? fmin(run->deadline, jobs->now + grace) : jobs->now + grace;
-    run->stage = RUN_ENDING;
+        run->deadline = jobs->now + grace;
+    } else if (run->stage == RUN_ENDING) {
+        run->deadline = fmin(run->deadline, jobs->now + grace);
+    }
 }
 
 void run_blame(Jobs *jobs, Run *run, const Fault *fault, double grace) {
