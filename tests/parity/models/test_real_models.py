@@ -1,4 +1,4 @@
-"""Pretrained models from the Hub, against Transformers in fp32."""
+"""Pretrained models from the Hub, against Transformers in float64: its own fp32 training strays too far."""
 
 import os
 
@@ -48,7 +48,7 @@ def test_loss_training_samples_and_export(service, name):
     job = submit(service, name, texts, model_config=no_dropout, sample_prompts=[prompt], sample_max_new_tokens=12)
     ended = job.wait(seconds=SECONDS)
 
-    tokenizer, model = AutoTokenizer.from_pretrained(name), reference.load_model(name, torch.float32)
+    tokenizer, model = AutoTokenizer.from_pretrained(name), reference.load_model(name)
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
@@ -57,7 +57,7 @@ def test_loss_training_samples_and_export(service, name):
     assert job.events("sample")[0]["data"]["ids"] == greedy(model, tokenizer.encode(prompt), 12)
     reference.assert_same_curve(job, reference.train(model, rows, ARGS))
 
-    exported = reference.load_model(ended["artifacts_path"], torch.float32)
+    exported = reference.load_model(ended["artifacts_path"])
     reference.assert_same_logits(exported, model, rows, 1e-3)
     assert ended["last_evaluation"]["loss"] == pytest.approx(reference.evaluate(exported, rows), rel=1e-5)
     ours = AutoTokenizer.from_pretrained(ended["artifacts_path"])
@@ -70,7 +70,7 @@ def test_lora_on_chat_rows(service):
     ended = job.wait(seconds=SECONDS)
     assert ended["warnings"] == []
 
-    tokenizer, model = AutoTokenizer.from_pretrained(SMOL), reference.load_model(SMOL, torch.float32)
+    tokenizer, model = AutoTokenizer.from_pretrained(SMOL), reference.load_model(SMOL)
     prompt = tokenizer.apply_chat_template([QUESTION], add_generation_prompt=True)["input_ids"]
     ids = tokenizer.apply_chat_template(messages)["input_ids"]
     rows = [{"input_ids": ids, "labels": [-100] * len(prompt) + ids[len(prompt) : -1] + [-100]}]
