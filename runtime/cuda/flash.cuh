@@ -6,6 +6,16 @@
 constexpr int FLASH_WARPS = 4, FLASH_THREADS = FLASH_WARPS * WARP;
 constexpr int CHUNK = 8; // elements in 16 bytes
 
+// Two blocks share a multiprocessor on every GPU, so that one can multiply while the other waits. Capabilities 8.6, 8.9
+// and 12.0 have the least shared memory: 100 KB, of which the driver keeps 1 KB for each block.
+template <class Tiles> constexpr size_t shared_bytes_of() {
+    constexpr int BLOCKS = 2, SHARED_BYTES = 100 << 10, RESERVED_BYTES = 1 << 10;
+    constexpr int REGISTERS = 64 << 10, MOST_THREAD_REGISTERS = 256;
+    static_assert(BLOCKS * (sizeof(Tiles) + RESERVED_BYTES) <= SHARED_BYTES, "two blocks must fit in shared memory");
+    static_assert(BLOCKS * FLASH_THREADS * MOST_THREAD_REGISTERS <= REGISTERS, "two blocks must fit in the registers");
+    return sizeof(Tiles);
+}
+
 // Calls `action` with a value of the compute type, and a constant for the size that heads are padded to.
 template <class Action> static void with_flash_shape(const Launcher *on, int size, Action action) {
     auto with_size = [&](auto element) {
@@ -51,22 +61,36 @@ template <int BANDS, int COLUMNS> struct Fragments {
     }
 };
 
-// ROWS vectors of one head. A spare chunk in each row puts eight rows in eight different groups of banks.
+// ROWS vectors of one head.
 template <class T, int ROWS, int SIZE> struct Tile {
     static constexpr int ROW_CHUNKS = SIZE / CHUNK;
-    alignas(16) T rows[ROWS][SIZE + CHUNK];
+    alignas(16) T elements[ROWS * SIZE];
+
+    // The banks are eight chunks wide. Each row has its chunks in another order within every eight, so that neither
+    // eight chunks along a row nor eight down a column have a bank in common.
+    //
+    // This is the index of element (row + down, column + across). The last two are constants of an unrolled loop, given
+    // apart so that most of them end up in instructions instead of registers. `down` is a multiple of 8, and `across`
+    // of a power of two above `column`.
+    static DEVICE int place(unsigned row, unsigned column, int down = 0, int across = 0) {
+        constexpr int ACROSS_BANKS = 8 * CHUNK;
+        int varying = (row * SIZE + (column ^ row % 8 * CHUNK)) ^ across % ACROSS_BANKS;
+        return varying + down * SIZE + across / ACROSS_BANKS * ACROSS_BANKS;
+    }
 
 #if HAS_FLASH_INSTRUCTIONS
     // The whole block starts to load the tile. What lies past the example's end or the head's size is zero.
     DEVICE void start_loading(const void *array, HeadView view, int first, int length, int size) {
         constexpr int ROWS_AT_ONCE = FLASH_THREADS / ROW_CHUNKS;
+        static_assert(ROWS_AT_ONCE % 8 == 0);
         int row = threadIdx.x / ROW_CHUNKS, column = threadIdx.x % ROW_CHUNKS * CHUNK;
-        const T *elements = static_cast<const T *>(array);
+        const T *from = static_cast<const T *>(array);
         int64_t index = view.at(first + row, column);
 #pragma unroll
         for (int done = 0; done < ROWS; done += ROWS_AT_ONCE) {
             bool present = first + row + done < length && column < size;
-            copy_async<16>(&rows[row + done][column], elements + (present ? index + done * view.stride : 0), present);
+            copy_async<16>(&elements[place(row, column, done)], from + (present ? index + done * view.stride : 0),
+                           present);
         }
     }
 
@@ -80,10 +104,10 @@ template <class T, int ROWS, int SIZE> struct Tile {
             uint32_t a[BANDS][4], b[4];
 #pragma unroll
             for (int band = 0; band < BANDS; band++)
-                load_matrices(a[band], &rows[first_row + 16 * band + lane % 16][depth + lane / 16 * 8]);
+                load_matrices(a[band], &elements[place(first_row + lane % 16, lane / 16 * 8, 16 * band, depth)]);
 #pragma unroll
             for (int pair = 0; pair < OTHER_ROWS / 16; pair++) {
-                load_matrices(b, &other.rows[16 * pair + lane / 16 * 8 + lane % 8][depth + lane / 8 % 2 * 8]);
+                load_matrices(b, &other.elements[place(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 8, 16 * pair, depth)]);
 #pragma unroll
                 for (int band = 0; band < BANDS; band++) {
                     mma(T(), result.values[band][2 * pair], a[band], b[0], b[1]);
@@ -111,7 +135,7 @@ template <class T, int ROWS, int SIZE> struct Tile {
                 }
 #pragma unroll
             for (int pair = 0; pair < SIZE / 16; pair++) {
-                load_matrices_transposed(b, &rows[16 * step + lane % 16][16 * pair + lane / 16 * 8]);
+                load_matrices_transposed(b, &elements[place(lane % 16, lane / 16 * 8, 16 * step, 16 * pair)]);
 #pragma unroll
                 for (int band = 0; band < BANDS; band++) {
                     mma(T(), totals.values[band][2 * pair], a[band], b[0], b[1]);
@@ -131,7 +155,7 @@ template <class T, int ROWS, int SIZE> struct Tile {
         for (int r = 0; r < results.LANE_ROWS; r++)
 #pragma unroll
             for (int c = 0; c < results.LANE_COLUMNS; c += 2)
-                Pack<T, 2>::store(rows[first_row + results.row(r)], results.column(c),
+                Pack<T, 2>::store(elements, place(first_row + results.row(r), results.column(c)),
                                   {results.at(r, c) * factor, results.at(r, c + 1) * factor});
         __syncwarp();
         int lane = threadIdx.x % WARP, column = lane % ROW_CHUNKS * CHUNK;
@@ -140,7 +164,7 @@ template <class T, int ROWS, int SIZE> struct Tile {
             int row = first_row + done + lane / ROW_CHUNKS;
             if (work.first + row < work.end && column < size)
                 *reinterpret_cast<uint4 *>(static_cast<T *>(array) + view.at(work.first + row, column)) =
-                    *reinterpret_cast<const uint4 *>(&rows[row][column]);
+                    *reinterpret_cast<const uint4 *>(&elements[place(row, column)]);
         }
         __syncwarp();
     }
@@ -157,29 +181,38 @@ static DEVICE Overlap overlap_of(int first_query, int queries, int first_key, in
     return nearest >= 0 && farthest < reach ? Overlap::ALL : Overlap::PART;
 }
 
-// The keys and values that a block of queries streams, in two stages: one is used while the other loads.
+// The keys and values that a block of queries streams. There is room for only one tile of each, so a step has two
+// halves: one tile is used while the other loads.
 template <class T, int KEYS, int SIZE> struct KeyStream {
-    struct Stage {
-        Tile<T, KEYS, SIZE> keys, values;
-    } stages[2];
+    Tile<T, KEYS, SIZE> early, late;
 
 #if HAS_FLASH_INSTRUCTIONS
-    // Calls action(stage, first_key) for each tile, once it and everything loaded earlier can be read.
-    template <class Action> DEVICE void each(const Attention &op, const Work &work, int reach, Action action) {
-        int key_head = work.head / group_size(op), first_key = max(0, work.first - reach + 1) / KEYS * KEYS;
-        HeadView keys = keys_of(op, work, key_head), values = values_of(op, work, key_head);
-        auto start_loading = [&](Stage &stage, int first) {
-            stage.keys.start_loading(op.qkv, keys, first, work.length, op.heads.size);
-            stage.values.start_loading(op.qkv, values, first, work.length, op.heads.size);
-        };
-        start_loading(stages[0], first_key);
+    // For each run of keys that the warp's WARP_ROWS queries see, calls use_early(tile, first_key, overlap) and then
+    // use_late(tile, first_key, overlap, what use_early returned). Everything loaded earlier can be read by then.
+    template <int WARP_ROWS, class UseEarly, class UseLate>
+    DEVICE void each(const Attention &op, const Work &work, HeadView early_view, HeadView late_view, UseEarly use_early,
+                     UseLate use_late) {
+        int reach = reach_of(op, work), first_key = max(0, work.first - reach + 1) / KEYS * KEYS;
+        int first_query = work.first + threadIdx.x / WARP * WARP_ROWS;
+        early.start_loading(op.qkv, early_view, first_key, work.length, op.heads.size);
 #pragma unroll 1
-        for (int stage = 0; first_key < work.end; first_key += KEYS, stage ^= 1) {
+        for (; first_key < work.end; first_key += KEYS) {
+            Overlap overlap = overlap_of(first_query, WARP_ROWS, first_key, KEYS, reach);
+            bool needed = overlap != Overlap::NONE && first_query < work.end;
+            decltype(use_early(early, first_key, overlap)) halfway = {};
+
+            wait_for_copies();
+            __syncthreads();
+            late.start_loading(op.qkv, late_view, first_key, work.length, op.heads.size);
+            if (needed)
+                halfway = use_early(early, first_key, overlap);
+
             wait_for_copies();
             __syncthreads();
             if (first_key + KEYS < work.end)
-                start_loading(stages[stage ^ 1], first_key + KEYS);
-            action(stages[stage], first_key);
+                early.start_loading(op.qkv, early_view, first_key + KEYS, work.length, op.heads.size);
+            if (needed)
+                use_late(late, first_key, overlap, halfway);
         }
     }
 #endif

@@ -17,10 +17,8 @@ template <class T, int SIZE> struct QueryTiles : BackwardShape<SIZE> {
 template <class T, int SIZE> struct KeyTiles : BackwardShape<SIZE> {
     using Shape = BackwardShape<SIZE>;
     Tile<T, Shape::OWNED, SIZE> keys, values;
-    struct Stage {
-        Tile<T, Shape::STREAMED, SIZE> queries, d_out;
-        QueryFacts facts[Shape::STREAMED];
-    } stages[2];
+    Tile<T, Shape::STREAMED, SIZE> queries, d_out;
+    QueryFacts facts[Shape::STREAMED];
 };
 
 // With few key heads there are too few tiles of keys to fill a GPU, and each has a whole group's queries to stream.
@@ -113,36 +111,54 @@ static DEVICE void finish_facts(QueryFacts &facts, const Attention &op, int head
         facts.dropout_row = dropout_row(facts.dropout_row, op.dropout.site, head);
 }
 
-// Calls action(stage, first_query) for each tile of queries that sees the block's keys, head after head.
-template <class Tiles, class Action>
+// Streams the queries that see the block's keys, head after head. There is room for only one tile of queries and one of
+// d_out, so a step has three parts:
+//   scores = use_queries(first_query, overlap)   while d_out loads
+//   use_both(scores)                             which may read the facts too
+//   use_d_out(scores)                            while the next queries and their facts load
+template <class Tiles, class UseQueries, class UseBoth, class UseDOut>
 static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backward, const Work &work, int parts,
-                                  int reach, Action action) {
+                                  UseQueries use_queries, UseBoth use_both, UseDOut use_d_out) {
     const Attention &op = backward.forward;
+    int reach = reach_of(op, work), first_key = work.first + threadIdx.x / WARP * Tiles::WARP_ROWS;
     int end_query = min(work.length, work.end - 1 + reach), end_head = (work.head + 1) * group_size(op) / parts;
     int head = work.head * group_size(op) / parts, first_query = work.first;
     bool has_facts = threadIdx.x < Tiles::STREAMED;
-    auto start_loading = [&](auto &stage) {
-        stage.queries.start_loading(op.qkv, queries_of(op, work, head), first_query, work.length, op.heads.size);
-        stage.d_out.start_loading(backward.d_out, outputs_of(op, work, head), first_query, work.length, op.heads.size);
+    auto start_loading_queries = [&] {
+        tiles.queries.start_loading(op.qkv, queries_of(op, work, head), first_query, work.length, op.heads.size);
         if (has_facts)
-            start_loading_facts(stage.facts[threadIdx.x], backward, work, head, first_query + threadIdx.x);
+            start_loading_facts(tiles.facts[threadIdx.x], backward, work, head, first_query + threadIdx.x);
     };
-    start_loading(tiles.stages[0]);
+    start_loading_queries();
 #pragma unroll 1
-    for (int stage = 0; head < end_head; stage ^= 1) {
+    while (head < end_head) {
+        Overlap overlap = overlap_of(first_query, Tiles::STREAMED, first_key, Tiles::WARP_ROWS, reach);
+        bool needed = overlap != Overlap::NONE && first_key < work.end;
+        Fragments<Tiles::BANDS, Tiles::STREAMED> scores = {};
+
         wait_for_copies();
         if (has_facts)
-            finish_facts(tiles.stages[stage].facts[threadIdx.x], op, head);
+            finish_facts(tiles.facts[threadIdx.x], op, head);
         __syncthreads();
-        int current = first_query;
+        tiles.d_out.start_loading(backward.d_out, outputs_of(op, work, head), first_query, work.length, op.heads.size);
+        if (needed)
+            scores = use_queries(first_query, overlap);
+
+        wait_for_copies();
+        __syncthreads();
+        if (needed)
+            use_both(scores);
+
         first_query += Tiles::STREAMED;
         if (first_query >= end_query) {
             first_query = work.first;
             head++;
         }
+        __syncthreads();
         if (head < end_head)
-            start_loading(tiles.stages[stage ^ 1]);
-        action(tiles.stages[stage], current);
+            start_loading_queries();
+        if (needed)
+            use_d_out(scores);
     }
 }
 
@@ -159,18 +175,18 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
     if (work.first >= work.end)
         return;
     int size = op.heads.size, reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
-    int first_query = work.first + first_row;
+    int first_query = work.first + first_row, key_head = work.head / group_size(op);
     tiles.queries.start_loading(op.qkv, queries_of(op, work, work.head), work.first, work.length, size);
     tiles.d_out.start_loading(backward.d_out, outputs_of(op, work, work.head), work.first, work.length, size);
     find_facts(tiles, backward, work);
 
     Fragments<Tiles::BANDS, SIZE> d_queries = {};
-    tiles.stream.each(op, work, reach, [&](const auto &stage, int first_key) {
-        Overlap overlap = overlap_of(first_query, Tiles::WARP_ROWS, first_key, Tiles::STREAMED, reach);
-        if (overlap == Overlap::NONE || first_query >= work.end)
-            return;
-        auto scores = tiles.queries.template dots<Tiles::BANDS>(first_row, stage.keys);
-        auto gradients = tiles.d_out.template dots<Tiles::BANDS>(first_row, stage.values);
+    // The values come first, because the keys are needed twice.
+    auto find_gradients = [&](const auto &values, int, Overlap) {
+        return tiles.d_out.template dots<Tiles::BANDS>(first_row, values);
+    };
+    auto add_keys = [&](const auto &keys, int first_key, Overlap overlap, auto &gradients) {
+        auto scores = tiles.queries.template dots<Tiles::BANDS>(first_row, keys);
         if (overlap == Overlap::PART)
             scores.mask(-INFINITY, [&](int row, int key) { return sees(first_query + row, first_key + key, reach); });
         with_dropout(op.dropout, mask, [&](auto kept) {
@@ -183,8 +199,10 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
                 });
             }
         });
-        stage.keys.add_weighted(d_queries, gradients);
-    });
+        keys.add_weighted(d_queries, gradients);
+    };
+    tiles.stream.template each<Tiles::WARP_ROWS>(op, work, values_of(op, work, key_head), keys_of(op, work, key_head),
+                                                 find_gradients, add_keys);
     if (first_query < work.end)
         tiles.queries.write_out(backward.d_qkv, queries_of(op, work, work.head), work, size, first_row, d_queries,
                                 op.scale);
@@ -208,28 +226,29 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_keys(Atte
     tiles.values.start_loading(op.qkv, values_of(op, work, key_head), work.first, work.length, size);
 
     Fragments<Tiles::BANDS, SIZE> d_keys = {}, d_values = {};
-    stream_queries(tiles, backward, work, parts.count, reach, [&](const auto &stage, int first_query) {
-        Overlap overlap = overlap_of(first_query, Tiles::STREAMED, first_key, Tiles::WARP_ROWS, reach);
-        if (overlap == Overlap::NONE || first_key >= work.end)
-            return;
-        auto scores = tiles.keys.template dots<Tiles::BANDS>(first_row, stage.queries);
-        auto gradients = tiles.values.template dots<Tiles::BANDS>(first_row, stage.d_out);
+    auto find_scores = [&](int first_query, Overlap overlap) {
+        auto scores = tiles.keys.template dots<Tiles::BANDS>(first_row, tiles.queries);
         if (overlap == Overlap::PART)
             scores.mask(-INFINITY,
                         [&](int key, int query) { return sees(first_query + query, first_key + key, reach); });
+        return scores;
+    };
+    auto add_queries = [&](auto &scores) {
+        auto gradients = tiles.values.template dots<Tiles::BANDS>(first_row, tiles.d_out);
         with_dropout(op.dropout, mask, [&](auto kept) {
 #pragma unroll
             for (int c = 0; c < scores.LANE_COLUMNS; c++) {
-                QueryFacts facts = stage.facts[scores.column(c)];
+                QueryFacts facts = tiles.facts[scores.column(c)];
 #pragma unroll
                 for (int r = 0; r < scores.LANE_ROWS; r++)
                     differentiate(scores.at(r, c), gradients.at(r, c), facts, op.scale * LOG2_E,
                                   kept(facts, first_key + scores.row(r)));
             }
         });
-        stage.d_out.add_weighted(d_values, scores);
-        stage.queries.add_weighted(d_keys, gradients);
-    });
+        tiles.queries.add_weighted(d_keys, gradients);
+    };
+    auto add_d_out = [&](const auto &weights) { tiles.d_out.add_weighted(d_values, weights); };
+    stream_queries(tiles, backward, work, parts.count, find_scores, add_queries, add_d_out);
     if (first_key >= work.end)
         return;
     tiles.keys.write_out(parts.array, parts.view(op, work, work.head), work, size, first_row, d_keys, op.scale);
@@ -276,10 +295,10 @@ void launch_flash_attention_backward(const Launcher *on, const AttentionBackward
         using T = decltype(element);
         constexpr int SIZE = decltype(padded)::value, OWNED = BackwardShape<SIZE>::OWNED;
         launch(on, flash_backward_queries<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.query), FLASH_THREADS,
-               sizeof(QueryTiles<T, SIZE>), *op, mask);
+               shared_bytes_of<QueryTiles<T, SIZE>>(), *op, mask);
         KeyParts parts = choose_key_parts<SIZE>(on, op);
         launch(on, flash_backward_keys<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.key_value * parts.count),
-               FLASH_THREADS, sizeof(KeyTiles<T, SIZE>), *op, mask, parts);
+               FLASH_THREADS, shared_bytes_of<KeyTiles<T, SIZE>>(), *op, mask, parts);
         int64_t packs = int64_t(op->forward.rows) * 2 * heads.key_value * heads.size / CHUNK;
         if (parts.count > 1)
             launch(on, add_key_parts<Pack<T, CHUNK>>, unsigned(divide_up(packs, FLASH_THREADS)), FLASH_THREADS, 0, *op,

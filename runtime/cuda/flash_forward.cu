@@ -45,7 +45,7 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention 
     if (work.first >= work.end)
         return;
     int reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
-    int first_query = work.first + first_row;
+    int first_query = work.first + first_row, key_head = work.head / group_size(op);
     tiles.queries.start_loading(op.qkv, queries_of(op, work, work.head), work.first, work.length, op.heads.size);
     static_assert(Tiles::OWNED == FLASH_THREADS);
     tiles.dropout_rows[threadIdx.x] = dropout_row_of(op, work, work.head, work.first + threadIdx.x);
@@ -53,11 +53,8 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention 
     RunningSoftmax<Tiles::BANDS, SIZE> softmax = {};
     for (float &peak : softmax.peak)
         peak = -INFINITY;
-    tiles.stream.each(op, work, reach, [&](const auto &stage, int first_key) {
-        Overlap overlap = overlap_of(first_query, Tiles::WARP_ROWS, first_key, Tiles::KEYS, reach);
-        if (overlap == Overlap::NONE || first_query >= work.end)
-            return;
-        auto scores = tiles.queries.template dots<Tiles::BANDS>(first_row, stage.keys);
+    auto find_weights = [&](const auto &keys, int first_key, Overlap overlap) {
+        auto scores = tiles.queries.template dots<Tiles::BANDS>(first_row, keys);
         if (overlap == Overlap::PART)
             scores.mask(-INFINITY, [&](int row, int key) { return sees(first_query + row, first_key + key, reach); });
         softmax.absorb(scores, op.scale * LOG2_E);
@@ -70,8 +67,13 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention 
                 });
             }
         }
-        stage.values.add_weighted(softmax.out, scores);
-    });
+        return scores;
+    };
+    auto add_values = [&](const auto &values, int, Overlap, const auto &weights) {
+        values.add_weighted(softmax.out, weights);
+    };
+    tiles.stream.template each<Tiles::WARP_ROWS>(op, work, keys_of(op, work, key_head), values_of(op, work, key_head),
+                                                 find_weights, add_values);
     if (first_query >= work.end)
         return;
 
@@ -102,6 +104,6 @@ void launch_flash_attention(const Launcher *on, const Attention *op) {
         constexpr int SIZE = decltype(padded)::value;
         using Tiles = ForwardTiles<T, SIZE>;
         launch(on, flash_forward<T, SIZE>, attention_blocks(op, Tiles::OWNED, op->heads.query), FLASH_THREADS,
-               sizeof(Tiles), *op, DropoutMask(op->dropout));
+               shared_bytes_of<Tiles>(), *op, DropoutMask(op->dropout));
     });
 }
