@@ -42,6 +42,14 @@ def test_the_unit_lets_jobs_save_before_it_kills_them():
     assert unit["Service"].getint("TimeoutStopSec") > saving
 
 
+def test_the_unit_uses_cuda_once_as_root_and_starts_even_if_that_fails():
+    [(marks, command)] = re.findall(r"^ExecStartPre=([-+]*)(.* --probe)$", UNIT.read_text(), re.MULTILINE)
+    assert sorted(marks) == ["+", "-"]
+    *_, seconds, program, _ = command.split()
+    assert program == "@PREFIX@/libexec/lockstep/lockstep-worker-cuda"
+    assert int(re.search(r"TimeoutStartSec=(\d+)", UNIT.read_text())[1]) > int(seconds)
+
+
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 def test_systemd_accepts_the_unit(tmp_path):
     (tmp_path / "bin").symlink_to(BUILD)
