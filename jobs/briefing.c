@@ -120,7 +120,7 @@ static void send_start(Jobs *jobs, Run *run, int rank) {
 static void relay_progress(Jobs *jobs, Run *run) {
     Attempt *attempt = &run->attempt;
     double interval = fmin(1, json_number(run->job->spec, "stall_timeout_seconds", 30) / 8);
-    bool advanced = false;
+    bool advanced = run_is_starting_gpus(run);
     for (int rank = 0; rank < attempt->crew.size; rank++)
         advanced |= attempt->crew.vitals[rank].advanced_at > attempt->relayed_at;
     if (attempt->crew.size < 2 || !advanced || jobs->now - attempt->relayed_at < interval)

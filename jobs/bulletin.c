@@ -129,8 +129,12 @@ static void print_reason(const Bulletin *bulletin, const Ticket *ticket, Lane la
         [LANE_CPU] = "waiting for another job on the CPU to end",
         [LANE_CLUSTER] = "waiting for another job on the cluster to end",
     };
-    if (bulletin->hold || REASONS[lane])
-        buffer_append_text(out, bulletin->hold ? bulletin->hold : REASONS[lane]);
+    if (bulletin->hold)
+        buffer_append_text(out, bulletin->hold);
+    else if (bulletin->fleet.rechecked_for[lane])
+        buffer_append_text(out, "waiting for the server to try its GPUs again");
+    else if (REASONS[lane])
+        buffer_append_text(out, REASONS[lane]);
     else
         schedule_explain(ticket, &bulletin->fleet, out);
 }

@@ -103,6 +103,7 @@ static bool resume(Jobs *jobs, Job *job, const void *changes, Error *error) {
         job_forget_lost_hosts(jobs, job); // it is to run as before, so they must be back
     job->has_artifacts = false;
     job->notes.restarts_in_a_row = 0;
+    job->notes.without_peer_to_peer = false; // the machine may have been mended, or the GPUs be others
     job_set(jobs, job, "error", cJSON_CreateNull());
     job_set_state(jobs, job, job_is_prepared(job) ? JOB_QUEUED : JOB_PREPARING, "Resumed.");
     return true;

@@ -117,6 +117,10 @@ bool diagnose_mismatch(const Vitals *ranks, int count, Fault *fault) {
     return true;
 }
 
+bool rank_is_starting(const Vitals *rank) {
+    return !rank->finished && (strcmp(rank->phase, "starting") == 0 || strcmp(rank->phase, "connecting") == 0);
+}
+
 bool rank_is_waiting(const Vitals *rank, double now) {
     return rank->waiting && !rank->finished && now - rank->heard_at < SILENT_SECONDS;
 }
@@ -157,9 +161,4 @@ bool fault_is_transient(const Fault *fault) {
     ErrorCode code = fault->error.code;
     return code == ERROR_WORKER_DIED || code == ERROR_WORKER_STALLED || code == ERROR_COLLECTIVE_FAILED ||
            code == ERROR_DEVICE_FAILED;
-}
-
-bool fault_blames_peer_to_peer(const Fault *fault) {
-    return fault->error.code == ERROR_PEER_TO_PEER_FAILED ||
-           (fault->error.code == ERROR_WORKER_STALLED && strcmp(fault->phase, "connecting") == 0);
 }

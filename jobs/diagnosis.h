@@ -43,6 +43,8 @@ Fault fault_at(const Vitals *ranks, int rank);
 bool diagnose_stall(const Vitals *ranks, int count, double now, double timeout, Fault *fault);
 bool diagnose_mismatch(const Vitals *ranks, int count, Fault *fault);
 
+// Whether the rank has yet to open its device, or to reach its peers.
+bool rank_is_starting(const Vitals *rank);
 // A silent rank does not count as waiting, whatever it last said.
 bool rank_is_waiting(const Vitals *rank, double now);
 // Whether rank `waiter` is blocked on rank `other`.
@@ -52,5 +54,3 @@ bool rank_waits_for(const Vitals *ranks, int count, int waiter, int other, doubl
 bool fault_explains(const Fault *fault, const Fault *earlier);
 // Whether another attempt might go differently.
 bool fault_is_transient(const Fault *fault);
-// Whether GPUs that cannot talk to each other directly would look like this.
-bool fault_blames_peer_to_peer(const Fault *fault);

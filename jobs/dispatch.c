@@ -1,4 +1,5 @@
 // Carries out the scheduler's decisions, and keeps its picture of the devices current.
+#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -8,6 +9,8 @@
 
 // A job starts on GPUs only on the word of a probe this recent. While jobs wait or someone looks, probes repeat.
 static const double FRESH_SECONDS = 2, REPEAT_SECONDS = 3;
+// The most of their time that jobs bound for the CPU spend waiting for a probe that keeps failing.
+static const double RECHECK_SHARE = 0.1;
 // More wait for the next turn of the loop, so that running jobs are heard in between.
 enum { STARTS_AT_ONCE = 16 };
 
@@ -36,6 +39,10 @@ static int runs_in(const Jobs *jobs, Lane lane) {
     return count;
 }
 
+static bool has_free_slot(const Jobs *jobs, Lane lane) {
+    return runs_in(jobs, lane) < jobs->slots[lane];
+}
+
 // Adds the members that all devices have. `gpu` is empty for the CPU, and `reason` NULL if it is available.
 static void add_use(const Jobs *jobs, cJSON *device, GpuSet gpu, const char *reason) {
     cJSON_AddStringToObject(device, "type", gpu ? "cuda" : "cpu");
@@ -55,7 +62,9 @@ static cJSON *describe_cpu(const Jobs *jobs) {
     cJSON_AddStringToObject(device, "name", name);
     cJSON_AddNumberToObject(device, "cores", jobs->cores);
     cJSON_AddNumberToObject(device, "memory_bytes", (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE));
-    add_use(jobs, device, 0, runs_in(jobs, LANE_CPU) >= jobs->slots[LANE_CPU] ? "held by a job" : NULL);
+    if (probe_misses_gpus(&jobs->probe))
+        cJSON_AddStringToObject(device, "gpu_problem", jobs->probe.problem.message);
+    add_use(jobs, device, 0, has_free_slot(jobs, LANE_CPU) ? NULL : "held by a job");
     return device;
 }
 
@@ -89,7 +98,21 @@ static const char *why_nothing_starts(const Jobs *jobs) {
                                                          : "the job database cannot be written";
 }
 
+// A job does not fall to the CPU on old news: the driver may have come up since, as it does after a boot.
+static bool awaits_recheck(const Jobs *jobs, Lane lane, double now) {
+    const Probe *probe = &jobs->probe;
+    const Queue *queue = &jobs->bulletin.lanes[lane];
+    if (!probe->possible || !probe_misses_gpus(probe) || !queue->count)
+        return false;
+    bool could_use_gpus = lane == LANE_CLUSTER || (lane == LANE_CPU && queue->tickets->device == WANTS_ANY_DEVICE);
+    bool stale = now - probe->ended_at >= fmax(FRESH_SECONDS, probe->seconds / RECHECK_SHARE);
+    return could_use_gpus && stale && has_free_slot(jobs, lane);
+}
+
 void dispatch_publish(Jobs *jobs) {
+    survey(jobs);
+    for (Lane lane = 0; lane < LANE_COUNT; lane++)
+        jobs->fleet.rechecked_for[lane] = awaits_recheck(jobs, lane, clock_monotonic());
     cJSON *devices = cJSON_CreateArray();
     if (devices) {
         cJSON_AddItemToArray(devices, describe_cpu(jobs));
@@ -148,8 +171,12 @@ static Grant choose(Jobs *jobs, Lane lane, double now) {
     const Queue *queue = &jobs->bulletin.lanes[lane];
     if (!queue->count)
         return (Grant){0};
+    if (awaits_recheck(jobs, lane, now)) {
+        probe_start(&jobs->probe, now);
+        return (Grant){0};
+    }
     if (lane != LANE_GPU)
-        return (Grant){runs_in(jobs, lane) < jobs->slots[lane] ? queue->tickets : NULL, 0};
+        return (Grant){has_free_slot(jobs, lane) ? queue->tickets : NULL, 0};
     if (probe_is_fresh(jobs, now))
         return schedule_gpus(queue->tickets, queue->count, &jobs->fleet);
     if (!jobs->fleet.present || (jobs->fleet.present & ~jobs->fleet.held))

@@ -209,6 +209,20 @@ void job_add_event(Jobs *jobs, Job *job, const char *type, cJSON *data, const ch
     cJSON_Delete(event);
 }
 
+void job_warn(Jobs *jobs, Job *job, cJSON *data, const char *message) {
+    enum { MAX_WARNINGS = 100 };
+    cJSON *warnings = cJSON_GetObjectItemCaseSensitive(job->status, "warnings"), *known;
+    cJSON_ArrayForEach(known, warnings) {
+        if (cJSON_IsString(known) && strcmp(known->valuestring, message) == 0) {
+            cJSON_Delete(data);
+            return;
+        }
+    }
+    if (warnings && cJSON_GetArraySize(warnings) < MAX_WARNINGS)
+        cJSON_AddItemToArray(warnings, cJSON_CreateString(message));
+    job_add_event(jobs, job, "notice", data, "%s", message);
+}
+
 Lane job_lane(const Jobs *jobs, const Job *job) {
     if (job->run || job->deleted)
         return LANE_COUNT;

@@ -18,7 +18,7 @@ typedef struct {
     int64_t furthest_step;        // of any attempt
     int64_t restarts_in_a_row;    // since `furthest_step` last rose
     int64_t owes_restart_event;   // the last attempt was cut short
-    int64_t without_peer_to_peer; // direct copies between its GPUs failed
+    int64_t without_peer_to_peer; // direct copies between its GPUs failed their trial, since the last resume
     int64_t had_artifacts;        // when the pending export was asked for
     // The conditions under which `execution` was reported.
     int64_t layout_workers, layout_on_gpus, layout_memory_limit;
@@ -85,5 +85,7 @@ void job_forget_lost_hosts(Jobs *jobs, Job *job);
 int64_t job_add_record(Jobs *jobs, Job *job, RecordKind kind, const char *type, const cJSON *body, Buffer *copy);
 // Takes ownership of `data`, which may be NULL.
 void job_add_event(Jobs *jobs, Job *job, const char *type, cJSON *data, const char *format, ...) PRINTF_LIKE(5);
+// Adds a line to the job's `warnings`, and a `notice` like the above, unless it has that line, as after a restart.
+void job_warn(Jobs *jobs, Job *job, cJSON *data, const char *message);
 // Sets `progress` from a metrics record, or to zero for NULL. A negative `eta_seconds` is unknown.
 void job_set_progress(Jobs *jobs, Job *job, const cJSON *metrics, double eta_seconds);

@@ -93,7 +93,6 @@ static bool take_over(Jobs *jobs, Error *error) {
     Error ignored;
     pthread_mutex_lock(&jobs->lock);
     journal_wait(jobs, &ignored);
-    dispatch_publish(jobs);
     pthread_mutex_unlock(&jobs->lock);
     return true;
 }

@@ -117,6 +117,8 @@ static void put_back(Journal *journal, JournalEntry *first, JournalEntry *last, 
 // Releases the lock while it writes.
 static bool commit(Jobs *jobs, Error *error) {
     Journal *journal = &jobs->journal;
+    if (jobs->queue_changed)
+        dispatch_publish(jobs); // whoever reads a job's new state must find its devices no older
     job_write_rows(jobs);
     JournalEntry *first = journal->first, *last = journal->last;
     size_t count = journal->count;

@@ -132,7 +132,7 @@ static void announce_fault(Jobs *jobs, const Run *run) {
 static void recover(Jobs *jobs, Run *run) {
     Job *job = run->job;
     const Fault *fault = &run->attempt.fault;
-    if (gpu_count(run->gpus) > 1 && !job->notes.without_peer_to_peer && fault_blames_peer_to_peer(fault)) {
+    if (fault->error.code == ERROR_PEER_TO_PEER_FAILED && !job->notes.without_peer_to_peer) {
         job->notes.without_peer_to_peer = true;
         job_add_event(jobs, job, "peer_to_peer_disabled", run_describe_fault(run, &run->attempt.fault),
                       "Starting again with peer-to-peer copies off, so that GPUs exchange through host memory: %s",

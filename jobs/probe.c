@@ -1,25 +1,33 @@
 #include "jobs/probe.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/host.h"
 
 static const char PROGRAM[] = "lockstep-worker-cuda";
-enum { PROBE_TIMEOUT_SECONDS = 30, MAX_ANSWER_BYTES = 1 << 16 };
+// Unless a daemon keeps them ready, the driver first brings up every GPU, for some seconds each.
+enum { PROBE_TIMEOUT_SECONDS = 120, MAX_ANSWER_BYTES = 1 << 16 };
 
 void probe_init(Probe *probe) {
-    *probe = (Probe){.output = -1};
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    bool hidden = visible && (!visible[0] || strcmp(visible, "-1") == 0);
+    *probe = (Probe){.output = -1, .expected = !hidden && host_has_nvidia_gpu()};
     Path program;
-    if (visible && !visible[0])
-        error_set(&probe->problem, ERROR_NOT_FOUND, "CUDA_VISIBLE_DEVICES is empty");
+    if (hidden)
+        error_set(&probe->problem, ERROR_NOT_FOUND, "CUDA_VISIBLE_DEVICES is %s", visible[0] ? visible : "empty");
     else if (!path_of_program(PROGRAM, &program, &probe->problem))
         error_set(&probe->problem, ERROR_NOT_FOUND, "this Lockstep was built without CUDA");
     else
         probe->possible = true;
     probe->known = !probe->possible;
+}
+
+bool probe_misses_gpus(const Probe *probe) {
+    return probe->expected && probe->known && !probe->present;
 }
 
 static void close_output(Probe *probe) {
@@ -109,5 +117,6 @@ bool probe_poll(Probe *probe, double now) {
     probe->running = false;
     probe->known = true;
     probe->ended_at = now;
+    probe->seconds = now - probe->started_at;
     return true;
 }

@@ -10,7 +10,7 @@
 
 // For the others to exit, and for a failing rank's peers to tidy up and give their side.
 static const double EXIT_GRACE_SECONDS = 2, ERROR_GRACE_SECONDS = 1;
-enum { MAX_WARNINGS = 100, MAX_EVENT_TYPE = 48 };
+enum { MAX_EVENT_TYPE = 48 };
 
 typedef struct {
     Jobs *jobs;
@@ -66,18 +66,6 @@ static bool take_pulse(const Delivery *delivery, Error *error) {
     return true;
 }
 
-// Returns false for one that the job already has, as after a restart.
-static bool add_warning(Job *job, const char *message) {
-    cJSON *warnings = cJSON_GetObjectItemCaseSensitive(job->status, "warnings"), *known;
-    cJSON_ArrayForEach(known, warnings) {
-        if (cJSON_IsString(known) && strcmp(known->valuestring, message) == 0)
-            return false;
-    }
-    if (warnings && cJSON_GetArraySize(warnings) < MAX_WARNINGS)
-        cJSON_AddItemToArray(warnings, cJSON_CreateString(message));
-    return true;
-}
-
 // A type goes unescaped into streams, and clients act on the supervisor's own.
 static bool is_free_event_type(const char *type) {
     static const char *const RESERVED[] = {"metrics", "evaluation", "checkpoint", "state",
@@ -95,9 +83,11 @@ static bool take_event(const Delivery *delivery, Error *error) {
                *message = json_string(delivery->report, "message", "");
     const cJSON *data = json_get(delivery->report, "data");
     Job *job = delivery->run->job;
-    if (strcmp(type, "warning") != 0 || add_warning(job, message))
-        job_add_event(delivery->jobs, job, is_free_event_type(type) ? type : "notice",
-                      cJSON_IsObject(data) ? cJSON_Duplicate(data, true) : NULL, "%s", message);
+    cJSON *own_data = cJSON_IsObject(data) ? cJSON_Duplicate(data, true) : NULL;
+    if (strcmp(type, "warning") == 0)
+        job_warn(delivery->jobs, job, own_data, message);
+    else
+        job_add_event(delivery->jobs, job, is_free_event_type(type) ? type : "notice", own_data, "%s", message);
     return true;
 }
 

@@ -30,6 +30,16 @@ static void announce_start(Jobs *jobs, const Run *run) {
     buffer_free(&message);
 }
 
+static void warn_of_unusable_gpus(Jobs *jobs, const Run *run) {
+    if (strcmp(json_string(run->job->spec, "device", ""), "auto") != 0 || !probe_misses_gpus(&jobs->probe))
+        return;
+    Buffer message = {0};
+    buffer_printf(&message, "the job was given the CPU, since the server could not use this machine's NVIDIA GPU: %s",
+                  jobs->probe.problem.message);
+    job_warn(jobs, run->job, NULL, buffer_text(&message));
+    buffer_free(&message);
+}
+
 static const char *program_for(const Run *run) {
     if (run->task == TASK_PREPARE)
         return "lockstep-prepare";
@@ -65,8 +75,10 @@ bool run_create(Jobs *jobs, Job *job, Lane lane, GpuSet gpus, Error *error) {
     run->order.program = program_for(run);
     jobs->runs = job->run = run;
     job_update_queue(jobs, job);
-    if (task == TASK_TRAIN)
+    if (task == TASK_TRAIN) {
         announce_start(jobs, run);
+        warn_of_unusable_gpus(jobs, run);
+    }
     return true;
 }
 
@@ -197,18 +209,36 @@ bool run_is_held_back(const Jobs *jobs, const Run *run) {
            run->attempt.gate;
 }
 
+bool run_is_starting_gpus(const Run *run) {
+    const Crew *crew = &run->attempt.crew;
+    for (int rank = 0; run->on_gpus && !run->attempt.command && rank < crew->size; rank++)
+        if (rank_is_starting(&crew->vitals[rank]))
+            return true;
+    return false;
+}
+
+// How long the ranks may make no progress. A slow start excuses no silence: the pulse has a thread of its own.
+static double stall_limit(const Jobs *jobs, const Run *run) {
+    const Crew *crew = &run->attempt.crew;
+    double limit = json_number(run->job->spec, "stall_timeout_seconds", 30), silence = 0;
+    if (run->nodes)
+        limit = fmax(limit, remote_lost_seconds(run) + 1); // a lost host is the better diagnosis
+    for (int rank = 0; rank < crew->size; rank++)
+        if (crew->members[rank].greeted)
+            silence = fmax(silence, jobs->now - crew->vitals[rank].heard_at);
+        else
+            limit = fmax(limit, LOAD_SECONDS);
+    if (run_is_starting_gpus(run) && silence < limit)
+        return fmax(limit, json_number(run->job->spec, "gpu_start_timeout_seconds", 300));
+    return limit;
+}
+
 static void check_pulses(Jobs *jobs, Run *run) {
     Crew *crew = &run->attempt.crew;
-    double timeout = json_number(run->job->spec, "stall_timeout_seconds", 30);
-    if (run->nodes)
-        timeout = fmax(timeout, remote_lost_seconds(run) + 1); // a lost host is the better diagnosis
-    bool held_back = run_is_held_back(jobs, run);
-    for (int rank = 0; rank < crew->size; rank++) {
-        if (held_back)
+    if (run_is_held_back(jobs, run))
+        for (int rank = 0; rank < crew->size; rank++)
             crew->vitals[rank].heard_at = crew->vitals[rank].advanced_at = jobs->now;
-        if (!crew->members[rank].greeted)
-            timeout = fmax(timeout, LOAD_SECONDS);
-    }
+    double timeout = stall_limit(jobs, run);
     Fault fault;
     if (run->attempt.command)
         command_tend(jobs, run, timeout);

@@ -83,6 +83,8 @@ void run_set_verdict(Jobs *jobs, Run *run, Verdict verdict, double grace);
 
 // Whether its ranks wait for the server: for `start`, or to be heard.
 bool run_is_held_back(const Jobs *jobs, const Run *run);
+// Whether some rank is starting CUDA or NCCL, which shows no progress for as long as it takes.
+bool run_is_starting_gpus(const Run *run);
 // Whether killing the run would lose training that a pause could save.
 bool run_has_unsaved_work(const Run *run);
 // Kills the processes and parts the run from its job, whose state is the caller's to set.

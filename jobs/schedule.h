@@ -27,6 +27,7 @@ typedef struct {
     GpuSet unusable;          // in use by another program, not answering, or held by a worker that cannot be killed
     GpuSet held;              // by a job
     Ticket holders[MAX_GPUS]; // of the held ones
+    bool rechecked_for[LANE_COUNT]; // none could be used, and the lane waits to hear whether that still holds
 } Fleet;
 
 static inline GpuSet gpu_bit(int index) {

@@ -55,6 +55,7 @@ const Field SPEC_ARGUMENT_FIELDS[] = {
     {"gradient_checkpointing", FIELD_BOOLEAN, "false", .help = "Recompute activations to save memory"},
     {"bf16", FIELD_BOOLEAN, "false", .help = "Compute in bfloat16 on a GPU"},
     {"fp16", FIELD_BOOLEAN, "false", .help = "Compute in float16 on a GPU"},
+    {"tf32", FIELD_BOOLEAN, .help = "Run fp32 matrix products on a GPU's tensor cores; false asks for plain fp32"},
 
     {"logging_steps", FIELD_NUMBER, NULL, "The default of eval_steps", FIELD_FOLDED, FIELD_RANGE(0, MAX_STEPS),
      .check = check_steps},
@@ -76,7 +77,6 @@ const Field SPEC_ARGUMENT_FIELDS[] = {
     FIELD_REFUSE("average_tokens_across_devices", "[true]", "the loss is always the mean over all ranks' targets"),
     FIELD_REFUSE("bf16_full_eval", "[false]", "evaluation has the precision of training"),
     FIELD_REFUSE("fp16_full_eval", "[false]", "evaluation has the precision of training"),
-    FIELD_REFUSE("tf32", "[false]", "use bf16"),
     FIELD_REFUSE("group_by_length", "[false]", "batches have no padding to save"),
     FIELD_REFUSE("ignore_data_skip", "[false]", "a resumed job always goes on where it stopped"),
     FIELD_REFUSE("label_names", "[[\"labels\"], []]", "only [\"labels\"] is"),

@@ -199,6 +199,8 @@ const Field SPEC_FIELDS[] = {
     {"sample_max_new_tokens", FIELD_INTEGER, "48", "The longest continuation", FIELD_RANGE(1, 4096)},
     {"memory_limit_bytes", FIELD_INTEGER, NULL, "Per worker; default: what is free", FIELD_RANGE(1, JSON_MAX_INTEGER)},
     {"stall_timeout_seconds", FIELD_NUMBER, "30", "How long a worker may make no progress", FIELD_RANGE(0.5, 1e6)},
+    {"gpu_start_timeout_seconds", FIELD_NUMBER, "300", "The same while CUDA and NCCL start, if it is longer",
+     FIELD_RANGE(0.5, 1e6)},
     {"max_restarts", FIELD_INTEGER, "3", "Restarts in a row that get no further", FIELD_RANGE(0, 1e6)},
     {"recovery_interval_seconds", FIELD_NUMBER, "600", "Time between recovery checkpoints; 0 for none",
      FIELD_RANGE(0, 1e9)},

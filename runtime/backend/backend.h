@@ -21,7 +21,7 @@
 typedef struct {
     void *out;
     const void *a, *b;
-    const void *bias; // optional; never with `accumulate` or `out_f32`
+    const void *bias; // optional; never with `out_f32`, and with `accumulate` only in a 16-bit type
     int m, n, k;
     int out_stride, a_stride, b_stride; // elements from one stored row to the next
     bool transpose_a, transpose_b;      // stored as [k, m], or as [n, k]
@@ -228,6 +228,8 @@ struct Backend {
     const BackendOps *ops;
     const char *device; // "cpu" or "cuda"
     DType dtype;
+    DType fastest_dtype;   // on this device
+    bool tf32;             // only with fp32
     bool host_memory;      // the host may read and write device memory directly
     int head_rows;         // target positions per slice of the output head
     int64_t scratch_bytes; // what the back end holds for itself, whatever the batch

@@ -40,6 +40,10 @@ const char *dtype_name(DType type) {
     return type == DTYPE_F32 ? "fp32" : type == DTYPE_BF16 ? "bf16" : "fp16";
 }
 
+const char *precision_name(DType type, bool tf32) {
+    return type == DTYPE_F32 && tf32 ? "tf32" : dtype_name(type);
+}
+
 void dtype_to_floats(float *to, const void *from, DType type, size_t count) {
     if (type == DTYPE_F32) {
         memcpy(to, from, count * sizeof *to);

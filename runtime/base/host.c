@@ -1,5 +1,6 @@
 #include "runtime/base/host.h"
 
+#include <glob.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,4 +73,17 @@ int64_t host_available_memory(void) {
     if (bytes <= 0)
         bytes = (int64_t)sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
     return tightest_limit(bytes, group_memory);
+}
+
+// A PCI alias starts with the vendor, and later has the base class.
+bool host_has_nvidia_gpu(void) {
+    static const char NVIDIA[] = "pci:v000010DE", DISPLAY_CONTROLLER[] = "bc03";
+    char line[LINE_SIZE];
+    glob_t aliases = {0};
+    bool found = false;
+    glob("/sys/bus/pci/devices/*/modalias", 0, NULL, &aliases);
+    for (size_t i = 0; i < aliases.gl_pathc && !found; i++)
+        found = strstr(find_line(aliases.gl_pathv[i], NVIDIA, line), DISPLAY_CONTROLLER) != NULL;
+    globfree(&aliases);
+    return found;
 }

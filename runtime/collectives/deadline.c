@@ -14,13 +14,11 @@ double deadline_stall_seconds(const Link *link) {
 }
 
 Deadline deadline_backstop(Link *link) {
-    Deadline deadline = deadline_fixed(2 * deadline_stall_seconds(link) + BACKSTOP_MARGIN_SECONDS);
-    deadline.link = link;
-    return deadline;
+    return deadline_after(2 * deadline_stall_seconds(link) + BACKSTOP_MARGIN_SECONDS, link);
 }
 
-Deadline deadline_fixed(double seconds) {
-    Deadline deadline = {.limit_seconds = seconds};
+Deadline deadline_after(double seconds, Link *link) {
+    Deadline deadline = {.link = link, .limit_seconds = seconds};
     deadline_restart(&deadline);
     return deadline;
 }

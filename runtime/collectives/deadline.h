@@ -14,8 +14,8 @@ typedef struct {
 double deadline_stall_seconds(const Link *link);
 // The supervisor ends a stalled job and names the rank at fault. This one is later, in case it does not.
 Deadline deadline_backstop(Link *link);
-// One that nothing extends.
-Deadline deadline_fixed(double seconds);
+// `link` is NULL for one that nothing extends.
+Deadline deadline_after(double seconds, Link *link);
 
 void deadline_restart(Deadline *deadline);
 // Call on every poll. Time that the process spent stopped hardly counts.

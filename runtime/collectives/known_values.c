@@ -31,8 +31,8 @@ static void send_up(const Trial *trial, size_t bytes) {
 }
 
 static bool fetch(const Trial *trial, size_t bytes, Error *error) {
-    return collectives_join(trial->group, error) &&
-           trial->backend->ops->download(trial->backend, trial->host, trial->device, bytes, error);
+    collectives_join(trial->group);
+    return trial->backend->ops->download(trial->backend, trial->host, trial->device, bytes, error);
 }
 
 static size_t send_up_own_values(const Trial *trial) {

@@ -252,7 +252,8 @@ Collectives *shared_memory_open(int descriptor, int rank, int world, Backend *ba
                                        .share = share};
     SharedMemory *self = malloc(sizeof *self);
     if (self)
-        *self = (SharedMemory){{&ops, rank, world}, backend, descriptor, .spins = world <= host_cores()};
+        *self = (SharedMemory){
+            {.ops = &ops, .rank = rank, .world = world}, backend, descriptor, .spins = world <= host_cores()};
     if (self ? connect_ranks(self, error) : fail_memory(error))
         return &self->group;
     close_group((Collectives *)self);

@@ -9,7 +9,7 @@
 #include "runtime/cuda/matmul.h"
 #include "runtime/cuda/staging.h"
 
-enum { BF16_CAPABILITY = 80 };
+enum { BF16_CAPABILITY = 80, TF32_CAPABILITY = 80 };
 
 typedef struct {
     Backend base;
@@ -19,7 +19,8 @@ typedef struct {
     void *scratch; // the kernels' and cuBLASLt's in turn
     Launcher launcher;
     Multiplier *multiplier;
-    bool use_flash, told_of_plain_matmul;
+    bool use_flash;
+    int64_t plain_products;
 } Cuda;
 
 static Cuda *cuda_of(Backend *backend) {
@@ -123,11 +124,10 @@ static void matmul(Backend *backend, const Matmul *op) {
         return;
     }
     if (result == MATMUL_UNSUPPORTED) {
-        if (!cuda->told_of_plain_matmul)
+        if (cuda->plain_products++ == 0)
             notify(cuda,
                    "cuBLASLt has no algorithm for a %d x %d x %d product in %s; such products use a slower kernel",
                    op->m, op->n, op->k, dtype_name(backend->dtype));
-        cuda->told_of_plain_matmul = true;
         launch_plain_matmul(&cuda->launcher, op);
     }
     queue_count_operation(&cuda->queue, __func__);
@@ -278,7 +278,7 @@ static bool acquire(Cuda *cuda, Error *error) {
         !queue_check(queue, cudaMalloc(&cuda->scratch, KERNEL_SCRATCH_BYTES), "allocating its workspace"))
         return queue_report(queue, error);
     cuda->launcher = (Launcher){queue->stream, cuda->base.dtype, cuda->scratch};
-    cuda->multiplier = multiplier_open(error);
+    cuda->multiplier = multiplier_open(cuda->base.tf32, error);
     return cuda->multiplier != NULL;
 }
 
@@ -334,6 +334,8 @@ Backend *cuda_backend_create(const CudaOptions *options, Error *error) {
     cuda->base = (Backend){.ops = &CUDA_OPS,
                            .device = "cuda",
                            .dtype = choose_dtype(cuda, &gpu),
+                           .fastest_dtype = gpu.capability >= BF16_CAPABILITY ? DTYPE_BF16 : DTYPE_F16,
+                           .tf32 = options->tf32 && options->dtype == DTYPE_F32 && gpu.capability >= TF32_CAPABILITY,
                            .head_rows = choose_head_rows(&gpu),
                            .scratch_bytes = KERNEL_SCRATCH_BYTES};
     if (acquire(cuda, error) && choose_attention(cuda, &gpu, error))
@@ -349,6 +351,7 @@ static void send_notice(void *link, const char *message) {
 Backend *cuda_backend_open(const Placement *placement, Error *error) {
     CudaOptions options = {.gpu = (int)json_integer(link_start(placement->link), "gpu", placement->local_rank),
                            .dtype = placement->precision,
+                           .tf32 = placement->tf32,
                            .heads = placement->heads,
                            .notice = send_notice,
                            .notice_context = placement->link};
@@ -357,6 +360,16 @@ Backend *cuda_backend_open(const Placement *placement, Error *error) {
 
 cudaStream_t cuda_backend_stream(Backend *backend) {
     return cuda_of(backend)->queue.stream;
+}
+
+int64_t cuda_backend_plain_products(Backend *backend) {
+    return cuda_of(backend)->plain_products;
+}
+
+void cuda_backend_await(Backend *backend, cudaEvent_t event) {
+    Queue *queue = &cuda_of(backend)->queue;
+    if (!queue->failed)
+        queue_check(queue, cudaStreamWaitEvent(queue->stream, event, 0), "waiting for another stream");
 }
 
 void cuda_backend_watch(Backend *backend, CudaWatcher watcher, void *context) {

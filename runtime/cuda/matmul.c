@@ -24,6 +24,7 @@ typedef struct {
 
 struct Multiplier {
     cublasLtHandle_t handle;
+    cublasComputeType_t arithmetic;
     Choice choices[CACHE_SETS][CACHE_WAYS]; // each set has its newest first
 };
 
@@ -38,8 +39,10 @@ static bool succeeded(cublasStatus_t status, const char *action, Error *error) {
                 "cuBLASLt could not %s: %s", action, cublasLtGetStatusName(status));
 }
 
-Multiplier *multiplier_open(Error *error) {
+Multiplier *multiplier_open(bool tf32, Error *error) {
     Multiplier *multiplier = calloc(1, sizeof *multiplier);
+    if (multiplier)
+        multiplier->arithmetic = tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     if (multiplier ? succeeded(cublasLtCreate(&multiplier->handle), "start", error) : fail_memory(error))
         return multiplier;
     free(multiplier);
@@ -79,7 +82,7 @@ static cublasStatus_t describe_matrix(cublasLtMatrixLayout_t layout, DType dtype
     return cublasLtMatrixLayoutInit(layout, type, transposed ? rows : columns, transposed ? columns : rows, stride);
 }
 
-static cublasStatus_t describe(Description *to, DType dtype, const Matmul *op) {
+static cublasStatus_t describe(Description *to, cublasComputeType_t arithmetic, DType dtype, const Matmul *op) {
     int32_t first = op->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N, second = op->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
     uint32_t epilogue = op->bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
     const struct {
@@ -90,8 +93,7 @@ static cublasStatus_t describe(Description *to, DType dtype, const Matmul *op) {
                       {CUBLASLT_MATMUL_DESC_TRANSB, &second, sizeof second},
                       {CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue},
                       {CUBLASLT_MATMUL_DESC_BIAS_POINTER, &op->bias, sizeof op->bias}};
-    // Not the TF32 variant: fp32 means fp32.
-    cublasStatus_t status = cublasLtMatmulDescInit(&to->product, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    cublasStatus_t status = cublasLtMatmulDescInit(&to->product, arithmetic, CUDA_R_32F);
     for (size_t i = 0; i < COUNT_OF(attributes) && !status; i++)
         status =
             cublasLtMatmulDescSetAttribute(&to->product, attributes[i].name, attributes[i].value, attributes[i].bytes);
@@ -135,7 +137,9 @@ static cublasStatus_t ask_heuristic(cublasLtHandle_t handle, Description *descri
                                                 &description->out, &description->out, &preference, 1, &best, &found);
     choice->supported = !status && found > 0 && !best.state;
     choice->algorithm = best.algo;
-    return status == CUBLAS_STATUS_NOT_SUPPORTED ? CUBLAS_STATUS_SUCCESS : status;
+    // It also calls some sound shapes invalid, such as 1 x 1 x 1.
+    bool has_none = status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE;
+    return has_none ? CUBLAS_STATUS_SUCCESS : status;
 }
 
 static Choice *cache_set(Multiplier *multiplier, const Problem *problem) {
@@ -169,7 +173,7 @@ MatmulResult multiplier_run(Multiplier *multiplier, const Launcher *on, const Ma
     if (op->bias && choice.problem.bias_alignment < LEAST_BIAS_ALIGNMENT)
         return MATMUL_UNSUPPORTED;
     float beta = op->accumulate ? 1 : 0;
-    cublasStatus_t status = describe(&description, on->dtype, op);
+    cublasStatus_t status = describe(&description, multiplier->arithmetic, on->dtype, op);
     if (!status)
         status = choose(multiplier, &description, &choice);
     if (!status && !choice.supported)

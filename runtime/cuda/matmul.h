@@ -5,7 +5,8 @@
 
 typedef struct Multiplier Multiplier;
 
-Multiplier *multiplier_open(Error *error);
+// `tf32` is only for products in fp32.
+Multiplier *multiplier_open(bool tf32, Error *error);
 // Waits for the whole device, unless `abandon` leaves the library's handle to the end of the process.
 void multiplier_close(Multiplier *multiplier, bool abandon);
 

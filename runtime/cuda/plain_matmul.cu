@@ -51,7 +51,7 @@ static __global__ void plain_matmul(Matmul op, DType type, int tiles_across) {
         int64_t row = first_row + own_row + i, index = row * op.out_stride + column;
         if (row < op.m)
             store_element(out_type, op.out, index,
-                          op.alpha * totals[i] + (op.accumulate ? load_element(out_type, op.out, index) : bias));
+                          op.alpha * totals[i] + bias + (op.accumulate ? load_element(out_type, op.out, index) : 0));
     }
 }
 

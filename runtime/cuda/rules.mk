@@ -2,8 +2,19 @@
 NVCC ?= $(or $(shell command -v nvcc),$(wildcard $(or $(CUDA_HOME),/usr/local/cuda)/bin/nvcc))
 NVCC := $(NVCC)
 NVCC_MAJOR := $(if $(NVCC),$(shell $(NVCC) --version | sed -n 's/.*release \([0-9]*\)\..*/\1/p'))
-CUDA_FOUND := $(filter-out 9 10 11,$(NVCC_MAJOR))
+has_header = $(shell $(CC) $2 -E -include $1 -x c /dev/null >/dev/null 2>&1 && echo 1)
+library_flags = $(if $1,-L$1 -Xlinker -rpath=$1)
+
+ifeq ($(filter-out 9 10 11,$(NVCC_MAJOR)),)
 CUDA_MISSING := $(if $(NVCC_MAJOR),nvcc is version $(NVCC_MAJOR) and 12 or later is needed,nvcc was not found)
+else
+# nvcc may be a wrapper, so it is asked where the Toolkit is. Debian's is in /usr, where the compiler looks anyway.
+CUDA_HOME := $(abspath $(or $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. TOP=//p'),/usr))
+# cuBLASLt is looked for in the Toolkit, in CUBLAS_HOME, and on the compiler's own path.
+CUDA_CFLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(wildcard $(addsuffix /include,$(CUDA_HOME) $(CUBLAS_HOME)))))
+CUDA_FOUND := $(call has_header,cublasLt.h,$(CUDA_CFLAGS))
+CUDA_MISSING := cuBLASLt was not found, in the Toolkit or in CUBLAS_HOME
+endif
 
 CUDA_SOURCES := $(filter-out %main.c,$(wildcard runtime/cuda/*.c))
 CUDA_KERNELS := $(wildcard runtime/cuda/*.cu)
@@ -20,12 +31,10 @@ cuda-skipped:
 
 else
 
-# nvcc may be a wrapper, so it is asked where the Toolkit is. Debian's is in /usr, where the compiler looks anyway.
-CUDA_HOME := $(abspath $(or $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. TOP=//p'),/usr))
-CUDA_CFLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(wildcard $(CUDA_HOME)/include)))
+# By its versioned name, since NVIDIA's wheels have no other.
 CUDA_LIBRARY_FOLDER := $(patsubst %/libcudart_static.a,%,$(firstword $(wildcard $(CUDA_HOME)/lib*/libcudart_static.a)))
-CUDA_LIBS := $(foreach folder,$(CUDA_LIBRARY_FOLDER),-L$(folder) -Wl,-rpath,$(folder)) \
-	-lcublasLt -lcudart_static -lstdc++ -ldl -lrt
+CUDA_LIBS := $(call library_flags,$(CUDA_LIBRARY_FOLDER)) $(call library_flags,$(CUBLAS_HOME:%=%/lib)) \
+	-l:libcublasLt.so.$(NVCC_MAJOR) -lcudart_static -lstdc++ -ldl -lrt
 
 # Compute capabilities times ten: this machine's GPUs, or without any a list that covers them all. From 8.0 on, the
 # kernels are one PTX program, which is embedded too, so that the driver can compile it for a later GPU.

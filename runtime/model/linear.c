@@ -59,7 +59,7 @@ static Operand adapter_input(const Pass *pass, LinearCall call, int module) {
     return plain(pass->activations->dropped, call.linear->inputs);
 }
 
-static void adapter_forward(const Pass *pass, LinearCall call, int module, void *out) {
+static void adapter_forward(const Pass *pass, LinearCall call, int module, void *out, bool accumulate) {
     const Linear *linear = call.linear;
     const Tensor *weight = linear->modules[module].weight;
     int tokens = pass->batch.tokens, rank = pass->model->layout->lora_rank;
@@ -71,11 +71,17 @@ static void adapter_forward(const Pass *pass, LinearCall call, int module, void 
                  (Extent){tokens, linear->modules[module].outputs, rank},
                  (Matmul){.out = model_advance(pass->model, out, linear->modules[module].first_output),
                           .out_stride = linear->outputs,
-                          .accumulate = true,
+                          .accumulate = accumulate,
                           .alpha = pass->model->layout->lora_scale});
 }
 
-void linear_forward(const Pass *pass, LinearCall call, void *out) {
+static void adapters_forward(const Pass *pass, LinearCall call, void *out, bool accumulate) {
+    for (int module = 0; module < call.linear->module_count; module++)
+        if (call.linear->modules[module].weight->lora_a)
+            adapter_forward(pass, call, module, out, accumulate);
+}
+
+static void base_forward(const Pass *pass, LinearCall call, void *out, bool accumulate) {
     const Linear *linear = call.linear;
     if (out)
         multiply(pass, plain(call.saved->input, linear->inputs), weight_of(pass, linear),
@@ -83,10 +89,27 @@ void linear_forward(const Pass *pass, LinearCall call, void *out) {
                  (Matmul){.out = out,
                           .out_stride = linear->outputs,
                           .bias = model_values(pass->model, linear->bias),
+                          .accumulate = accumulate,
                           .alpha = 1});
+}
+
+// Much of what an adapter adds is under half a unit in the last place of a 16-bit output. Added to the rounded output
+// it would be lost, always in the direction that training has moved, so there it goes in before the base's rounding.
+void linear_forward(const Pass *pass, LinearCall call, void *out) {
+    const Linear *linear = call.linear;
+    Backend *backend = pass->model->backend;
+    int adapters = 0;
     for (int module = 0; module < linear->module_count; module++)
-        if (linear->modules[module].weight->lora_a)
-            adapter_forward(pass, call, module, out);
+        adapters += linear->modules[module].weight->lora_a != NULL;
+    if (adapters == 0 || backend->dtype == DTYPE_F32) {
+        base_forward(pass, call, out, false);
+        adapters_forward(pass, call, out, true);
+        return;
+    }
+    if (out && adapters < linear->module_count)
+        backend->ops->zero(backend, out, (size_t)pass->batch.tokens * linear->outputs * dtype_size(backend->dtype));
+    adapters_forward(pass, call, out, false);
+    base_forward(pass, call, out, true);
 }
 
 // Every product goes through the small rank, so no full-size gradient is formed.

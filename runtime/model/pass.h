@@ -4,11 +4,19 @@
 #include "runtime/model/activations.h"
 #include "runtime/model/batch.h"
 
+// Stages are the layout's. `call` may be NULL.
+typedef struct {
+    void (*call)(void *context, int stage);
+    void *context;
+} StageHook;
+
 typedef struct {
     const Model *model;
     const Activations *activations;
     const float *rope_angles; // device memory; NULL for a model with learned positions
     Batch batch;
+    StageHook before_weights;  // the pass is about to read the stage's weights for the first time
+    StageHook after_gradients; // it has added all that it will to the gradients of this stage and of later ones
 } Pass;
 
 // Dropout's places within a layer. Their numbers are part of the checkpoint format.

@@ -33,6 +33,11 @@ static const ModelConfig *config_of(const Pass *pass) {
     return &pass->model->layout->config;
 }
 
+static void announce(StageHook hook, int stage) {
+    if (hook.call)
+        hook.call(hook.context, stage);
+}
+
 static bool is_gated(const Pass *pass) {
     return config_of(pass)->family != FAMILY_GPT2;
 }
@@ -127,6 +132,7 @@ static void forward(const Pass *pass) {
     int tokens = pass->batch.tokens, width = layout->config.width, layers = layout->config.layers;
 
     void *embedded = activations->layers[0].input;
+    announce(pass->before_weights, 0);
     RUN(pass, gather, Gather, .out = embedded, .table = model_values(model, layout->embedding),
         .indices = pass->batch.ids, .extra_table = model_values(model, layout->position_embedding),
         .extra_indices = pass->batch.positions, .rows = tokens, .width = width);
@@ -135,8 +141,10 @@ static void forward(const Pass *pass) {
             .dropout = dropout_before(pass, 0));
     for (int index = 0; index < layers; index++) {
         Block block = block_of(pass, index);
+        announce(pass->before_weights, index + 1);
         block_forward(pass, &block, false);
     }
+    announce(pass->before_weights, layers + 1);
     normalize(pass, layout->final_norm,
               (Norm){.out = activations->branch,
                      .sum = activations->final_input,
@@ -261,7 +269,7 @@ static int lowest_trained_stage(const Layout *layout) {
     return tensor->stage;
 }
 
-void transformer_train(const Pass *pass, float scale, StageListener *on_stage, void *context) {
+void transformer_train(const Pass *pass, float scale) {
     Backend *backend = pass->model->backend;
     const Layout *layout = pass->model->layout;
     const Activations *activations = pass->activations;
@@ -279,8 +287,7 @@ void transformer_train(const Pass *pass, float scale, StageListener *on_stage, v
                                                              .stats = activations->final_stats,
                                                              .dropout = dropout_before(pass, layers)});
     for (int stage = layers; stage >= 1 && stage >= lowest; stage--) {
-        if (on_stage)
-            on_stage(context, stage + 1);
+        announce(pass->after_gradients, stage + 1);
         Block block = block_of(pass, stage - 1);
         // The last layer's activations are still in the shared buffers.
         if (activations->shape.kind == PASS_RECOMPUTING && stage < layers)
@@ -289,6 +296,5 @@ void transformer_train(const Pass *pass, float scale, StageListener *on_stage, v
     }
     embedding_backward(pass, layout->embedding, pass->batch.by_id, d_branch);
     embedding_backward(pass, layout->position_embedding, pass->batch.by_position, d_branch);
-    if (on_stage)
-        on_stage(context, 0);
+    announce(pass->after_gradients, 0);
 }

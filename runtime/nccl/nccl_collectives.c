@@ -1,4 +1,4 @@
-// Collectives run on a stream of their own, so that the backward pass goes on beside them. Two events tie each to the
+// Collectives run on a stream of their own, so that the passes go on beside them. Two events tie each to the
 // back end's stream, and tell a rank that waits for its peers from one that waits for its own GPU:
 //
 //   back end     --- operations --- reached --- more operations ------------ join --- operations ---
@@ -15,8 +15,8 @@
 
 // Two for each layer of a deep model. With more in flight, the host waits.
 enum { MAX_IN_FLIGHT = 256 };
-// The trial gives up before the supervisor would call it a stall, which would restart it on the same path.
-static const double TRIAL_SHARE_OF_STALL = 2.0 / 3;
+// The trial gives up, and aborts NCCL, before the supervisor would call it a stall and restart it on the same path.
+static const double TRIAL_SHARE_OF_STALL = 0.5;
 
 typedef struct {
     const char *operation;
@@ -28,9 +28,9 @@ typedef struct {
     Backend *backend;
     Communicator communicator;
     cudaStream_t stream;
-    Flight flights[MAX_IN_FLIGHT]; // a ring, of which [retired, issued) are not known to have finished
-    int64_t issued, joined, retired;
-    bool failed;
+    Flight flights[MAX_IN_FLIGHT]; // a ring, of which [retired, base.issued) are not known to have finished
+    int64_t joined, retired;
+    bool on_trial, failed;
 } NcclGroup;
 
 static Flight *flight_at(NcclGroup *group, int64_t index) {
@@ -49,7 +49,7 @@ static bool poll_event(cudaEvent_t event, bool *happened, Error *error) {
 }
 
 static bool retire_finished(NcclGroup *group, Error *error) {
-    for (bool finished; group->retired < group->issued; group->retired++) {
+    for (bool finished; group->retired < group->base.issued; group->retired++) {
         if (!poll_event(flight_at(group, group->retired)->finished, &finished, error))
             return false;
         if (!finished)
@@ -57,7 +57,7 @@ static bool retire_finished(NcclGroup *group, Error *error) {
         pulse_advance();
         deadline_restart(&group->communicator.deadline);
     }
-    cuda_backend_note_collectives(group->backend, group->retired < group->issued);
+    cuda_backend_note_collectives(group->backend, group->retired < group->base.issued);
     return true;
 }
 
@@ -65,7 +65,7 @@ static bool watch_flights(NcclGroup *group, bool *waiting, Error *error) {
     *waiting = false;
     if (!retire_finished(group, error))
         return false;
-    if (group->retired == group->issued)
+    if (group->retired == group->base.issued)
         return true;
     const Flight *oldest = flight_at(group, group->retired);
     if (!poll_event(oldest->reached, waiting, error))
@@ -79,33 +79,42 @@ static bool watch(void *context, bool *waiting, Error *error) {
     return remember(context, watch_flights(context, waiting, error));
 }
 
-static bool join(Collectives *base, Error *error) {
+// A retired flight needs no wait, and its events may be serving another by now.
+static void join_first(Collectives *base, int64_t count) {
     NcclGroup *group = (NcclGroup *)base;
-    if (group->joined == group->issued)
-        return true;
-    group->joined = group->issued;
-    cudaEvent_t last = flight_at(group, group->issued - 1)->finished;
-    cudaError_t status = cudaStreamWaitEvent(cuda_backend_stream(group->backend), last, 0);
-    return remember(group, cuda_succeeded(status, "joining the collectives", error));
+    if (count <= group->joined || count <= group->retired)
+        return;
+    group->joined = count;
+    cuda_backend_await(group->backend, flight_at(group, count - 1)->finished);
 }
 
 static bool drain(NcclGroup *group, Error *error) {
-    return join(&group->base, error) && group->backend->ops->synchronize(group->backend, error) &&
-           retire_finished(group, error);
+    collectives_join(&group->base);
+    return group->backend->ops->synchronize(group->backend, error) && retire_finished(group, error);
 }
 
 static bool make_room(NcclGroup *group, Error *error) {
-    if (group->issued - group->retired == MAX_IN_FLIGHT && !retire_finished(group, error))
+    if (group->base.issued - group->retired == MAX_IN_FLIGHT && !retire_finished(group, error))
         return false;
-    return group->issued - group->retired < MAX_IN_FLIGHT || drain(group, error);
+    return group->base.issued - group->retired < MAX_IN_FLIGHT || drain(group, error);
+}
+
+// NCCL connects to peers inside the first call of each kind. That is still its start, which may take minutes: the
+// supervisor keeps every rank's deadline open while one is `connecting`. Only the transfers are on trial.
+static void enter_trial_phase(const NcclGroup *group, const char *phase) {
+    if (!group->on_trial)
+        return;
+    pulse_advance();
+    pulse_enter(phase);
 }
 
 static bool begin(NcclGroup *group, const char *operation, Error *error) {
+    enter_trial_phase(group, "connecting");
     if (group->failed)
         return fail(error, ERROR_COLLECTIVE_FAILED, "%s follows a collective that failed", operation);
     if (!remember(group, make_room(group, error)))
         return false;
-    Flight *flight = flight_at(group, group->issued);
+    Flight *flight = flight_at(group, group->base.issued);
     flight->operation = operation;
     cudaError_t status = cudaEventRecord(flight->reached, cuda_backend_stream(group->backend));
     if (status == cudaSuccess)
@@ -114,10 +123,10 @@ static bool begin(NcclGroup *group, const char *operation, Error *error) {
 }
 
 static bool end(NcclGroup *group, ncclResult_t result, Error *error) {
-    const Flight *flight = flight_at(group, group->issued);
+    const Flight *flight = flight_at(group, group->base.issued);
     bool queued = communicator_settle(&group->communicator, result, flight->operation, error) &&
                   cuda_succeeded(cudaEventRecord(flight->finished, group->stream), "starting a collective", error);
-    group->issued += queued;
+    enter_trial_phase(group, "testing");
     cuda_backend_note_collectives(group->backend, true);
     return remember(group, queued);
 }
@@ -175,7 +184,7 @@ static const CollectivesOps NCCL_OPS = {.close = close_group,
                                         .reduce_scatter = reduce_scatter,
                                         .all_gather = all_gather,
                                         .all_reduce = all_reduce,
-                                        .join = join};
+                                        .join_first = join_first};
 
 // At the highest priority, a collective's few blocks start ahead of the backward pass's many.
 static bool create_stream(NcclGroup *group, Error *error) {
@@ -197,10 +206,12 @@ static bool uses_peer_to_peer(const Placement *placement) {
 
 // NCCL connects peers and takes its device memory on first use, so the trial also comes before memory is sized.
 static bool run_trial(NcclGroup *group, const Placement *placement, Error *error) {
-    pulse_advance();
-    group->communicator.deadline = deadline_fixed(TRIAL_SHARE_OF_STALL * deadline_stall_seconds(placement->link));
+    Link *link = placement->link;
+    group->on_trial = true;
+    group->communicator.deadline = deadline_after(TRIAL_SHARE_OF_STALL * deadline_stall_seconds(link), link);
     bool passed = known_values_check(&group->base, group->backend, error);
-    group->communicator.deadline = deadline_backstop(placement->link);
+    group->communicator.deadline = deadline_backstop(link);
+    group->on_trial = false;
     if (passed || error->code != ERROR_COLLECTIVE_FAILED)
         return passed;
     if (uses_peer_to_peer(placement))

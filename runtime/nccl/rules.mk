@@ -1,9 +1,9 @@
-# The CUDA worker's collectives. NCCL is looked for in NCCL_HOME, in the Toolkit, and on the compiler's own path.
+# The CUDA worker's collectives. NCCL is looked for in the Toolkit, in NCCL_HOME, and on the compiler's own path.
 NCCL_SOURCES := $(wildcard runtime/nccl/*.c)
 OPTIONAL_SOURCES += $(NCCL_SOURCES)
 NCCL_CFLAGS := $(CUDA_CFLAGS) $(if $(NCCL_HOME),-isystem $(NCCL_HOME)/include)
-NCCL_LIBS := $(if $(NCCL_HOME),-L$(NCCL_HOME)/lib -Xlinker -rpath=$(NCCL_HOME)/lib) -l:libnccl.so.2
-NCCL_FOUND := $(if $(CUDA_FOUND),$(shell $(CC) $(NCCL_CFLAGS) -E -include nccl.h -x c /dev/null >/dev/null 2>&1 && echo 1))
+NCCL_LIBS := $(call library_flags,$(NCCL_HOME:%=%/lib)) -l:libnccl.so.2
+NCCL_FOUND := $(if $(CUDA_FOUND),$(call has_header,nccl.h,$(NCCL_CFLAGS)))
 
 ifneq ($(NCCL_FOUND),)
 $(foreach tree,obj asan tidy,$(BUILD)/$(tree)/runtime/nccl/%): FILE_CFLAGS := $(NCCL_CFLAGS)

@@ -13,7 +13,7 @@ void link_close(Link *link);
 // The `start` message. It lives as long as the link.
 const cJSON *link_start(const Link *link);
 bool link_pause_requested(Link *link);
-// Rises whenever the supervisor says that some rank of the job has advanced.
+// Rises whenever the supervisor says that some rank of the job has advanced, or is still starting its GPU.
 uint64_t link_peer_progress(Link *link);
 
 // These take ownership of their JSON arguments. A message that cannot be sent counts as losing the supervisor.

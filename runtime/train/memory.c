@@ -250,7 +250,7 @@ static void report_execution(Fit *fit) {
 
     cJSON *message = channel_message("execution"), *execution = cJSON_AddObjectToObject(message, "execution");
     cJSON_AddStringToObject(execution, "device", trainer->backend->device);
-    cJSON_AddStringToObject(execution, "precision", dtype_name(trainer->backend->dtype));
+    cJSON_AddStringToObject(execution, "precision", precision_name(trainer->backend->dtype, trainer->backend->tf32));
     cJSON_AddNumberToObject(execution, "workers", trainer->group->world);
     cJSON_AddNumberToObject(execution, "micro_batch_size", (double)examples);
     cJSON_AddNumberToObject(execution, "gradient_accumulation_steps", (double)accumulation);

@@ -67,7 +67,7 @@ bool optimizer_update(Trainer *trainer, double learning_rate, double grad_scale,
     AdamW decayed = undecayed;
     decayed.decay = (float)(1 - learning_rate * settings->weight_decay);
 
-    for (int i = 0; i < layout->bucket_count; i++) {
+    for (int i = layout->bucket_count - 1; i >= 0; i--) { // in the order that the next pass needs them
         const Bucket *bucket = &layout->buckets[i];
         Slice slice = slice_of(trainer, bucket);
         int64_t boundary = min_i64(slice.count, max_i64(0, bucket->offset + bucket->decayed - slice.begin));
@@ -82,7 +82,8 @@ bool optimizer_update(Trainer *trainer, double learning_rate, double grad_scale,
         zero_grads(trainer, bucket->offset, slice.begin);
         zero_grads(trainer, slice.begin + slice.count, bucket->offset + bucket->count);
     }
-    return collectives_join(trainer->group, error);
+    trainer->weights_gathered = trainer->group->issued;
+    return true;
 }
 
 OwnedPart optimizer_owned_part(const Trainer *trainer, const Tensor *tensor) {
@@ -108,5 +109,6 @@ const float *optimizer_gather(Trainer *trainer, const float *shard, Error *error
         if (!collectives_all_gather(trainer->group, whole + layout->buckets[i].offset, bytes, error))
             return NULL;
     }
-    return collectives_join(trainer->group, error) ? whole : NULL;
+    collectives_join(trainer->group);
+    return whole;
 }

@@ -7,7 +7,8 @@
 bool optimizer_reduce(Trainer *trainer, const Bucket *bucket, Error *error);
 // Adds the squares of this rank's slices to a total on the device, once the reductions are joined.
 void optimizer_sum_squares(Trainer *trainer, double *total);
-// Applies the update of step `progress.step`, gives every rank the new weights, and zeroes the gradients. Collective.
+// Applies the update of step `progress.step`, zeroes the gradients, and starts giving every rank the new weights, which
+// a pass joins stage by stage. Collective.
 bool optimizer_update(Trainer *trainer, double learning_rate, double grad_scale, Error *error);
 void optimizer_zero_grads(Trainer *trainer);
 

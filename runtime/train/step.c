@@ -59,8 +59,9 @@ static bool accumulate(Step *step) {
         if (!trainer_load_rows(trainer, trainer->rows + done, count, true, &pass, step->error))
             return false;
         // On the host a collective blocks, so starting one early would only make ranks wait for each other more often.
-        bool overlap = done + count == step->own_rows && !backend->host_memory;
-        transformer_train(&pass, scale, overlap ? reduce_from_stage : NULL, step);
+        if (done + count == step->own_rows && !backend->host_memory)
+            pass.after_gradients = (StageHook){reduce_from_stage, step};
+        transformer_train(&pass, scale);
         backend->ops->sum(backend, trainer->exchange + SUM_LOSS, trainer->training.losses, pass.batch.targets);
         step->sums[SUM_EXAMPLES] += pass.batch.examples;
         step->sums[SUM_TOKENS] += pass.batch.tokens;
@@ -83,16 +84,15 @@ static bool compute_gradients(Step *step, Wishes wishes) {
 
     pulse_enter("reduce");
     reduce_from_stage(step, 0); // a rank without rows adds its zeros here
-    if (step->failed || !collectives_join(trainer->group, step->error))
+    if (step->failed)
         return false;
+    collectives_join(trainer->group);
     optimizer_sum_squares(trainer, on_device + SUM_SQUARED_NORM);
     step->sums[SUM_PAUSE] = link_pause_requested(trainer->link);
     step->sums[SUM_RECOVERY] = wishes.save_recovery;
     backend->ops->upload(backend, on_device + SUM_EXAMPLES, step->sums + SUM_EXAMPLES,
                          (SUM_COUNT - SUM_EXAMPLES) * sizeof(double));
-    return collectives_all_reduce(trainer->group, on_device, SUM_COUNT, step->error) &&
-           collectives_join(trainer->group, step->error) &&
-           backend->ops->download(backend, step->sums, on_device, sizeof step->sums, step->error);
+    return trainer_sum_exchange(trainer, step->sums, SUM_COUNT, step->error);
 }
 
 // In fp16 an overflow redoes the step at half the loss scale, so that no step's examples are ever skipped.

@@ -2,14 +2,19 @@
 
 #include "runtime/base/arithmetic.h"
 
+bool trainer_sum_exchange(Trainer *trainer, double *sums, int64_t count, Error *error) {
+    if (!collectives_all_reduce(trainer->group, trainer->exchange, count, error))
+        return false;
+    collectives_join(trainer->group);
+    return trainer->backend->ops->download(trainer->backend, sums, trainer->exchange, count * sizeof *sums, error);
+}
+
 bool trainer_sum(Trainer *trainer, double *values, int64_t count, Error *error) {
     Backend *backend = trainer->backend;
     for (int64_t first = 0; trainer->group->world > 1 && first < count; first += EXCHANGE_DOUBLES) {
         int64_t piece = min_i64(EXCHANGE_DOUBLES, count - first);
         backend->ops->upload(backend, trainer->exchange, values + first, piece * sizeof *values);
-        if (!collectives_all_reduce(trainer->group, trainer->exchange, piece, error) ||
-            !collectives_join(trainer->group, error) ||
-            !backend->ops->download(backend, values + first, trainer->exchange, piece * sizeof *values, error))
+        if (!trainer_sum_exchange(trainer, values + first, piece, error))
             return false;
     }
     return true;
@@ -17,6 +22,7 @@ bool trainer_sum(Trainer *trainer, double *values, int64_t count, Error *error) 
 
 const void *trainer_view(Trainer *trainer, const void *device, size_t bytes, Error *error) {
     Backend *backend = trainer->backend;
+    collectives_join(trainer->group);
     if (backend->host_memory)
         return backend->ops->synchronize(backend, error) ? device : NULL;
     return backend->ops->download(backend, trainer->staging, device, bytes, error) ? trainer->staging : NULL;
@@ -32,6 +38,16 @@ int64_t trainer_share_rows(Trainer *trainer, int64_t count, BatchLimits limits) 
                       trainer->group->world);
 }
 
+// Joins the all-gathers of the buckets that begin at or before the stage.
+static void await_weights(void *context, int stage) {
+    const Trainer *trainer = context;
+    const Layout *layout = trainer->model.layout;
+    int later = 0;
+    while (later < layout->bucket_count && layout->buckets[later].first_stage > stage)
+        later++;
+    collectives_join_first(trainer->group, trainer->weights_gathered - later);
+}
+
 bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *error) {
     if (!batch_is_valid(trainer->builder))
         return fail(error, ERROR_INPUTS_CHANGED,
@@ -40,6 +56,7 @@ bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *erro
     *pass = (Pass){.model = &trainer->model,
                    .activations = activations,
                    .rope_angles = trainer->rope_angles,
+                   .before_weights = {await_weights, trainer},
                    .batch = batch_upload(trainer->builder, trainer->backend, activations->batch, training)};
     return true;
 }

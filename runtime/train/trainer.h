@@ -47,6 +47,7 @@ typedef struct {
     double *exchange; // [EXCHANGE_DOUBLES]
     Model model;
     Shard shard;
+    int64_t weights_gathered; // the group's `issued` after the last update, whose all-gathers may still be running
     float *rope_angles;
     int longest; // the most positions that any pass has
     bool frozen_is_shared;
@@ -63,9 +64,12 @@ static inline bool trainer_is_first(const Trainer *trainer) {
     return trainer->group->rank == 0;
 }
 
+// Sums the first `count` values of `exchange` over ranks, and waits for them. Collective.
+bool trainer_sum_exchange(Trainer *trainer, double *sums, int64_t count, Error *error);
 // Replaces host values with their sums over ranks. Collective.
 bool trainer_sum(Trainer *trainer, double *values, int64_t count, Error *error);
-// Up to STAGING_FLOATS floats' worth of device memory, readable until the next call. NULL on failure.
+// Up to STAGING_FLOATS floats' worth of device memory, as all operations and collectives so far leave it. It is
+// readable until the next call. NULL on failure.
 const void *trainer_view(Trainer *trainer, const void *device, size_t bytes, Error *error);
 // Describes an example that follows `targets_before` targets in its set.
 Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, int64_t targets_before);

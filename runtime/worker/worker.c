@@ -39,6 +39,7 @@ static bool read_placement(Link *link, Placement *placement, Error *error) {
         .threads = (int)json_integer(start, "threads", 1),
         .precision =
             json_bool(args, "bf16", false) ? DTYPE_BF16 : (json_bool(args, "fp16", false) ? DTYPE_F16 : DTYPE_F32),
+        .tf32 = json_bool(args, "tf32", false),
         .link = link,
     };
     return true;
@@ -53,6 +54,21 @@ static bool open_inputs(Worker *worker, Error *error) {
     return inputs_open(json_string(start, "job_folder", "."), placement->world, verification, &worker->inputs, error);
 }
 
+// Precision changes the result, so it is never chosen for the user. An `args.tf32` of false is a choice of fp32.
+static void warn_of_precision(const Placement *placement, const Backend *backend) {
+    const cJSON *args = json_get(json_get(link_start(placement->link), "spec"), "args");
+    const char *asked = precision_name(placement->precision, placement->tf32);
+    const char *given = precision_name(backend->dtype, backend->tf32);
+    if (strcmp(asked, given) != 0)
+        link_send_event(placement->link, "warning", NULL, "%s has no effect on this %s device, which computes in %s",
+                        asked, backend->device, given);
+    else if (backend->dtype == DTYPE_F32 && backend->fastest_dtype != DTYPE_F32 && !json_get(args, "tf32"))
+        link_send_event(placement->link, "warning", NULL,
+                        "the spec sets no precision, so the job computes in fp32 without tensor cores, which is many "
+                        "times slower: set args.%s to true, or args.tf32 to false if you want fp32",
+                        dtype_name(backend->fastest_dtype));
+}
+
 static bool train(Worker *worker, Error *error) {
     Placement *placement = &worker->placement;
     Trainer *trainer = &worker->trainer;
@@ -61,10 +77,9 @@ static bool train(Worker *worker, Error *error) {
     trainer->inputs = &worker->inputs;
     if (!(trainer->backend = worker->platform->open_backend(placement, error)))
         return false;
-    if (trainer->backend->dtype != placement->precision && placement->rank == 0)
-        link_send_event(placement->link, "warning", NULL, "%s has no effect on this %s device, which computes in %s",
-                        dtype_name(placement->precision), trainer->backend->device,
-                        dtype_name(trainer->backend->dtype));
+    pulse_advance(); // or the time that this took would count against the next phase
+    if (placement->rank == 0)
+        warn_of_precision(placement, trainer->backend);
     pulse_enter("connecting");
     worker->alone.world = 1;
     trainer->group =

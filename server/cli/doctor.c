@@ -94,6 +94,9 @@ static void check_device(void *context, const char *json, size_t length) {
     report(doctor, available ? CHECK_OK : CHECK_WARNING, json_string(device, "id", ""), "%s, %s%s%s",
            json_string(device, "name", ""), short_bytes(json_number(device, "memory_bytes", 0)).text,
            available ? "" : "; ", available ? "" : json_string(device, "reason", "not available"));
+    if (json_get(device, "gpu_problem"))
+        report(doctor, CHECK_WARNING, "cuda", "this machine's NVIDIA GPU cannot be used: %s",
+               json_string(device, "gpu_problem", ""));
     cJSON_Delete(device);
 }
 

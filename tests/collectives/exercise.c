@@ -29,8 +29,8 @@ static void fill(const Rank *rank, int64_t count) {
 }
 
 static bool fetch(const Rank *rank, size_t bytes, Error *error) {
-    return collectives_join(rank->group, error) &&
-           rank->backend->ops->download(rank->backend, rank->host, rank->device, bytes, error);
+    collectives_join(rank->group);
+    return rank->backend->ops->download(rank->backend, rank->host, rank->device, bytes, error);
 }
 
 // Reduces and gathers as a step does. `order` lists the terms of each sum, as ranks counted up from the slice's owner.

@@ -28,12 +28,12 @@ static void activate(Backend *backend, void *memory) {
 static void multiply(Backend *backend, float *memory, int m) {
     backend->ops->matmul(backend, &(Matmul){.out = memory,
                                             .a = memory + 4096,
-                                            .b = memory + 8192,
+                                            .b = memory + 12288,
                                             .m = m,
                                             .n = 1,
-                                            .k = 1,
+                                            .k = 2,
                                             .out_stride = 1,
-                                            .a_stride = 1,
+                                            .a_stride = 2,
                                             .b_stride = 1,
                                             .alpha = 1});
 }
@@ -368,7 +368,7 @@ static void plain_attention_takes_over_and_says_why(void **state) {
         const char *notice;
     } cases[] = {
         {"EMULATED_FAULT", "mma", 64, "failed its check on GPU 0 (its output was off by"},
-        {"EMULATED_FAULT", "shared_memory:49152", 64, "failed its check on GPU 0 (it could not start"},
+        {"EMULATED_FAULT", "shared_memory:32768", 64, "failed its check on GPU 0 (it could not start"},
         {"EMULATED_FAULT", "built_for:75", 64, "make CUDA_ARCHS=90"},
         {"EMULATED_FAULT", "", 256, "heads of size 256"},
         {"EMULATED_CAPABILITY", "75", 64, "computes in fp32"},

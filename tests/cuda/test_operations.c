@@ -56,6 +56,26 @@ static void products_pass_when_cublaslt_has_no_algorithm(void **state) {
     }
 }
 
+static void a_shape_that_the_heuristic_calls_invalid_has_no_algorithm(void **state) {
+    (void)state;
+    pass_cases(DTYPE_F32, (OpOptions){.filter = "matmul 1x1x1 NN plain"});
+    assert_contains(notices.last, "cuBLASLt has no algorithm for a 1 x 1 x 1 product");
+}
+
+static void an_error_that_sticks_is_named_and_ends_the_cases(void **state) {
+    (void)state;
+    setenv("EMULATED_FAULT", "cublas_execution", true);
+    char text[500] = "";
+    FILE *log = fmemopen(text, sizeof text, "w");
+    Backend *backend = open_emulated(DTYPE_F32, (Heads){0});
+    OpReport report = op_cases_run(backend, (OpOptions){.family = "matmul", .filter = "7x13x5", .log = log});
+    backend->ops->close(backend);
+    assert_contains(text, "FAILED fp32 matmul 7x13x5 NN plain: cuBLASLt could not multiply two matrices");
+    fclose(log);
+    assert_int_equal(report.failures, 1);
+    assert_int_equal(report.not_run, 4 * 5 - 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         emulated_test(fp32_passes),
@@ -64,6 +84,8 @@ int main(void) {
         emulated_test(attention_fits_the_oldest_gpus),
         emulated_test(tensor_core_attention_fits_the_smallest_shared_memory),
         emulated_test(products_pass_when_cublaslt_has_no_algorithm),
+        emulated_test(a_shape_that_the_heuristic_calls_invalid_has_no_algorithm),
+        emulated_test(an_error_that_sticks_is_named_and_ends_the_cases),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 OBJECTS = ROOT / "build/obj/runtime/cuda"
-needs_nvcc = pytest.mark.skipif(not (ROOT / "build/obj/libcuda.a").exists(), reason="the kernels need nvcc")
+needs_nvcc = pytest.mark.skipif(not (ROOT / "build/obj/libcuda.a").exists(), reason="needs the CUDA Toolkit")
 
 
 def by_product(suffix):
@@ -27,14 +27,34 @@ def programs(pattern, oldest=75):
     return found
 
 
-@needs_nvcc
-def test_no_kernel_spills_or_keeps_an_array_in_memory():
-    report = by_product("resources")
+def spilling(report):
+    """The kernels that the assembler's report gives any memory of their own."""
     kernels = re.findall(
         r"function '(\w+)' for '(\w+)'\n.*\n\s*(\d+) bytes stack frame, (\d+) bytes spill stores", report
     )
     assert len(kernels) == report.count("Compiling entry function") > 0
-    assert [kernel for kernel in kernels if kernel[2:] != ("0", "0")] == []
+    return [kernel for kernel in kernels if kernel[2:] != ("0", "0")]
+
+
+def output_of(*command):
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+
+
+@needs_nvcc
+def test_no_kernel_spills_or_keeps_an_array_in_memory():
+    assert spilling(by_product("resources")) == []
+
+
+@needs_nvcc
+@pytest.mark.parametrize("arch", [86, 89, 120])
+def test_attention_does_not_spill_on_gpus_that_the_default_build_leaves_out(arch, tmp_path):
+    """These kernels use nearly every register, and each GPU's are allocated anew."""
+    nvcc = output_of("make", "--eval", "which-nvcc: ; @echo $(NVCC)", "which-nvcc").split()
+    if f"sm_{arch}" not in output_of(*nvcc, "--list-gpu-code").split():
+        pytest.skip("nvcc is older than this GPU")
+    objects = [tmp_path / f"obj/runtime/cuda/{source.name}.o" for source in ROOT.glob("runtime/cuda/flash_*.cu")]
+    output_of("make", f"BUILD={tmp_path}", f"CUDA_ARCHS={arch}", *objects)
+    assert spilling("".join(path.with_suffix(".resources").read_text() for path in objects)) == []
 
 
 @needs_nvcc
@@ -66,8 +86,8 @@ def test_attention_runs_on_tensor_cores(kernel):
 
 
 def test_without_nvcc_the_build_says_so_and_leaves_cuda_out(tmp_path):
-    command = ["make", "--dry-run", "NVCC=", f"BUILD={tmp_path}", "test-programs", "test-cuda"]
-    plan = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    plan = output_of("make", "--dry-run", "NVCC=", f"BUILD={tmp_path}", "test-programs", "test-cuda", "test-ptx")
     assert plan.count("Building without GPU support: nvcc was not found.") == 1
     assert plan.count("Skipping the CUDA tests: nvcc was not found.") == 1
-    assert not re.search(r"(runtime|tests)/(cuda|nccl|emulation)/", plan)
+    assert plan.count("Skipping the PTX tests: nvcc was not found.") == 1
+    assert not re.search(r"(runtime|tests)/(cuda|nccl|emulation|ptx)/", plan)

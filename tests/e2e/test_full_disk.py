@@ -1,16 +1,13 @@
 """A data folder on a small file system of the server's own, which the test fills."""
 
 import contextlib
-import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from support.mounts import with_private_mount
 from support.service import BUILD, eventually
 from support.tiny import tiny_spec
-
-UNSHARE = ["unshare", "--map-root-user", "--mount"]
 
 
 @pytest.fixture
@@ -18,13 +15,8 @@ def cramped(launch, tmp_path):
     """A server, and its data folder as this process can reach it."""
     data = tmp_path / "service-0" / "data"
     data.mkdir(parents=True)
-    mount = ["mount", "-t", "tmpfs", "-o", "size=24m", "none", str(data)]
-    if subprocess.run([*UNSHARE, *mount], capture_output=True, check=False).returncode != 0:
-        pytest.skip("this machine does not allow a private mount")
-    program = tmp_path / "cramped-lockstep"
-    inner = f'{shlex.join(mount)} && exec "$0" "$@"'
-    program.write_text(f'#!/bin/sh\nexec {shlex.join([*UNSHARE, "sh", "-c", inner, str(BUILD / "lockstep")])} "$@"\n')
-    program.chmod(0o755)
+    tmpfs = ["-t", "tmpfs", "-o", "size=24m", "none", data]
+    program = with_private_mount(BUILD / "lockstep", tmpfs, tmp_path / "cramped-lockstep")
     service = launch(program=program)
     return service, Path(f"/proc/{service.process.pid}/root{data}")
 

@@ -30,7 +30,7 @@ def test_bad_peer_to_peer_transfers_give_way_to_host_memory(launch, fault, reaso
     spec = gpu_spec(machine, args=ONE_STEP, stall_timeout_seconds=STALL_SECONDS)
     job = train(machine, spec, 2)
     [event] = job.events("peer_to_peer_disabled")
-    assert (event["data"]["code"], event["data"]["phase"]) == ("peer_to_peer_failed", "connecting")
+    assert (event["data"]["code"], event["data"]["phase"]) == ("peer_to_peer_failed", "testing")
     assert reason in event["message"]
     assert [line.split()[-1] for line in rank_log(job, 1).splitlines() if "NCCL double" in line] == [
         "NCCL_P2P_DISABLE=",
@@ -44,9 +44,28 @@ def test_wrong_bytes_on_every_path_fail_the_job_before_it_loads(launch, good, op
     machine = faulty(launch, f"nccl_corrupt:{good}")
     job = machine.submit(**gpu_spec(machine))
     error = job.failure()
-    assert (error["code"], error["rank"], error["phase"]) == ("collective_failed", 1, "connecting")
+    assert (error["code"], error["rank"], error["phase"]) == ("collective_failed", 1, "testing")
     assert f"even without peer-to-peer transfers: {operation} gave rank 1 wrong bytes" in error["message"]
     assert (job.show()["attempt"], job.records("metrics")) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("fault", "gpus"), [("cublas_slow_start", 1), ("nccl_slow_start", 2), ("nccl_slow_connection", 2)]
+)
+def test_a_start_that_outlasts_the_stall_limit_is_no_fault(launch, fault, gpus):
+    """In the last case rank 0's transfer is under way, and waits for rank 1 for longer than the trial allows."""
+    machine = faulty(launch, f"{fault}:{STALL_SECONDS + 1}", gpus, gpu=gpus - 1)
+    job = train(machine, gpu_spec(machine, args=ONE_STEP, stall_timeout_seconds=STALL_SECONDS), gpus)
+    assert (job.show()["attempt"], job.events("peer_to_peer_disabled")) == (1, [])
+
+
+@pytest.mark.parametrize("fault", ["nccl_slow_start", "nccl_slow_connection"])
+def test_a_start_that_never_ends_is_a_stall_and_not_blamed_on_peer_to_peer(launch, fault):
+    machine = faulty(launch, f"{fault}:1000")
+    job = machine.submit(**gpu_spec(machine, stall_timeout_seconds=3, gpu_start_timeout_seconds=5))
+    error = job.failure()
+    assert (error["code"], job.events("peer_to_peer_disabled")) == ("worker_stalled", [])
+    assert " 5 s" in error["message"]
 
 
 def test_a_device_too_full_for_nccl_is_not_blamed_on_peer_to_peer(launch):

@@ -9,6 +9,7 @@ import pytest
 from support.gpu import (
     EMULATED,
     LOSS_TOLERANCE,
+    NORM_TOLERANCE,
     assert_same_training,
     emulated_machine,
     gpu_spec,
@@ -34,6 +35,7 @@ SAVING = {"max_steps": 4, "save_strategy": "steps", "save_steps": 1}
         ("llama", "fp32", 4, None),
         ("llama", "bf16", 1, LORA),
         ("llama", "fp16", 2, None),
+        ("llama", "tf32", 2, None),
         ("qwen3", "fp32", 2, LORA),
         ("qwen3", "bf16", 4, None),
     ],
@@ -48,6 +50,38 @@ def test_gpus_follow_the_cpu(launch, model, precision, workers, lora):
     assert (job.column("batch_examples"), job.records("evaluations")[-1]["examples"]) == ([5, 2, 5], 3)
     assert not [event for event in job.events("notice") if "loss scale" not in event["message"]]
     assert_same_training(job, train(machine, spec, device="cpu"), precision)
+
+
+NO_PRECISION = (
+    "the spec sets no precision, so the job computes in fp32 without tensor cores, which is many times slower: "
+    "set args.{} to true, or args.tf32 to false if you want fp32"
+)
+
+
+@pytest.mark.parametrize(
+    ("device", "capability", "args", "precision", "warnings"),
+    [
+        ("cuda", 90, {}, "fp32", [NO_PRECISION.format("bf16")]),
+        ("cuda", 75, {"bf16": False, "tf32": None}, "fp32", [NO_PRECISION.format("fp16")]),
+        ("cuda", 90, {"tf32": False}, "fp32", []),
+        ("cuda", 90, {"tf32": True, "bf16": True}, "bf16", []),
+        ("cuda", 75, {"tf32": True}, "fp32", ["tf32 has no effect on this cuda device, which computes in fp32"]),
+        ("cpu", 90, {"tf32": True}, "fp32", ["tf32 has no effect on this cpu device, which computes in fp32"]),
+        ("cpu", 90, {}, "fp32", []),
+    ],
+)
+def test_a_job_says_when_its_precision_is_slow_or_not_the_one_asked_for(
+    launch, device, capability, args, precision, warnings
+):
+    machine = launch(**emulated_machine(2, EMULATED_CAPABILITY=capability))
+    job = train(machine, {**gpu_spec(machine), "args": {"max_steps": 1, **args}}, 2, device).show()
+    assert (job["execution"]["precision"], job["warnings"]) == (precision, warnings)
+
+
+def test_only_tf32_gives_up_bits_of_fp32(launch):
+    machine = launch(**emulated_machine(1))
+    fp32, tf32 = (train(machine, gpu_spec(machine, precision=precision)) for precision in ("fp32", "tf32"))
+    assert tf32.column("grad_norm") != pytest.approx(fp32.column("grad_norm"), rel=NORM_TOLERANCE["fp32"])
 
 
 def outcome(job):
@@ -137,5 +171,6 @@ def test_what_a_step_costs(launch, workers):
     assert step["launches"] <= 150  # a budget: fusing less than now breaks it
     if workers > 1:
         assert step["collectives"] == 2 * 4 + 1  # a bucket each for the head, two layers and the embedding; the sums
+        assert long["longest_overlap"] >= 2 * 9  # both layers' launches go on while the head's weights are gathered
         # Gradients once in fp32 and weights once in bf16, with the padding of a tiny vocabulary and tiny tensors.
         assert 1 <= step["collective_bytes"] / ((4 + 2) * job.show()["plan"]["parameters"]) < 1.25

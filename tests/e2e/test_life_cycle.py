@@ -112,25 +112,29 @@ def test_a_death_after_rank_0_is_done_does_no_harm(theatre):
     assert job.wait()["attempt"] == 1 and not is_running(ranks[2].pid)
 
 
-@pytest.mark.parametrize("symptom", ["error", "stall"])
-def test_failed_peer_to_peer_falls_back_once_for_free(theatre, symptom):
+def test_failed_peer_to_peer_falls_back_once_for_free_until_a_resume(theatre):
     stage = theatre(gpus=2)
-    job = stage.submit(max_restarts=0, stall_timeout_seconds=2 if symptom == "stall" else 30)
+    job = stage.submit(max_restarts=0)
+    for rank in stage.ranks(job, 2, resumed=None):
+        rank.end("error", code="peer_to_peer_failed", message="wrong bytes from GPU 1")
     ranks = stage.ranks(job, 2, resumed=None)
-    if symptom == "error":
-        for rank in ranks:
-            rank.end("error", code="peer_to_peer_failed", message="wrong bytes from GPU 1")
-
-    def pulse():
-        for rank in ranks:
-            rank.pulse("connecting", waiting=True)
-
-    [event] = eventually(lambda: pulse() or job.events("peer_to_peer_disabled"), "the fallback")
-    assert ("wrong bytes from GPU 1" if symptom == "error" else "waited") in event["message"]
-    ranks = stage.ranks(job, 2, resumed=None)
+    [event] = job.events("peer_to_peer_disabled")
+    assert "wrong bytes from GPU 1" in event["message"]
     assert [rank.start["peer_to_peer"] for rank in ranks] == [False, False]
     ranks[0].end("error", code="peer_to_peer_failed", message="again")
     assert job.failure()["message"] == "again"
+    job.post("resume")
+    assert [rank.start["peer_to_peer"] for rank in stage.ranks(job, 2, resumed=None)] == [True, True]
+
+
+def test_a_silent_rank_gets_no_more_time_for_starting_its_gpu(theatre):
+    stage = theatre(gpus=2)
+    job = stage.submit(max_restarts=0, stall_timeout_seconds=2)
+    talker, silent = stage.ranks(job, 2, resumed=None)
+    silent.pulse("connecting")
+    error = eventually(lambda: talker.pulse("connecting") or job.show()["error"], "the stall")
+    assert (error["code"], error["rank"], job.events("peer_to_peer_disabled")) == ("worker_stalled", 1, [])
+    assert "stopped answering and made no progress for 2 s" in error["message"]
 
 
 def test_going_back_drops_what_came_after_the_checkpoint(theatre):

@@ -65,6 +65,15 @@ def test_small_jobs_fill_idle_gpus_without_starving_a_large_one(theatre):
     stage.ranks(late)
 
 
+def test_no_device_names_a_job_that_is_seen_to_have_ended(theatre):
+    stage = theatre(gpus=1)
+    for device in ["cpu", "cuda"] * 20:  # a late update would show for about 2 ms
+        job = stage.submit(device=device)
+        stage.ranks(job)
+        assert job.post("cancel")["state"] == "cancelled"
+        assert [device["jobs"] for device in stage.devices().values()] == [[], []]
+
+
 def test_a_gpu_that_another_program_uses_is_busy(theatre):
     stage = theatre(gpus=2)
     stage.set_gpus(2, busy=[0])

@@ -1,8 +1,10 @@
 // cuBLASLt's double. It takes every liberty that the caller leaves it: an algorithm needs all the alignment and
-// workspace that the preference promised, and rounds partial sums to the output's type unless that is forbidden.
+// workspace that the preference promised, rounds partial sums to the output's type unless that is forbidden, and
+// truncates to TF32 where that is allowed.
 #include <cublasLt.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/emulation/device.h"
 
@@ -13,6 +15,7 @@ enum { PRODUCT_TAG = 0x50524f44, LAYOUT_TAG = 0x4c41594f, PREFERENCE_TAG = 0x505
 typedef struct __attribute__((may_alias)) {
     uint32_t tag, epilogue;
     int32_t transpose_a, transpose_b;
+    bool tf32;
     const void *bias;
 } Product;
 
@@ -46,6 +49,9 @@ const char *cublasLtGetStatusName(cublasStatus_t status) {
 }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle) {
+    int64_t seconds;
+    if (emulation_fault("cublas_slow_start", &seconds))
+        sleep(seconds);
     *lightHandle = &the_handle;
     return emulation_fault("cublas_memory", NULL) ? CUBLAS_STATUS_ALLOC_FAILED : CUBLAS_STATUS_SUCCESS;
 }
@@ -59,9 +65,10 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
 
 cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmulDesc, size_t size,
                                                cublasComputeType_t computeType, cudaDataType_t scaleType) {
-    if (size < sizeof *matmulDesc || computeType != CUBLAS_COMPUTE_32F || scaleType != CUDA_R_32F)
+    bool tf32 = computeType == CUBLAS_COMPUTE_32F_FAST_TF32;
+    if (size < sizeof *matmulDesc || (computeType != CUBLAS_COMPUTE_32F && !tf32) || scaleType != CUDA_R_32F)
         emulation_violation("only products computed and scaled in fp32 are emulated");
-    *(Product *)matmulDesc = (Product){.tag = PRODUCT_TAG, .epilogue = CUBLASLT_EPILOGUE_DEFAULT};
+    *(Product *)matmulDesc = (Product){.tag = PRODUCT_TAG, .epilogue = CUBLASLT_EPILOGUE_DEFAULT, .tf32 = tf32};
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -154,8 +161,8 @@ static cublasStatus_t pose(Problem *problem, cublasLtHandle_t handle, cublasLtMa
     cudaDataType in = layouts[A].type, out = layouts[D].type;
     bool known = in == CUDA_R_32F || in == CUDA_R_16F ||
                  (in == CUDA_R_16BF && emulation_setting("EMULATED_CAPABILITY", 90) >= 80);
-    if (!known || layouts[B].type != in || layouts[C].type != out || (out != in && out != CUDA_R_32F) ||
-        (!has_bias && product->epilogue != CUBLASLT_EPILOGUE_DEFAULT))
+    if (!known || (product->tf32 && in != CUDA_R_32F) || layouts[B].type != in || layouts[C].type != out ||
+        (out != in && out != CUDA_R_32F) || (!has_bias && product->epilogue != CUBLASLT_EPILOGUE_DEFAULT))
         return CUBLAS_STATUS_NOT_SUPPORTED;
     if (!has_bias)
         problem->product.bias = NULL;
@@ -189,7 +196,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
         pose(&problem, lightHandle, operationDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc});
     if (status)
         return status;
-    // The library has both ways of saying that it found nothing.
+    // The library has three ways of saying that it found nothing.
+    if (problem.m == 1 && problem.n == 1 && problem.k == 1)
+        return CUBLAS_STATUS_INVALID_VALUE;
     if (emulation_fault("no_algorithm", NULL))
         return problem.k % 2 ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
     heuristicResultsArray[0] = (cublasLtMatmulHeuristicResult_t){.workspaceSize = wishes->workspace_bytes};
@@ -211,6 +220,15 @@ static void write_element(cudaDataType type, void *array, int64_t index, float v
         ((uint16_t *)array)[index] = (type == CUDA_R_16F ? emulation_to_f16 : emulation_to_bf16)(value);
 }
 
+static void truncate_to_tf32(float *values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        bits &= ~0x1fffU;
+        memcpy(&values[i], &bits, sizeof bits);
+    }
+}
+
 // `count` vectors of k floats.
 static float *unpack(const Problem *problem, int matrix, int64_t count, bool depth_is_contiguous) {
     const Layout *layout = &problem->layouts[matrix];
@@ -222,6 +240,8 @@ static float *unpack(const Problem *problem, int matrix, int64_t count, bool dep
             vectors[i * problem->k + depth] =
                 read_element(layout->type, problem->inputs[matrix],
                              depth_is_contiguous ? i * layout->stride + depth : depth * layout->stride + i);
+    if (problem->product.tf32)
+        truncate_to_tf32(vectors, count * problem->k);
     return vectors;
 }
 

@@ -45,6 +45,7 @@ typedef struct {
     int64_t drains; // times that the host waited until a stream that had work was empty
     int64_t uploaded_bytes, downloaded_bytes;
     int64_t allocations;
+    int64_t longest_overlap; // the most launches queued between an event and a stream's wait for it
 } EmulatedCounts;
 
 // Since the process started.

@@ -34,9 +34,10 @@ __attribute__((destructor)) static void report(void) {
         fprintf(stderr,
                 "CUDA emulation: {\"launches\": %" PRId64 ", \"tensor_core_instructions\": %" PRId64
                 ", \"heuristics\": %" PRId64 ", \"drains\": %" PRId64 ", \"uploaded_bytes\": %" PRId64
-                ", \"downloaded_bytes\": %" PRId64 ", \"allocations\": %" PRId64 "}\n",
+                ", \"downloaded_bytes\": %" PRId64 ", \"allocations\": %" PRId64 ", \"longest_overlap\": %" PRId64
+                "}\n",
                 counts->launches, counts->tensor_core_instructions, counts->heuristics, counts->drains,
-                counts->uploaded_bytes, counts->downloaded_bytes, counts->allocations);
+                counts->uploaded_bytes, counts->downloaded_bytes, counts->allocations, counts->longest_overlap);
 }
 
 // As in the real list, the first entry that names no GPU ends it.

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/base/arithmetic.h"
 #include "tests/emulation/device.h"
 
 // What the real driver holds before a launch blocks.
@@ -36,6 +37,7 @@ struct CUstream_st {
 
 struct CUevent_st {
     Point point;
+    int64_t launches; // queued before it was recorded
     bool asked;
 };
 
@@ -212,6 +214,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     if (!event->point.stream)
         emulation_violation("a wait for an event that was never recorded, which waits for nothing");
     append(stream, 0)->after = event->point;
+    emulated_counts.longest_overlap =
+        max_i64(emulated_counts.longest_overlap, emulated_counts.launches - event->launches);
     return emulation_result(cudaSuccess);
 }
 
@@ -231,7 +235,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     check_stream(stream);
-    *event = (struct CUevent_st){.point = end_of(stream)};
+    *event = (struct CUevent_st){.point = end_of(stream), .launches = emulated_counts.launches};
     return emulation_result(cudaSuccess);
 }
 

@@ -7,6 +7,8 @@
 //   nccl_hang:N, nccl_corrupt:N      the same whatever the settings, after N good collectives
 //   nccl_error:N                     the network fails in the background after N good collectives
 //   nccl_memory                      the first collective finds the device full
+//   nccl_slow_start:SECONDS          joining takes this long
+//   nccl_slow_connection:SECONDS     the first collective stays in progress this long, as if connecting to peers
 //   nccl_stuck                       as nccl_p2p_hang, and then ncclCommAbort never returns
 #include <fcntl.h>
 #include <inttypes.h>
@@ -18,6 +20,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "runtime/base/clock.h"
 #include "tests/emulation/emulation.h"
 
 enum { MAX_RANKS = 8, MAILBOX_BYTES = 16 << 20, POLLS_IN_PROGRESS = 3 };
@@ -60,6 +63,7 @@ static struct ncclComm {
     ncclResult_t error;
     const char *error_text;
     int rank, world, gpu, polls_left;
+    double in_progress_until;
     Mailbox *mailboxes;
     Collective launching;
     int64_t issued, finished, bytes;
@@ -182,6 +186,12 @@ static ncclResult_t begin(State state) {
     return ncclInProgress;
 }
 
+static void dawdle(const char *fault) {
+    int64_t seconds;
+    if (emulation_fault(fault, &seconds))
+        the_comm.in_progress_until = clock_monotonic() + (double)seconds;
+}
+
 static void launch(void) {
     the_comm.state = READY;
     if (strikes("nccl_memory"))
@@ -203,6 +213,8 @@ static ncclResult_t issue(ncclComm_t comm, Collective call) {
     call.corrupts = strikes("nccl_corrupt") || (peer_to_peer && strikes("nccl_p2p_corrupt"));
     comm->bytes += (int64_t)(call.shape.kind == ALL_GATHER ? receive_bytes(&call.shape) : send_bytes(&call.shape));
     comm->launching = call;
+    if (call.number == 1)
+        dawdle("nccl_slow_connection");
     if (call.number % 4)
         return begin(LAUNCHING);
     launch(); // NCCL may also finish a call at once
@@ -273,6 +285,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     the_comm.rank = rank;
     the_comm.world = nranks;
     *comm = &the_comm;
+    dawdle("nccl_slow_start");
     return begin(CONNECTING);
 }
 
@@ -289,7 +302,7 @@ static void poll_connection(void) {
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
     require_live(comm);
-    if (comm->polls_left > 0)
+    if (comm->polls_left > 0 || clock_monotonic() < comm->in_progress_until)
         comm->polls_left--;
     else if (comm->state == CONNECTING)
         poll_connection();

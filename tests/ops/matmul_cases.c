@@ -1,6 +1,6 @@
 #include "tests/ops/trial.h"
 
-typedef enum { PLAIN, BIASED, ADDED, ADDED_F32, PLAIN_F32, MODES } Mode;
+typedef enum { PLAIN, BIASED, ADDED, ADDED_F32, PLAIN_F32, ADDED_BIASED, MODES } Mode;
 
 typedef struct {
     int m, n, k;
@@ -26,19 +26,24 @@ static Tensor *matrix(Trial *trial, const char *name, Element element, int rows,
 }
 
 // Errors in a long sum mostly cancel, so the bound follows the terms' size and only weakly their number.
-static void expect_product(const Matmul *op, Tensor *out, const double *a, const double *b, const Tensor *bias) {
+static void expect_product(const Matmul *op, Tensor *out, const double *a, const double *b, const Tensor *bias,
+                           bool tf32) {
+    double term_error = tf32 ? 2 * 0x1p-10 : 0; // each factor may be truncated
     int64_t a_row = op->transpose_a ? 1 : op->a_stride, a_step = op->transpose_a ? op->a_stride : 1;
     int64_t b_column = op->transpose_b ? op->b_stride : 1, b_step = op->transpose_b ? 1 : op->b_stride;
     for (int64_t row = 0; row < op->m; row++)
         for (int64_t column = 0; column < op->n; column++) {
             int64_t at = row * op->out_stride + column;
-            double sum = 0, size = 0, addend = bias ? bias->values[column] : op->accumulate ? out->values[at] : 0;
+            double sum = 0, size = 0;
+            double offset = bias ? bias->values[column] : 0, earlier = op->accumulate ? out->values[at] : 0;
             for (int64_t i = 0; i < op->k; i++) {
                 double term = a[row * a_row + i * a_step] * b[column * b_column + i * b_step];
                 sum += term;
                 size += fabs(term);
             }
-            expect(out, at, addend + op->alpha * sum, 16 * FP32_ROUNDING * (fabs(addend) + fabsf(op->alpha) * size));
+            size *= fabsf(op->alpha);
+            expect(out, at, earlier + offset + op->alpha * sum,
+                   16 * FP32_ROUNDING * (fabs(earlier) + fabs(offset) + size) + term_error * size);
         }
 }
 
@@ -46,12 +51,13 @@ static void matmul(Trial *trial, const void *context) {
     const Shape *shape = context;
     int m = shape->size.m, n = shape->size.n, k = shape->size.k, gap = shape->size.gap;
     int a_columns = shape->transpose_a ? m : k, b_columns = shape->transpose_b ? k : n;
-    bool accumulate = shape->mode == ADDED || shape->mode == ADDED_F32;
+    bool accumulate = shape->mode == ADDED || shape->mode == ADDED_F32 || shape->mode == ADDED_BIASED;
     bool out_f32 = shape->mode == ADDED_F32 || shape->mode == PLAIN_F32;
     Element element = out_f32 ? FLOAT : COMPUTE;
     Tensor *a = matrix(trial, "a", COMPUTE, shape->transpose_a ? k : m, a_columns, gap);
     Tensor *b = matrix(trial, "b", COMPUTE, shape->transpose_b ? n : k, b_columns, gap);
-    Tensor *bias = shape->mode == BIASED ? tensor_random(trial, "bias", COMPUTE, n, -1, 1) : NULL;
+    bool biased = shape->mode == BIASED || shape->mode == ADDED_BIASED;
+    Tensor *bias = biased ? tensor_random(trial, "bias", COMPUTE, n, -1, 1) : NULL;
     Tensor *out = accumulate ? tensor_random(trial, "out", element, m * (n + gap) - gap, -1, 1)
                              : tensor_output(trial, "out", element, m * (n + gap) - gap);
     Matmul op = {.out = out->device,
@@ -71,7 +77,7 @@ static void matmul(Trial *trial, const void *context) {
                  .alpha = shape->mode == PLAIN ? 1.0F : -0.75F};
     trial->ops->matmul(trial->backend, &op);
     if (trial_finish(trial))
-        expect_product(&op, out, a->values, b->values, bias);
+        expect_product(&op, out, a->values, b->values, bias, trial->backend->tf32);
 }
 
 void matmul_cases(Suite *suite) {
@@ -79,12 +85,14 @@ void matmul_cases(Suite *suite) {
         {1, 1, 1, 0, false},    {7, 13, 5, 0, false},    {16, 32, 24, 8, false}, {33, 12, 67, 3, false},
         {12, 71, 35, 0, false}, {23, 41, 8, 5, false},   {1, 53, 19, 0, false},  {17, 1, 29, 1, false},
         {67, 131, 53, 1, true}, {1163, 19, 17, 0, true}, {13, 811, 45, 2, true}, {7, 18, 3101, 0, true},
-        {800, 400, 3, 0, true}, {2, 70, 813, 7, true},   {781, 5, 401, 3, true},
+        {800, 400, 3, 0, true}, {2, 70, 813, 7, true},   {781, 5, 401, 3, true}, {256, 384, 192, 0, true},
     };
-    static const char *const modes[MODES] = {"plain", "bias", "accumulate", "accumulate fp32", "fp32"};
+    static const char *const modes[MODES] = {"plain",           "bias", "accumulate",
+                                             "accumulate fp32", "fp32", "accumulate bias"};
+    int mode_count = suite_dtype(suite) == DTYPE_F32 ? ADDED_BIASED : MODES;
     for (int i = 0; i < (int)COUNT_OF(sizes); i++)
         for (int layout = 0; layout < 4; layout++)
-            for (int mode = 0; mode < MODES; mode++) {
+            for (int mode = 0; mode < mode_count; mode++) {
                 Size size = sizes[i];
                 // Small sizes get every mode. Large ones share the modes out between their layouts.
                 if (size.large && (!suite_is_large(suite) || mode != (layout + i) % 4))

@@ -11,6 +11,7 @@ struct Suite {
     Backend *backend;
     OpOptions options;
     OpReport report;
+    bool broken; // the back end would refuse every later case
 };
 
 static void *checked(void *memory) {
@@ -92,6 +93,17 @@ void tensor_upload(Trial *trial, Tensor *tensor) {
     free(image);
 }
 
+// A broken device refuses to allocate too, and must not be taken for a full one.
+static void *allocate(Trial *trial, size_t bytes) {
+    void *memory = trial->ops->allocate(trial->backend, bytes);
+    Error error;
+    if (!memory && !trial->ops->synchronize(trial->backend, &error)) {
+        fprintf(stderr, "an operation case could not be set up: %s\n", error.message);
+        abort();
+    }
+    return checked(memory);
+}
+
 double trial_draw(Trial *trial, double low, double high) {
     return low + (high - low) * 0x1p-53 * (double)(random_derive(1, trial->draws++) >> 11);
 }
@@ -106,7 +118,7 @@ Tensor *tensor_random(Trial *trial, const char *name, Element element, int64_t c
                        .wanted = host + count,
                        .bounds = host + 2 * count,
                        .got = host + 3 * count};
-    char *memory = checked(trial->ops->allocate(trial->backend, guarded_bytes(trial, tensor)));
+    char *memory = allocate(trial, guarded_bytes(trial, tensor));
     tensor->device = memory + lead_bytes(trial, tensor);
     for (int64_t i = 0; i < count; i++) {
         tensor->values[i] = low < high ? trial_draw(trial, low, high) : low;
@@ -207,10 +219,19 @@ static void run_trial(Trial *trial, Case *run, const void *shape) {
     }
 }
 
+PRINTF_LIKE(2) static void log_line(const Suite *suite, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(suite->options.log, format, arguments);
+    va_end(arguments);
+    fputc('\n', suite->options.log);
+    fflush(suite->options.log);
+}
+
 static void run_case(Suite *suite, Case *run, const void *shape, const char *name) {
     enum { FIRST, AGAIN, MISALIGNED, WAYS };
     static const char *const ways[WAYS] = {"", " when run again", " when misaligned"};
-    const char *type = dtype_name(suite->backend->dtype);
+    const char *type = precision_name(suite->backend->dtype, suite->backend->tf32);
     uint64_t digest = 0;
     double worst = 0;
     suite->report.cases++;
@@ -220,10 +241,13 @@ static void run_case(Suite *suite, Case *run, const void *shape, const char *nam
                        .repeating = way == AGAIN,
                        .misaligned = way == MISALIGNED};
         run_trial(&trial, run, shape);
+        Error error;
+        if ((suite->broken = !trial.ops->synchronize(trial.backend, &error)))
+            trial_fail(&trial, "%s", error.message);
         if (way == AGAIN && trial.digest != digest)
             trial_fail(&trial, "gave other bits");
         if (trial.failed) {
-            fprintf(suite->options.log, "FAILED %s %s%s: %s\n", type, name, ways[way], trial.failure);
+            log_line(suite, "FAILED %s %s%s: %s", type, name, ways[way], trial.failure);
             suite->report.failures++;
             return;
         }
@@ -232,7 +256,7 @@ static void run_case(Suite *suite, Case *run, const void *shape, const char *nam
         suite->report.digest = random_derive(suite->report.digest, digest);
     }
     if (suite->options.verbose)
-        fprintf(suite->options.log, "ok %.2f %s %s\n", worst, type, name);
+        log_line(suite, "ok %.2f %s %s", worst, type, name);
 }
 
 void suite_run(Suite *suite, Case *run, const void *shape, const char *format, ...) {
@@ -241,23 +265,38 @@ void suite_run(Suite *suite, Case *run, const void *shape, const char *format, .
     va_start(arguments, format);
     vsnprintf(name, sizeof name, format, arguments);
     va_end(arguments);
-    if (!suite->options.filter || strstr(name, suite->options.filter))
+    if (suite->options.filter && !strstr(name, suite->options.filter))
+        return;
+    if (suite->broken)
+        suite->report.not_run++;
+    else
         run_case(suite, run, shape, name);
+}
+
+DType suite_dtype(const Suite *suite) {
+    return suite->backend->dtype;
 }
 
 bool suite_is_large(const Suite *suite) {
     return suite->options.large;
 }
 
+static const struct {
+    const char *name;
+    void (*run)(Suite *suite);
+} FAMILIES[] = {{"matmul", matmul_cases},      {"attention", attention_cases},   {"row", row_cases},
+                {"norm", norm_cases},          {"activation", activation_cases}, {"loss", loss_cases},
+                {"optimizer", optimizer_cases}};
+
+const char *op_family(size_t index) {
+    return index < COUNT_OF(FAMILIES) ? FAMILIES[index].name : NULL;
+}
+
 OpReport op_cases_run(Backend *backend, OpOptions options) {
     Suite suite = {.backend = backend, .options = options};
     suite.options.log = options.log ? options.log : stderr;
-    matmul_cases(&suite);
-    row_cases(&suite);
-    norm_cases(&suite);
-    attention_cases(&suite);
-    activation_cases(&suite);
-    loss_cases(&suite);
-    optimizer_cases(&suite);
+    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++)
+        if (!options.family || strcmp(options.family, FAMILIES[i].name) == 0)
+            FAMILIES[i].run(&suite);
     return suite.report;
 }

@@ -9,8 +9,9 @@ EMULATED = BUILD / "emulated"
 needs_emulation = pytest.mark.skipif(not (EMULATED / "lockstep").exists(), reason="needs the CUDA Toolkit and NCCL")
 
 # Relative, over three or four steps. A loss averages many roundings of the type; a gradient norm keeps a few whole.
-LOSS_TOLERANCE = {"fp32": 1e-5, "bf16": 1e-3, "fp16": 2e-4}
-NORM_TOLERANCE = {"fp32": 1e-4, "bf16": 2e-2, "fp16": 3e-3}
+# tf32 has fp16's fraction, but may truncate to it, which doubles the error.
+LOSS_TOLERANCE = {"fp32": 1e-5, "tf32": 4e-4, "bf16": 1e-3, "fp16": 2e-4}
+NORM_TOLERANCE = {"fp32": 1e-4, "tf32": 6e-3, "bf16": 2e-2, "fp16": 3e-3}
 EXACT_METRICS = (
     *("step", "epoch", "learning_rate", "effective_batch_size"),
     *("batch_examples", "batch_tokens", "batch_target_tokens"),
@@ -19,17 +20,23 @@ EXACT_METRICS = (
 EXACT_EVALUATIONS = ("step", "examples", "tokens", "target_tokens")
 
 
-def assert_same_training(job, reference, precision):
-    """Both jobs have succeeded."""
+def assert_same_counts(job, reference):
     assert job.show()["plan"] == reference.show()["plan"]
-    for kind, exact, close in (
-        ("metrics", EXACT_METRICS, {"loss": LOSS_TOLERANCE, "grad_norm": NORM_TOLERANCE}),
-        ("evaluations", EXACT_EVALUATIONS, {"loss": LOSS_TOLERANCE}),
-    ):
+    for kind, exact in ("metrics", EXACT_METRICS), ("evaluations", EXACT_EVALUATIONS):
         for got, expected in zip(job.records(kind), reference.records(kind), strict=True):
             assert {name: got[name] for name in exact} == {name: expected[name] for name in exact}
-            for name, tolerance in close.items():
-                assert got[name] == pytest.approx(expected[name], rel=tolerance[precision]), (kind, got["step"], name)
+
+
+def assert_same_training(job, reference, precision):
+    """Both jobs have succeeded."""
+    assert_same_counts(job, reference)
+    for kind, name, tolerance in (
+        ("metrics", "loss", LOSS_TOLERANCE),
+        ("metrics", "grad_norm", NORM_TOLERANCE),
+        ("evaluations", "loss", LOSS_TOLERANCE),
+    ):
+        for got, expected in zip(job.records(kind), reference.records(kind), strict=True):
+            assert got[name] == pytest.approx(expected[name], rel=tolerance[precision]), (kind, got["step"], name)
 
 
 def emulated_machine(gpus, **variables):
@@ -46,10 +53,14 @@ MODELS = {
 }
 
 
+def precision_args(precision):
+    return {name: name == precision for name in ("bf16", "fp16", "tf32")}
+
+
 def gpu_spec(service, model="llama", precision="fp32", args=None, lengths=(9, 3, 17, 6, 2, 11, 5), **fields):
     """Steps of 5, 2 and 5 rows, so that the second leaves two of four ranks idle."""
     usual = {"effective_batch_size": 5, "max_steps": 3, "learning_rate": 2e-3, "weight_decay": 0.1}
-    usual |= {"save_strategy": "no", "bf16": precision == "bf16", "fp16": precision == "fp16"}
+    usual |= {"save_strategy": "no", **precision_args(precision)}
     return tiny_spec(service, lengths, MODELS[model], {**usual, **(args or {})}, **{"max_restarts": 0, **fields})
 
 

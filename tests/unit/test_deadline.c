@@ -44,7 +44,7 @@ static void a_backstop_passes_only_once_no_rank_advances(void **state) {
 
 static void time_spent_stopped_hardly_counts(void **state) {
     (void)state;
-    Deadline deadline = deadline_fixed(1.2);
+    Deadline deadline = deadline_after(1.2, NULL);
     assert_false(passed_after(&deadline, 3600));
     assert_false(passed_after(&deadline, 0.5));
     assert_true(passed_after(&deadline, 0.5));

@@ -72,7 +72,7 @@ static void check_model(const Model *model, PassKind kind) {
     assert_ok(builder, &error);
     pass.batch = make_batch(builder, model, activations.batch);
     memset(model->grads, 0, layout->trainable_count * sizeof(float));
-    transformer_train(&pass, 1, NULL, NULL);
+    transformer_train(&pass, 1);
     for (int i = 0; i < layout->tensor_count; i++)
         if (layout->tensors[i].trainable)
             check_tensor(&pass, &layout->tensors[i]);
