@@ -104,6 +104,9 @@ type Session = { token_required: boolean; access: "none" | "read" | "write" };
 
 interface Device {
   id: string;
+  type: "cpu" | "cuda";
+  compute_capability?: string;
+  gpu_problem?: string;
   name: string;
   memory_bytes: number;
   available: boolean;

@@ -107,6 +107,16 @@ def test_a_stalling_rank_is_named_and_its_failure_explained(browser, theatre):
     browser.until(lambda: "Segmentation" not in browser.texts(".log")[0], "another rank's log")
 
 
+def test_gpus_that_are_slow_to_start_are_not_called_stalled(browser, theatre):
+    stage = theatre(gpus=2)
+    job = stage.submit(args=LONG, stall_timeout_seconds=600)
+    for rank in stage.ranks(job, 2, resumed=None):
+        rank.pulse("connecting")
+    browser.open(stage.service, f"/jobs/{job.id}")
+    browser.see("The GPUs are starting", ".notice")
+    assert browser.texts(".ranks .badge") == ["Working"] * 2
+
+
 def test_pause_export_resume_cancel_and_delete(browser, service):
     job = service.submit(**tiny_spec(service, args=ENDLESS))
     job.pids_at(1)

@@ -1,6 +1,7 @@
 import json
 
 from selenium.webdriver import Keys
+from selenium.webdriver.support.select import Select
 
 from support.api import upload
 from support.tiny import GPT2, tiny_spec, token_rows
@@ -100,6 +101,20 @@ def test_the_form_uploads_explains_checks_and_starts(browser, service, tmp_path)
     browser.click("Start the job")
     browser.see("Succeeded", ".heading .badge")
     assert shown_job(browser, service)["spec"] == {**checked["spec"], "dry_run": False}
+
+
+def test_the_form_starts_in_bf16_where_there_are_gpus(browser, theatre, service):
+    def spec():
+        return json.loads(browser.find(".json").get_property("value"))
+
+    browser.open(service, "/new")
+    assert spec() == {}
+    browser.open(theatre(gpus=1).service, "/new")
+    precision = Select(browser.find('[name="args.bf16"]'))
+    assert (precision.first_selected_option.text, spec()) == ("bf16", {"args": {"bf16": True}})
+    for choice, args in ("tf32", {"tf32": True}), ("fp32", {"tf32": False}), ("fp16", {"fp16": True}):
+        precision.select_by_visible_text(choice)
+        assert spec() == {"args": args}
 
 
 def test_a_clone_can_be_edited_as_json(browser, service):

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
 import { activity, jobLink } from "../lib/job.js";
 import { link } from "../lib/route.js";
-import { card, muted } from "../lib/widgets.js";
+import { card, muted, notice } from "../lib/widgets.js";
 
 const FETCHED_JOBS = 100;
 const SHOWN_JOBS = 8;
@@ -40,7 +40,8 @@ function deviceItem(device, running) {
     h("div", { class: "spread" },
       h("div", { class: "titled" }, h("b", null, device.id), holders), h("span", { class: `badge ${tone}` }, status)),
     h("small", null, facts.filter(Boolean).join(" · ")),
-    !holders.length && device.reason && h("small", null, device.reason));
+    !holders.length && device.reason && h("small", null, device.reason),
+    device.gpu_problem && notice("warn", "The NVIDIA GPU cannot be used", h("p", null, device.gpu_problem)));
 }
 
 /** @param {Job} job */

@@ -8,16 +8,19 @@ import { link } from "../lib/route.js";
 import { mayWrite } from "../lib/session.js";
 import { isObject, withoutUnset } from "../lib/spec.js";
 import { card, muted, notFound } from "../lib/widgets.js";
-import { Field, GROUPS } from "./submit/fields.js";
+import { GROUPS, makeField } from "./submit/fields.js";
 import { acceptUploads } from "./submit/upload.js";
 
+/** @typedef {import("./submit/fields.js").Field} Field */
+
 const DATASETS = ["train_dataset", "eval_dataset"];
+const BF16_CAPABILITY = 8;
 
 /**
  * What was typed outlives a visit to another page.
- * @type {Json}
+ * @type {Json | null}
  */
-let draft = {};
+let draft = null;
 
 /**
  * The fields address a dataset as an object.
@@ -36,6 +39,16 @@ function cloneOf(job) {
   return spec;
 }
 
+/**
+ * Where there are GPUs, a new job starts out in the precision that they are fastest in.
+ * @param {Device[]} devices @returns {Json}
+ */
+function newSpec(devices) {
+  const gpus = devices.filter((device) => device.type === "cuda");
+  const hasOldGpu = gpus.some((gpu) => Number(gpu.compute_capability) < BF16_CAPABILITY);
+  return gpus.length ? { args: { [hasOldGpu ? "fp16" : "bf16"]: true } } : {};
+}
+
 class SpecForm {
   /** @param {Json} spec @param {AbortSignal} signal */
   constructor(spec, signal) {
@@ -48,7 +61,7 @@ class SpecForm {
       h("button", { class: "primary" }, "Start the job"),
       h("button", { type: "button", onclick: () => this.submit({ dry_run: true }) }, "Check it first"),
     ];
-    const groups = GROUPS.map(([title, members]) => ({ title, fields: members.map((each) => new Field(each)) }));
+    const groups = GROUPS.map(([title, members]) => ({ title, fields: members.map(makeField) }));
     this.fields = groups.flatMap(({ fields }) => fields);
     this.groups = groups.map(({ title, fields }) =>
       card(title, h("div", { class: "fields" }, fields.map((field) => field.element))));
@@ -138,7 +151,7 @@ class SpecForm {
     this.hold(1);
     try {
       const job = await api.post("jobs", { ...this.spec, ...extras }, { "Idempotency-Key": key });
-      if (!extras.dry_run) draft = {};
+      if (!extras.dry_run) draft = null;
       location.hash = link(["jobs", job.id]);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
@@ -174,16 +187,18 @@ export function submitPage(root, { query }, signal) {
   signal.addEventListener("abort", () => loaded.abort());
   document.title = "New job · Lockstep";
   poll(loaded.signal, async () => {
-    const [source, suggestions] = await Promise.all([
+    const [source, suggestions, devices] = await Promise.all([
       from && unlessMissing(api.get(jobPath(from), {}, signal)),
       fetchSuggestions(signal),
+      api.get("devices", {}, signal),
     ]);
     loaded.abort();
     if (from && !source) {
       patch(root, notFound("There is no such job to clone."));
       return;
     }
-    const form = new SpecForm(source ? cloneOf(source) : model ? { model } : draft, signal);
+    const fresh = newSpec(devices.data);
+    const form = new SpecForm(source ? cloneOf(source) : model ? { model, ...fresh } : draft || fresh, signal);
     root.append(h("h1", null, source ? `New job, from ${jobName(source)}` : "New job"), form.element, ...suggestions);
   });
 }

@@ -25,16 +25,27 @@ function waitersFor({ rank }, job) {
 }
 
 /**
+ * CUDA and NCCL show no progress while they start.
+ * @param {Job} job
+ */
+function isStartingGpus(job) {
+  return job.kind === "train"
+    && job.ranks.some(({ device, phase }) => device !== "cpu" && ["starting", "connecting"].includes(phase || ""));
+}
+
+/**
  * A user's program that reports nothing is idle for ever, so there only being waited for counts.
  * @param {Rank} rank @param {Job} job
  */
 function isHoldingUp(rank, job) {
   const blamed = waitersFor(rank, job).length > 0 || (job.kind === "train" && !rank.waiting);
-  return blamed && rank.idle_seconds >= SUSPICIOUS_SECONDS;
+  return blamed && rank.idle_seconds >= SUSPICIOUS_SECONDS && !isStartingGpus(job);
 }
 
 /** @param {Job} job */
 export function stallNotice(job) {
+  if (isStartingGpus(job) && job.ranks.some((rank) => rank.idle_seconds >= SUSPICIOUS_SECONDS))
+    return notice("info", "The GPUs are starting", h("p", null, "With many GPUs that can take a minute or more."));
   const rank = job.ranks.filter((each) => isHoldingUp(each, job)).sort((a, b) => b.idle_seconds - a.idle_seconds)[0];
   if (!rank) return null;
   const waiters = waitersFor(rank, job);

@@ -8,6 +8,9 @@ import { getPath, setPath } from "../../lib/spec.js";
  *            hint?: string, choices?: string[], suggestions?: string, wide?: boolean, needs?: string}} Definition
  */
 
+const PRECISION_FLAGS = ["bf16", "fp16", "tf32"];
+const PRECISION = "args.bf16";
+
 /** @type {[string, Definition[]][]} */
 export const GROUPS = [
   ["Job", [
@@ -46,6 +49,8 @@ export const GROUPS = [
   ["Hardware", [
     { path: "device", label: "Device", kind: "choice", choices: ["auto", "cpu", "cuda"] },
     { path: "workers", label: "Workers", kind: "number", placeholder: "auto" },
+    { path: PRECISION, label: "Precision", kind: "choice", choices: ["fp32", ...PRECISION_FLAGS],
+      hint: "On a GPU, bf16 is many times faster than fp32." },
     { path: "priority", label: "Priority", kind: "number", placeholder: "0" },
   ]],
 ];
@@ -151,4 +156,24 @@ export class Field {
     this.problem.textContent = message;
     this.control.setAttribute("aria-invalid", String(Boolean(message)));
   }
+}
+
+/** One choice for three flags. */
+class PrecisionField extends Field {
+  /** @param {Json} spec */
+  read(spec) {
+    this.control.value = PRECISION_FLAGS.find((flag) => getPath(spec, `args.${flag}`) === true) || "fp32";
+  }
+
+  /** @param {Json} spec */
+  write(spec) {
+    const chosen = this.control.value;
+    for (const flag of PRECISION_FLAGS) setPath(spec, `args.${flag}`, flag === chosen || undefined);
+    if (chosen === "fp32") setPath(spec, "args.tf32", false); // which tells the server that it is no oversight
+  }
+}
+
+/** @param {Definition} definition */
+export function makeField(definition) {
+  return definition.path === PRECISION ? new PrecisionField(definition) : new Field(definition);
 }
