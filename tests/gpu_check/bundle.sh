@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Usage: bundle.sh ARCHIVE PYTHON_VERSION PIP "PACKAGES" "CFLAGS" "LIBS"
+# Usage: bundle.sh ARCHIVE "PACKAGES" "CFLAGS" "LIBS" [PIP PYTHON_VERSION]
 # Packs what `make gpu-check` needs on a machine with no network: the headers of those Debian packages, the libraries
-# in LIBS with all that they load, and wheels for that version of Python.
+# in LIBS with all that they load, and if asked, wheels for that version of Python.
 set -euo pipefail
-archive=$1 python_version=$2 pip=$3 packages=$4 cflags=$5 libs=$6
-limit_bytes=60000000
+archive=$1 packages=$2 cflags=$3 libs=$4 pip=${5-} python_version=${6-}
+limit_bytes=40000000 # for the source and a bundle without wheels, which travel together
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
-mkdir "$root/lib" "$root/wheels"
+mkdir "$root/lib"
 
 # shellcheck disable=SC2086 # a list of words
 dpkg-query --listfiles $packages | grep -E '^/usr/include/.*\.h$' | xargs cp --dereference --parents -t "$root"
@@ -27,15 +27,20 @@ for name in $names; do
         xargs --no-run-if-empty cp --dereference -t "$root/lib"
 done
 
-# Trainer at the version that the parity tests use. NumPy and PyTorch are the machine's.
+# At the versions that the parity tests use. NumPy and PyTorch are the machine's.
 pin() { grep -iE "^$1==" tests/parity/requirements.txt; }
-download=("$pip" download --quiet --only-binary=:all: --python-version "$python_version" --dest "$root/wheels")
-for glibc in 2014 _2_17 _2_27 _2_28; do download+=(--platform "manylinux${glibc}_$(uname -m)"); done
-"${download[@]}" "$(pin transformers)" psutil pytest pytest-timeout
-"${download[@]}" --no-deps "$(pin accelerate)"
-rm "$root"/wheels/numpy-*
+if [ -n "$pip" ]; then
+    download=("$pip" download --quiet --only-binary=:all: --python-version "$python_version" --dest "$root/wheels")
+    for glibc in 2014 _2_17 _2_27 _2_28; do download+=(--platform "manylinux${glibc}_$(uname -m)"); done
+    "${download[@]}" "$(pin transformers)" psutil pytest pytest-timeout
+    "${download[@]}" --no-deps "$(pin accelerate)" "$(pin peft)"
+    rm "$root"/wheels/numpy-*
+fi
 
 tar --create --use-compress-program 'xz -2 -T0' --file "$archive" -C "$root" .
-bytes=$(stat -c %s "$archive")
-echo "$archive: $((bytes / 1000000)) MB"
-[ "$bytes" -le $limit_bytes ] || { echo "That is over the limit of $((limit_bytes / 1000000)) MB." >&2; exit 1; }
+bytes=$(du --bytes --total --exclude=__pycache__ "$archive" docs jobs migrations runtime server tests web | tail -1 | cut -f1)
+echo "$archive and the source: $((bytes / 1000000)) MB"
+if [ -z "$pip" ] && [ "$bytes" -gt $limit_bytes ]; then
+    echo "That is over the limit of $((limit_bytes / 1000000)) MB." >&2
+    exit 1
+fi
