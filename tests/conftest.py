@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -7,6 +8,14 @@ pytest.register_assert_rewrite("support")
 from support.faults import FaultyService  # noqa: E402
 from support.puppets import Theatre  # noqa: E402
 from support.service import Service  # noqa: E402
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    """CI sets REQUIRE_GPU_TESTS where there is an nvcc, so that a build without GPU support cannot pass by skipping."""
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("REQUIRE_GPU_TESTS") and "CUDA Toolkit" in report.longrepr[-1]:
+        report.outcome, report.longrepr = "failed", f"A GPU test may not be skipped here. {report.longrepr[-1]}"
 
 
 @pytest.fixture
