@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import re
 import signal
@@ -76,9 +77,11 @@ def test_the_limit_is_on_the_file_and_is_named(launch):
 
 def test_an_upload_that_breaks_off_leaves_nothing(service):
     connection = connect(service)
-    connection.request("POST", "/v1/files", form(b"x" * 3_000_000)[:-20], {**FORM, "Content-Length": str(10**7)})
+    beginning = form(b"x" * 1000)[:-20]  # small, or a send to the stopped server could block on full socket buffers
+    connection.request("POST", "/v1/files", beginning, {**FORM, "Content-Length": str(10**7)})
     eventually(lambda: stored_bytes(service) > 0, "the upload to reach the disk")
     service.process.send_signal(signal.SIGSTOP)  # so that the last bytes and the hang-up reach it together
+    os.waitpid(service.process.pid, os.WUNTRACED)
     connection.send(b"x" * 100)
     connection.close()
     service.process.send_signal(signal.SIGCONT)
