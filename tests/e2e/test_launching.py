@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from support.commands import allow_commands, log_of
+from support.scripts import write_script
 from support.service import BUILD, eventually
 
 FLAGS = ("--launcher", "slurm", "--cluster-address", "127.0.0.1")
@@ -16,9 +17,7 @@ FLAGS = ("--launcher", "slurm", "--cluster-address", "127.0.0.1")
 @pytest.fixture
 def idle_srun(tmp_path):
     """The environment of a server whose srun writes down its words and starts nothing."""
-    srun = tmp_path / "srun"
-    srun.write_text('#!/bin/sh\nprintf "%s\\n" "$@" >"$0.new"; mv "$0.new" "$0.words"; exec sleep 600\n')
-    srun.chmod(0o755)
+    write_script(tmp_path / "srun", 'printf "%s\\n" "$@" >"$0.new"; mv "$0.new" "$0.words"; exec sleep 600')
     return {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
 
 

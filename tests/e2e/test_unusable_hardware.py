@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from support.mounts import with_private_mount, write_script
+from support.mounts import with_private_mount
+from support.scripts import write_script
 from support.service import BUILD
 from support.tiny import tiny_spec
 

@@ -10,6 +10,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+from support.scripts import write_script
 from support.service import eventually, is_running
 
 HEAD = "10.77.0.1"
@@ -109,9 +110,7 @@ class Cluster:
 
     def prepare_mpirun(self):
         cases = "".join(f'{name}) exec {" ".join(host.enter)} sh -c "$*";;\n' for name, host in self.hosts.items())
-        remote_shell = self.folder / "enter-host"
-        remote_shell.write_text(f'#!/bin/sh\nhost=$1\nshift\ncase "$host" in\n{cases}esac\n')
-        remote_shell.chmod(0o755)
+        remote_shell = write_script(self.folder / "enter-host", f'host=$1\nshift\ncase "$host" in\n{cases}esac')
         (self.folder / "hostfile").write_text("# the test hosts\nnode1 slots=1\n\nnode2\n")
         self.flags += ["--hostfile", self.folder / "hostfile", "--launcher-arg=--allow-run-as-root"]
         self.env |= {"OMPI_MCA_plm_rsh_agent": str(remote_shell), "OMPI_MCA_plm_rsh_no_tree_spawn": "1"}

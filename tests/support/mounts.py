@@ -5,13 +5,9 @@ import subprocess
 
 import pytest
 
+from support.scripts import write_script
+
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
-
-
-def write_script(path, command):
-    path.write_text(f"#!/bin/sh\n{command}\n")
-    path.chmod(0o755)
-    return path
 
 
 def with_private_mount(program, arguments, script):

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 
+from support.scripts import write_script
 from support.service import BUILD, eventually, is_running
 from support.tiny import tiny_spec
 
@@ -116,8 +117,7 @@ class Theatre:
             return
         probe = shlex.join(["cat", str(self.probe_answer)])
         puppet = shlex.join([sys.executable, "-S", "-E", "-c", PUPPET, str(self.folder / "stage")])
-        program.write_text(f'#!/bin/sh\n[ "$1" = --probe ] && exec {probe}\nexec {puppet}\n')
-        program.chmod(0o755)
+        write_script(program, f'[ "$1" = --probe ] && exec {probe}\nexec {puppet}')
 
     @staticmethod
     def answer(count, busy=()):

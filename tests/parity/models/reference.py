@@ -2,13 +2,17 @@
 
 import json
 import math
+import os
 import random
 
 import pytest
 import torch
+from huggingface_hub.constants import HF_HUB_CACHE
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, get_scheduler
 
+# For a server that reads the same Hub models as Transformers does here.
+HUB_ENV = {"HF_HUB_CACHE": HF_HUB_CACHE, "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE")}
 STEPS, BATCH = 20, 5
 # Some gradients are zero but for rounding, as a key bias's. The default epsilon would scale that up to real updates.
 ARGS = {

@@ -5,7 +5,6 @@ import os
 import subprocess
 
 import pytest
-from huggingface_hub.constants import HF_HUB_CACHE
 from peft import PeftModel
 from transformers import AutoTokenizer
 
@@ -48,14 +47,13 @@ def tokenized(tokenizer, messages):
 
 @pytest.fixture
 def service(launch):
-    hub = {"HF_HUB_CACHE": HF_HUB_CACHE, "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE")}
     gpus = json.loads(subprocess.check_output([BUILD / "lockstep-worker-cuda", "--probe"]))["devices"]
     if len(gpus) >= 2:
         print(f"On real GPUs: {gpus[0]['name']}")
-        return launch(env={**hub, "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")})
+        return launch(env={**reference.HUB_ENV, "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")})
     print("On the emulation")
     machine = emulated_machine(2)
-    return launch(program=machine["program"], env={**hub, **machine["env"]})
+    return launch(program=machine["program"], env={**reference.HUB_ENV, **machine["env"]})
 
 
 def curl(service, spec):

@@ -1,10 +1,7 @@
 """Pretrained models from the Hub, against Transformers in float64: its own fp32 training strays too far."""
 
-import os
-
 import pytest
 import torch
-from huggingface_hub.constants import HF_HUB_CACHE
 from peft import PeftModel
 from transformers import AutoTokenizer
 
@@ -26,7 +23,7 @@ SECONDS = 1200
 
 @pytest.fixture
 def service(launch):
-    return launch(env={"HF_HUB_CACHE": HF_HUB_CACHE, "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE")})
+    return launch(env=reference.HUB_ENV)
 
 
 def submit(service, model, rows, **fields):
