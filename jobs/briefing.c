@@ -37,13 +37,11 @@ static bool add_checkpoints(const Jobs *jobs, const Run *run, cJSON *start, Erro
 }
 
 static void add_last_layout(const Run *run, cJSON *start) {
-    static const char *const LIMITS[] = {"micro_batch_size", "micro_batch_tokens"};
     const Job *job = run->job;
     if (job->notes.layout_workers != run->workers || job->notes.layout_on_gpus != run->on_gpus ||
         job->notes.layout_memory_limit != json_integer(job->spec, "memory_limit_bytes", 0))
         return;
-    for (size_t i = 0; i < COUNT_OF(LIMITS); i++)
-        json_set(start, LIMITS[i], cJSON_Duplicate(json_get(json_get(job->status, "execution"), LIMITS[i]), true));
+    json_set(start, "last_execution", cJSON_Duplicate(json_get(job->status, "execution"), true));
 }
 
 // The index on its host of the GPU that is number `place` among the job's there. A cluster's hosts are the job's alone.

@@ -270,7 +270,8 @@ static void measure(Fit *fit) {
                  settings->plan.batch_size, (SampleSize){0});
     state_demand(fit, &fit->eval, PASS_FORWARD_ONLY, settings->eval_batch_size, eval_examples, sample_size(trainer));
     // A restart keeps the last attempt's micro-batch, and with it every bit of the result.
-    int64_t earlier = json_integer(link_start(trainer->link), "micro_batch_tokens", INT64_MAX);
+    const cJSON *last = json_get(link_start(trainer->link), "last_execution");
+    int64_t earlier = json_integer(last, "micro_batch_tokens", INT64_MAX);
     while (fit->train.shape.tokens > max_i64(earlier, fit->train.fewest_tokens))
         shrink(fit, &fit->train);
     fit->train.wanted.tokens = fit->train.shape.tokens;

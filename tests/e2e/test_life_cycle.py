@@ -153,7 +153,7 @@ def test_going_back_drops_what_came_after_the_checkpoint(theatre):
 
     [rank] = stage.ranks(job, resumed=None)
     assert [offer["step"] for offer in rank.start["checkpoints"]] == [4, 2]
-    assert (rank.start["micro_batch_size"], rank.start["micro_batch_tokens"]) == (3, 96)
+    assert rank.start["last_execution"].items() >= {"micro_batch_size": 3, "micro_batch_tokens": 96}.items()
     rank.send("resumed", step=2, damaged=[rank.start["checkpoints"][0]["path"]])
     shown = reach(job, 2)
     assert (shown["progress"]["examples_seen"], shown["last_evaluation"]["step"], shown["best_evaluation"]["step"]) == (
@@ -172,7 +172,7 @@ def test_going_back_drops_what_came_after_the_checkpoint(theatre):
 
     job.post("cancel")
     job.post("resume", workers=2)
-    assert "micro_batch_size" not in stage.ranks(job, 2)[0].start
+    assert "last_execution" not in stage.ranks(job, 2)[0].start
 
 
 @pytest.mark.parametrize(
