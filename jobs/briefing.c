@@ -20,7 +20,7 @@ static bool add_preparation(Jobs *jobs, const Job *job, cJSON *start, Error *err
     return store_end_read(jobs->store, database, added, error);
 }
 
-// An offer that lacked a checkpoint would get it removed, so this one checks its allocations.
+// An offer that lacked a checkpoint would get it taken for damaged, so this one checks its allocations.
 static bool add_checkpoints(const Jobs *jobs, const Run *run, cJSON *start, Error *error) {
     const Job *job = run->job;
     cJSON *offered = cJSON_AddArrayToObject(start, "checkpoints");

@@ -18,45 +18,70 @@ SavedStep *checkpoint_find(const Job *job, int64_t step) {
     return NULL;
 }
 
-static void discard_folder(Jobs *jobs, const SqlValue *values) {
-    janitor_discard(jobs->janitor, store_checkpoint_path(jobs->store, values[1].text, values[2].integer).text);
+static SavedStep *insert(Job *job, SavedStep fresh) {
+    SavedStep *saved = fresh.snapshot ? realloc(job->saved, (job->saved_count + 1) * sizeof *saved) : NULL;
+    if (!saved) {
+        free(fresh.snapshot);
+        return NULL;
+    }
+    job->saved = saved;
+    size_t place = job->saved_count++;
+    for (; place > 0 && saved[place - 1].step > fresh.step; place--)
+        saved[place] = saved[place - 1];
+    saved[place] = fresh;
+    return &saved[place];
 }
 
-static void forget_doomed(Jobs *jobs, Job *job, bool with_folders) {
+static void forget_doomed(Jobs *jobs, Job *job) {
     size_t kept = 0;
-    for (size_t i = 0; i < job->saved_count; i++) {
-        SavedStep saved = job->saved[i];
-        if (!saved.doomed) {
-            job->saved[kept++] = saved;
-            continue;
-        }
-        journal_write(jobs, "DELETE FROM checkpoints WHERE job = ? AND step = ?", sql_integer(job->ticket.job),
-                      sql_integer(saved.step));
-        if (with_folders)
-            journal_after(jobs, discard_folder, sql_text(job->id.text), sql_integer(saved.step));
-        free(saved.snapshot);
-    }
+    for (size_t i = 0; i < job->saved_count; i++)
+        if (job->saved[i].doomed)
+            free(job->saved[i].snapshot);
+        else
+            job->saved[kept++] = job->saved[i];
     job->saved_count = kept;
     job_touch(jobs, job);
 }
 
-static bool find_pins(Jobs *jobs, Job *job) {
-    Error error;
-    Database *database = store_begin_read(jobs->store, &error);
-    for (SavedStep *saved = job->saved; database && saved < job->saved + job->saved_count; saved++)
-        saved->pinned = saved->doomed && !reference_is_free(database, job->id.text, saved->step, saved->step, &error);
-    return database && store_end_read(jobs->store, database, true, &error);
+enum { PRUNED_ID = 1, PRUNED_JOB, PRUNED_STEP, PRUNED_RECORD, PRUNED_RECOVERY, PRUNED_SNAPSHOT };
+
+// A checkpoint that the database kept returns to its job, and the next pruning tries again.
+static void finish_pruning(Jobs *jobs, const SqlValue *values) {
+    int64_t step = values[PRUNED_STEP].integer;
+    if (store_finds(jobs->store, "SELECT 1 FROM checkpoints WHERE job = ? AND step = ?", values[PRUNED_JOB],
+                    values[PRUNED_STEP]) == ANSWER_NO) {
+        janitor_discard(jobs->janitor, store_checkpoint_path(jobs->store, values[PRUNED_ID].text, step).text);
+        return;
+    }
+    pthread_mutex_lock(&jobs->lock);
+    Job *job = job_load_number(jobs, values[PRUNED_JOB].integer, &(Error){0});
+    if (job && !checkpoint_find(job, step))
+        jobs->journal.incomplete |= !insert(job, (SavedStep){.step = step,
+                                                             .record = values[PRUNED_RECORD].integer,
+                                                             .recovery = values[PRUNED_RECOVERY].integer,
+                                                             .snapshot = strdup(values[PRUNED_SNAPSHOT].text)});
+    pthread_mutex_unlock(&jobs->lock);
 }
 
+// Submissions go straight to the database, so only the transaction that deletes can tell whether one names a step.
 void checkpoints_prune(Jobs *jobs, Job *job) {
     RetentionPolicy policy = {.limit = json_integer(json_get(job->spec, "args"), "save_total_limit", 0),
                               .best_step = job->best_step,
                               .succeeded = job->state == JOB_SUCCEEDED};
-    for (size_t i = 0; i < job->saved_count; i++)
-        job->saved[i].pinned = false;
-    if (retention_mark(job->saved, job->saved_count, &policy) && find_pins(jobs, job) &&
-        retention_mark(job->saved, job->saved_count, &policy))
-        forget_doomed(jobs, job, true);
+    if (!retention_mark(job->saved, job->saved_count, &policy))
+        return;
+    SqlValue id = sql_text(job->id.text), number = sql_integer(job->ticket.job);
+    for (const SavedStep *saved = job->saved; saved < job->saved + job->saved_count; saved++) {
+        if (!saved->doomed)
+            continue;
+        SqlValue step = sql_integer(saved->step);
+        journal_write(jobs,
+                      "DELETE FROM checkpoints WHERE job = ?4 AND step = ?2 AND NOT EXISTS (" REFERENCE_READERS ")", id,
+                      step, step, number);
+        journal_after(jobs, finish_pruning, id, number, step, sql_integer(saved->record), sql_integer(saved->recovery),
+                      sql_text(saved->snapshot));
+    }
+    forget_doomed(jobs, job);
 }
 
 // The caller frees it. NULL when out of memory.
@@ -92,35 +117,23 @@ static int64_t add_event(Jobs *jobs, Job *job, int64_t step, int64_t bytes, bool
     return id;
 }
 
-static SavedStep *insert(Job *job, int64_t step) {
-    SavedStep *saved = realloc(job->saved, (job->saved_count + 1) * sizeof *saved);
-    if (!saved)
-        return NULL;
-    job->saved = saved;
-    size_t place = job->saved_count++;
-    for (; place > 0 && saved[place - 1].step > step; place--)
-        saved[place] = saved[place - 1];
-    saved[place] = (SavedStep){.step = step, .recovery = true};
-    return &saved[place];
-}
-
 void checkpoint_add(Jobs *jobs, Job *job, const cJSON *report) {
     int64_t step = json_integer(report, "step", 0);
+    bool recovery = json_bool(report, "recovery", false);
     job->best_step = json_integer(report, "best_step", NO_STEP);
-    char *snapshot = take_snapshot(job);
     SavedStep *saved = checkpoint_find(job, step);
-    if (!snapshot || !(saved = saved ? saved : insert(job, step))) {
-        free(snapshot);
+    if (saved) {
+        saved->recovery &= recovery; // its files are as they were, and so is what going back to it restores
+    } else if ((saved = insert(job, (SavedStep){.step = step, .recovery = recovery, .snapshot = take_snapshot(job)}))) {
+        saved->record = add_event(jobs, job, step, json_integer(report, "bytes", 0), recovery);
+    } else {
         jobs->journal.incomplete = true;
         return;
     }
-    free(saved->snapshot);
-    saved->snapshot = snapshot;
-    saved->recovery &= json_bool(report, "recovery", false); // a pause at a regular save leaves it regular
-    saved->record = add_event(jobs, job, step, json_integer(report, "bytes", 0), saved->recovery);
     journal_write(jobs, "REPLACE INTO checkpoints (job, step, record, recovery, snapshot) VALUES (?, ?, ?, ?, ?)",
                   sql_integer(job->ticket.job), sql_integer(step), sql_integer(saved->record),
-                  sql_integer(saved->recovery), sql_text(snapshot));
+                  sql_integer(saved->recovery), sql_text(saved->snapshot));
+    job_touch(jobs, job);
     checkpoints_prune(jobs, job);
 }
 
@@ -138,22 +151,14 @@ static void restore_status(Jobs *jobs, Job *job, const SavedStep *saved) {
     cJSON_Delete(snapshot);
 }
 
-static bool is_listed(const cJSON *paths, const char *path) {
-    const cJSON *listed;
-    cJSON_ArrayForEach(listed, paths) {
-        if (cJSON_IsString(listed) && strcmp(listed->valuestring, path) == 0)
-            return true;
-    }
-    return false;
-}
-
-// Their folders are rank 0's to remove, since it may already be saving those steps anew.
-static void forget_damaged(Jobs *jobs, Job *job, int64_t step, const cJSON *damaged) {
+// Rank 0 passed over those after `step`. Their folders stay until the job has saved those steps anew, or later ones.
+static void forget_damaged(Jobs *jobs, Job *job, int64_t step) {
     for (SavedStep *saved = job->saved; saved < job->saved + job->saved_count; saved++) {
-        Path path = store_checkpoint_path(jobs->store, job->id.text, saved->step);
-        saved->doomed = saved->step > step || is_listed(damaged, path.text);
-        if (!saved->doomed)
+        if (!(saved->doomed = saved->step > step))
             continue;
+        journal_write(jobs, "DELETE FROM checkpoints WHERE job = ? AND step = ?", sql_integer(job->ticket.job),
+                      sql_integer(saved->step));
+        Path path = store_checkpoint_path(jobs->store, job->id.text, saved->step);
         cJSON *data = cJSON_CreateObject();
         cJSON_AddStringToObject(data, "path", path.text);
         cJSON_AddNumberToObject(data, "damaged_step", (double)saved->step);
@@ -161,7 +166,7 @@ static void forget_damaged(Jobs *jobs, Job *job, int64_t step, const cJSON *dama
         job_add_event(jobs, job, "notice", data, "The checkpoint of step %lld is damaged; falling back to step %lld.",
                       (long long)saved->step, (long long)step);
     }
-    forget_doomed(jobs, job, false);
+    forget_doomed(jobs, job);
 }
 
 bool checkpoint_go_back(Jobs *jobs, Job *job, const cJSON *report, Error *error) {
@@ -176,7 +181,7 @@ bool checkpoint_go_back(Jobs *jobs, Job *job, const cJSON *report, Error *error)
                       sql_integer(job->ticket.job), sql_integer(last_kept));
     job->notes.last_result = min_i64(job->notes.last_result, last_kept);
     restore_status(jobs, job, saved);
-    forget_damaged(jobs, job, step, json_get(report, "damaged"));
+    forget_damaged(jobs, job, step);
     if (drops_results || job->notes.owes_restart_event) {
         cJSON *data = cJSON_CreateObject();
         cJSON_AddNumberToObject(data, "step", (double)step);
@@ -188,15 +193,4 @@ bool checkpoint_go_back(Jobs *jobs, Job *job, const cJSON *report, Error *error)
     }
     job->notes.owes_restart_event = false;
     return true;
-}
-
-static void sweep_folder(Jobs *jobs, const SqlValue *values) {
-    janitor_sweep(jobs->janitor, store_path(jobs->store, "jobs/%s/checkpoints", values[1].text).text,
-                  "SELECT 1 FROM checkpoints WHERE job = ?1 AND step = CAST(substr(?2, 6) AS INTEGER)"
-                  " AND 'step-' || step = ?2",
-                  values[2].integer);
-}
-
-void checkpoints_sweep(Jobs *jobs, Job *job) {
-    journal_after(jobs, sweep_folder, sql_text(job->id.text), sql_integer(job->ticket.job));
 }

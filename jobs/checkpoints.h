@@ -5,10 +5,8 @@
 #include "jobs/job.h"
 
 SavedStep *checkpoint_find(const Job *job, int64_t step);
-// Records a `checkpoint` report, then prunes.
+// Records a `checkpoint` report, then prunes. A second report of a step can only make it regular, or the best.
 void checkpoint_add(Jobs *jobs, Job *job, const cJSON *report);
 void checkpoints_prune(Jobs *jobs, Job *job);
 // Acts on a `resumed` report. Fails, changing nothing, if its step is neither 0 nor a checkpoint's.
 bool checkpoint_go_back(Jobs *jobs, Job *job, const cJSON *report, Error *error);
-// Removes whatever lies unrecorded in the job's checkpoints folder, once its ranks have been ended.
-void checkpoints_sweep(Jobs *jobs, Job *job);

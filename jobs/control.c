@@ -1,5 +1,6 @@
 // What users may ask of a job that exists. Each takes effect in memory at once, and returns when it is on disk.
 #include "jobs/checkpoints.h"
+#include "jobs/leftovers.h"
 #include "jobs/references.h"
 #include "jobs/run.h"
 #include "jobs/spec.h"
@@ -18,6 +19,15 @@ static bool act(Jobs *jobs, const char *id, Action *action, const void *argument
     return acted && (!out || jobs_get(jobs, id, out, error));
 }
 
+// For an action that calls `check_unused`.
+static bool act_on_weights(Jobs *jobs, const char *id, Action *action, const void *argument, Buffer *out,
+                           Error *error) {
+    pthread_mutex_lock(&jobs->references_lock);
+    bool acted = act(jobs, id, action, argument, out, error);
+    pthread_mutex_unlock(&jobs->references_lock);
+    return acted;
+}
+
 static bool refuse(const Job *job, const char *verb, const char *advice, Error *error) {
     const char *state = job->export_step != NO_STEP ? "exporting" : job_state_name(job->state);
     return fail(error, ERROR_CONFLICT, "cannot %s %s, whose state is %s%s", verb, job->id.text, state, advice);
@@ -30,6 +40,8 @@ static bool cancel(Jobs *jobs, Job *job, const void *argument, Error *error) {
         return job->state == JOB_CANCELLED || refuse(job, "cancel", "", error);
     if (job->run)
         run_release(jobs, job->run);
+    else
+        leftovers_sweep(jobs, job->id.text); // of a run that ended with its server
     if (exporting)
         job_end_export(jobs, job, job_error_json(&(Error){.code = ERROR_CONFLICT, .message = "it was cancelled"}));
     if (!job_state_is_final(job->state))
@@ -110,13 +122,16 @@ static bool resume(Jobs *jobs, Job *job, const void *changes, Error *error) {
 }
 
 bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, Error *error) {
-    return jobs_have_room(jobs, error) && act(jobs, id, resume, changes, out, error);
+    return jobs_have_room(jobs, error) && act_on_weights(jobs, id, resume, changes, out, error);
 }
 
 static bool export(Jobs *jobs, Job *job, const void *argument, Error *error) {
     int64_t step = *(const int64_t *)argument;
     if (!is_at_rest(job))
         return refuse(job, "export", job->export_step == NO_STEP ? "; pause or cancel it first" : "", error);
+    if (step < 0 && (!job->has_artifacts || (step = job->artifacts_step) == NO_STEP))
+        return fail_field(error, ERROR_INVALID_SPEC, "step",
+                          "step must be the step of one of the job's checkpoints, since it has no artifacts_step");
     if (!checkpoint_find(job, step))
         return fail_field(error, ERROR_NOT_FOUND, "step", "%s has no checkpoint at step %lld", job->id.text,
                           (long long)step);
@@ -131,7 +146,7 @@ static bool export(Jobs *jobs, Job *job, const void *argument, Error *error) {
 }
 
 bool jobs_export(Jobs *jobs, const char *id, int64_t step, Buffer *out, Error *error) {
-    return store_has_room(jobs->store, error) && act(jobs, id, export, &step, out, error);
+    return store_has_room(jobs->store, error) && act_on_weights(jobs, id, export, &step, out, error);
 }
 
 static void discard_folder(Jobs *jobs, const SqlValue *values) {
@@ -158,5 +173,5 @@ static bool delete_job(Jobs *jobs, Job *job, const void *argument, Error *error)
 }
 
 bool jobs_delete(Jobs *jobs, const char *id, Error *error) {
-    return act(jobs, id, delete_job, NULL, NULL, error);
+    return act_on_weights(jobs, id, delete_job, NULL, NULL, error);
 }

@@ -1,7 +1,7 @@
 // What the parts of jobs/ share. Three threads run beside the callers':
 //   the supervisor (supervisor.c) starts and watches children, and never waits for the disk to sync;
 //   the journal (journal.c) commits what the supervisor and the callers changed in memory;
-//   the janitor (janitor.c) removes files and old records.
+//   the janitor (janitor.c) removes files and old records, and checks the database's health.
 // Reads use only the store and the bulletin, so they never wait for `lock` or for a commit.
 #pragma once
 
@@ -30,6 +30,10 @@ struct Jobs {
     bool supervising;
 
     Bulletin bulletin; // has its own lock, which may be taken while holding `lock`
+
+    // Held by a submission while it checks and records what it names, and by a request that takes a job's weights away
+    // until that is committed, so that neither acts on a database that is about to change. Taken before `lock`.
+    pthread_mutex_t references_lock;
 
     pthread_mutex_t lock; // guards the rest, and every Job and Run
     Journal journal;

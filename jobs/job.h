@@ -20,6 +20,7 @@ typedef struct {
     int64_t owes_restart_event;   // the last attempt was cut short
     int64_t without_peer_to_peer; // direct copies between its GPUs failed their trial, since the last resume
     int64_t had_artifacts;        // when the pending export was asked for
+    int64_t results;              // how many have been put in place
     // The conditions under which `execution` was reported.
     int64_t layout_workers, layout_on_gpus, layout_memory_limit;
 } Notes;
@@ -32,8 +33,8 @@ typedef struct Job {
     cJSON *spec, *status;
     Notes notes;
     bool has_artifacts, deleted;
-    int64_t export_step, best_step; // or NO_STEP
-    SavedStep *saved;               // its checkpoints, in order of step
+    int64_t artifacts_step, export_step, best_step; // or NO_STEP
+    SavedStep *saved;                               // its checkpoints, in order of step
     size_t saved_count;
     Run *run;
     int64_t batch; // the journal's batch that has its last change

@@ -15,7 +15,7 @@ static const struct {
     NOTE(last_record),    NOTE(last_result),         NOTE(launches),
     NOTE(furthest_step),  NOTE(restarts_in_a_row),   NOTE(owes_restart_event),
     NOTE(had_artifacts),  NOTE(layout_workers),      NOTE(without_peer_to_peer),
-    NOTE(layout_on_gpus), NOTE(layout_memory_limit),
+    NOTE(layout_on_gpus), NOTE(layout_memory_limit), NOTE(results),
 };
 
 static int64_t *note(Job *job, size_t index) {
@@ -70,7 +70,7 @@ static bool read_checkpoints(Database *database, Job *job, Error *error) {
 static bool read_job(Database *database, const char *id, int64_t number, Job *job, Error *error) {
     Row *row = database_query(database,
                               "SELECT number, id, state, has_artifacts, export_step, best_step, status, notes, spec,"
-                              " priority, device, workers, gpus FROM jobs JOIN specs ON job = number"
+                              " priority, device, workers, gpus, artifacts_step FROM jobs JOIN specs ON job = number"
                               " WHERE number = coalesce((SELECT number FROM jobs WHERE id = ?), ?)",
                               sql_text(id), sql_integer(number));
     if (!row)
@@ -79,6 +79,7 @@ static bool read_job(Database *database, const char *id, int64_t number, Job *jo
                  .ticket = ticket_from_row(row, row_integer(row, 0), 9),
                  .state = job_state_from_name(row_text(row, 2)),
                  .has_artifacts = row_integer(row, 3),
+                 .artifacts_step = row_integer(row, 13),
                  .export_step = row_integer(row, 4),
                  .best_step = row_integer(row, 5)};
     if (job->state == JOB_STATE_COUNT)
@@ -136,11 +137,11 @@ static void write_row(Jobs *jobs, Job *job) {
     buffer_append_text(&notes, "}");
     jobs->journal.incomplete |= status.failed || notes.failed;
     journal_write(jobs,
-                  "UPDATE jobs SET state = ?, has_artifacts = ?, export_step = ?, best_step = ?, status = ?, notes = ?"
-                  " WHERE number = ?",
-                  sql_text(job_state_name(job->state)), sql_integer(job->has_artifacts), sql_integer(job->export_step),
-                  sql_integer(job->best_step), sql_text(status.data), sql_text(notes.data),
-                  sql_integer(job->ticket.job));
+                  "UPDATE jobs SET state = ?, has_artifacts = ?, artifacts_step = ?, export_step = ?, best_step = ?,"
+                  " status = ?, notes = ? WHERE number = ?",
+                  sql_text(job_state_name(job->state)), sql_integer(job->has_artifacts),
+                  sql_integer(job->artifacts_step), sql_integer(job->export_step), sql_integer(job->best_step),
+                  sql_text(status.data), sql_text(notes.data), sql_integer(job->ticket.job));
     journal_after(jobs, announce, sql_text(job->id.text));
     buffer_free(&status);
     buffer_free(&notes);

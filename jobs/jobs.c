@@ -136,6 +136,7 @@ Jobs *jobs_open(const JobsOptions *options, Error *error) {
                    .on_change = options->on_change,
                    .context = options->context,
                    .bulletin = {.lock = PTHREAD_MUTEX_INITIALIZER},
+                   .references_lock = PTHREAD_MUTEX_INITIALIZER,
                    .lock = PTHREAD_MUTEX_INITIALIZER,
                    .probed = PTHREAD_COND_INITIALIZER,
                    .queue_changed = true};

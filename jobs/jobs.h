@@ -46,7 +46,8 @@ bool jobs_get(Jobs *jobs, const char *id, Buffer *out, Error *error);
 bool jobs_cancel(Jobs *jobs, const char *id, Buffer *out, Error *error);
 bool jobs_pause(Jobs *jobs, const char *id, Buffer *out, Error *error);
 bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, Error *error);
-// Starts making artifacts from the checkpoint at `step`. `artifacts_path` is null until an `export` event follows.
+// Starts making artifacts from the checkpoint at `step`, or if that is negative, at `artifacts_step`. `artifacts_path`
+// is null until an `export` event follows.
 bool jobs_export(Jobs *jobs, const char *id, int64_t step, Buffer *out, Error *error);
 // A job that has processes, or whose weights another has yet to read, is ERROR_CONFLICT.
 bool jobs_delete(Jobs *jobs, const char *id, Error *error);
@@ -91,7 +92,8 @@ typedef struct {
 typedef void RecordVisitor(void *context, const Record *record);
 
 // In order of id. Takes time in proportion to the page, not to the history. Checkpoints are events too, so RECORD_EVENT
-// includes every one ever saved; RECORD_CHECKPOINT alone gives those that still exist, with `best` as it is now.
+// includes every one ever saved; RECORD_CHECKPOINT alone gives those that still exist, with `best` and `recovery` as
+// they are now.
 bool jobs_records(Jobs *jobs, const char *id, const RecordQuery *query, RecordVisitor *visit, void *context,
                   RecordPage *page, Error *error);
 
@@ -104,6 +106,9 @@ bool jobs_artifacts_path(Jobs *jobs, const char *id, Path *path, Error *error);
 
 // Each device: `id` ("cpu", "cuda:0"), `type`, `name`, `memory_bytes`, `available`, `reason`, and `jobs` holding it.
 void jobs_devices(Jobs *jobs, ItemVisitor *visit, void *context);
+
+// Whether the database could be written when that was last tried. Never waits, and has it tried again soon.
+bool jobs_are_healthy(Jobs *jobs, Error *error);
 
 typedef enum {
     JOB_PREPARING,

@@ -12,8 +12,7 @@ enum { CONGESTED_ENTRIES = 100000 };
 
 struct JournalEntry {
     JournalEntry *next;
-    const char *sql;
-    Effect *effect;
+    JournalWork work;
     size_t count;
     SqlValue values[]; // then their texts
 };
@@ -22,7 +21,7 @@ void journal_init(Journal *journal) {
     *journal = (Journal){.open_batch = 1, .work = PTHREAD_COND_INITIALIZER, .outcome = PTHREAD_COND_INITIALIZER};
 }
 
-void journal_add(Jobs *jobs, const char *sql, Effect *effect, const SqlValue *values, size_t count) {
+void journal_add(Jobs *jobs, JournalWork work, const SqlValue *values, size_t count) {
     Journal *journal = &jobs->journal;
     journal_touch(journal);
     size_t size = sizeof(JournalEntry) + count * sizeof *values;
@@ -33,7 +32,7 @@ void journal_add(Jobs *jobs, const char *sql, Effect *effect, const SqlValue *va
         journal->incomplete = true;
         return;
     }
-    *entry = (JournalEntry){.sql = sql, .effect = effect, .count = count};
+    *entry = (JournalEntry){.work = work, .count = count};
     char *text = (char *)(entry->values + count);
     for (size_t i = 0; i < count; i++) {
         entry->values[i] = values[i];
@@ -90,17 +89,20 @@ static void free_entries(JournalEntry *entry) {
 static bool write_entries(Database *database, void *context, Error *error) {
     (void)error;
     for (const JournalEntry *entry = context; entry; entry = entry->next)
-        if (entry->sql)
-            database_query_values(database, entry->sql, entry->values, entry->count);
+        if (entry->work.sql)
+            database_query_values(database, entry->work.sql, entry->values, entry->count);
     return true;
 }
 
 static bool apply(Jobs *jobs, JournalEntry *entries, Error *error) {
+    for (const JournalEntry *entry = entries; entry; entry = entry->next)
+        if (entry->work.before)
+            entry->work.before(jobs, entry->values);
     if (!store_write(jobs->store, write_entries, entries, error))
         return false;
     for (const JournalEntry *entry = entries; entry; entry = entry->next)
-        if (entry->effect)
-            entry->effect(jobs, entry->values);
+        if (entry->work.after)
+            entry->work.after(jobs, entry->values);
     free_entries(entries);
     return true;
 }
@@ -166,8 +168,8 @@ static void set_trouble(Jobs *jobs, const Error *failure) {
 
 static void await_work(Jobs *jobs, double last_start) {
     Journal *journal = &jobs->journal;
-    while (!journal->urgent && !journal->stopping) {
-        bool troubled = journal->trouble_since > 0;
+    bool troubled = journal->trouble_since > 0;
+    while (!journal->urgent && (troubled || !journal->stopping)) {
         double rest = last_start + (troubled ? RETRY_SECONDS : GATHER_SECONDS) - clock_monotonic();
         if (!troubled && !journal->touched)
             pthread_cond_wait(&journal->work, &jobs->lock);
@@ -182,14 +184,16 @@ static void *run_journal(void *argument) {
     Jobs *jobs = argument;
     Journal *journal = &jobs->journal;
     pthread_mutex_lock(&jobs->lock);
-    for (bool last = false; !last;) {
-        last = journal->stopping;
+    for (;;) {
+        bool stopping = journal->stopping;
         double start = clock_monotonic();
         Error error;
-        bool healthy = commit(jobs, &error) && check_room(jobs, &error);
-        set_trouble(jobs, healthy ? NULL : &error);
+        bool committed = commit(jobs, &error);
+        set_trouble(jobs, committed && check_room(jobs, &error) ? NULL : &error);
         pthread_cond_broadcast(&journal->outcome);
         supervisor_wake(jobs);
+        if (stopping && (committed || journal_lasting_failure(journal)))
+            break;
         await_work(jobs, start);
     }
     pthread_mutex_unlock(&jobs->lock);

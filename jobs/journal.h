@@ -28,17 +28,25 @@ typedef struct {
 
 void journal_init(Journal *journal);
 bool journal_start(Jobs *jobs, Error *error);
-// Commits what is left.
+// Commits what is left, trying for some seconds if need be.
 void journal_stop(Jobs *jobs);
 
-// Work on files that must follow a commit. It runs without the lock, before the batch counts as committed.
+// Work on files that must precede or follow a commit. It runs without the lock, before the batch counts as committed.
 // `values[1]` is the first value.
 typedef void Effect(Jobs *jobs, const SqlValue *values);
 
-// Each copies its SqlValues. `sql` must be a literal.
-#define journal_write(jobs, sql, ...) journal_add(jobs, sql, NULL, SQL_VALUES(__VA_ARGS__))
-#define journal_after(jobs, effect, ...) journal_add(jobs, NULL, effect, SQL_VALUES(__VA_ARGS__))
-void journal_add(Jobs *jobs, const char *sql, Effect *effect, const SqlValue *values, size_t count);
+// One member is set.
+typedef struct {
+    const char *sql; // a literal
+    Effect *before;  // runs again if the batch is tried again
+    Effect *after;
+} JournalWork;
+
+// Each copies its SqlValues.
+#define journal_write(jobs, text, ...) journal_add(jobs, (JournalWork){.sql = (text)}, SQL_VALUES(__VA_ARGS__))
+#define journal_before(jobs, effect, ...) journal_add(jobs, (JournalWork){.before = (effect)}, SQL_VALUES(__VA_ARGS__))
+#define journal_after(jobs, effect, ...) journal_add(jobs, (JournalWork){.after = (effect)}, SQL_VALUES(__VA_ARGS__))
+void journal_add(Jobs *jobs, JournalWork work, const SqlValue *values, size_t count);
 
 // Says that there is something to commit, and returns the batch that it will be in.
 int64_t journal_touch(Journal *journal);

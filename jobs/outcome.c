@@ -4,6 +4,7 @@
 
 #include "jobs/checkpoints.h"
 #include "jobs/cluster/remote.h"
+#include "jobs/results.h"
 #include "runtime/base/log.h"
 
 static const double RESTART_SPACING_SECONDS = 0.25, LONGEST_SPACING_SECONDS = 10;
@@ -36,9 +37,7 @@ cJSON *run_describe_fault(const Run *run, const Fault *fault) {
 
 void job_end_export(Jobs *jobs, Job *job, cJSON *failure) {
     long long step = job->export_step;
-    bool remain =
-        job->notes.had_artifacts && path_is_folder(store_path(jobs->store, "jobs/%s/artifacts", job->id.text).text);
-    job->has_artifacts = !failure || remain;
+    job->has_artifacts = !failure || (result_restore(jobs, job) && job->notes.had_artifacts);
     job->export_step = NO_STEP;
     cJSON *data = cJSON_CreateObject();
     cJSON_AddNumberToObject(data, "step", (double)step);
@@ -165,9 +164,17 @@ static void rest(Jobs *jobs, Run *run) {
     set_aside(jobs, job, message);
 }
 
+// A command writes its artifacts in place.
+static bool deliver(Jobs *jobs, Run *run) {
+    Attempt *attempt = &run->attempt;
+    attempt->fault = (Fault){.rank = NO_RANK, .exit_status = -1};
+    return run->task == TASK_PREPARE || job_is_command(run->job) ||
+           result_publish(jobs, run->job, attempt->result_step, &attempt->fault.error);
+}
+
 void run_conclude(Jobs *jobs, Run *run) {
     if (run->attempt.verdict == VERDICT_DONE)
-        finish(jobs, run);
+        (deliver(jobs, run) ? finish : give_up)(jobs, run);
     else if (run->attempt.verdict == VERDICT_PAUSED)
         rest(jobs, run);
     else

@@ -1,12 +1,13 @@
 // Reading jobs. Stored JSON is passed on as text, never parsed.
+#include <math.h>
 #include <string.h>
 
 #include "jobs/crew.h"
 #include "jobs/internal.h"
 
 #define SELECT_JOB                                                                                                     \
-    "SELECT number, id, state, has_artifacts, export_step, status, spec, priority, device, workers, gpus"              \
-    " FROM jobs JOIN specs ON job = number"
+    "SELECT number, id, state, has_artifacts, export_step, status, spec, priority, device, workers, gpus,"             \
+    " artifacts_step FROM jobs JOIN specs ON job = number"
 
 static void print_job(Jobs *jobs, Row *row, Buffer *out) {
     const char *status = row_text(row, 5);
@@ -22,6 +23,8 @@ static void print_job(Jobs *jobs, Row *row, Buffer *out) {
     } else {
         buffer_append_text(out, "null");
     }
+    buffer_append_text(out, ",\"artifacts_step\":");
+    json_print_number(out, row_integer(row, 3) && row_integer(row, 11) != NO_STEP ? (double)row_integer(row, 11) : NAN);
     buffer_append_text(out, ",\"spec\":");
     const char *spec = row_text(row, 6);
     buffer_append(out, spec, row_length(row, 6));
@@ -137,6 +140,11 @@ void jobs_devices(Jobs *jobs, ItemVisitor *visit, void *context) {
     }
     buffer_free(&text);
     cJSON_Delete(devices);
+}
+
+bool jobs_are_healthy(Jobs *jobs, Error *error) {
+    janitor_check_store(jobs->janitor);
+    return store_is_writable(jobs->store, error);
 }
 
 JobStatistics jobs_statistics(Jobs *jobs) {

@@ -10,9 +10,10 @@
     " AND kind = ?4 & " #kind
 #define WITHOUT_METRICS OF_KIND(2) " UNION ALL " OF_KIND(4) " UNION ALL " OF_KIND(8) " ORDER BY id"
 #define EXISTING_CHECKPOINTS                                                                                           \
-    "SELECT id, kind, type, json_set(json, '$.best', json(best), '$.data.best', json(best)) FROM records JOIN"         \
-    " (SELECT record, CASE step WHEN ?4 THEN 'true' ELSE 'false' END AS best FROM checkpoints"                         \
-    " WHERE job = ?1 AND record > ?2 AND record < ?3) ON job = ?1 AND id = record ORDER BY record"
+    "SELECT id, kind, type, json_set(json, '$.best', json(best), '$.data.best', json(best),"                           \
+    " '$.recovery', json(recovery), '$.data.recovery', json(recovery)) FROM records JOIN"                              \
+    " (SELECT record, iif(step = ?4, 'true', 'false') AS best, iif(recovery, 'true', 'false') AS recovery"             \
+    " FROM checkpoints WHERE job = ?1 AND record > ?2 AND record < ?3) ON job = ?1 AND id = record ORDER BY record"
 
 typedef struct {
     const Store *store;

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "jobs/internal.h"
 
@@ -35,11 +34,12 @@ static bool parse(const char *text, const char *prefix, Reference *reference) {
 // A name that only looks like an id may be one of the user's files.
 static bool accept_unknown(const Jobs *jobs, const Reference *reference, const char *what, Error *error) {
     Path path;
-    if (path_format(&path, error, "%s/%s", json_string(jobs->user_paths, "base_folder", "."), reference->text) &&
-        access(path.text, F_OK) == 0)
-        return true;
-    return fail_field(error, ERROR_INVALID_SPEC, reference->param, "%s: there is no %s %s", reference->param, what,
-                      reference->id.text);
+    PathKind kind;
+    if (!path_format(&path, error, "%s/%s", json_string(jobs->user_paths, "base_folder", "."), reference->text) ||
+        !path_inspect(path.text, &kind, error))
+        return false;
+    return kind != PATH_ABSENT || fail_field(error, ERROR_INVALID_SPEC, reference->param, "%s: there is no %s %s",
+                                             reference->param, what, reference->id.text);
 }
 
 static bool add_pair(cJSON *found, const Reference *reference, const char *key, const char *value,
@@ -115,10 +115,7 @@ void references_record(Database *database, int64_t job, const cJSON *references)
 }
 
 bool reference_is_free(Database *database, const char *id, int64_t first_step, int64_t last_step, Error *error) {
-    Row *user = database_query(database,
-                               "SELECT id FROM uses CROSS JOIN jobs ON number = job"
-                               " WHERE source = ? AND step BETWEEN ? AND ?"
-                               " AND state IN ('preparing', 'paused') AND json_type(status, '$.plan') = 'null'",
-                               sql_text(id), sql_integer(first_step), sql_integer(last_step));
+    Row *user =
+        database_query(database, REFERENCE_READERS, sql_text(id), sql_integer(first_step), sql_integer(last_step));
     return !user || fail(error, ERROR_CONFLICT, "%s has yet to read %s", row_text(user, 0), id);
 }

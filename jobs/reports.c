@@ -198,8 +198,10 @@ static bool take_done(const Delivery *delivery, Error *error) {
     if (delivery->run->task == TASK_PREPARE && !delivery->run->attempt.plan)
         return fail(error, ERROR_INTERNAL, "it sent `done` without a plan");
     vitals_of(delivery)->finished = true;
-    if (delivery->rank == 0)
-        run_set_verdict(delivery->jobs, delivery->run, VERDICT_DONE, EXIT_GRACE_SECONDS);
+    if (delivery->rank > 0)
+        return true;
+    delivery->run->attempt.result_step = json_integer(delivery->report, "step", NO_STEP);
+    run_set_verdict(delivery->jobs, delivery->run, VERDICT_DONE, EXIT_GRACE_SECONDS);
     return true;
 }
 

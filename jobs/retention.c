@@ -16,7 +16,7 @@ size_t retention_mark(SavedStep *saved, size_t count, const RetentionPolicy *pol
             wants_latest = false;
             kept += wanted && !best;
         }
-        saved[i].doomed = !wanted && !best && !saved[i].pinned;
+        saved[i].doomed = !wanted && !best;
         doomed += saved[i].doomed;
     }
     return doomed;

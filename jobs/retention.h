@@ -10,7 +10,6 @@ enum { NO_STEP = -1 };
 typedef struct {
     int64_t step, record; // `record` is the id of its event
     bool recovery;
-    bool pinned;    // another job has yet to read it
     bool doomed;    // the answer
     char *snapshot; // JSON: what going back to it restores in the job's status
 } SavedStep;
@@ -22,5 +21,5 @@ typedef struct {
 } RetentionPolicy;
 
 // Sets `doomed` in `saved`, which is in order of step, and returns how many are. The latest and the best count towards
-// the limit but always stay. Beside the limit stay the newest recovery checkpoint, until success, and pinned ones.
+// the limit but always stay. Beside the limit stays the newest recovery checkpoint, until success.
 size_t retention_mark(SavedStep *saved, size_t count, const RetentionPolicy *policy);

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "jobs/checkpoints.h"
 #include "jobs/cluster/remote.h"
+#include "jobs/leftovers.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/log.h"
 
@@ -173,7 +173,8 @@ static void launch(Jobs *jobs, Run *run) {
         job_set(jobs, job, "attempt", cJSON_CreateNumber((double)++job->notes.launches));
     if (run->task == TASK_PREPARE || job_is_command(job))
         journal_after(jobs, sync_jobs_folder, sql_text(NULL)); // the launcher creates the job's folder
-    // Rank 0 removes the checkpoints that it is not offered, so the database must agree with the offer first.
+    // The ranks begin once this is done, and once the database agrees with the checkpoints that they are offered.
+    leftovers_sweep(jobs, job->id.text);
     run->attempt.batch = journal_touch(&jobs->journal);
     journal_hurry(&jobs->journal);
     Fault fault = {.rank = NO_RANK, .exit_status = -1};
@@ -275,8 +276,6 @@ void run_release(Jobs *jobs, Run *run) {
     kill_crew(jobs, run, RUN_RELEASED);
     for (int rank = 0; rank < run->attempt.crew.size; rank++)
         member_hang_up(&run->attempt.crew.members[rank]);
-    if (run->task == TASK_TRAIN)
-        checkpoints_sweep(jobs, run->job);
     run->job->run = NULL;
     job_update_queue(jobs, run->job);
     run->job = NULL;

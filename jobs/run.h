@@ -35,6 +35,7 @@ typedef struct {
     bool faulted, resumed;
     cJSON *plan, *rendezvous; // reports, kept for later
     double relayed_at;        // when the ranks were last told that one of them advances
+    int64_t result_step;      // that rank 0's `done` gave
     int64_t first_step;       // the first step reported, and
     double first_step_at;     // when: for the time left
     double launched_at, killed_at;
@@ -85,7 +86,7 @@ void run_set_verdict(Jobs *jobs, Run *run, Verdict verdict, double grace);
 bool run_is_held_back(const Jobs *jobs, const Run *run);
 // Whether some rank is starting CUDA or NCCL, which shows no progress for as long as it takes.
 bool run_is_starting_gpus(const Run *run);
-// Whether killing the run would lose training that a pause could save.
+// Whether killing the run, which must have its job, would lose training that a pause could save.
 bool run_has_unsaved_work(const Run *run);
 // Kills the processes and parts the run from its job, whose state is the caller's to set.
 void run_release(Jobs *jobs, Run *run);

@@ -10,7 +10,8 @@ typedef struct Store Store;
 extern const char *const MIGRATIONS[];
 extern const int MIGRATION_COUNT;
 
-// Creates and locks the folder, and migrates the database.
+// Creates and locks the folder, and migrates the database. A folder that has jobs or uploads but no database is
+// refused.
 Store *store_open(const char *folder, Error *error);
 // Before that, to keep the database elsewhere. The folder gets a link to it, so the two cannot be parted by mistake.
 bool store_link_database(const char *folder, const char *database_folder, Error *error);
@@ -26,12 +27,21 @@ Path store_checkpoint_path(const Store *store, const char *job_id, int64_t step)
 Database *store_begin_read(Store *store, Error *error);
 bool store_end_read(Store *store, Database *database, bool ok, Error *error);
 
+// Whether a query has a row, for work that must leave things alone when the database cannot say.
+typedef enum { ANSWER_UNKNOWN, ANSWER_NO, ANSWER_YES } Answer;
+#define store_finds(store, sql, ...) store_finds_values(store, sql, SQL_VALUES(__VA_ARGS__))
+Answer store_finds_values(Store *store, const char *sql, const SqlValue *values, size_t count);
+
 // Runs `work` in a transaction that is on disk when this returns true. On a full disk it is run a second time, in the
 // space that the store had set aside, so that jobs can still be failed, cancelled and deleted.
 typedef bool Transaction(Database *database, void *context, Error *error);
 bool store_write(Store *store, Transaction *work, void *context, Error *error);
 // Fails with ERROR_DISK_FULL while that space cannot be set aside again. New work should then be refused.
 bool store_has_room(Store *store, Error *error);
+// Writes to the database, changing nothing, to learn whether it can be.
+void store_try_writing(Store *store);
+// Fails from any write's failure until such a trial succeeds, and while a write hangs. Never waits.
+bool store_is_writable(Store *store, Error *error);
 
 typedef struct {
     char text[32];

@@ -116,6 +116,14 @@ static bool insert(Database *database, void *context, Error *error) {
     return inserted;
 }
 
+static bool record(Submission *submission, Error *error) {
+    Jobs *jobs = submission->jobs;
+    pthread_mutex_lock(&jobs->references_lock);
+    bool recorded = store_write(jobs->store, insert, submission, error);
+    pthread_mutex_unlock(&jobs->references_lock);
+    return recorded;
+}
+
 static void enqueue(Jobs *jobs, const Submission *submission) {
     JobState state = job_first_state(submission->spec);
     JobStatistics change = {0};
@@ -134,8 +142,8 @@ static void enqueue(Jobs *jobs, const Submission *submission) {
 bool jobs_submit(Jobs *jobs, const cJSON *spec, const char *idempotency_key, Buffer *out, Error *error) {
     Submission submission = {.jobs = jobs, .key = idempotency_key};
     bool accepted = check_key(&submission, spec, error) &&
-                    (submission.repeated || (validate(&submission, spec, error) && jobs_have_room(jobs, error) &&
-                                             store_write(jobs->store, insert, &submission, error)));
+                    (submission.repeated ||
+                     (validate(&submission, spec, error) && jobs_have_room(jobs, error) && record(&submission, error)));
     if (accepted && !submission.repeated)
         enqueue(jobs, &submission);
     cJSON_Delete(submission.spec);

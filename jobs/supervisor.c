@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "jobs/leftovers.h"
 #include "jobs/run.h"
 #include "runtime/base/clock.h"
 
@@ -72,8 +73,10 @@ static void hear(Jobs *jobs, const Watchlist *list) {
 // Training that has begun is left to save (briefing.c asks it to) until the deadline. The rest can simply be redone.
 static void wind_down(Jobs *jobs, Run *run) {
     Job *job = run->job;
-    bool overdue = clock_monotonic() >= jobs->shutdown_deadline, unsaved = run_has_unsaved_work(run);
-    if (!job || run->stage > RUN_WORKING || (unsaved && !overdue))
+    if (run->stage > RUN_WORKING)
+        return;
+    bool unsaved = run_has_unsaved_work(run);
+    if (unsaved && clock_monotonic() < jobs->shutdown_deadline)
         return;
     run_release(jobs, run);
     if (unsaved)
@@ -81,7 +84,15 @@ static void wind_down(Jobs *jobs, Run *run) {
     else if (job_is_command(job))
         job_interrupt(jobs, job, "The program was ended with the server, to run again when that next starts.");
     else if (run->task == TASK_TRAIN)
-        job_set_state(jobs, job, JOB_QUEUED, "The server stopped before training began.");
+        job_set_state(jobs, job, JOB_QUEUED, "The server stopped before the job had anything to save.");
+}
+
+// Not before its processes are gone, or they could leave more. A later run of the job sweeps for itself.
+static void sweep_after(Jobs *jobs, const Run *ended) {
+    for (const Run *run = jobs->runs; run; run = run->next)
+        if (run->ticket.job == ended->ticket.job && run->job)
+            return;
+    leftovers_sweep(jobs, ended->job_id.text);
 }
 
 static void advance_runs(Jobs *jobs) {
@@ -97,6 +108,7 @@ static void advance_runs(Jobs *jobs) {
             jobs->gpus_released_at = clock_monotonic();
         jobs->queue_changed = true;
         *link = run->next;
+        sweep_after(jobs, run);
         run_free(run);
     }
 }

@@ -1,4 +1,5 @@
-// An upload is written under its final name, and exists once its row does. The janitor removes files without a row.
+// An upload is written as a draft, renamed, and exists once its row does. Deleting one makes it expire, so that its row
+// outlasts its file and the janitor finishes what a crash interrupts.
 #include "jobs/uploads.h"
 
 #include <fcntl.h>
@@ -34,7 +35,7 @@ static bool create_file(Upload *upload, Error *error) {
     Store *store = upload->jobs->store;
     if (!store_has_room(store, error) || !resource_id_create("file-", FILE_ID_DIGITS, &upload->id, error))
         return false;
-    upload->path = store_path(store, "files/%s", upload->id.text);
+    upload->path = store_path(store, "files/%s" UPLOAD_DRAFT, upload->id.text);
     upload->descriptor = open(upload->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     return upload->descriptor >= 0 || fail_errno(error, ERROR_IO, "cannot create %s", upload->path.text);
 }
@@ -97,13 +98,16 @@ bool upload_commit(Upload *upload, const char *filename, const char *purpose, in
     upload->filename = filename;
     upload->purpose = purpose;
     upload->expires_at = expires_after > 0 ? now + expires_after : 0;
+    Path path = store_path(store, "files/%s", upload->id.text);
     bool stored = file_finish(upload->descriptor, upload->path.text, error) &&
-                  folder_sync(store_path(store, "files").text, error) && describe(upload, now, error) &&
+                  file_publish(upload->path.text, path.text, error) && describe(upload, now, error) &&
                   store_write(store, insert, upload, error);
-    if (stored)
+    if (stored) {
         buffer_append(out, upload->json.data, upload->json.length);
-    else
+    } else {
         janitor_discard(upload->jobs->janitor, upload->path.text);
+        janitor_discard(upload->jobs->janitor, path.text);
+    }
     buffer_free(&upload->json);
     free(upload);
     return stored;
@@ -164,16 +168,16 @@ bool uploads_path(Jobs *jobs, const char *id, Path *path, Error *error) {
     return true;
 }
 
-static bool delete_row(Database *database, void *context, Error *error) {
+static bool expire_now(Database *database, void *context, Error *error) {
     const char *id = *(const char **)context;
     if (!find_file(database, id, error) || !reference_is_free(database, id, NO_STEP, NO_STEP, error))
         return false;
-    database_query(database, "DELETE FROM files WHERE id = ?", sql_text(id));
+    database_query(database, "UPDATE files SET expires_at = 0 WHERE id = ?", sql_text(id));
     return true;
 }
 
 bool uploads_delete(Jobs *jobs, const char *id, Error *error) {
-    if (!store_write(jobs->store, delete_row, &id, error))
+    if (!store_write(jobs->store, expire_now, &id, error))
         return false;
     janitor_discard(jobs->janitor, store_path(jobs->store, "files/%s", id).text);
     return true;

@@ -3,6 +3,9 @@
 
 #include "jobs/jobs.h"
 
+// Ends the name of an upload until it is whole.
+#define UPLOAD_DRAFT ".partial"
+
 // A file being received. Nothing of it is left after `upload_abort`, or after a crash and the next start.
 typedef struct Upload Upload;
 

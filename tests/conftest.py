@@ -1,5 +1,6 @@
+import contextlib
+import itertools
 import os
-import signal
 
 import pytest
 
@@ -21,15 +22,14 @@ def pytest_runtest_makereport():
 @pytest.fixture
 def launch(tmp_path):
     """Starts servers that end with the test. Takes Service's arguments, less the folder."""
-    started = []
+    numbers = itertools.count()
+    with contextlib.ExitStack() as started:
 
-    def start(*flags, **options):
-        started.append(Service(tmp_path / f"service-{len(started)}", *flags, **options))
-        return started[-1]
+        def start(*flags, **options):
+            service = Service(tmp_path / f"service-{next(numbers)}", *flags, **options)
+            return started.enter_context(contextlib.closing(service))
 
-    yield start
-    for service in started:
-        service.stop(signal.SIGKILL)
+        yield start
 
 
 @pytest.fixture
@@ -39,10 +39,8 @@ def service(launch):
 
 @pytest.fixture
 def faulty(tmp_path):
-    service = FaultyService(tmp_path / "faulty")
-    yield service
-    service.stop(signal.SIGKILL)
-    assert service.sanitizer_reports() == []
+    with contextlib.closing(FaultyService(tmp_path / "faulty")) as service:
+        yield service
 
 
 @pytest.fixture

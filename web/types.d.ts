@@ -26,6 +26,7 @@ interface Job {
   queue_position: number | null;
   queue_reason: string | null;
   artifacts_path: string | null;
+  artifacts_step: number | null;
   plan: Plan | null;
   execution: Execution | null;
   progress: Progress;

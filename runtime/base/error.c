@@ -66,6 +66,16 @@ void error_set_field(Error *error, ErrorCode code, const char *param, const char
     utf8_repair(error->param, strlen(error->param));
 }
 
+// Only a failure that the caller's name or request explains is the caller's to classify. Any other is the machine's.
+static ErrorCode code_of_errno(int number, ErrorCode code) {
+    static const int ABOUT_THE_REQUEST[] = {ENOENT, ENOTDIR, EISDIR, ELOOP, ENAMETOOLONG,
+                                            EEXIST, EACCES,  EPERM,  EINVAL};
+    for (size_t i = 0; i < COUNT_OF(ABOUT_THE_REQUEST); i++)
+        if (number == ABOUT_THE_REQUEST[i])
+            return code;
+    return number == ENOSPC || number == EDQUOT ? ERROR_DISK_FULL : number == ENOMEM ? ERROR_OUT_OF_MEMORY : ERROR_IO;
+}
+
 void error_set_errno(Error *error, ErrorCode code, const char *format, ...) {
     int number = errno;
     char cause[128];
@@ -73,9 +83,7 @@ void error_set_errno(Error *error, ErrorCode code, const char *format, ...) {
     va_start(arguments, format);
     compose(error, strerror_r(number, cause, sizeof cause), format, arguments);
     va_end(arguments);
-    error->code = number == ENOSPC || number == EDQUOT ? ERROR_DISK_FULL
-                  : number == ENOMEM                   ? ERROR_OUT_OF_MEMORY
-                                                       : code;
+    error->code = code_of_errno(number, code);
     error->param[0] = '\0';
     errno = number;
 }
@@ -86,8 +94,12 @@ void error_wrap(Error *error, ErrorCode code, const char *format, ...) {
     va_start(arguments, format);
     compose(error, cause.message, format, arguments);
     va_end(arguments);
-    if (error->code != ERROR_DISK_FULL && error->code != ERROR_OUT_OF_MEMORY)
+    if (!error_blames_machine(error))
         error->code = code;
+}
+
+bool error_blames_machine(const Error *error) {
+    return error->code == ERROR_DISK_FULL || error->code == ERROR_OUT_OF_MEMORY || error->code == ERROR_IO;
 }
 
 const char *error_code_name(ErrorCode code) {

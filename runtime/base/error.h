@@ -45,9 +45,9 @@ typedef struct {
 
 void error_set(Error *error, ErrorCode code, const char *format, ...) PRINTF_LIKE(3);
 void error_set_field(Error *error, ErrorCode code, const char *param, const char *format, ...) PRINTF_LIKE(4);
-// Appends errno's text. A full disk or exhausted memory overrides `code`.
+// Appends errno's text. `code` is for a name that is wrong or closed to this user; any other errno blames the machine.
 void error_set_errno(Error *error, ErrorCode code, const char *format, ...) PRINTF_LIKE(3);
-// Puts "context: " before the message. The code changes too, unless it blames the machine (disk, memory).
+// Puts "context: " before the message. The code changes too, unless it blames the machine.
 void error_wrap(Error *error, ErrorCode code, const char *format, ...) PRINTF_LIKE(3);
 
 // `return fail(...)` reports and returns false. Macros, so that static analysis sees the false.
@@ -60,6 +60,9 @@ void error_wrap(Error *error, ErrorCode code, const char *format, ...) PRINTF_LI
 static inline bool error_false(void) {
     return false;
 }
+
+// A full disk, exhausted memory or failed I/O: such an error says nothing of the input, and may pass.
+bool error_blames_machine(const Error *error);
 
 const char *error_code_name(ErrorCode code);
 // ERROR_INTERNAL for a name that is not known.

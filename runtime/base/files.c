@@ -1,5 +1,6 @@
 #include "runtime/base/files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -22,6 +23,15 @@ bool path_format(Path *path, Error *error, const char *format, ...) {
     va_end(arguments);
     if (length < 0 || (size_t)length >= sizeof path->text)
         return fail(error, ERROR_IO, "a path is longer than %d bytes: %.200s...", PATH_MAX - 1, path->text);
+    return true;
+}
+
+bool path_inspect(const char *path, PathKind *kind, Error *error) {
+    struct stat status;
+    *kind = PATH_ABSENT;
+    if (stat(path, &status) != 0)
+        return errno == ENOENT || errno == ENOTDIR || fail_errno(error, ERROR_IO, "cannot look at %s", path);
+    *kind = S_ISREG(status.st_mode) ? PATH_FILE : S_ISDIR(status.st_mode) ? PATH_FOLDER : PATH_OTHER;
     return true;
 }
 
@@ -145,18 +155,29 @@ bool file_publish(const char *from, const char *to, Error *error) {
     return folder_sync(dirname(parent.text), error);
 }
 
-bool folder_create(const char *path, Error *error) {
-    if (path_is_folder(path))
-        return true;
+static bool create_with_mode(const char *path, mode_t mode, Error *error) {
+    PathKind kind;
     Path copy;
-    if (!path_format(&copy, error, "%s", path))
+    if (!path_inspect(path, &kind, error) || !path_format(&copy, error, "%s", path))
         return false;
+    if (kind == PATH_FOLDER)
+        return true;
     const char *parent = dirname(copy.text);
     if (strcmp(parent, path) != 0 && !folder_create(parent, error))
         return false;
-    if (mkdir(path, 0777) != 0 && !(errno == EEXIST && path_is_folder(path)))
-        return fail_errno(error, ERROR_IO, "cannot create the folder %s", path);
-    return true;
+    if (mkdir(path, mode) == 0)
+        return true;
+    // Another process may have been quicker.
+    error_set_errno(error, ERROR_IO, "cannot create the folder %s", path);
+    return errno == EEXIST && path_inspect(path, &kind, error) && kind == PATH_FOLDER;
+}
+
+bool folder_create(const char *path, Error *error) {
+    return create_with_mode(path, 0777, error);
+}
+
+bool folder_create_private(const char *path, Error *error) {
+    return create_with_mode(path, 0700, error);
 }
 
 bool folder_sync(const char *path, Error *error) {
@@ -164,6 +185,19 @@ bool folder_sync(const char *path, Error *error) {
     if (descriptor < 0)
         return fail_errno(error, ERROR_IO, "cannot open the folder %s", path);
     return file_finish(descriptor, path, error);
+}
+
+bool folder_visit(const char *path, EntryVisitor *visit, void *context, Error *error) {
+    DIR *listing = opendir(path);
+    if (!listing)
+        return fail_errno(error, ERROR_IO, "cannot list %s", path);
+    bool visited = true;
+    for (const struct dirent *entry; visited && (errno = 0, entry = readdir(listing));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            visited = visit(context, path, entry->d_name, error);
+    visited = visited && (errno == 0 || fail_errno(error, ERROR_IO, "cannot list %s", path));
+    closedir(listing);
+    return visited;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {

@@ -11,6 +11,11 @@ typedef struct {
 } Path;
 
 bool path_format(Path *path, Error *error, const char *format, ...) PRINTF_LIKE(3);
+
+typedef enum { PATH_ABSENT, PATH_FILE, PATH_FOLDER, PATH_OTHER } PathKind;
+
+// Follows links. A failure to look is an error, never PATH_ABSENT.
+bool path_inspect(const char *path, PathKind *kind, Error *error);
 bool path_is_file(const char *path);
 bool path_is_folder(const char *path);
 // Whether `path` is `folder` or lies below it. Both must be resolved already (realpath).
@@ -39,6 +44,11 @@ bool file_publish(const char *from, const char *to, Error *error);
 
 // Creates the folder and any missing parents.
 bool folder_create(const char *path, Error *error);
+// The same, but if the folder itself is new, only its owner may enter it.
+bool folder_create_private(const char *path, Error *error);
 bool folder_sync(const char *path, Error *error);
+// Calls `visit` with each entry's name until it fails. Entries may be removed meanwhile. A missing folder is an error.
+typedef bool EntryVisitor(void *context, const char *folder, const char *name, Error *error);
+bool folder_visit(const char *path, EntryVisitor *visit, void *context, Error *error);
 // Removes a folder or file with everything below it, following no links. A missing one is no error.
 bool folder_remove(const char *path, Error *error);

@@ -3,7 +3,10 @@
 
 #include "runtime/base/json.h"
 
-enum { PROTOCOL_VERSION = 1, CHANNEL_DESCRIPTOR = 3, CHANNEL_MAX_MESSAGE = 16 << 20 };
+enum { PROTOCOL_VERSION = 2, CHANNEL_DESCRIPTOR = 3, CHANNEL_MAX_MESSAGE = 16 << 20 };
+
+// In a job's folder: the result that rank 0's `done` hands to the supervisor.
+#define STAGED_ARTIFACTS "artifacts.partial"
 
 // Bytes received and not yet decoded. Start from {0}.
 typedef struct {

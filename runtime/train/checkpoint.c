@@ -1,9 +1,7 @@
 #include "runtime/train/checkpoint.h"
 
-#include <dirent.h>
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "runtime/base/pulse.h"
@@ -28,9 +26,12 @@ static bool write_manifest(const Manifest *manifest, const char *folder, int64_t
     cJSON *json = manifest_to_json(manifest);
     bool written = path_format(&path, error, "%s/" MANIFEST_FILE, folder) && json_write_file(path.text, json, error);
     cJSON_Delete(json);
-    if (written && stat(path.text, &status) == 0)
-        *bytes += status.st_size;
-    return written;
+    if (!written)
+        return false;
+    if (stat(path.text, &status) != 0)
+        return fail_errno(error, ERROR_IO, "cannot look at %s", path.text);
+    *bytes += status.st_size;
+    return true;
 }
 
 static bool write_folder(Trainer *trainer, const char *folder, int64_t *bytes, Error *error) {
@@ -48,33 +49,46 @@ static bool write_folder(Trainer *trainer, const char *folder, int64_t *bytes, E
     return !writes || write_manifest(&manifest, folder, bytes, error);
 }
 
-bool checkpoint_save(Trainer *trainer, bool recovery, Error *error) {
-    pulse_enter("saving");
+static cJSON *report_of(const Trainer *trainer, bool recovery) {
     const Progress *progress = &trainer->progress;
-    Path path, partial;
-    int64_t bytes;
-    if (!checkpoint_path(trainer->inputs, progress->step, &path, error) ||
-        !path_format(&partial, error, "%s.partial", path.text))
-        return false;
-    if (!trainer_is_first(trainer))
-        return write_folder(trainer, partial.text, &bytes, error);
-    // The job's folder is synced for the entry of checkpoints/, which may be new.
-    if (!write_folder(trainer, partial.text, &bytes, error) || !folder_sync(trainer->inputs->folder, error) ||
-        !folder_remove(path.text, error) || !file_publish(partial.text, path.text, error)) {
-        Error ignored;
-        folder_remove(partial.text, &ignored);
-        folder_remove(path.text, &ignored);
-        return false;
-    }
     cJSON *message = channel_message("checkpoint");
     cJSON_AddNumberToObject(message, "step", (double)progress->step);
-    cJSON_AddStringToObject(message, "path", path.text);
-    cJSON_AddNumberToObject(message, "bytes", (double)bytes);
     cJSON_AddBoolToObject(message, "recovery", recovery);
     json_set(message, "best_step",
              progress->best_checkpoint_step ? cJSON_CreateNumber((double)progress->best_checkpoint_step)
                                             : cJSON_CreateNull());
-    trainer_report(trainer, message);
+    return message;
+}
+
+static bool write_checkpoint(Trainer *trainer, int64_t *bytes, Error *error) {
+    Path path, partial;
+    if (!checkpoint_path(trainer->inputs, trainer->progress.step, &path, error) ||
+        !path_format(&partial, error, "%s.partial", path.text))
+        return false;
+    if (!trainer_is_first(trainer))
+        return write_folder(trainer, partial.text, bytes, error);
+    // The job's folder is synced for the entry of checkpoints/, which may be new. What lies at `path` is an earlier
+    // save of this very step, damaged or never recorded, and goes only once its replacement is whole.
+    if (write_folder(trainer, partial.text, bytes, error) && folder_sync(trainer->inputs->folder, error) &&
+        folder_remove(path.text, error) && file_publish(partial.text, path.text, error))
+        return true;
+    folder_remove(partial.text, &(Error){0});
+    return false;
+}
+
+bool checkpoint_save(Trainer *trainer, bool recovery, Error *error) {
+    if (trainer->saved_step == trainer->progress.step) {
+        trainer_report(trainer, report_of(trainer, recovery));
+        return true;
+    }
+    pulse_enter("saving");
+    int64_t bytes = 0;
+    if (!write_checkpoint(trainer, &bytes, error))
+        return false;
+    trainer->saved_step = trainer->progress.step;
+    cJSON *report = report_of(trainer, recovery);
+    cJSON_AddNumberToObject(report, "bytes", (double)bytes);
+    trainer_report(trainer, report);
     return true;
 }
 
@@ -82,26 +96,13 @@ static const cJSON *offered_checkpoints(const Trainer *trainer) {
     return json_get(link_start(trainer->link), "checkpoints");
 }
 
-static bool is_offered(const Trainer *trainer, const char *name) {
+bool checkpoint_is_kept(const Trainer *trainer, int64_t step) {
     const cJSON *entry, *offered = offered_checkpoints(trainer);
     cJSON_ArrayForEach(entry, offered) {
-        if (strcmp(basename(json_string(entry, "path", "")), name) == 0)
+        if (json_integer(entry, "step", 0) == step)
             return true;
     }
-    return false;
-}
-
-// Saves that a crash cut short, or that finished but were never recorded. They only waste space, so failure is ignored.
-static void remove_leftovers(const Trainer *trainer) {
-    Path folder, path;
-    Error ignored;
-    DIR *listing = inputs_path(trainer->inputs, "checkpoints", &folder, &ignored) ? opendir(folder.text) : NULL;
-    for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        if (entry->d_name[0] != '.' && !is_offered(trainer, entry->d_name) &&
-            path_format(&path, &ignored, "%s/%s", folder.text, entry->d_name))
-            folder_remove(path.text, &ignored);
-    if (listing)
-        closedir(listing);
+    return step > trainer->resumed_step;
 }
 
 static bool verify(const Inputs *inputs, const char *folder, Error *error) {
@@ -114,24 +115,20 @@ static bool verify(const Inputs *inputs, const char *folder, Error *error) {
 
 // Counts the damaged checkpoints before the first sound one, and tells the supervisor where training goes on.
 static bool choose(Trainer *trainer, double *skipped, Error *error) {
-    cJSON *message = channel_message("resumed"), *damaged = cJSON_AddArrayToObject(message, "damaged");
     const cJSON *entry, *offered = offered_checkpoints(trainer);
     cJSON_ArrayForEach(entry, offered) {
         const char *folder = json_string(entry, "path", "");
         if (verify(trainer->inputs, folder, error))
             break;
-        if (error->code != ERROR_BAD_CHECKPOINT) {
-            cJSON_Delete(message);
+        if (error->code == ERROR_IO)
+            return fail_within(error, ERROR_IO, "nothing was removed, so resume when the checkpoint can be read");
+        if (error->code != ERROR_BAD_CHECKPOINT)
             return false;
-        }
         fprintf(stderr, "a damaged checkpoint is left out: %s\n", error->message);
-        Error ignored;
-        folder_remove(folder, &ignored);
-        cJSON_AddItemToArray(damaged, cJSON_CreateString(folder));
         ++*skipped;
     }
+    cJSON *message = channel_message("resumed");
     cJSON_AddNumberToObject(message, "step", (double)json_integer(entry, "step", 0));
-    remove_leftovers(trainer);
     trainer_report(trainer, message);
     return true;
 }
@@ -159,5 +156,7 @@ bool checkpoint_resume(Trainer *trainer, Error *error) {
     trainer->progress =
         (Progress){.loss_scale = FIRST_LOSS_SCALE, .best_score = INFINITY, .best_checkpoint_score = INFINITY};
     const cJSON *entry = cJSON_GetArrayItem(offered_checkpoints(trainer), (int)skipped);
-    return entry ? load(trainer, json_string(entry, "path", ""), error) : state_load(trainer, NULL, NULL, error);
+    trainer->resumed_step = trainer->saved_step = json_integer(entry, "step", 0);
+    return (entry ? load(trainer, json_string(entry, "path", ""), error) : state_load(trainer, NULL, NULL, error)) &&
+           inputs_check_mapped(trainer->inputs, error);
 }

@@ -23,6 +23,7 @@ typedef struct {
     float *losses;        // a micro-batch's, by target
     int32_t *predicted, *labels;
     bool collects;  // gathers every target's loss, for the predictions
+    bool abandoned; // for a pause, by all ranks
     int descriptor; // the first rank's predictions file, or -1
     Path partial_path;
     Buffer text;
@@ -87,12 +88,18 @@ static bool run_round(Evaluation *evaluation, int64_t *next, Error *error) {
     *next += count;
     memset(evaluation->round_losses, 0, targets * sizeof(double));
     int64_t own = trainer_share_rows(trainer, count, trainer->eval_limits);
-    for (int64_t done = 0, taken; done < own; done += taken) {
+    int64_t done = 0;
+    for (int64_t taken; done < own && !link_pause_requested(trainer->link); done += taken) {
         pulse_set_progress(first + done * count / own, examples, "examples");
         taken = share_next_batch(trainer->rows + done, own - done, trainer->eval_limits);
         if (!run_batch(evaluation, trainer->rows + done, taken, error))
             return false;
     }
+    double left_out = (double)(own - done);
+    if (!trainer_sum(trainer, &left_out, 1, error))
+        return false;
+    if ((evaluation->abandoned = left_out > 0))
+        return true;
     // Every rank knows every example's length, so results of any shape are collected by one sum of a known size.
     if (evaluation->collects && !trainer_sum(trainer, evaluation->round_losses, targets, error))
         return false;
@@ -102,9 +109,12 @@ static bool run_round(Evaluation *evaluation, int64_t *next, Error *error) {
 static bool run_rounds(Evaluation *evaluation, Error *error) {
     TokenTotals totals = token_file_totals(evaluation->file);
     const double *sums = evaluation->sums;
-    for (int64_t next = 0; next < totals.examples;)
+    for (int64_t next = 0; next < totals.examples;) {
         if (!run_round(evaluation, &next, error))
             return false;
+        if (evaluation->abandoned)
+            return true;
+    }
     if (!trainer_sum(evaluation->trainer, evaluation->sums, SUM_COUNT, error))
         return false;
     if (sums[SUM_EXAMPLES] != (double)totals.examples || sums[SUM_TOKENS] != (double)totals.tokens ||
@@ -129,12 +139,13 @@ static bool run_and_save_predictions(Evaluation *evaluation, Error *error) {
         return false;
     if ((evaluation->descriptor = open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0)
         return fail_errno(error, ERROR_IO, "cannot create %s", partial);
-    if (!run_rounds(evaluation, error))
+    bool saved = run_rounds(evaluation, error);
+    if (!saved || evaluation->abandoned)
         close(evaluation->descriptor);
-    else if (file_finish(evaluation->descriptor, partial, error) && file_publish(partial, path.text, error))
-        return true;
+    else
+        saved = file_finish(evaluation->descriptor, partial, error) && file_publish(partial, path.text, error);
     unlink(partial);
-    return false;
+    return saved;
 }
 
 // Returns the score.
@@ -185,8 +196,10 @@ bool evaluate(Trainer *trainer, double *score, Error *error) {
         evaluated = run_and_save_predictions(&evaluation, error);
     else
         evaluated = run_rounds(&evaluation, error);
-    if (evaluated)
+    if (evaluated && !evaluation.abandoned) {
         *score = report(trainer, evaluation.sums, clock_monotonic() - start);
+        trainer->progress.owes_evaluation = false;
+    }
     free(evaluation.round_losses);
     free(evaluation.losses);
     free(evaluation.predicted);

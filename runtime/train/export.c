@@ -1,6 +1,5 @@
 #include "runtime/train/export.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 #include "runtime/base/pulse.h"
 #include "runtime/model/lora_selection.h"
 #include "runtime/model/weights_file.h"
+#include "runtime/protocol/channel.h"
 #include "runtime/train/evaluate.h"
 
 // A hard link costs no time or space, and neither name is ever written to again.
@@ -59,30 +59,30 @@ static bool write_adapter_config(const Inputs *inputs, const char *folder, Error
     return fail_memory(error);
 }
 
+typedef struct {
+    const char *folder;
+    bool whole;
+} Destination;
+
 // The tokenizer's files, and with a whole model its generation settings.
-static bool copy_model_files(const Inputs *inputs, const char *folder, bool whole, Error *error) {
-    Path source, from, to;
-    if (!inputs_path(inputs, "model", &source, error))
-        return false;
-    DIR *listing = opendir(source.text);
-    if (!listing)
-        return fail_errno(error, ERROR_IO, "cannot list %s", source.text);
-    bool copied = true;
-    for (const struct dirent *entry; copied && (entry = readdir(listing));) {
-        const char *name = entry->d_name;
-        if (strcmp(name, "config.json") == 0 || (!whole && strcmp(name, "generation_config.json") == 0))
-            continue;
-        copied = path_format(&from, error, "%s/%s", source.text, name) &&
-                 path_format(&to, error, "%s/%s", folder, name) &&
-                 (!path_is_file(from.text) || file_copy(from.text, to.text, error));
-    }
-    closedir(listing);
-    return copied;
+static bool copy_model_file(void *context, const char *source, const char *name, Error *error) {
+    const Destination *destination = context;
+    if (strcmp(name, "config.json") == 0 || (!destination->whole && strcmp(name, "generation_config.json") == 0))
+        return true;
+    Path from, to;
+    PathKind kind;
+    return path_format(&from, error, "%s/%s", source, name) && path_inspect(from.text, &kind, error) &&
+           path_format(&to, error, "%s/%s", destination->folder, name) &&
+           (kind != PATH_FILE || file_copy(from.text, to.text, error));
+}
+
+bool export_merges(const Inputs *inputs) {
+    return inputs->layout.has_lora && json_bool(inputs->source.lora, "merge", false);
 }
 
 static bool write_weights(const Export *export, const char *folder, bool whole, Error *error) {
     const Inputs *inputs = export->inputs;
-    bool merges = whole && inputs->layout.has_lora;
+    bool merges = export_merges(inputs);
     const char *name = merges ? "model.safetensors" : inputs_trained_file(inputs);
     if (export->trained_path && !merges)
         return link_or_copy(export->trained_path, folder, name, error);
@@ -90,20 +90,23 @@ static bool write_weights(const Export *export, const char *folder, bool whole, 
     ModelSource source = inputs->source;
     source.trained = export->trained_path ? &trained : NULL;
     Path path;
-    bool written = path_format(&path, error, "%s/%s", folder, name) &&
+    // Checked first as well, since reading a file that was cut short would end the process.
+    bool written = inputs_check_mapped(inputs, error) && path_format(&path, error, "%s/%s", folder, name) &&
                    (!export->trained_path || tensor_set_add_file(&trained, export->trained_path, error)) &&
-                   weights_file_write(path.text, &source, &inputs->layout, export->seed, whole, error);
+                   weights_file_write(path.text, &source, &inputs->layout, export->seed, whole, error) &&
+                   inputs_check_mapped(inputs, error);
     tensor_set_free(&trained);
     return written;
 }
 
 static bool fill_folder(const Export *export, const char *folder, Error *error) {
     const Inputs *inputs = export->inputs;
-    bool whole = !inputs->layout.has_lora || json_bool(inputs->source.lora, "merge", false);
-    Path predictions;
+    bool whole = !inputs->layout.has_lora || export_merges(inputs);
+    Path model, predictions;
     return folder_create(folder, error) && write_weights(export, folder, whole, error) &&
            (whole ? write_config : write_adapter_config)(inputs, folder, error) &&
-           copy_model_files(inputs, folder, whole, error) &&
+           inputs_path(inputs, "model", &model, error) &&
+           folder_visit(model.text, copy_model_file, &(Destination){folder, whole}, error) &&
            (!export->with_predictions || (inputs_path(inputs, PREDICTIONS_FILE, &predictions, error) &&
                                           link_or_copy(predictions.text, folder, PREDICTIONS_FILE, error))) &&
            folder_sync(folder, error);
@@ -111,14 +114,11 @@ static bool fill_folder(const Export *export, const char *folder, Error *error) 
 
 bool export_artifacts(const Export *export, Error *error) {
     pulse_enter("exporting");
-    Path path, partial;
-    if (!inputs_path(export->inputs, "artifacts", &path, error) ||
-        !inputs_path(export->inputs, "artifacts.partial", &partial, error))
+    Path staged;
+    if (!inputs_path(export->inputs, STAGED_ARTIFACTS, &staged, error))
         return false;
-    if (folder_remove(partial.text, error) && fill_folder(export, partial.text, error) &&
-        folder_remove(path.text, error) && file_publish(partial.text, path.text, error))
+    if (folder_remove(staged.text, error) && fill_folder(export, staged.text, error))
         return true;
-    Error ignored;
-    folder_remove(partial.text, &ignored);
+    folder_remove(staged.text, &(Error){0});
     return false;
 }

@@ -10,5 +10,7 @@ typedef struct {
     bool with_predictions;
 } Export;
 
-// The folder appears whole or not at all.
+// Whether the result is a whole model made of the base weights and an adapter.
+bool export_merges(const Inputs *inputs);
+// Leaves them, synced, in STAGED_ARTIFACTS. Only the supervisor touches the artifacts that users have.
 bool export_artifacts(const Export *export, Error *error);

@@ -1,10 +1,19 @@
 // What preparation left in a job's folder (docs/protocol.md), opened for a rank.
 #pragma once
 
+#include <sys/stat.h>
+
 #include "runtime/base/hash.h"
 #include "runtime/data/token_file.h"
 #include "runtime/model/inspect.h"
 #include "runtime/model/layout.h"
+
+// A file of weights. It is mapped and may be a user's, so it can change under the job.
+typedef struct {
+    const cJSON *entry; // {path, hash}, in `prepared`
+    struct stat opened; // from before any of it was read
+    bool is_base;       // or else it is the adapter to continue
+} WeightSource;
 
 // Holds pointers into itself, so it must not be moved.
 typedef struct {
@@ -12,7 +21,10 @@ typedef struct {
     cJSON *prepared, *config_json;
     Digest identity; // of the plan, and so of the weights and tokens: ties a checkpoint to its inputs
     ModelConfig config;
+    struct timespec prepared_at;
     TensorSet weights, adapter;
+    WeightSource *sources; // of both
+    int source_count;
     ModelSource source;
     Layout layout;
     TokenFile *train, *eval; // each may be NULL
@@ -20,9 +32,18 @@ typedef struct {
 
 typedef enum { VERIFY_NONE, VERIFY_TOUCHED, VERIFY_ALL } Verification; // touched: changed since preparation
 
-// A verified file that no longer has its planned hash is ERROR_INPUTS_CHANGED. Close on failure too.
-bool inputs_open(const char *folder, int world, Verification verification, Inputs *inputs, Error *error);
+// Reads the description alone. Close on failure too.
+bool inputs_open(const char *folder, int world, Inputs *inputs, Error *error);
+// A verified file that no longer has its planned hash is ERROR_INPUTS_CHANGED.
+bool inputs_open_weights(Inputs *inputs, Verification verification, Error *error);
+bool inputs_open_tokens(Inputs *inputs, Verification verification, Error *error);
 void inputs_close(Inputs *inputs);
+
+// Fails if the weights were overwritten in place since they were opened, so that what was read is not to be trusted.
+// A file that was deleted or replaced under its name is no harm: the mapping keeps the old one.
+bool inputs_check_mapped(const Inputs *inputs, Error *error);
+// Fails if whoever opens the base model by its name would now get other weights.
+bool inputs_check_base(const Inputs *inputs, Error *error);
 
 // Resolves a path that may be relative to the job's folder.
 bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *error);

@@ -1,139 +1,94 @@
 #include "runtime/train/loop.h"
 
 #include <math.h>
-#include <unistd.h>
 
 #include "runtime/base/clock.h"
 #include "runtime/base/pulse.h"
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/evaluate.h"
-#include "runtime/train/export.h"
 #include "runtime/train/memory.h"
+#include "runtime/train/result.h"
 #include "runtime/train/sample.h"
-#include "runtime/train/state.h"
 #include "runtime/train/step.h"
 
-// Evaluates and samples if this step calls for it. The score is infinite without an evaluation.
-static bool observe(Trainer *trainer, double *score, Error *error) {
-    int64_t step = trainer->progress.step;
-    bool due = settings_evaluates_at(&trainer->settings, step);
-    *score = INFINITY;
-    return (!due || !trainer->inputs->eval || evaluate(trainer, score, error)) &&
-           (!(due || step == 0) || sample_prompts(trainer, error));
+static void incur_observation(Trainer *trainer) {
+    Progress *progress = &trainer->progress;
+    bool due = settings_evaluates_at(&trainer->settings, progress->step);
+    progress->owes_evaluation = due && trainer->inputs->eval;
+    progress->owes_samples = (due || progress->step == 0) && sample_size(trainer).tokens > 0;
 }
 
-// An evaluation may be long. A pause that was asked for during it must not wait for another step as well.
-static bool agree_on_late_pause(Trainer *trainer, Wishes *wishes, Error *error) {
-    if (!settings_evaluates_at(&trainer->settings, trainer->progress.step))
+static bool owes_observation(const Progress *progress) {
+    return progress->owes_evaluation || progress->owes_samples;
+}
+
+// Evaluates and samples, as far as that is owed and no pause cuts it short. Without an evaluation `score` stays.
+static bool observe(Trainer *trainer, Wishes *wishes, double *score, Error *error) {
+    Progress *progress = &trainer->progress;
+    if (wishes->pause || !owes_observation(progress))
         return true;
-    double asked = link_pause_requested(trainer->link);
-    if (!trainer_sum(trainer, &asked, 1, error))
+    if ((progress->owes_evaluation && !evaluate(trainer, score, error)) ||
+        (!progress->owes_evaluation && progress->owes_samples && !sample_prompts(trainer, error)))
         return false;
-    wishes->pause |= asked > 0;
+    // A pause that came meanwhile must not wait for another step.
+    double sums[] = {link_pause_requested(trainer->link), trainer_is_first(trainer) && progress->owes_samples};
+    if (!trainer_sum(trainer, sums, COUNT_OF(sums), error))
+        return false;
+    wishes->pause = sums[0] > 0;
+    progress->owes_samples = sums[1] > 0;
     return true;
 }
 
-// Runs the remaining steps. Sets `saved_step` to the last one that a checkpoint holds.
-static bool run_steps(Trainer *trainer, int64_t *saved_step, bool *paused, Error *error) {
+// What follows a step's update, or is left of that after a resume: observing, then saving.
+static bool close_step(Trainer *trainer, Wishes wishes, bool *paused, Error *error) {
     const Settings *settings = &trainer->settings;
     Progress *progress = &trainer->progress;
-    double saved_at = clock_monotonic(), score;
-    *saved_step = progress->step;
-    if (progress->step == 0 && !observe(trainer, &score, error))
+    double score = INFINITY;
+    if (!observe(trainer, &wishes, &score, error))
+        return false;
+    bool more = progress->step < settings->plan.total_steps || owes_observation(progress);
+    *paused = more && wishes.pause;
+    if (progress->step == 0)
+        return true;
+    bool improved = score < progress->best_checkpoint_score;
+    bool keep = settings_saves_at(settings, progress->step) || (improved && settings->save_best);
+    if (keep && improved) {
+        progress->best_checkpoint_score = score;
+        progress->best_checkpoint_step = progress->step;
+    }
+    return !(keep || *paused || (more && wishes.save_recovery)) || checkpoint_save(trainer, !keep, error);
+}
+
+static bool run_steps(Trainer *trainer, bool *paused, Error *error) {
+    const Settings *settings = &trainer->settings;
+    Progress *progress = &trainer->progress;
+    double saved_at = clock_monotonic(), interval = settings->recovery_interval_seconds;
+    if (progress->step == 0)
+        incur_observation(trainer);
+    if (owes_observation(progress) && !close_step(trainer, (Wishes){0}, paused, error))
         return false;
     while (progress->step < settings->plan.total_steps && !*paused) {
-        double interval = settings->recovery_interval_seconds;
         Wishes wishes = {.save_recovery = interval > 0 && clock_monotonic() - saved_at >= interval};
-        if (!step_run(trainer, &wishes, error) || !observe(trainer, &score, error) ||
-            !agree_on_late_pause(trainer, &wishes, error))
+        if (!step_run(trainer, &wishes, error))
             return false;
-
-        bool more = progress->step < settings->plan.total_steps, improved = score < progress->best_checkpoint_score;
-        bool keep = settings_saves_at(settings, progress->step) || (improved && settings->save_best);
-        if (keep && improved) {
-            progress->best_checkpoint_score = score;
-            progress->best_checkpoint_step = progress->step;
-        }
-        *paused = more && wishes.pause;
-        if (keep || *paused || (more && wishes.save_recovery)) {
-            if (!checkpoint_save(trainer, !keep, error))
-                return false;
-            *saved_step = progress->step;
+        incur_observation(trainer);
+        if (!close_step(trainer, wishes, paused, error))
+            return false;
+        if (trainer->saved_step == progress->step)
             saved_at = clock_monotonic();
-        }
     }
     return true;
 }
 
-static bool export_checkpoint(Trainer *trainer, Export export, int64_t step, Error *error) {
-    Path folder, path;
-    if (!checkpoint_path(trainer->inputs, step, &folder, error) ||
-        !checkpoint_weights(trainer->inputs, folder.text, &path, error))
-        return false;
-    if (step != trainer->progress.step)
-        link_send_event(trainer->link, "notice", NULL, "The result is the best checkpoint, that of step %lld.",
-                        (long long)step);
-    export.trained_path = path.text;
-    return export_artifacts(&export, error);
-}
-
-static bool export_from_device(Trainer *trainer, Export export, Error *error) {
-    Path path;
-    WrittenFile file;
-    if (!inputs_path(trainer->inputs, "weights.partial", &path, error))
-        return false;
-    if (!trainer_is_first(trainer))
-        return state_write_weights(trainer, path.text, &file, error);
-    unlink(path.text);
-    export.trained_path = path.text;
-    bool exported = state_write_weights(trainer, path.text, &file, error) && export_artifacts(&export, error);
-    unlink(path.text);
-    return exported;
-}
-
-// Leaves `exported` false if the checkpoint is damaged, which no further attempt would mend. Collective.
-static bool export_best(Trainer *trainer, Export export, bool *exported, Error *error) {
-    int64_t step = trainer->progress.best_checkpoint_step;
-    double damaged = trainer_is_first(trainer) && !export_checkpoint(trainer, export, step, error);
-    if (damaged > 0 && error->code != ERROR_BAD_CHECKPOINT)
-        return false;
-    if (damaged > 0)
-        link_send_event(trainer->link, "warning", NULL,
-                        "The best checkpoint, that of step %lld, is damaged, so the result is the last step's: %s",
-                        (long long)step, error->message);
-    if (!trainer_sum(trainer, &damaged, 1, error))
-        return false;
-    *exported = damaged == 0;
-    return true;
-}
-
-static bool export_result(Trainer *trainer, int64_t saved_step, Error *error) {
-    pulse_enter("exporting");
-    const Settings *settings = &trainer->settings;
-    int64_t step = trainer->progress.step, best = trainer->progress.best_checkpoint_step;
-    Export export = {.inputs = trainer->inputs,
-                     .seed = settings->seed,
-                     .with_predictions = settings->save_predictions && trainer->inputs->eval};
-    bool exported = false;
-    if (settings->load_best && best && best != step && !export_best(trainer, export, &exported, error))
-        return false;
-    if (exported)
-        return true;
-    if (step != saved_step)
-        return export_from_device(trainer, export, error);
-    return !trainer_is_first(trainer) ||
-           (step == 0 ? export_artifacts(&export, error) : export_checkpoint(trainer, export, step, error));
-}
-
-bool training_loop(Trainer *trainer, bool *paused, Error *error) {
+bool training_loop(Trainer *trainer, Ending *ending, Error *error) {
     const TokenFile *train = trainer->inputs->train;
-    int64_t saved_step;
     double barrier = 0; // no rank leaves the group while another still uses it
-    *paused = false;
+    *ending = (Ending){0};
     pulse_enter("loading");
     return settings_read(json_get(link_start(trainer->link), "spec"), train ? token_file_totals(train).examples : 0,
                          &trainer->settings, error) &&
            memory_open(trainer, error) && memory_fit(trainer, error) && checkpoint_resume(trainer, error) &&
-           run_steps(trainer, &saved_step, paused, error) && (*paused || export_result(trainer, saved_step, error)) &&
+           run_steps(trainer, &ending->paused, error) &&
+           (ending->paused || result_export(trainer, &ending->artifacts_step, error)) &&
            trainer_sum(trainer, &barrier, 1, error) && trainer->backend->ops->synchronize(trainer->backend, error);
 }

@@ -1,11 +1,8 @@
 #include "runtime/train/manifest.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 static bool checksum_of(const cJSON *state, Digest *digest) {
     Buffer text = {0};
@@ -33,7 +30,9 @@ cJSON *manifest_to_json(const Manifest *manifest) {
         cJSON_AddNumberToObject(state, "best_score", progress->best_score) &&
         cJSON_AddNumberToObject(state, "best_checkpoint_score", progress->best_checkpoint_score) &&
         cJSON_AddNumberToObject(state, "best_checkpoint_step", (double)progress->best_checkpoint_step) &&
-        checksum_of(state, &checksum) && cJSON_AddStringToObject(json, "checksum", checksum.hex))
+        cJSON_AddBoolToObject(state, "owes_evaluation", progress->owes_evaluation) &&
+        cJSON_AddBoolToObject(state, "owes_samples", progress->owes_samples) && checksum_of(state, &checksum) &&
+        cJSON_AddStringToObject(json, "checksum", checksum.hex))
         return json;
     cJSON_Delete(json);
     return NULL;
@@ -52,9 +51,10 @@ static bool read_manifest(const cJSON *json, Manifest *manifest, Error *error) {
         return fail_memory(error);
     if (strcmp(checksum.hex, json_string(json, "checksum", "")) != 0)
         return fail(error, ERROR_BAD_CHECKPOINT, "its checksum does not match");
-    if (json_integer(state, "version", 0) != CHECKPOINT_VERSION)
-        return fail(error, ERROR_INPUTS_CHANGED, "it has format version %lld, and this Lockstep reads version %d",
-                    (long long)json_integer(state, "version", 0), CHECKPOINT_VERSION);
+    int64_t version = json_integer(state, "version", 0);
+    if (version < 1 || version > CHECKPOINT_VERSION)
+        return fail(error, ERROR_INPUTS_CHANGED, "it has format version %lld, and this Lockstep reads up to version %d",
+                    (long long)version, CHECKPOINT_VERSION);
     *manifest = (Manifest){
         .identity = read_digest(state, "plan_hash"),
         .weights_hash = read_digest(state, "weights_hash"),
@@ -67,7 +67,9 @@ static bool read_manifest(const cJSON *json, Manifest *manifest, Error *error) {
                      .steps_at_scale = json_integer(state, "steps_at_scale", 0),
                      .best_score = json_number(state, "best_score", INFINITY),
                      .best_checkpoint_score = json_number(state, "best_checkpoint_score", INFINITY),
-                     .best_checkpoint_step = json_integer(state, "best_checkpoint_step", 0)},
+                     .best_checkpoint_step = json_integer(state, "best_checkpoint_step", 0),
+                     .owes_evaluation = json_bool(state, "owes_evaluation", false),
+                     .owes_samples = json_bool(state, "owes_samples", false)},
     };
     return true;
 }
@@ -81,17 +83,10 @@ bool manifest_parse(const char *text, size_t length, Manifest *manifest, Error *
     return valid;
 }
 
-// A damaged checkpoint is removed, so one that is merely closed to this user must not pass for one.
-static bool find_file(const char *folder, const char *name, Path *path, Error *error) {
-    return path_format(path, error, "%s/%s", folder, name) &&
-           (faccessat(AT_FDCWD, path->text, R_OK, AT_EACCESS) == 0 || errno != EACCES ||
-            fail_errno(error, ERROR_IO, "cannot read %s", path->text));
-}
-
 bool manifest_read_any(const char *folder, Manifest *manifest, Error *error) {
     Path path;
     MappedFile file;
-    if (!find_file(folder, MANIFEST_FILE, &path, error) || !file_map(path.text, ERROR_BAD_CHECKPOINT, &file, error))
+    if (!path_format(&path, error, "%s/" MANIFEST_FILE, folder) || !file_map(path.text, ERROR_IO, &file, error))
         return false;
     bool parsed = manifest_parse(file.data, file.size, manifest, error);
     file_unmap(&file);
@@ -111,7 +106,7 @@ bool manifest_read(const Inputs *inputs, const char *folder, Manifest *manifest,
 
 bool manifest_verify(const char *folder, const char *name, Digest hash, Path *path, Error *error) {
     Digest found;
-    if (!find_file(folder, name, path, error) || !hash_file(path->text, ERROR_BAD_CHECKPOINT, &found, error))
+    if (!path_format(path, error, "%s/%s", folder, name) || !hash_file(path->text, ERROR_IO, &found, error))
         return false;
     return strcmp(found.hex, hash.hex) == 0 ||
            fail(error, ERROR_BAD_CHECKPOINT, "%s does not match its checksum", path->text);

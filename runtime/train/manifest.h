@@ -7,7 +7,8 @@
 #define MOMENTS_FILE "optimizer.safetensors"
 
 // Also covers the generators of runtime/base/random.h, the order of examples, and dropout's keys and sites.
-enum { CHECKPOINT_VERSION = 1 };
+// Version 1 lacks the `owes_` members, and owes nothing.
+enum { CHECKPOINT_VERSION = 2 };
 
 typedef struct {
     Progress progress;
@@ -17,7 +18,8 @@ typedef struct {
 
 // NULL when out of memory.
 cJSON *manifest_to_json(const Manifest *manifest);
-// Damage is ERROR_BAD_CHECKPOINT. A sound manifest of another version is ERROR_INPUTS_CHANGED.
+// Only a wrong checksum or text that does not parse is ERROR_BAD_CHECKPOINT: a file that is missing or unreadable may
+// come back, and is ERROR_IO. A sound manifest of a later version is ERROR_INPUTS_CHANGED.
 bool manifest_parse(const char *text, size_t length, Manifest *manifest, Error *error);
 bool manifest_read_any(const char *folder, Manifest *manifest, Error *error);
 // Reads the manifest of a checkpoint of these inputs. Another job's is ERROR_INPUTS_CHANGED.

@@ -73,7 +73,12 @@ static int fill_batch(Trainer *trainer, Sample *samples, int count) {
 }
 
 static bool generate(Trainer *trainer, Sample *samples, int count, Error *error) {
-    for (int added; (added = fill_batch(trainer, samples, count)) > 0;) {
+    while (!link_pause_requested(trainer->link)) {
+        int added = fill_batch(trainer, samples, count);
+        if (added == 0) {
+            trainer->progress.owes_samples = false;
+            break;
+        }
         Pass pass;
         if (!trainer_begin_pass(trainer, false, &pass, error))
             return false;
@@ -133,7 +138,7 @@ static bool start_samples(const Trainer *trainer, const cJSON *entries, Sample *
 bool sample_prompts(Trainer *trainer, Error *error) {
     const cJSON *entries = json_get(trainer->inputs->prepared, "samples");
     int count = cJSON_GetArraySize(entries);
-    if (count == 0 || !trainer_is_first(trainer))
+    if (!trainer_is_first(trainer))
         return true;
     pulse_enter("sampling");
     Sample *samples = calloc((size_t)count, sizeof *samples);
@@ -145,7 +150,7 @@ bool sample_prompts(Trainer *trainer, Error *error) {
                    (tokenizer = tokenizer_load(folder.text, error)) &&
                    start_samples(trainer, entries, samples, count, error) && generate(trainer, samples, count, error);
     for (int i = 0; i < count; i++) {
-        if (sampled)
+        if (sampled && !trainer->progress.owes_samples)
             report(trainer, tokenizer, &samples[i], i);
         free(samples[i].ids);
     }

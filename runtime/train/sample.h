@@ -10,5 +10,6 @@ typedef struct {
 } SampleSize;
 
 SampleSize sample_size(const Trainer *trainer);
-// Sends a `sample` event for each prompt. Only the first rank does anything.
+// Sends a `sample` event for each prompt and clears `progress.owes_samples`, unless a pause comes first. Only the first
+// rank does anything.
 bool sample_prompts(Trainer *trainer, Error *error);

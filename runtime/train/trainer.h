@@ -21,7 +21,8 @@ typedef struct {
     int64_t steps_at_scale;
     // Scores are the best-model metric, signed so that lower is better; infinite until there is one.
     double best_score, best_checkpoint_score;
-    int64_t best_checkpoint_step; // 0 for none
+    int64_t best_checkpoint_step;       // 0 for none
+    bool owes_evaluation, owes_samples; // due at `step`, and not yet done
 } Progress;
 
 // This rank's slice of every bucket, in bucket order. In fp32 the weights are their own master, and `master` is NULL.
@@ -41,6 +42,7 @@ typedef struct {
     Collectives *group;
     Settings settings;
     Progress progress;
+    int64_t resumed_step, saved_step; // where this attempt began, and the last step that a checkpoint holds
 
     // Device memory. `state` holds the model, the shard and the angles; `workspace` holds either kind of activations.
     Allocation state, workspace;

@@ -18,7 +18,7 @@ typedef struct {
     Inputs inputs;
     Collectives alone;
     Trainer trainer;
-    bool paused;
+    Ending ending;
 } Worker;
 
 static void leave_with_supervisor(void) {
@@ -45,13 +45,14 @@ static bool read_placement(Link *link, Placement *placement, Error *error) {
     return true;
 }
 
-static bool open_inputs(Worker *worker, Error *error) {
+static bool open_training_files(Worker *worker, Error *error) {
     const Placement *placement = &worker->placement;
     const cJSON *start = link_start(placement->link);
     // A first attempt follows preparation, which has just hashed the files.
     bool fresh = json_integer(start, "attempt", 1) <= 1 && cJSON_GetArraySize(json_get(start, "checkpoints")) == 0;
     Verification verification = placement->local_rank > 0 ? VERIFY_NONE : (fresh ? VERIFY_TOUCHED : VERIFY_ALL);
-    return inputs_open(json_string(start, "job_folder", "."), placement->world, verification, &worker->inputs, error);
+    return inputs_open_weights(&worker->inputs, verification, error) &&
+           inputs_open_tokens(&worker->inputs, verification, error);
 }
 
 // Precision changes the result, so it is never chosen for the user. An `args.tf32` of false is a choice of fp32.
@@ -75,7 +76,7 @@ static bool train(Worker *worker, Error *error) {
     placement->heads = worker->inputs.config.heads;
     trainer->link = placement->link;
     trainer->inputs = &worker->inputs;
-    if (!(trainer->backend = worker->platform->open_backend(placement, error)))
+    if (!open_training_files(worker, error) || !(trainer->backend = worker->platform->open_backend(placement, error)))
         return false;
     pulse_advance(); // or the time that this took would count against the next phase
     if (placement->rank == 0)
@@ -84,20 +85,34 @@ static bool train(Worker *worker, Error *error) {
     worker->alone.world = 1;
     trainer->group =
         placement->world == 1 ? &worker->alone : worker->platform->open_collectives(placement, trainer->backend, error);
-    return trainer->group && training_loop(trainer, &worker->paused, error);
+    return trainer->group && training_loop(trainer, &worker->ending, error);
 }
 
+// Only a merge reads the base, so that any other checkpoint can be exported when that is long gone.
 static bool export_checkpoint(Worker *worker, Error *error) {
+    Inputs *inputs = &worker->inputs;
     const cJSON *start = link_start(worker->placement.link);
-    const char *folder = json_string(cJSON_GetArrayItem(json_get(start, "checkpoints"), 0), "path", "");
+    const cJSON *checkpoint = cJSON_GetArrayItem(json_get(start, "checkpoints"), 0);
+    int64_t step = worker->ending.artifacts_step = json_integer(checkpoint, "step", 0);
     Path path, predictions;
-    if (!inputs_path(&worker->inputs, PREDICTIONS_FILE, &predictions, error))
+    PathKind kind;
+    if (!inputs_path(inputs, PREDICTIONS_FILE, &predictions, error) || !path_inspect(predictions.text, &kind, error) ||
+        (export_merges(inputs) && !inputs_open_weights(inputs, VERIFY_ALL, error)))
         return false;
-    Export export = {.inputs = &worker->inputs,
+    bool is_last = step == json_integer(json_get(inputs->prepared, "plan"), "total_steps", 0);
+    Export export = {.inputs = inputs,
                      .seed = (uint64_t)json_integer(json_get(json_get(start, "spec"), "args"), "seed", 0),
                      .trained_path = path.text,
-                     .with_predictions = path_is_file(predictions.text)};
-    return checkpoint_weights(&worker->inputs, folder, &path, error) && export_artifacts(&export, error);
+                     .with_predictions = is_last && kind == PATH_FILE};
+    return checkpoint_weights(inputs, json_string(checkpoint, "path", ""), &path, error) &&
+           export_artifacts(&export, error);
+}
+
+static void report_ending(Link *link, Ending ending) {
+    cJSON *message = channel_message(ending.paused ? "paused" : "done");
+    if (!ending.paused)
+        cJSON_AddNumberToObject(message, "step", (double)ending.artifacts_step);
+    link_send(link, message);
 }
 
 static void close_worker(Worker *worker) {
@@ -121,11 +136,13 @@ int worker_main(const Platform *platform) {
     }
     worker.platform = platform;
     bool exports = strcmp(json_string(link_start(link), "task", ""), "export") == 0;
-    bool succeeded = read_placement(link, &worker.placement, &error) && open_inputs(&worker, &error) &&
-                     (exports ? export_checkpoint : train)(&worker, &error);
+    bool succeeded =
+        read_placement(link, &worker.placement, &error) &&
+        inputs_open(json_string(link_start(link), "job_folder", "."), worker.placement.world, &worker.inputs, &error) &&
+        (exports ? export_checkpoint : train)(&worker, &error);
     // The outcome goes first: closing a broken device or communicator may never return.
     if (succeeded) {
-        link_send(link, channel_message(worker.paused ? "paused" : "done"));
+        report_ending(link, worker.ending);
     } else {
         fprintf(stderr, "%s: %s\n", error_code_name(error.code), error.message);
         link_send_error(link, &error);

@@ -19,13 +19,17 @@ static bool open_artifacts(Request *request, int *folder, Error *error) {
            fail_errno(error, ERROR_IO, "cannot open %s", path.text);
 }
 
-static void add_artifact(Request *request, int folder, const char *name) {
+// A list that lacked a file would make a download that looks whole.
+static bool add_artifact(Request *request, int folder, const char *name, Error *error) {
     struct stat file;
-    if (fstatat(folder, name, &file, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(file.st_mode))
-        return;
+    if (fstatat(folder, name, &file, AT_SYMLINK_NOFOLLOW) != 0)
+        return errno == ENOENT || fail_errno(error, ERROR_IO, "cannot look at the artifact \"%s\"", name);
+    if (!S_ISREG(file.st_mode))
+        return true;
     reply_list_item(request, "{\"name\":", strlen("{\"name\":"));
     json_print_string(&request->reply.body, name, strlen(name));
     buffer_printf(&request->reply.body, ",\"bytes\":%lld}", (long long)file.st_size);
+    return true;
 }
 
 static bool add_artifacts(Request *request, int folder, Error *error) {
@@ -33,12 +37,13 @@ static bool add_artifacts(Request *request, int folder, Error *error) {
     int count = scandirat(folder, ".", &entries, NULL, alphasort);
     if (count < 0)
         return fail_errno(error, ERROR_IO, "cannot list the artifacts of %s", request->id);
+    bool added = true;
     for (int i = 0; i < count; i++) {
-        add_artifact(request, folder, entries[i]->d_name);
+        added = added && add_artifact(request, folder, entries[i]->d_name, error);
         free(entries[i]);
     }
     free(entries);
-    return true;
+    return added;
 }
 
 bool api_list_artifacts(Request *request, Error *error) {

@@ -64,7 +64,7 @@ bool api_export_job(Request *request, Error *error) {
             return fail_field(error, ERROR_INVALID_SPEC, member->string,
                               "unknown field \"%.100s\"; an export takes only step", member->string);
     int64_t step = json_integer(request->json, "step", -1);
-    if (step < 0)
+    if (step < 0 && json_get(request->json, "step"))
         return fail_field(error, ERROR_INVALID_SPEC, "step", "step must be the step of one of the job's checkpoints");
     return jobs_export(request->jobs, request->id, step, &request->reply.body, error);
 }

@@ -13,7 +13,10 @@ bool api_list_devices(Request *request, Error *error) {
 }
 
 bool api_get_health(Request *request, Error *error) {
-    (void)error;
+    if (!jobs_are_healthy(request->jobs, error)) {
+        reply_refusal(request, MHD_HTTP_SERVICE_UNAVAILABLE, error_code_name(error->code), error->message);
+        return true;
+    }
     buffer_append_text(&request->reply.body, "{\"status\":\"ok\",\"version\":\"" LOCKSTEP_VERSION "\"}");
     return true;
 }

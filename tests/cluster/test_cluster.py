@@ -149,7 +149,7 @@ def test_nothing_is_left_after_a_cancel_or_the_servers_death(cluster, service):
     assert "lockstep-worker" in cluster.job_processes()
     training.post("cancel")
     wait_until_clean(cluster, service)
-    for end in (lambda job: job.post("cancel")), (lambda _: service.process.kill()):
+    for end in (lambda job: job.post("cancel")), (lambda _: service.stop(signal.SIGKILL)):
         job = service.submit(command=python(SPRAWL), workers=2, nodes=2)
         assert all(map(is_running, sprawling_pids(job)))
         end(job)

@@ -23,7 +23,7 @@ def job(tmp_path_factory):
         job.wait()
         yield job
     finally:
-        service.stop(signal.SIGKILL)
+        service.close()
 
 
 @pytest.mark.parametrize(
@@ -211,4 +211,5 @@ def test_a_second_signal_ends_the_server_at_once(service):
     os.kill(job.pids_at(1)[0], signal.SIGSTOP)  # so that saving cannot finish
     service.process.send_signal(signal.SIGINT)
     eventually(lambda: "second signal" in service.log.read_text(), "the first signal to be taken")
-    assert service.stop(signal.SIGINT) == 128 + signal.SIGINT
+    service.process.send_signal(signal.SIGINT)
+    service.await_exit(128 + signal.SIGINT)

@@ -216,7 +216,7 @@ def test_the_whole_process_tree_ends(service, end):
     pids = sprawling_pids(job)
     assert all(map(is_running, pids))
     if end == "kill the server":
-        service.process.kill()
+        service.stop(signal.SIGKILL)
     elif end == "kill a rank":
         os.kill(pids[1], signal.SIGKILL)
         error = job.failure()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.mounts import with_private_mount
-from support.service import BUILD, eventually
+from support.service import SERVER, eventually
 from support.tiny import tiny_spec
 
 
@@ -16,7 +16,7 @@ def cramped(launch, tmp_path):
     data = tmp_path / "service-0" / "data"
     data.mkdir(parents=True)
     tmpfs = ["-t", "tmpfs", "-o", "size=24m", "none", data]
-    program = with_private_mount(BUILD / "lockstep", tmpfs, tmp_path / "cramped-lockstep")
+    program = with_private_mount(SERVER, tmpfs, tmp_path / "cramped-lockstep")
     service = launch(program=program)
     return service, Path(f"/proc/{service.process.pid}/root{data}")
 
@@ -53,6 +53,7 @@ def test_a_full_disk_fails_the_job_and_loses_nothing(cramped):
     reached = job.show()["progress"]["step"]
     assert job.column("step") == list(range(1, reached + 1))
     assert service.expect(507, "POST", "/v1/jobs", spec)["error"]["code"] == "disk_full"
+    eventually(lambda: service.request("GET", "/healthz").status == 503, "the health check to fail")
     service.expect(200, "DELETE", finished.path)
 
     (data / "filler").unlink()
@@ -60,3 +61,4 @@ def test_a_full_disk_fails_the_job_and_loses_nothing(cramped):
     eventually(lambda: job.events("restarted"), "the job to go on")
     job.pids_at(1)
     assert (data / "reserve").exists()
+    eventually(lambda: service.request("GET", "/healthz").status == 200, "the health check to pass")

@@ -154,7 +154,7 @@ def test_going_back_drops_what_came_after_the_checkpoint(theatre):
     [rank] = stage.ranks(job, resumed=None)
     assert [offer["step"] for offer in rank.start["checkpoints"]] == [4, 2]
     assert rank.start["last_execution"].items() >= {"micro_batch_size": 3, "micro_batch_tokens": 96}.items()
-    rank.send("resumed", step=2, damaged=[rank.start["checkpoints"][0]["path"]])
+    rank.send("resumed", step=2)
     shown = reach(job, 2)
     assert (shown["progress"]["examples_seen"], shown["last_evaluation"]["step"], shown["best_evaluation"]["step"]) == (
         16,
@@ -275,7 +275,7 @@ def test_a_stall_during_shutdown_ends_it_and_costs_the_job_nothing(theatre):
     reach(job, 1)
     stage.service.process.terminate()
     rank.expect("pause")
-    assert stage.service.process.wait(30) == 0
+    assert stage.service.await_exit(0) == 0
     stage.service.start()
     assert finish(job, stage.ranks(job))["attempt"] == 2
     assert [len(job.events(type)) for type in ("worker_stalled", "restarted")] == [1, 1]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import time
 
 import pytest
@@ -35,7 +34,7 @@ def service(tmp_path_factory):
     shared.write("chat.jsonl", CHAT)
     shared.write("ids.jsonl", [{"input_ids": [1, 2, 3, 4], "labels": [-100, -100, 3, 4]}])
     yield shared
-    shared.stop(signal.SIGKILL)
+    shared.close()
 
 
 @pytest.fixture

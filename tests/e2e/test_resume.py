@@ -1,34 +1,23 @@
 """Checkpoints: a job goes on from any step, on any worker count, whatever happens to a save."""
 
-import errno
-import itertools
+import contextlib
 import json
-from pathlib import Path
+import sqlite3
 
 import pytest
 
+from support.saves import (
+    EVERY_STEP,
+    LENGTHS,
+    checkpoint_folder,
+    flip_a_bit,
+    overfitting_spec,
+    saved_steps,
+    stopped_after,
+)
 from support.service import eventually
-from support.tiny import GPT2, LLAMA, assert_same_training, tiny_spec
+from support.tiny import GPT2, assert_same_training, tiny_spec
 from support.weights import write_constant_model
-
-LENGTHS = [2 + 3 * i for i in range(10)]
-EVERY_STEP = {"effective_batch_size": 4, "num_train_epochs": 3, "learning_rate": 0.01, "save_steps": 1}
-
-
-def stopped_after(faulty, spec, step):
-    """A failed job that has applied exactly `step` steps."""
-    faulty.arm("nan_loss", step=step + 1)
-    job = faulty.submit(**spec)
-    assert job.failure()["step"] == step + 1
-    return job
-
-
-def saved_steps(job):
-    return [checkpoint["step"] for checkpoint in job.records("checkpoints")]
-
-
-def checkpoint_folder(job, step):
-    return next(Path(checkpoint["path"]) for checkpoint in job.records("checkpoints") if checkpoint["step"] == step)
 
 
 @pytest.mark.parametrize("lora", [None, {"r": 2, "lora_dropout": 0.1}], ids=["full", "lora"])
@@ -121,12 +110,6 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[:-40])
 
 
-def flip_a_bit(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 4
-    path.write_bytes(content)
-
-
 def miscount(path):
     manifest = json.loads(path.read_text())
     manifest["state"]["examples_seen"] += 1
@@ -148,7 +131,6 @@ def test_changed_tokens_are_refused(faulty):
     [
         ("model.safetensors", cut_short),
         ("optimizer.safetensors", flip_a_bit),
-        ("optimizer.safetensors", Path.unlink),
         ("checkpoint.json", cut_short),
         ("checkpoint.json", miscount),
     ],
@@ -180,6 +162,19 @@ def test_a_checkpoint_that_may_not_be_read_is_not_taken_for_damaged(faulty, name
     assert job.column("attempt") == [1] * 5 + [3] * 4
 
 
+def test_a_best_checkpoint_that_was_pruned_is_not_waited_for(faulty):
+    """Going back past a damaged best checkpoint revives the one before, and a rerun need not better it."""
+    job = stopped_after(faulty, overfitting_spec(faulty), 11)
+    best = job.show()["best_evaluation"]["step"]
+    faulty.stop()
+    with contextlib.closing(sqlite3.connect(faulty.data / "lockstep.db")) as database, database:
+        database.execute("DELETE FROM checkpoints WHERE step = ?", [best])
+    faulty.start()
+    job.post("resume")
+    shown = job.wait()
+    assert shown["artifacts_step"] == 12 and "it was pruned" in shown["warnings"][0]
+
+
 def test_replicas_that_differ_are_never_saved(faulty):
     faulty.arm("bit_flip", rank=1, step=4)
     job = faulty.submit(**tiny_spec(faulty, LENGTHS, args={**EVERY_STEP, "save_steps": 2}, workers=2, max_restarts=0))
@@ -187,45 +182,6 @@ def test_replicas_that_differ_are_never_saved(faulty):
     assert error["code"] == "replica_mismatch"
     assert "rank 1" in error["message"]
     assert saved_steps(job) == [2]
-
-
-def leftovers(job):
-    folder = checkpoint_folder(job, saved_steps(job)[0]).parent.parent
-    return [path for path in folder.rglob("*") if path.suffix in (".partial", ".tmp")]
-
-
-@pytest.mark.parametrize("failure", [errno.ENOSPC, 0], ids=["full-disk", "killed"])
-@pytest.mark.parametrize("call", ["write", "fsync", "rename"])
-def test_every_call_of_a_save_and_an_export_can_fail(faulty, call, failure):
-    args = {**EVERY_STEP, "max_steps": 2, "save_total_limit": 1}
-    spec = tiny_spec(faulty, LENGTHS, {**LLAMA, "num_hidden_layers": 1}, args, workers=2)
-    unbroken = faulty.run(**spec)
-    for nth in itertools.count(1):
-        faulty.arm(call, step=2, nth=nth, errno=failure)
-        job = faulty.submit(**spec)
-        ended = job.when(lambda job: job["state"] in ("failed", "succeeded"), "its end")
-        if not faulty.has_struck():
-            break
-        if failure:
-            assert (ended["state"], ended["error"]["code"]) == ("failed", "disk_full"), nth
-            assert saved_steps(job) == ([1] if ended["error"]["phase"] == "saving" else [2]), nth
-            assert leftovers(job) == [], nth
-            job.post("resume")
-        assert job.wait()["attempt"] == 2, nth
-        assert_same_training(job, unbroken, 0)
-        assert (saved_steps(job), leftovers(job)) == ([2], []), nth
-    assert nth > 3
-
-
-def overfitting_spec(service):
-    """Training on token 1 alone first helps, then hurts, a dataset that also has token 3."""
-    args = {"max_steps": 12, "learning_rate": 0.1, "lr_scheduler_type": "constant", "load_best_model_at_end": True}
-    return {
-        "model": write_constant_model(service, {1: 3, 3: 3}),
-        "train_dataset": service.write("train.jsonl", [{"input_ids": [1] * 9}]),
-        "eval_dataset": service.write("eval.jsonl", [{"input_ids": [1] * 8 + [3] * 3}]),
-        "args": {**args, "eval_strategy": "steps", "eval_steps": 2, "save_steps": 5, "save_total_limit": 1},
-    }
 
 
 def test_best_evaluation_is_saved_and_exported_whatever_the_intervals(service):
@@ -259,15 +215,6 @@ def test_any_checkpoint_can_be_exported(faulty, lora):
     shorter = faulty.run(**{**spec, "args": {**spec["args"], "max_steps": 3}})
     for name in ("model.safetensors", "config.json"):
         assert job.artifact(name) == shorter.artifact(name)
-
-
-def test_exporting_again_keeps_the_predictions(service):
-    spec = tiny_spec(service, LENGTHS, args=EVERY_STEP, save_predictions=True)
-    job = service.run(**spec, eval_dataset=spec["train_dataset"])
-    predictions = job.artifact("predictions.jsonl")
-    job.post("export", step=9)
-    eventually(lambda: job.events("export"), "the export")
-    assert job.artifact("predictions.jsonl") == predictions
 
 
 def test_new_job_starts_from_a_checkpoint(service):

@@ -1,16 +1,14 @@
 // The CPU worker with one fault in it. The file that FAULT_FILE names describes the fault, as a JSON object:
-//   kind         "write", "fsync" or "rename": that call fails during a save or an export
-//                "nan_loss", "nan_gradient", "bit_flip", "wrong_collective", "allocation"
+//   kind         "nan_loss", "nan_gradient", "bit_flip", "wrong_collective", "allocation"
 //                "slow_loss": a loss takes until a pause has been asked for
+//                "held_loss": a loss takes until the fault's file is there again
 //   rank, step   where it strikes; any step if left out
+//   phase        and in which phase; any if left out
 //   nth          which of the matching calls, from 1
-//   errno        how a call fails; 0 kills the process instead
 //   bytes        for "allocation": the most that the rank can hold
 // A fault strikes once, by removing its file. A limit on allocation lasts.
-#include <errno.h>
 #include <linux/capability.h>
 #include <math.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -38,37 +36,9 @@ static bool strikes(const char *kind) {
     if (!is_kind(kind))
         return false;
     int64_t step = pulse_snapshot().step;
-    return json_integer(fault, "step", step) == step && ++calls == json_integer(fault, "nth", 1) &&
-           unlink(fault_path) == 0;
-}
-
-static bool call_fails(const char *name) {
     const char *phase = pulse_snapshot().phase;
-    if ((strcmp(phase, "saving") != 0 && strcmp(phase, "exporting") != 0) || !strikes(name))
-        return false;
-    if ((errno = (int)json_integer(fault, "errno", 0)) == 0)
-        raise(SIGKILL);
-    return true;
-}
-
-// The linker's --wrap option gives these names their meaning.
-ssize_t real_write(int descriptor, const void *bytes, size_t size) __asm__("__real_write");
-ssize_t faulty_write(int descriptor, const void *bytes, size_t size) __asm__("__wrap_write");
-int real_fsync(int descriptor) __asm__("__real_fsync");
-int faulty_fsync(int descriptor) __asm__("__wrap_fsync");
-int real_rename(const char *from, const char *to) __asm__("__real_rename");
-int faulty_rename(const char *from, const char *to) __asm__("__wrap_rename");
-
-ssize_t faulty_write(int descriptor, const void *bytes, size_t size) {
-    return call_fails("write") ? -1 : real_write(descriptor, bytes, size);
-}
-
-int faulty_fsync(int descriptor) {
-    return call_fails("fsync") ? -1 : real_fsync(descriptor);
-}
-
-int faulty_rename(const char *from, const char *to) {
-    return call_fails("rename") ? -1 : real_rename(from, to);
+    return json_integer(fault, "step", step) == step && strcmp(json_string(fault, "phase", phase), phase) == 0 &&
+           ++calls == json_integer(fault, "nth", 1) && unlink(fault_path) == 0;
 }
 
 static void faulty_cross_entropy(Backend *backend, const CrossEntropy *op) {
@@ -76,6 +46,9 @@ static void faulty_cross_entropy(Backend *backend, const CrossEntropy *op) {
         *(float *)op->logits = NAN;
     if (strikes("slow_loss"))
         while (!link_pause_requested(supervisor))
+            usleep(1000);
+    if (strikes("held_loss"))
+        while (access(fault_path, F_OK) != 0)
             usleep(1000);
     sound_ops->cross_entropy(backend, op);
     if (strikes("nan_gradient"))

@@ -17,7 +17,10 @@ $(BUILD)/asan/small-buckets.o: runtime/model/layout.c | build-packages
 	@mkdir -p $(@D)
 	$(call say,CC,$< [small buckets]) $(COMPILE) $(SANITIZE) -DLAYOUT_BUCKET_ELEMENTS=4096
 
-$(EMULATED_COPIES): $(BUILD)/emulated/%: $(BUILD)/%
+$(BUILD)/emulated/lockstep: $(SANITIZED)/lockstep
+$(BUILD)/emulated/lockstep-prepare: $(BUILD)/lockstep-prepare
+$(BUILD)/emulated/lockstep-worker-cpu: $(BUILD)/lockstep-worker-cpu
+$(EMULATED_COPIES):
 	@mkdir -p $(@D)
 	@cp --remove-destination $< $@
 

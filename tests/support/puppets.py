@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from support.scripts import write_script
-from support.service import BUILD, eventually, is_running
+from support.service import BUILD, SERVER, eventually, is_running
 from support.tiny import tiny_spec
 
 PTRACE_SEIZE = 0x4206
@@ -43,7 +43,7 @@ class Child:
         self.lines = self.channel.makefile("rb")
 
     def greet(self):
-        self.send("hello", protocol=1, pid=self.pid, host="puppet")
+        self.send("hello", protocol=2, pid=self.pid, host="puppet")
         self.start = self.expect("start")
         return self
 
@@ -81,7 +81,15 @@ class Child:
         except ConnectionError:
             return
 
-    def end(self, type="done", **members):
+    def stage(self, weights=b""):
+        """Leaves a result for the supervisor, as rank 0 must before its `done`."""
+        folder = Path(self.start["job_folder"]) / "artifacts.partial"
+        folder.mkdir(exist_ok=True)
+        (folder / "model.safetensors").write_bytes(weights)
+
+    def end(self, type="done", weights=b"", **members):
+        if type == "done" and self.start.get("rank") == 0:
+            self.stage(weights)
         self.send(type, **members)
         self.exit(0 if type in ("done", "paused") else 1)
 
@@ -98,7 +106,7 @@ class Theatre:
         self.probe_answer, self.children = self.folder / "gpus.json", []
         self.listener = socket.create_server(str(self.folder / "stage"), family=socket.AF_UNIX)
         self.listener.settimeout(60)
-        shutil.copy(BUILD / "lockstep", self.folder)
+        shutil.copy(SERVER, self.folder)
         for name in ("prepare", "worker-cpu", "worker-cuda"):
             self.install(f"lockstep-{name}", name in real)
         if gpus == "hanging":
@@ -144,7 +152,7 @@ class Theatre:
         ranks = sorted((self.child() for _ in range(world)), key=lambda child: child.start["rank"])
         assert [(rank.start["job_id"], rank.start["world"]) for rank in ranks] == [(job.id, world)] * world
         if resumed is not None:
-            ranks[0].send("resumed", step=resumed, damaged=[])
+            ranks[0].send("resumed", step=resumed)
         return ranks
 
     def close(self):

@@ -42,7 +42,7 @@ class Ranks:
                 self.channels[channel.recv(1)[0]] = channel
         for rank in range(world):
             place = {"rank": rank, "world": world, "local_rank": rank, "local_world": world, "threads": 1}
-            self.send(rank, type="start", protocol=1, **{**place, **start(rank)})
+            self.send(rank, type="start", protocol=2, **{**place, **start(rank)})
         for rank in range(world):
             threading.Thread(target=self.listen, args=[rank], daemon=True).start()
 

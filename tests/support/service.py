@@ -14,6 +14,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
+SERVER = BUILD / "sanitized" / "lockstep"
 FINAL_STATES = {"succeeded", "failed", "cancelled"}
 
 
@@ -25,6 +26,11 @@ def eventually(probe, what, seconds=60):
             return result
         time.sleep(0.02)
     pytest.fail(f"waited {seconds} s for {what}")
+
+
+def sanitizer_reports(logs):
+    texts = (log.read_text(errors="replace") for log in logs)
+    return [text for text in texts if "ERROR: " in text and "Sanitizer" in text or "runtime error:" in text]
 
 
 def is_running(pid):
@@ -48,7 +54,7 @@ class Reply:
 class Service:
     """Users' files go in `files`, where the server starts. It reaches no Hub unless `env` points it at one."""
 
-    def __init__(self, folder, *flags, program=BUILD / "lockstep", env=None):
+    def __init__(self, folder, *flags, program=SERVER, env=None):
         self.files, self.data, self.log = folder / "files", folder / "data", folder / "server.log"
         self.files.mkdir(parents=True, exist_ok=True)
         self.flags, self.program, self.headers = flags, program, {}
@@ -57,20 +63,39 @@ class Service:
         self.start()
 
     def start(self):
-        """A variable set to None in `env` is removed."""
+        assert self.try_start(), self.log.read_text()
+
+    def try_start(self):
+        """Returns whether the server listens. A variable set to None in `env` is removed."""
         env = {name: value for name, value in {**os.environ, **self.env}.items() if value is not None}
         command = [self.program, "serve", "--port", "0", "--data-dir", self.data, *self.flags]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, cwd=self.files, env=env, stdout=subprocess.PIPE, stderr=log)
         banner = self.process.stdout.readline().decode()
-        assert banner.startswith("listening on "), self.log.read_text()
+        if not banner.startswith("listening on "):
+            self.await_exit(2, 4, -signal.SIGKILL)
+            return False
         self.url = banner.split()[-1]
+        return True
+
+    def await_exit(self, *statuses):
+        """Returns the exit status, which must be one of those, with no word from the sanitizers."""
+        self.process.stdout.close()
+        try:
+            status = self.process.wait(90)
+        finally:
+            self.process.kill()
+        assert status in statuses and not sanitizer_reports([self.log]), f"status {status}: {self.log.read_text()}"
+        return status
 
     def stop(self, how=signal.SIGTERM):
-        """Returns the exit status."""
         self.process.send_signal(how)
-        self.process.stdout.close()
-        return self.process.wait(90)
+        return self.await_exit(-how if how == signal.SIGKILL else 0)
+
+    def close(self):
+        """Ends a server that the test has not seen to its end: whatever its jobs are doing, it must stop cleanly."""
+        if not self.process.stdout.closed:
+            self.stop()
 
     def request(self, method, path, body=None, headers=None):
         if body is not None and not isinstance(body, bytes):

@@ -3,7 +3,7 @@
 #include "jobs/retention.h"
 #include "tests/unit/unit.h"
 
-// A letter for each step from 1: c for a checkpoint, r for a recovery one, p for a pinned one. A dash is doomed.
+// A letter for each step from 1: c for a checkpoint, r for a recovery one. A dash is doomed.
 static void keeps_what_the_policy_says(void **state) {
     (void)state;
     static const struct {
@@ -22,7 +22,6 @@ static void keeps_what_the_policy_says(void **state) {
         {"crc", {1, NO_STEP, false}, "-rc"},
         {"crcr", {0, NO_STEP, true}, "c-c-"},
         {"rcr", {1, 1, true}, "rc-"},
-        {"pccc", {2, NO_STEP, true}, "p-cc"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         const char *before = CASES[i].before;
@@ -30,7 +29,7 @@ static void keeps_what_the_policy_says(void **state) {
         char after[8] = "";
         size_t count = strlen(before), doomed = 0;
         for (size_t k = 0; k < count; k++)
-            saved[k] = (SavedStep){.step = (int64_t)k + 1, .recovery = before[k] == 'r', .pinned = before[k] == 'p'};
+            saved[k] = (SavedStep){.step = (int64_t)k + 1, .recovery = before[k] == 'r'};
         size_t reported = retention_mark(saved, count, &CASES[i].policy);
         for (size_t k = 0; k < count; k++) {
             after[k] = saved[k].doomed ? '-' : before[k];

@@ -214,7 +214,7 @@ def main():
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as folder:
-        service = Service(Path(folder))
+        service = Service(Path(folder), program=BUILD / "lockstep")
         try:
             job = service.submit(**tiny_spec(service, args={"max_steps": 10}, eval_dataset={"split": 0.25}))
             job.wait()

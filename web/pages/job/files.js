@@ -17,6 +17,7 @@ function resultCard(job, artifacts) {
     ? "It appears when the job succeeds, or when a checkpoint is exported."
     : "This job has no result files.";
   return card("Result",
+    job.artifacts_step !== null && muted(`The weights of step ${count(job.artifacts_step)}.`),
     rows.length ? table(["File", "Size#"], rows) : muted(isIdle(job) && job.phase ? `${activity(job)}…` : absent),
     rows.length > 0 && muted("All at once: ", h("code", null, `lockstep download ${job.id}`)));
 }

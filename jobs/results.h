@@ -1,0 +1,15 @@
+// Replacing a job's artifacts. Workers only stage a result; the supervisor puts it in place under the hold of the Jobs
+// lock that also says so, which leaves a cancel wholly before or wholly after.
+//
+// The old artifacts wait in artifacts.replaced-N until that is committed, N being `notes.results` beforehand. So a
+// folder with the job's present count belongs to a swap that a crash kept from the database, and is put back.
+#pragma once
+
+#include "jobs/job.h"
+
+#define REPLACED_ARTIFACTS "artifacts.replaced-"
+
+// After a failure, call `result_restore`.
+bool result_publish(Jobs *jobs, Job *job, int64_t step, Error *error);
+// Undoes a swap that failed or was never committed, if there is one. Returns false if the old artifacts stay aside.
+bool result_restore(Jobs *jobs, const Job *job);

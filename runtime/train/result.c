@@ -1,0 +1,95 @@
+#include "runtime/train/result.h"
+
+#include <unistd.h>
+
+#include "runtime/base/pulse.h"
+#include "runtime/train/checkpoint.h"
+#include "runtime/train/export.h"
+#include "runtime/train/state.h"
+
+typedef struct {
+    int64_t step;
+    Path weights; // of the trainable tensors; empty while no file holds them
+} Choice;
+
+static bool choose_checkpoint(const Trainer *trainer, int64_t step, Choice *choice, Error *error) {
+    Path folder;
+    choice->step = step;
+    return checkpoint_path(trainer->inputs, step, &folder, error) &&
+           checkpoint_weights(trainer->inputs, folder.text, &choice->weights, error);
+}
+
+// No further attempt would mend a damaged best checkpoint, so it gives way to the last step.
+static bool choose(const Trainer *trainer, Choice *choice, Error *error) {
+    int64_t last = trainer->progress.step, best = trainer->progress.best_checkpoint_step;
+    if (trainer->settings.load_best && best && best != last) {
+        if (!checkpoint_is_kept(trainer, best))
+            error_set(error, ERROR_BAD_CHECKPOINT, "it was pruned for a better one, which was damaged");
+        else if (choose_checkpoint(trainer, best, choice, error))
+            return true;
+        if (error->code != ERROR_BAD_CHECKPOINT)
+            return false;
+        link_send_event(trainer->link, "warning", NULL,
+                        "The best checkpoint, that of step %lld, is damaged, so the result is the last step's: %s",
+                        (long long)best, error->message);
+    }
+    *choice = (Choice){.step = last};
+    return last == 0 || last != trainer->saved_step || choose_checkpoint(trainer, last, choice, error);
+}
+
+static void tell_of(const Trainer *trainer, const Export *export, int64_t step) {
+    long long last = trainer->progress.step;
+    if (step != last)
+        link_send_event(trainer->link, "notice", NULL, "The result is the best checkpoint, that of step %lld.",
+                        (long long)step);
+    if (step != last && export->with_predictions)
+        link_send_event(trainer->link, "warning", NULL,
+                        "predictions.jsonl is of the last step, %lld, but the weights beside it are of step %lld", last,
+                        (long long)step);
+    Error change;
+    if (trainer->inputs->layout.has_lora && !export_merges(trainer->inputs) &&
+        !inputs_check_base(trainer->inputs, &change))
+        link_send_event(
+            trainer->link, "warning", NULL,
+            "the adapter fits the base weights that the job began with, and may not fit those there now: %s",
+            change.message);
+}
+
+static bool export_choice(const Trainer *trainer, const Choice *choice, Error *error) {
+    Export export = {.inputs = trainer->inputs,
+                     .seed = trainer->settings.seed,
+                     .trained_path = choice->weights.text[0] ? choice->weights.text : NULL,
+                     .with_predictions = trainer->settings.save_predictions && trainer->inputs->eval};
+    if (!export_artifacts(&export, error))
+        return false;
+    tell_of(trainer, &export, choice->step);
+    return true;
+}
+
+// The first rank's error stands, whatever becomes of the save.
+static bool rescue(Trainer *trainer, Error *error) {
+    bool first = trainer_is_first(trainer);
+    bool saved =
+        trainer->saved_step == trainer->progress.step || checkpoint_save(trainer, true, first ? &(Error){0} : error);
+    pulse_enter("exporting");
+    return saved && !first;
+}
+
+bool result_export(Trainer *trainer, int64_t *step, Error *error) {
+    pulse_enter("exporting");
+    bool first = trainer_is_first(trainer);
+    Choice choice = {0};
+    bool chosen = first && choose(trainer, &choice, error);
+    double from_device = chosen && choice.step > 0 && !choice.weights.text[0];
+    WrittenFile file;
+    if (!trainer_sum(trainer, &from_device, 1, error) ||
+        (from_device > 0 && !(inputs_path(trainer->inputs, "weights.partial", &choice.weights, error) &&
+                              (!first || folder_remove(choice.weights.text, error)) &&
+                              state_write_weights(trainer, choice.weights.text, &file, error))))
+        return false;
+    double failed = first && !(chosen && export_choice(trainer, &choice, error));
+    if (first && from_device > 0)
+        unlink(choice.weights.text);
+    *step = choice.step;
+    return trainer_sum(trainer, &failed, 1, error) && (failed == 0 || rescue(trainer, error));
+}
