@@ -201,6 +201,11 @@ void display_job(const cJSON *job) {
     }
     if (json_get(job, "artifacts_path"))
         display_field("artifacts", json_string(job, "artifacts_path", ""));
+    if (json_get(job, "artifacts_step")) {
+        char step[48];
+        snprintf(step, sizeof step, "the weights of step %lld", count_of(job, "artifacts_step"));
+        display_field("", step);
+    }
 }
 
 void display_job_table(const cJSON *jobs) {

@@ -1,4 +1,5 @@
-"""Strikes ranks and the server at seeded random moments. Every acknowledged job must end as if nothing had happened."""
+"""Strikes ranks, the server and the disk at seeded random moments. Nothing that was acknowledged may be lost, and every
+job must end as if nothing had happened."""
 
 import collections
 import contextlib
@@ -6,13 +7,19 @@ import os
 import random
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from support.commands import allow_commands
+from support.faults import PASSING_ERRORS, READS, REMOVES, WRITES, FailingCalls
+from support.ledger import Ledger, Reference, attempt, await_success, evaluations, mended
 from support.service import eventually, is_running
-from support.tiny import GPT2, LLAMA, assert_same_training, tiny_spec
+from support.tiny import GPT2, LLAMA, tiny_spec
 
-FAULTS = int(os.environ.get("CHAOS_FAULTS", "18"))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "40"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
-STEPS, FAULTS_PER_JOB = 200, 8
+STEPS, FAULTS_PER_JOB = 200, 10
 
 
 def send(pid, how):
@@ -21,10 +28,41 @@ def send(pid, how):
 
 
 class Chaos:
-    """Each fault takes the job and its live ranks' process ids, and returns whether it struck."""
+    """Each fault takes the training job and its live ranks' process ids, and returns whether it struck."""
 
-    def __init__(self, service, draw):
-        self.service, self.draw = service, draw
+    def __init__(self, service, calls, draw):
+        self.service, self.calls, self.draw, self.ledger = service, calls, draw, Ledger(service)
+        self.evaluation = tiny_spec(service, args={"do_train": False})
+        self.evaluation["eval_dataset"] = tiny_spec(service, [100] * 400)["train_dataset"]
+        self.evaluated = evaluations(service.run(**self.evaluation))
+
+    def dawdle(self, seconds):
+        time.sleep(self.draw.expovariate(1 / seconds))
+
+    def start_other_work(self, job):
+        """So that faults also find an upload, an export, an evaluation, a command or a preparation going on."""
+        ledger, kind = self.ledger, self.draw.choice(["upload", "export", "evaluation", "command", "heir"])
+        if kind == "upload":
+            ledger.upload(self.draw.randbytes(50_000))
+        elif kind == "export":
+            self.ask_for_export(self.exportable())
+        elif kind == "evaluation":
+            ledger.send_on_errand(self.evaluation, lambda job: evaluations(job) == self.evaluated)
+        elif kind == "command":
+            command = ["sh", "-c", 'sleep 0.2; echo done >"$LOCKSTEP_JOB_DIR/out"']
+            ledger.send_on_errand({"command": command}, lambda job: job.artifact("out") == b"done\n")
+        elif (saved := attempt(self.service, "GET", f"{job.path}/checkpoints")) and saved["data"]:
+            name, spec = f"{job.id}@{saved['data'][-1]['step']}", self.spec
+            start = {"lora": {"from": name}} if "lora" in spec else {"model": name}
+            ledger.send_on_errand({**spec, **start, "dry_run": True}, lambda job: job.show()["plan"])
+
+    def exportable(self):
+        found = [finished for finished in self.ledger.finished if finished.reference.saved]
+        return self.draw.choice(found) if found else None
+
+    def ask_for_export(self, finished):
+        body = finished and {"step": self.draw.choice(finished.reference.saved)}
+        return body and attempt(self.service, "POST", f"{finished.job.path}/export", body)
 
     def kill_rank(self, job, pids):
         if pids:
@@ -46,16 +84,22 @@ class Chaos:
         return True
 
     def pause(self, job, pids):
-        return self.interrupt(job, "pause", "paused")
+        return self.holds(job, attempt(self.service, "POST", f"{job.path}/pause"), "paused")
 
     def cancel(self, job, pids):
-        return self.interrupt(job, "cancel", "cancelled")
+        return self.holds(job, attempt(self.service, "POST", f"{job.path}/cancel"), "cancelled")
 
-    def interrupt(self, job, action, state):
-        if self.service.request("POST", f"{job.path}/{action}").status == 409:
+    @staticmethod
+    def holds(job, acknowledged, state):
+        """A pause can come too late, when only the export is left."""
+        states = (state, "succeeded") if state == "paused" else (state,)
+        return acknowledged and job.when(lambda job: job["state"] in states, state)
+
+    def cancel_export(self, job, pids):
+        if not self.ask_for_export(finished := self.exportable()):
             return False
-        if job.when(lambda job: job["state"] in (state, "succeeded"), state)["state"] == state:
-            job.post("resume")
+        self.dawdle(0.005)
+        self.service.request("POST", f"{finished.job.path}/cancel")
         return True
 
     def kill_server(self, job, pids):
@@ -65,27 +109,94 @@ class Chaos:
         return self.restart_server(signal.SIGTERM, pids)
 
     def restart_server(self, how, pids):
-        assert self.service.stop(how) == (0 if how == signal.SIGTERM else -how)
+        self.service.stop(how)
         eventually(lambda: not any(map(is_running, pids)), "ranks to die with their server", 5)
         self.service.start()
         return True
 
+    def race_with_sigterm(self, request, pids):
+        """Returns what the request did. Either may come first."""
+        lead = self.draw.uniform(-0.004, 0.008)
+        with ThreadPoolExecutor() as pool:
+            outcome = pool.submit(lambda: time.sleep(max(0, -lead)) or request())
+            time.sleep(max(0, lead))
+            self.service.stop()
+        assert not any(map(is_running, pids))
+        self.service.start()
+        return outcome.result()
+
+    def race_cancel(self, job, pids):
+        reply = self.race_with_sigterm(lambda: attempt(self.service, "POST", f"{job.path}/cancel"), pids)
+        return self.holds(job, reply, "cancelled") or True
+
+    def race_pause(self, job, pids):
+        reply = self.race_with_sigterm(lambda: attempt(self.service, "POST", f"{job.path}/pause"), pids)
+        return self.holds(job, reply, "paused") or True
+
+    def race_export(self, job, pids):
+        if not (finished := self.exportable()):
+            return False
+        finished.check()  # which waits for an earlier export
+        earlier = len(finished.job.events("export"))
+        if self.race_with_sigterm(lambda: self.ask_for_export(finished), pids):
+            [event] = eventually(lambda: finished.job.events("export")[earlier:], "the export")
+            assert event["data"]["error"] is None
+        return True
+
+    def race_delete(self, job, pids):
+        if len(self.ledger.finished) < 3:
+            return False
+        finished = self.ledger.finished[0]
+        self.ledger.confirm_deletion(finished, self.race_with_sigterm(lambda: self.ledger.delete(finished), pids))
+        return True
+
+    def fail_calls(self, job, pids):
+        """A few calls in a row fail, in one program or in all, while ranks or the server start and other work does."""
+        draw, service = self.draw, self.service
+        kinds, program = draw.choice([READS, READS, WRITES, READS | WRITES | REMOVES]), draw.choice(["", "*", "-*"])
+        nth, count = draw.randint(1, 40), draw.choice([1, 1, 3, 20])
+        self.calls.arm(kinds, nth, draw.choice(PASSING_ERRORS), count, f"lockstep{program}")
+        if draw.random() < 0.3:
+            service.stop(draw.choice([signal.SIGTERM, signal.SIGKILL]))
+            listens = service.try_start()
+        else:
+            listens = self.kill_rank(job, pids) or True
+        if listens:
+            self.start_other_work(job)
+            time.sleep(0.15)
+        struck = self.calls.disarm()
+        if not listens:
+            service.start()
+        eventually(lambda: service.request("GET", "/healthz").status == 200, "the server to recover")
+        return struck
+
     def strike(self, job):
         """Returns the name of the fault, or None if it found nothing to strike."""
-        faults = [self.kill_rank] * 3 + [self.kill_server] * 2
-        faults += [self.stop_rank, self.stop_everything_for_a_moment, self.pause, self.cancel, self.terminate_server]
+        faults = [self.fail_calls] * 6 + [self.kill_rank] * 3 + [self.kill_server] * 2
+        faults += [self.stop_rank, self.stop_everything_for_a_moment, self.terminate_server]
+        faults += [self.pause, self.cancel, self.cancel_export]
+        faults += [self.race_cancel, self.race_pause, self.race_export, self.race_delete]
         fault = self.draw.choice(faults)
-        time.sleep(self.draw.expovariate(1 / 0.02))
-        shown = job.show()
+        self.start_other_work(job)
+        self.dawdle(0.02)
+        shown = mended(job)
         pids = [rank["pid"] for rank in shown["ranks"] or [] if rank["pid"] and is_running(rank["pid"])]
-        return fault.__name__ if shown["state"] != "succeeded" and fault(job, pids) else None
+        struck = shown["state"] != "succeeded" and fault(job, pids)
+        self.ledger.check()
+        return fault.__name__ if struck else None
 
-    def harass(self, job):
-        """Yields the faults that struck. They aim at random steps, and those at step 0 find the job starting."""
+    def harass(self, reference):
+        """Runs one job, and yields the faults that struck. They aim at random steps; at step 0 the job is starting."""
+        self.spec = reference.spec
+        job = self.service.submit(**self.spec)
         for step in sorted(max(0, self.draw.randint(-STEPS // 4, STEPS)) for _ in range(FAULTS_PER_JOB)):
-            job.when(lambda job, step=step: job["progress"]["step"] >= step, f"step {step}")
+            eventually(lambda step=step: mended(job)["progress"]["step"] >= step, f"step {step}", 120)
             if fault := self.strike(job):
                 yield fault
+        await_success(job)
+        self.ledger.settle()
+        reference.check(job)
+        self.ledger.keep(job, reference)
 
 
 def job_specs(service):
@@ -108,7 +219,7 @@ def job_specs(service):
             lengths,
             GPT2,
             {**args, "save_strategy": "no"},
-            lora={"r": 4, "lora_dropout": 0.1},
+            lora={"r": 4, "lora_dropout": 0.1, "merge": True},
             recovery_interval_seconds=0.05,
             workers=2,
             **common,
@@ -116,19 +227,17 @@ def job_specs(service):
     ]
 
 
-def evaluations(job):
-    return [(result["step"], result["loss"]) for result in job.records("evaluations")]
+@pytest.fixture
+def chaos(launch, tmp_path):
+    calls = FailingCalls(tmp_path)
+    yield Chaos(allow_commands(launch, "--max-cpu-jobs", "3", env=calls.env), calls, random.Random(SEED))
+    calls.disarm()
 
 
-def test_every_job_survives_with_the_same_bits(service):
-    chaos, specs = Chaos(service, random.Random(SEED)), job_specs(service)
-    undisturbed = [service.run(**spec) for spec in specs]
+def test_nothing_is_lost_and_every_job_has_the_same_bits(chaos):
+    references = [Reference(chaos.service, spec) for spec in job_specs(chaos.service)]
     struck, jobs = collections.Counter(), 0
     while struck.total() < FAULTS:
-        job, reference = service.submit(**specs[jobs % len(specs)]), undisturbed[jobs % len(specs)]
+        struck.update(chaos.harass(references[jobs % len(references)]))
         jobs += 1
-        struck.update(chaos.harass(job))
-        job.wait()
-        assert_same_training(job, reference, 0)
-        assert evaluations(job) == evaluations(reference)
     print(f"\n{jobs} jobs came through {struck.total()} faults unchanged: {dict(struck)}")

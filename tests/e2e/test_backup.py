@@ -123,9 +123,8 @@ def test_an_upload_that_a_crash_cut_short_is_removed(service):
 
 def test_new_folders_are_private_and_old_ones_keep_their_modes(launch, tmp_path):
     service = launch("--database-dir", tmp_path / "local/database")
-    assert [stat.S_IMODE(folder.stat().st_mode) for folder in (service.data, tmp_path / "local/database")] == [
-        0o700
-    ] * 2
+    for folder in service.data, tmp_path / "local/database":
+        assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     service.stop()
     service.data.chmod(0o750)
     service.start()

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -28,9 +29,13 @@ from support.tiny import tiny_spec
 from support.weights import write_constant_model
 
 
-def played_result(stage):
+def played_result(stage, prepares=False):
     """A job that has succeeded with the result "old", and has checkpoints of steps 1 and 2."""
     job = stage.submit()
+    if prepares:
+        preparer = stage.child()
+        preparer.send("plan", plan={})
+        preparer.end()
     [rank] = stage.ranks(job)
     for step in (1, 2):
         rank.steps(step, step)
@@ -105,9 +110,8 @@ def test_the_best_step_is_named_and_so_is_that_of_the_predictions(service):
     shown = service.run(**overfitting_spec(service), save_predictions=True).show()
     best = shown["best_evaluation"]["step"]
     assert shown["artifacts_step"] == best < 12
-    assert shown["warnings"] == [
-        f"predictions.jsonl is of the last step, 12, but the weights beside it are of step {best}"
-    ]
+    [warning] = shown["warnings"]
+    assert warning == f"predictions.jsonl is of the last step, 12, but the weights beside it are of step {best}"
 
 
 def test_a_database_of_version_1_learns_its_results_steps(faulty):
@@ -133,9 +137,8 @@ class HeldAtItsEnd:
 
     def __init__(self, faulty, merge):
         args = {"max_steps": 3, "learning_rate": 0.1, "save_strategy": "no"}
-        spec = tiny_spec(
-            faulty, args=args, model=write_constant_model(faulty), lora={"r": 2, "merge": merge}, workers=2
-        )
+        lora = {"r": 2, "merge": merge}
+        spec = tiny_spec(faulty, args=args, model=write_constant_model(faulty), lora=lora, workers=2)
         self.expected = result_of(faulty.run(**spec))
         self.base = faulty.files / "constant/model.safetensors"
         self.original = self.base.read_bytes()
@@ -213,14 +216,15 @@ def test_a_checkpoint_that_was_accepted_outlasts_its_pruning(service):
 
 
 @pytest.mark.parametrize(("method", "action"), [("DELETE", ""), ("POST", "/export")], ids=["delete", "export"])
-def test_a_submission_and_a_request_that_takes_its_weights_away_do_not_both_win(service, method, action):
-    spec = tiny_spec(service, args={"max_steps": 2, "save_steps": 1, "learning_rate": 0.1})
-    dataset = spec["train_dataset"]
-    planned = submit_heir(service, service.run(**spec).id, dataset).wait()["plan"]
-    with ThreadPoolExecutor() as pool:
-        for _ in range(15):
-            parent = service.run(**spec)
-            taken = pool.submit(service.request, method, parent.path + action, {"step": 1} if action else None)
-            heir = submit_heir(service, parent.id, dataset)
-            assert taken.result().status in (200, 409)
-            assert not heir or heir.wait()["plan"] == planned or parent.show()["artifacts_step"] == 1
+def test_a_submission_and_a_request_that_takes_its_weights_away_do_not_both_win(theatre, method, action):
+    """The database is held while both arrive, so that neither can see the other's change in it."""
+    stage = theatre(real=())
+    service, parent = stage.service, played_result(stage, prepares=True)
+    with ThreadPoolExecutor() as pool, contextlib.closing(sqlite3.connect(service.data / "lockstep.db")) as database:
+        database.execute("BEGIN IMMEDIATE")
+        heir = pool.submit(submit_heir, service, parent.id, "rows.txt")
+        time.sleep(0.2)
+        taking = pool.submit(service.request, method, parent.path + action, {"step": 1} if action else None)
+        time.sleep(0.2)
+        database.rollback()
+        assert taking.result().status == (409 if heir.result() else 200)
