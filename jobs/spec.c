@@ -31,6 +31,16 @@ static bool check_split(const cJSON *held_out, Error *error) {
     return true;
 }
 
+// A pasted TrainingArguments also brings dozens of warnings about ignored fields, which must not bury this one.
+static bool warn_nothing_trains(cJSON *warnings, Error *error) {
+    if (!warnings)
+        return true;
+    cJSON *warning = cJSON_CreateString(
+        "this job will not train: args.do_train is false, so it only evaluates, though it has a train_dataset. "
+        "TrainingArguments.to_dict() gives false unless it was set; to train, set args.do_train to true");
+    return (warning && cJSON_InsertItemInArray(warnings, 0, warning)) || fail_memory(error);
+}
+
 static bool check_datasets(const cJSON *spec, cJSON *warnings, Error *error) {
     const cJSON *train = json_get(spec, "train_dataset"), *eval = json_get(spec, "eval_dataset");
     bool trains = json_bool(json_get(spec, "args"), "do_train", true), splits = json_get(eval, "split");
@@ -44,8 +54,8 @@ static bool check_datasets(const cJSON *spec, cJSON *warnings, Error *error) {
         return fail_spec(error, "eval_dataset.path", "eval_dataset needs a path or a split");
     if (!trains && !eval)
         return fail_spec(error, "args.do_train", "args.do_train is false and there is no eval_dataset: nothing to do");
-    if (!trains && train && !splits)
-        fields_warn(warnings, "train_dataset is ignored: args.do_train is false, so the job only evaluates");
+    if (!trains && train && !warn_nothing_trains(warnings, error))
+        return false;
     return !eval || !splits || check_split(eval, error);
 }
 
