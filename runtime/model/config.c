@@ -235,10 +235,12 @@ bool model_config_parse(const cJSON *json, ModelConfig *config, Error *error) {
     return !reader.failed;
 }
 
-static cJSON *describe_rope(const RopeConfig *rope) {
+// Transformers 4 keeps the theta beside this object, and complains of one inside it.
+static cJSON *describe_rope(const RopeConfig *rope, bool with_theta) {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "rope_type", rope->llama3 ? "llama3" : rope->factor != 1 ? "linear" : "default");
-    cJSON_AddNumberToObject(json, "rope_theta", rope->theta);
+    if (with_theta)
+        cJSON_AddNumberToObject(json, "rope_theta", rope->theta);
     // Transformers wants the factors to be floats in Python's sense: 8.0, not 8.
     const char *const keys[] = {"factor", "low_freq_factor", "high_freq_factor"};
     const double values[] = {rope->factor, rope->low_frequency_factor, rope->high_frequency_factor};
@@ -262,9 +264,9 @@ bool model_config_complete(cJSON *json, const ModelConfig *config, Error *error)
     if (complete && config->family != FAMILY_GPT2) {
         const RopeConfig *rope = &config->rope;
         cJSON_DeleteItemFromObjectCaseSensitive(json, "rope_scaling");
-        complete = json_set(json, "rope_parameters", describe_rope(rope)) &&
+        complete = json_set(json, "rope_parameters", describe_rope(rope, true)) &&
                    json_set(json, "rope_theta", cJSON_CreateNumber(rope->theta)) &&
-                   (!(rope->llama3 || rope->factor != 1) || json_set(json, "rope_scaling", describe_rope(rope)));
+                   (!(rope->llama3 || rope->factor != 1) || json_set(json, "rope_scaling", describe_rope(rope, false)));
     }
     return complete || fail_memory(error);
 }

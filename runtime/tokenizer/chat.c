@@ -118,9 +118,12 @@ Digest chat_template_digest(const ChatTemplate *chat) {
     return hasher_digest(&hasher);
 }
 
+const char *chat_template_end_of_turn_text(const ChatTemplate *chat) {
+    return ends_turns_with_eos(chat) ? buffer_text(&chat->eos) : chat->format.end_of_turn;
+}
+
 int32_t chat_template_end_of_turn(const ChatTemplate *chat) {
-    const char *text = ends_turns_with_eos(chat) ? buffer_text(&chat->eos) : chat->format.end_of_turn;
-    const AddedToken *token = tokenizer_find_added(chat->tokenizer, text);
+    const AddedToken *token = tokenizer_find_added(chat->tokenizer, chat_template_end_of_turn_text(chat));
     return token ? token->id : -1;
 }
 

@@ -18,7 +18,8 @@ void chat_template_free(ChatTemplate *chat);
 
 // Changes whenever encoding could.
 Digest chat_template_digest(const ChatTemplate *chat);
-// The token that ends an assistant's turn, or -1 if that takes several.
+// The text that ends an assistant's turn; and its token, or -1 if it takes several.
+const char *chat_template_end_of_turn_text(const ChatTemplate *chat);
 int32_t chat_template_end_of_turn(const ChatTemplate *chat);
 // Writes up to `capacity` ids of the special tokens that the template uses, and returns how many.
 size_t chat_template_special_ids(const ChatTemplate *chat, int32_t *ids, size_t capacity);

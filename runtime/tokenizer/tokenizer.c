@@ -1,6 +1,8 @@
 // Loading and saving.
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "runtime/base/files.h"
 #include "runtime/base/utf8.h"
@@ -16,6 +18,15 @@ static bool check_template_ids(const Tokenizer *tokenizer, const TemplateTokens 
     return true;
 }
 
+// Left unsaid, Transformers 4 would add token_type_ids, which GPT-2 embeds and the other families refuse. It would also
+// turn off the prefix space of a pre-tokenizer that stands alone.
+static bool override_old_defaults(Tokenizer *tokenizer) {
+    static const char *const inputs[] = {"input_ids", "attention_mask"};
+    bool prefix_space = json_bool(json_get(tokenizer->document, "pre_tokenizer"), "add_prefix_space", false);
+    return json_set(tokenizer->config, "model_input_names", cJSON_CreateStringArray(inputs, COUNT_OF(inputs))) &&
+           (!prefix_space || json_set(tokenizer->config, "add_prefix_space", cJSON_CreateTrue()));
+}
+
 // Transformers' classes for single models rebuild the pipeline by their own rules and these settings. Its general
 // class takes tokenizer.json as it is, and so encodes as the model was trained.
 static bool make_documents_general(Tokenizer *tokenizer, Error *error) {
@@ -26,7 +37,7 @@ static bool make_documents_general(Tokenizer *tokenizer, Error *error) {
         cJSON_DeleteItemFromObjectCaseSensitive(tokenizer->config, superseded[i]);
     return (json_set(tokenizer->config, "tokenizer_class", cJSON_CreateString("PreTrainedTokenizerFast")) &&
             json_set(tokenizer->document, "truncation", cJSON_CreateNull()) &&
-            json_set(tokenizer->document, "padding", cJSON_CreateNull())) ||
+            json_set(tokenizer->document, "padding", cJSON_CreateNull()) && override_old_defaults(tokenizer)) ||
            fail_memory(error);
 }
 
@@ -57,12 +68,22 @@ Tokenizer *tokenizer_parse(const char *text, size_t length, cJSON *config, Error
     return NULL;
 }
 
+// A failure to look is an error, so that a passing one cannot make another tokenizer of the same files.
+static bool find_file(const char *folder, const char *name, Path *path, bool *found, Error *error) {
+    struct stat status;
+    if (!path_format(path, error, "%s/%s", folder, name))
+        return false;
+    *found = stat(path->text, &status) == 0;
+    return *found || errno == ENOENT || fail_errno(error, ERROR_IO, "cannot look for %s", path->text);
+}
+
 // Copies the members of a JSON file, if it exists, over those of `config`.
 static bool overlay_file(cJSON *config, const char *folder, const char *name, Error *error) {
     Path path;
-    if (!path_format(&path, error, "%s/%s", folder, name))
+    bool found;
+    if (!find_file(folder, name, &path, &found, error))
         return false;
-    if (!path_is_file(path.text))
+    if (!found)
         return true;
     cJSON *file = json_read_file(path.text, ERROR_BAD_MODEL, error);
     if (!file)
@@ -77,9 +98,10 @@ static bool overlay_file(cJSON *config, const char *folder, const char *name, Er
 static bool overlay_chat_template(cJSON *config, const char *folder, Error *error) {
     Path path;
     MappedFile file;
-    if (!path_format(&path, error, "%s/chat_template.jinja", folder))
+    bool found;
+    if (!find_file(folder, "chat_template.jinja", &path, &found, error))
         return false;
-    if (!path_is_file(path.text))
+    if (!found)
         return true;
     if (!file_map(path.text, ERROR_BAD_MODEL, &file, error))
         return false;
@@ -108,9 +130,10 @@ static cJSON *read_config(const char *folder, Error *error) {
 Tokenizer *tokenizer_load(const char *folder, Error *error) {
     Path path;
     MappedFile file;
-    if (!path_format(&path, error, "%s/tokenizer.json", folder))
+    bool found;
+    if (!find_file(folder, "tokenizer.json", &path, &found, error))
         return NULL;
-    if (!path_is_file(path.text)) {
+    if (!found) {
         error_set(error, ERROR_BAD_MODEL,
                   "%s has no tokenizer.json; Transformers' AutoTokenizer writes one with save_pretrained", folder);
         return NULL;
@@ -172,6 +195,19 @@ bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error
     const char *chat_template = json_string(tokenizer->config, "chat_template", NULL);
     return !chat_template || (path_format(&path, error, "%s/chat_template.jinja", folder) &&
                               file_replace(path.text, chat_template, strlen(chat_template), error));
+}
+
+bool tokenizer_export(const char *from, const char *to, Error *error) {
+    Path path;
+    bool found;
+    if (!find_file(from, "tokenizer.json", &path, &found, error))
+        return false;
+    if (!found)
+        return true;
+    Tokenizer *tokenizer = tokenizer_load(from, error);
+    bool saved = tokenizer && tokenizer_save(tokenizer, to, error);
+    tokenizer_free(tokenizer);
+    return saved;
 }
 
 int tokenizer_size(const Tokenizer *tokenizer) {

@@ -24,7 +24,7 @@ enum {
 };
 
 // Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and chat_template.jinja.
-// Errors are ERROR_BAD_MODEL, and name what is not implemented.
+// A fault in the files is ERROR_BAD_MODEL, and names what is not implemented. Any other code blames the machine.
 Tokenizer *tokenizer_load(const char *folder, Error *error);
 // Ids 0 to 255 are bytes, and 256 is EOS.
 Tokenizer *tokenizer_bytes(Error *error);
@@ -34,6 +34,8 @@ void tokenizer_free(Tokenizer *tokenizer);
 bool tokenizer_add_special_tokens(Tokenizer *tokenizer, const cJSON *special_tokens, Error *error);
 // Writes files that tokenizer_load and Transformers' AutoTokenizer read back as this tokenizer.
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error);
+// Saves the tokenizer of the folder `from`, if it has one, as this release would, whichever release wrote it there.
+bool tokenizer_export(const char *from, const char *to, Error *error);
 
 // One more than the largest id.
 int tokenizer_size(const Tokenizer *tokenizer);
