@@ -6,6 +6,7 @@
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/pulse.h"
+#include "runtime/model/lora_selection.h"
 #include "runtime/model/origin.h"
 
 static const char HEAD_TENSOR[] = MODEL_HEAD_MODULE ".weight";
@@ -42,37 +43,84 @@ bool model_has_own_head(const ModelConfig *config, const TensorSet *weights) {
     return false;
 }
 
-// Once an embedding was resized, PEFT stores a saved module thrice: as itself, as a copy, and as it was before.
-static bool stands_for(const char *stored, const char *tensor) {
-    static const char *const INFIXES[] = {"", ".modules_to_save", ".original_module"};
-    const char *last = strrchr(tensor, '.');
-    for (size_t i = 0; last && i < COUNT_OF(INFIXES); i++) {
-        char name[2 * TENSOR_NAME_SIZE];
-        snprintf(name, sizeof name, ADAPTER_PREFIX "%.*s%s%s", (int)(last - tensor), tensor, INFIXES[i], last);
-        if (strcmp(stored, name) == 0)
-            return true;
+// Which tensors of a set the model has a place for.
+typedef struct {
+    const TensorSet *set; // may be NULL
+    bool *used;
+} Usage;
+
+static bool usage_start(Usage *usage, const TensorSet *set, Error *error) {
+    usage->set = set;
+    return (usage->used = calloc((set ? set->count : 0) + 1, sizeof *usage->used)) || fail_memory(error);
+}
+
+static void use(Usage *usage, const StoredTensor *stored) {
+    if (stored)
+        usage->used[stored - usage->set->tensors] = true;
+}
+
+// With save_embedding_layers, PEFT stores a saved module thrice: as itself, as a copy, and as it was before.
+static void use_from_adapter(Usage *usage, const Layout *layout, const Tensor *tensor) {
+    static const char *const COPIES[] = {".modules_to_save", ".original_module"};
+    char own[2 * TENSOR_NAME_SIZE], copy[3 * TENSOR_NAME_SIZE];
+    layout_saved_name(layout, tensor, own, sizeof own);
+    const StoredTensor *stored = tensor_set_find(usage->set, own);
+    use(usage, stored);
+    const char *role = strrchr(own, '.');
+    for (size_t i = 0; stored && i < COUNT_OF(COPIES); i++) {
+        snprintf(copy, sizeof copy, "%.*s%s%s", (int)(role - own), own, COPIES[i], role);
+        use(usage, tensor_set_find(usage->set, copy));
     }
+}
+
+// Older releases of Transformers stored these constants, and it passes over them.
+static bool is_buffer(const char *name) {
+    static const char *const BUFFERS[] = {"attn.bias", "attn.masked_bias", "rotary_emb.inv_freq"};
+    for (size_t i = 0; i < COUNT_OF(BUFFERS); i++)
+        if (lora_name_matches(BUFFERS[i], name, true))
+            return true;
     return false;
 }
 
-// Dropping part of an adapter would silently train another model than the one that was saved.
-static bool check_adapter_is_used(const TensorSet *adapter, const Layout *layout, Error *error) {
-    for (size_t i = 0; adapter && i < adapter->count; i++) {
-        const char *name = adapter->tensors[i].name;
-        bool used = false;
-        for (int t = 0; t < layout->tensor_count && !used; t++) {
-            const Tensor *tensor = &layout->tensors[t];
-            if (!tensor->trainable || !stands_for(name, tensor->name))
-                continue;
-            char own[2 * TENSOR_NAME_SIZE];
-            layout_saved_name(layout, tensor, own, sizeof own);
-            used = tensor_set_find(adapter, own);
-        }
-        if (!used)
+static UnusedTensors list_unused(const Usage *usage) {
+    UnusedTensors unused = {0};
+    for (size_t i = 0; usage->set && i < usage->set->count; i++) {
+        const char *name = usage->set->tensors[i].name;
+        if (!usage->used[i] && !is_buffer(name) && unused.count++ < COUNT_OF(unused.names))
+            unused.names[unused.count - 1] = name;
+    }
+    return unused;
+}
+
+// Dropping a part of the adapter proper would train another model than the one that was saved.
+static bool check_adapter_is_whole(const Usage *usage, Error *error) {
+    for (size_t i = 0; usage->set && i < usage->set->count; i++) {
+        const char *name = usage->set->tensors[i].name;
+        if (!usage->used[i] && (strstr(name, ".lora_") || strstr(name, ".modules_to_save.")))
             return fail(error, ERROR_BAD_MODEL,
                         "the adapter has the tensor %s, which its settings do not call for in this model", name);
     }
     return true;
+}
+
+static bool find_unused(const ModelSource *source, const Layout *layout, ModelSummary *summary, Error *error) {
+    Usage weights = {0}, adapter = {0};
+    bool valid = usage_start(&weights, source->weights, error) && usage_start(&adapter, source->adapter, error);
+    if (valid) {
+        for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++) {
+            use(&weights, origin_find_in_base(source, layout, tensor));
+            use_from_adapter(&adapter, layout, tensor);
+        }
+        // A tied head has no tensor of its own in the layout.
+        use(&weights, tensor_set_find(source->weights, HEAD_TENSOR));
+        use(&adapter, tensor_set_find(source->adapter, ADAPTER_HEAD_TENSOR));
+        summary->unused_weights = list_unused(&weights);
+        summary->unused_in_adapter = list_unused(&adapter);
+        valid = check_adapter_is_whole(&adapter, error);
+    }
+    free(weights.used);
+    free(adapter.used);
+    return valid;
 }
 
 static bool summarize(const ModelSource *source, const Layout *layout, ModelSummary *summary, Error *error) {
@@ -84,8 +132,11 @@ static bool summarize(const ModelSource *source, const Layout *layout, ModelSumm
             return false;
         summary->parameters += tensor_elements(tensor);
         summary->trainable_parameters += tensor->trainable ? tensor_elements(tensor) : 0;
+        summary->replaces_frozen |= !tensor->trainable && origin_find_in_adapter(source, layout, tensor);
+        if (tensor == layout->embedding && !tensor->trainable)
+            summary->frozen_embedding = stored;
     }
-    return check_adapter_is_used(source->adapter, layout, error);
+    return find_unused(source, layout, summary, error);
 }
 
 bool model_inspect(const ModelSource *source, ModelSummary *summary, Error *error) {

@@ -14,9 +14,18 @@ typedef struct {
     int first_new_token, new_tokens;
 } ModelSource;
 
+// Stored tensors that are no part of the model.
+typedef struct {
+    size_t count;
+    const char *names[4]; // of the first ones; they belong to the source's files
+} UnusedTensors;
+
 typedef struct {
     int64_t parameters, trainable_parameters;
     bool embedding_trains, head_trains;
+    bool replaces_frozen;                 // the adapter stores tensors that do not train
+    const StoredTensor *frozen_embedding; // NULL if it trains or is fresh
+    UnusedTensors unused_weights, unused_in_adapter;
 } ModelSummary;
 
 // Checks that LoRA's modules exist and that every tensor is there with its shape, and counts parameters.

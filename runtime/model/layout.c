@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/model/inspect.h"
@@ -76,7 +77,7 @@ static NormLayer add_norm(Builder *builder, const char *module, int width) {
     return norm;
 }
 
-static void add_adapter(Builder *builder, Tensor *weight, ModuleShape module, int inputs) {
+static void add_adapter(Builder *builder, Tensor *weight, Tensor *bias, ModuleShape module, int inputs) {
     if (!builder->lora || weight->trainable ||
         !lora_selection_adapts(builder->lora, module_name(builder, module.name).text))
         return;
@@ -86,12 +87,15 @@ static void add_adapter(Builder *builder, Tensor *weight, ModuleShape module, in
     a.is_adapter = b.is_adapter = true;
     weight->lora_a = add_tensor(builder, module.name, "lora_A.weight", a);
     weight->lora_b = add_tensor(builder, module.name, "lora_B.weight", b);
+    weight->is_wrapped = true;
+    if (bias)
+        bias->is_wrapped = true;
 }
 
 // `modules` ends at the first without a name.
 static Linear add_linear(Builder *builder, int inputs, bool bias, float deviation, const ModuleShape *modules) {
     Linear linear = {.inputs = inputs};
-    Tensor *weights[MAX_MERGED_MODULES];
+    Tensor *weights[MAX_MERGED_MODULES], *biases[MAX_MERGED_MODULES] = {0};
     for (int i = 0; i < MAX_MERGED_MODULES && modules[i].name; i++, linear.module_count++) {
         int outputs = modules[i].outputs;
         Tensor shape = builder->layout->input_major ? matrix(inputs, outputs, START_NORMAL, deviation)
@@ -107,12 +111,12 @@ static Linear add_linear(Builder *builder, int inputs, bool bias, float deviatio
     }
     linear.weight = linear.modules[0].weight;
     for (int i = 0; bias && i < linear.module_count; i++) {
-        Tensor *added = add_tensor(builder, modules[i].name, "bias", vector(modules[i].outputs, START_ZEROS));
-        added->follows = i > 0;
-        linear.bias = i == 0 ? added : linear.bias;
+        biases[i] = add_tensor(builder, modules[i].name, "bias", vector(modules[i].outputs, START_ZEROS));
+        biases[i]->follows = i > 0;
     }
+    linear.bias = biases[0];
     for (int i = 0; i < linear.module_count; i++)
-        add_adapter(builder, weights[i], modules[i], inputs);
+        add_adapter(builder, weights[i], biases[i], modules[i], inputs);
     return linear;
 }
 
@@ -268,5 +272,7 @@ const char *layout_prefix(const ModelConfig *config) {
 }
 
 void layout_saved_name(const Layout *layout, const Tensor *tensor, char *name, size_t size) {
-    snprintf(name, size, "%s%s", layout->has_lora ? ADAPTER_PREFIX : "", tensor->name);
+    const char *role = strrchr(tensor->name, '.');
+    snprintf(name, size, "%s%.*s%s%s", layout->has_lora ? ADAPTER_PREFIX : "", (int)(role - tensor->name), tensor->name,
+             tensor->is_wrapped ? ".base_layer" : "", role);
 }

@@ -17,6 +17,7 @@ struct Tensor {
     bool is_vector;              // biases and norm weights, which get no weight decay
     bool per_token;              // a row for each token of the vocabulary
     bool is_adapter, trainable;
+    bool is_wrapped;               // the weight or bias of a module that has an adapter
     bool follows;                  // lies directly after the tensor before it, so that one product covers both
     const Tensor *lora_a, *lora_b; // of a matrix that has an adapter
     StartKind start;
@@ -79,7 +80,7 @@ void layout_free(Layout *layout);
 
 // What Transformers puts before the name of every tensor but the head.
 const char *layout_prefix(const ModelConfig *config);
-// The name under which a trainable tensor is saved: PEFT's with LoRA, else Transformers'.
+// The name under which a tensor is saved: PEFT's with LoRA, else Transformers'.
 void layout_saved_name(const Layout *layout, const Tensor *tensor, char *name, size_t size);
 
 static inline int64_t tensor_elements(const Tensor *tensor) {

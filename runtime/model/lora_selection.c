@@ -89,16 +89,18 @@ void lora_selection_free(LoraSelection *selection) {
     free(selection);
 }
 
-// With `whole_parts`, the suffix must start at a dot.
+bool lora_name_matches(const char *name, const char *module, bool whole_parts) {
+    size_t length = strlen(module), suffix = strlen(name);
+    return suffix <= length && strcmp(module + length - suffix, name) == 0 &&
+           (!whole_parts || suffix == length || module[length - suffix - 1] == '.');
+}
+
 static bool match_suffix(NameList *list, const char *module, bool whole_parts) {
     bool found = false;
-    size_t length = strlen(module), index = 0;
-    for (const cJSON *name = list->names ? list->names->child : NULL; name; name = name->next, index++) {
-        size_t suffix = strlen(name->valuestring);
-        if (suffix <= length && strcmp(module + length - suffix, name->valuestring) == 0 &&
-            (!whole_parts || suffix == length || module[length - suffix - 1] == '.'))
+    size_t index = 0;
+    for (const cJSON *name = list->names ? list->names->child : NULL; name; name = name->next, index++)
+        if (lora_name_matches(name->valuestring, module, whole_parts))
             found = list->matched[index] = true;
-    }
     return found;
 }
 
@@ -127,11 +129,15 @@ static const char *first_unmatched(const NameList *list) {
     return NULL;
 }
 
+static bool would_adapt(LoraSelection *selection, const char *module) {
+    return !lora_selection_saves(selection, module) && is_target(selection, module);
+}
+
 bool lora_selection_check(LoraSelection *selection, Error *error) {
     const ModelConfig *config = selection->config;
     char embedding[TENSOR_NAME_SIZE];
     snprintf(embedding, sizeof embedding, "%s%s", layout_prefix(config), model_embedding_module(config));
-    if (is_target(selection, MODEL_HEAD_MODULE) || is_target(selection, embedding))
+    if (would_adapt(selection, MODEL_HEAD_MODULE) || would_adapt(selection, embedding))
         return fail_field(error, ERROR_BAD_MODEL, "lora.target_modules",
                           "LoRA on %s or " MODEL_HEAD_MODULE
                           " is not implemented; list them in modules_to_save instead",

@@ -14,5 +14,7 @@ bool lora_selection_saves(LoraSelection *selection, const char *module);
 // Once every module has been offered: refuses an entry that matched none, or that asks for what is not implemented.
 bool lora_selection_check(LoraSelection *selection, Error *error);
 
+// Whether `name` is the end of a module's full name. With `whole_parts`, it must start at a dot.
+bool lora_name_matches(const char *name, const char *module, bool whole_parts);
 // `target_modules` as PEFT's adapter_config.json takes it, with the default and "all-linear" spelled out.
 cJSON *lora_target_modules(const cJSON *lora, const ModelConfig *config);

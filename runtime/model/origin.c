@@ -22,7 +22,7 @@ static const Tensor *base_tensor(const ModelSource *source, const Layout *layout
     return tensor == layout->head && source->config->tied ? layout->embedding : tensor;
 }
 
-static const StoredTensor *find_in_base(const ModelSource *source, const Layout *layout, const Tensor *tensor) {
+const StoredTensor *origin_find_in_base(const ModelSource *source, const Layout *layout, const Tensor *tensor) {
     return base_tensor(source, layout, tensor) == layout->embedding
                ? model_find_embedding(source->config, source->weights)
                : origin_find_named(source->weights, source->config, tensor->name);
@@ -44,20 +44,28 @@ static bool check_shape(const ModelSource *source, const Tensor *tensor, const S
                 stored->name, (long long)stored->rows, (long long)stored->columns, tensor->rows, tensor->columns);
 }
 
-static const StoredTensor *find_trained(const TensorSet *set, const Layout *layout, const Tensor *tensor) {
+static const StoredTensor *find_saved(const TensorSet *set, const Layout *layout, const Tensor *tensor) {
     char name[2 * TENSOR_NAME_SIZE];
     layout_saved_name(layout, tensor, name, sizeof name);
-    return tensor->trainable ? tensor_set_find(set, name) : NULL;
+    return tensor_set_find(set, name);
+}
+
+// PEFT loads whatever an adapter stores over the base, frozen or not. Of a tied pair it loads the head last.
+const StoredTensor *origin_find_in_adapter(const ModelSource *source, const Layout *layout, const Tensor *tensor) {
+    bool tied = tensor == layout->head && tensor == layout->embedding;
+    const StoredTensor *head = tied ? tensor_set_find(source->adapter, ADAPTER_HEAD_TENSOR) : NULL;
+    return head ? head : find_saved(source->adapter, layout, tensor);
 }
 
 bool origin_find(const ModelSource *source, const Layout *layout, const Tensor *tensor, const StoredTensor **stored,
                  Error *error) {
-    *stored = find_trained(source->trained ? source->trained : source->adapter, layout, tensor);
-    if (!*stored && source->trained && tensor->trainable)
+    bool trained = source->trained && tensor->trainable;
+    *stored = trained ? find_saved(source->trained, layout, tensor) : origin_find_in_adapter(source, layout, tensor);
+    if (!*stored && trained)
         return fail(error, ERROR_BAD_CHECKPOINT, "the checkpoint lacks the tensor %s", tensor->name);
     if (!*stored && source->adapter && tensor->is_adapter)
         return fail(error, ERROR_BAD_MODEL, "the adapter lacks the tensor " ADAPTER_PREFIX "%s", tensor->name);
-    if (!*stored && source->weights && !tensor->is_adapter && !(*stored = find_in_base(source, layout, tensor)))
+    if (!*stored && source->weights && !tensor->is_adapter && !(*stored = origin_find_in_base(source, layout, tensor)))
         return fail(error, ERROR_BAD_MODEL, "the weights lack the tensor %s, which the config calls for", tensor->name);
     return !*stored || check_shape(source, tensor, *stored, error);
 }
@@ -92,7 +100,7 @@ bool origin_open(const ModelSource *source, const Layout *layout, const Tensor *
     if (!origin->stored || !tensor->per_token || source->new_tokens == 0)
         return true;
     // Trained rows of the added tokens are kept.
-    if (origin->stored != find_in_base(source, layout, tensor) && origin->stored->rows == tensor->rows)
+    if (origin->stored != origin_find_in_base(source, layout, tensor) && origin->stored->rows == tensor->rows)
         return true;
     int end = origin->stored->rows < tensor->rows ? tensor->rows : source->first_new_token + source->new_tokens;
     origin->new_begin = (int64_t)source->first_new_token * tensor->columns;

@@ -4,6 +4,8 @@
 #include "runtime/model/inspect.h"
 #include "runtime/model/layout.h"
 
+#define ADAPTER_HEAD_TENSOR ADAPTER_PREFIX MODEL_HEAD_MODULE ".weight"
+
 typedef struct {
     const Layout *layout;
     const Tensor *tensor;
@@ -16,6 +18,9 @@ typedef struct {
 // Finds the tensor and checks its shape and type. `stored` is NULL where values are fresh.
 bool origin_find(const ModelSource *source, const Layout *layout, const Tensor *tensor, const StoredTensor **stored,
                  Error *error);
+// Each gives NULL if the source has no such files, or if they lack the tensor.
+const StoredTensor *origin_find_in_base(const ModelSource *source, const Layout *layout, const Tensor *tensor);
+const StoredTensor *origin_find_in_adapter(const ModelSource *source, const Layout *layout, const Tensor *tensor);
 // Looks a base model's tensor up with and without Transformers' prefix.
 const StoredTensor *origin_find_named(const TensorSet *weights, const ModelConfig *config, const char *name);
 

@@ -81,14 +81,21 @@ static bool write_tensor(Job *job, const Tensor *tensor, Error *error) {
     return written;
 }
 
-bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed, bool whole,
-                        Error *error) {
-    TensorEntry *entries = calloc((size_t)layout->tensor_count, sizeof *entries);
-    if (!entries)
-        return fail_memory(error);
+static bool is_carried(const ModelSource *source, const Layout *layout, const Tensor *tensor) {
+    return !tensor->trainable && origin_find_in_adapter(source, layout, tensor);
+}
+
+bool weights_file_has_frozen(const ModelSource *source, const Layout *layout) {
+    for (int i = 0; i < layout->tensor_count; i++)
+        if (is_carried(source, layout, &layout->tensors[i]))
+            return true;
+    return false;
+}
+
+static int list_entries(const ModelSource *source, const Layout *layout, bool whole, TensorEntry *entries) {
     int count = 0;
     for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++) {
-        if (whole ? tensor->is_adapter : !tensor->trainable)
+        if (whole ? tensor->is_adapter : !tensor->trainable && !is_carried(source, layout, tensor))
             continue;
         TensorEntry *entry = &entries[count++];
         entry->tensor = tensor;
@@ -97,6 +104,18 @@ bool weights_file_write(const char *path, const ModelSource *source, const Layou
         else
             layout_saved_name(layout, tensor, entry->name, sizeof entry->name);
     }
+    // As PEFT does, an adapter stores a tied pair under both names, for a reader that parts them.
+    if (!whole && layout->config.tied && is_carried(source, layout, layout->head))
+        entries[count++] = (TensorEntry){ADAPTER_HEAD_TENSOR, layout->head};
+    return count;
+}
+
+bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed, bool whole,
+                        Error *error) {
+    TensorEntry *entries = calloc((size_t)layout->tensor_count + 1, sizeof *entries);
+    if (!entries)
+        return fail_memory(error);
+    int count = list_entries(source, layout, whole, entries);
     Job job = {.source = source, .layout = layout, .seed = seed};
     bool written = tensor_writer_start(&job.writer, path, entries, count, error);
     for (int i = 0; written && i < count; i++) {

@@ -4,6 +4,8 @@
 #include "runtime/model/layout.h"
 
 // Writes a safetensors file of the source's values. With `whole` it is the full model, with any adapters merged into
-// their matrices in fp32; otherwise it has only the trainable tensors.
+// their matrices in fp32; otherwise it has the trainable tensors, and the frozen ones that the source's adapter stores.
 bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed, bool whole,
                         Error *error);
+// Whether there are such frozen ones. If not, a checkpoint's file is the whole of the adapter.
+bool weights_file_has_frozen(const ModelSource *source, const Layout *layout);

@@ -12,16 +12,39 @@ static bool is_unset(const cJSON *value) {
            (cJSON_IsArray(value) && !value->child);
 }
 
-// Each PEFT release saves new settings, which mean nothing while they are unset. The way the weights began is
-// history too, unless it also changed the base model.
+static bool is_among(const char *const *names, const char *name) {
+    while (name && *names && strcmp(*names, name) != 0)
+        names++;
+    return name && *names;
+}
+
+// The way the weights began is history, unless it also changed the base model.
+static bool is_history(const cJSON *entry) {
+    static const char *const PLAIN_STARTS[] = {"gaussian", "eva", "orthogonal", NULL};
+    if (strcmp(entry->string, "init_lora_weights") == 0)
+        return cJSON_IsBool(entry) || is_among(PLAIN_STARTS, cJSON_GetStringValue(entry));
+    return strcmp(entry->string, "eva_config") == 0;
+}
+
+// Each PEFT release saves new settings, which mean nothing while they are unset.
 static void drop_inert_settings(cJSON *config) {
     for (cJSON *entry = config->child, *next; entry; entry = next) {
         next = entry->next;
-        bool plain_start = strcmp(entry->string, "init_lora_weights") == 0 &&
-                           (cJSON_IsBool(entry) || (cJSON_IsString(entry) && !strcmp(entry->valuestring, "gaussian")));
-        if (plain_start || (is_unset(entry) && !fields_find(LORA_FIELDS, entry->string)))
+        if (is_history(entry) || (is_unset(entry) && !fields_find(LORA_FIELDS, entry->string)))
             cJSON_Delete(cJSON_DetachItemViaPointer(config, entry));
     }
+}
+
+// These only choose among target_modules, and the stored tensors show what they chose. Returns whether any was set.
+static bool drop_narrowing_settings(cJSON *config) {
+    static const char *const NAMES[] = {"exclude_modules", "layers_to_transform", "layers_pattern"};
+    bool narrowed = false;
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        cJSON *value = cJSON_DetachItemFromObjectCaseSensitive(config, NAMES[i]);
+        narrowed = narrowed || (value && !is_unset(value));
+        cJSON_Delete(value);
+    }
+    return narrowed;
 }
 
 // A checkpoint has no adapter_config.json, but its job recorded the same settings.
@@ -31,7 +54,16 @@ static cJSON *read_job_settings(Preparation *job, Error *error) {
     if (!path_format(&path, error, "%s/prepared.json", bundle->job_folder))
         return NULL;
     job->adapter_job = json_read_file(path.text, ERROR_BAD_MODEL, error);
-    cJSON *settings = cJSON_Duplicate(json_get(job->adapter_job, "lora"), true);
+    const cJSON *recorded = json_get(job->adapter_job, "lora");
+    if (json_bool(recorded, LORA_REPLACES_FROZEN, false) && strchr(bundle->name, '@')) {
+        error_set_field(error, ERROR_BAD_MODEL, bundle->param,
+                        "%s lacks the frozen weights that came with its job's adapter, since a checkpoint holds only "
+                        "what trains; export that step, and name the job",
+                        bundle->name);
+        return NULL;
+    }
+    cJSON *settings = cJSON_Duplicate(recorded, true);
+    cJSON_DeleteItemFromObjectCaseSensitive(settings, LORA_REPLACES_FROZEN);
     if (job->adapter_job && !settings)
         fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s trained no adapter; give it as model", bundle->name);
     return settings;
@@ -47,6 +79,7 @@ static cJSON *read_settings(Preparation *job, Error *error) {
     if (!config)
         return NULL;
     drop_inert_settings(config);
+    job->adapter_is_narrowed = drop_narrowing_settings(config);
     cJSON *settings = fields_normalize(LORA_FIELDS, config, NULL, error);
     cJSON_Delete(config);
     if (!settings) {
@@ -79,7 +112,8 @@ bool prepare_adapter(Preparation *job, Error *error) {
     cJSON *settings = read_settings(job, error);
     bool adopted = settings && (adopt_settings(job, settings, given) || fail_memory(error));
     cJSON_Delete(settings);
-    return adopted && weight_files_open_adapter(&job->adapter_weights, &job->adapter, error);
+    return adopted && bundle_read_json(&job->adapter, "generation_config.json", &job->adapter_generation_json, error) &&
+           weight_files_open_adapter(&job->adapter_weights, &job->adapter, error);
 }
 
 // PEFT matches the end of a module's path, so a longer name stands for the module too.

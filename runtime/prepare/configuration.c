@@ -21,7 +21,10 @@ static bool read_config(Preparation *job, Error *error) {
                             adapter ? "it holds a LoRA adapter: give it as lora.from, and its base as model" : "",
                             error);
     }
-    return bundle_read_json(&job->model, "generation_config.json", &job->generation_json, error);
+    if (!bundle_read_json(&job->model, "generation_config.json", &job->generation_json, error))
+        return false;
+    const cJSON *stops = json_get(job->generation_json ? job->generation_json : job->config_json, "eos_token_id");
+    return !stops || (job->base_stop_ids = cJSON_Duplicate(stops, true)) || fail_memory(error);
 }
 
 // The parser refuses nonsense in every setting that it reads, and in no other.
@@ -95,6 +98,21 @@ bool prepare_weights(Preparation *job, Error *error) {
     return json_set(job->config_json, "tie_word_embeddings", cJSON_CreateFalse()) || fail_memory(error);
 }
 
+static void warn_of_unused(const Preparation *job, const Bundle *bundle, const UnusedTensors *unused) {
+    if (!unused->count)
+        return;
+    Buffer names = {0};
+    for (size_t i = 0; i < unused->count && i < COUNT_OF(unused->names); i++)
+        buffer_printf(&names, "%s%.200s", i ? ", " : "", unused->names[i]);
+    if (unused->count > COUNT_OF(unused->names))
+        buffer_printf(&names, " and %zu more", unused->count - COUNT_OF(unused->names));
+    link_send_event(job->link, "warning", NULL,
+                    "%s stores tensors that the model's config has no place for, so they are neither used nor "
+                    "exported: %s",
+                    bundle->name, buffer_text(&names));
+    buffer_free(&names);
+}
+
 bool prepare_inspection(Preparation *job, Error *error) {
     ModelSource source = {.config = &job->config,
                           .lora = job->lora,
@@ -103,7 +121,10 @@ bool prepare_inspection(Preparation *job, Error *error) {
                           .first_new_token = job->first_new_token,
                           .new_tokens = job->new_tokens};
     // The vocabulary and token ids may have changed since the first parse.
-    return (model_config_parse(job->config_json, &job->config, error) &&
-            model_inspect(&source, &job->summary, error)) ||
-           blame_model(job, error);
+    if (!model_config_parse(job->config_json, &job->config, error) || !model_inspect(&source, &job->summary, error))
+        return blame_model(job, error);
+    warn_of_unused(job, &job->model, &job->summary.unused_weights);
+    warn_of_unused(job, &job->adapter, &job->summary.unused_in_adapter);
+    return !job->summary.replaces_frozen || json_set(job->lora, LORA_REPLACES_FROZEN, cJSON_CreateTrue()) ||
+           fail_memory(error);
 }

@@ -8,6 +8,9 @@
 #include "runtime/prepare/weight_files.h"
 #include "runtime/train/plan.h"
 
+// In the resolved LoRA settings: the adapter that the job continues also stores weights that stay frozen.
+#define LORA_REPLACES_FROZEN "replaces_frozen"
+
 typedef struct {
     const char *param, *file_name; // of the spec's field, and of the token file
     const cJSON *options;          // NULL if this dataset reads no file
@@ -27,10 +30,13 @@ typedef struct {
 
     Bundle model, adapter; // `name` is NULL for fresh weights
     cJSON *config_json, *generation_json;
+    cJSON *base_stop_ids; // the model's eos_token_id before this job changed it, or NULL
     ModelConfig config;
     int max_length;
     cJSON *lora;        // resolved, or NULL
     cJSON *adapter_job; // the prepared.json of the job that trained the adapter, or NULL
+    cJSON *adapter_generation_json;
+    bool adapter_is_narrowed; // by settings that leave out some of its target_modules
     WeightFiles weights, adapter_weights;
     ModelSummary summary;
 
@@ -51,6 +57,8 @@ bool prepare(Preparation *job, Error *error);
 bool prepare_adapter(Preparation *job, Error *error);
 bool prepare_new_token_modules(Preparation *job, Error *error);
 bool prepare_base_warning(Preparation *job, Error *error);
+// adapter_fit.c
+bool prepare_adapter_fit(Preparation *job, Error *error);
 // configuration.c
 bool prepare_config(Preparation *job, Error *error);
 bool prepare_weights(Preparation *job, Error *error);
@@ -63,11 +71,14 @@ bool prepare_model_folder(Preparation *job, Error *error);
 bool prepare_record(Preparation *job, Error *error);
 // samples.c
 bool prepare_samples(Preparation *job, Error *error);
+// stop_ids.c
 bool prepare_stop_ids(Preparation *job, Error *error);
 // untrained.c
 bool prepare_untrained_warning(Preparation *job, Error *error);
 // vocabulary.c
 bool prepare_tokenizer(Preparation *job, Error *error);
 
+// Whether a config's value, which is an id or a list of them, has this id.
+bool holds_token_id(const cJSON *value, int32_t id);
 // The first example as {tokens, targets, segments: [{text, trained}]}. Appends a short, marked form to `summary`.
 cJSON *preview_example(const TokenFile *tokens, const Tokenizer *tokenizer, Buffer *summary, Error *error);

@@ -1,4 +1,4 @@
-// What generation needs: the ids of `sample_prompts`, and the tokens that end a continuation.
+// The ids of `sample_prompts`.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,48 +72,4 @@ bool prepare_samples(Preparation *job, Error *error) {
         return true;
     snprintf(error->param, sizeof error->param, "sample_prompts.%d", cJSON_GetArraySize(job->samples));
     return fail_within(error, ERROR_INVALID_SPEC, "%s", error->param);
-}
-
-static bool add_stop(Preparation *job, int id) {
-    for (const cJSON *known = job->stop_ids->child; known; known = known->next)
-        if (known->valueint == id)
-            return true;
-    return id < 0 || id >= job->config.vocabulary || cJSON_AddItemToArray(job->stop_ids, cJSON_CreateNumber(id));
-}
-
-static bool uses_chat(const Preparation *job) {
-    bool used = job->train.report.chat_rows || job->eval.report.chat_rows;
-    for (const cJSON *sample = job->samples->child; sample; sample = sample->next)
-        used = used || !json_string(sample, "prompt", NULL);
-    return used && job->chat;
-}
-
-// As Transformers derives one for a model that has none.
-static bool create_generation_config(Preparation *job) {
-    static const char *const KEYS[] = {"bos_token_id", "eos_token_id", "pad_token_id"};
-    job->generation_json = cJSON_CreateObject();
-    for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
-        const cJSON *id = json_get(job->config_json, KEYS[i]);
-        if (id && !json_set(job->generation_json, KEYS[i], cJSON_Duplicate(id, true)))
-            return false;
-    }
-    return job->generation_json;
-}
-
-// The exported model must stop wherever its training data ended, so those tokens join the model's own.
-bool prepare_stop_ids(Preparation *job, Error *error) {
-    if (!(job->stop_ids = cJSON_CreateArray()) || (!job->generation_json && !create_generation_config(job)))
-        return fail_memory(error);
-    const cJSON *own = json_get(job->generation_json, "eos_token_id");
-    bool added = !json_is_integer(own) || add_stop(job, own->valueint);
-    for (const cJSON *id = own ? own->child : NULL; id; id = id->next)
-        added = added && (!json_is_integer(id) || add_stop(job, id->valueint));
-    int own_count = cJSON_GetArraySize(job->stop_ids);
-    added = added && (!job->tokenizer || add_stop(job, tokenizer_special_id(job->tokenizer, "eos_token"))) &&
-            (!uses_chat(job) || add_stop(job, chat_template_end_of_turn(job->chat)));
-    int count = cJSON_GetArraySize(job->stop_ids);
-    if (added && count > own_count)
-        added = json_set(job->generation_json, "eos_token_id",
-                         cJSON_Duplicate(count == 1 ? job->stop_ids->child : job->stop_ids, true));
-    return added || fail_memory(error);
 }

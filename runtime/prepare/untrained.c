@@ -64,7 +64,8 @@ bool prepare_untrained_warning(Preparation *job, Error *error) {
     if (!job->model.name || !job->chat || !job->train.report.chat_rows || !job->plan.total_steps ||
         (job->summary.embedding_trains && job->summary.head_trains))
         return true;
-    Rows rows = {.embedding = model_find_embedding(&job->config, &job->weights.tensors)};
+    const StoredTensor *frozen = job->summary.frozen_embedding;
+    Rows rows = {.embedding = frozen ? frozen : model_find_embedding(&job->config, &job->weights.tensors)};
     if (!rows.embedding)
         return true;
     if (!(rows.row = malloc(2 * (size_t)rows.embedding->columns * sizeof *rows.row)))

@@ -41,6 +41,12 @@ static bool adopt_roles(Tokenizer *tokenizer, const Bundle *bundle, Error *error
     return adopted;
 }
 
+static bool refuse(const Error *cause, const char *param, Error *error) {
+    *error = *cause;
+    snprintf(error->param, sizeof error->param, "%s", param);
+    return false;
+}
+
 // A tokenizer that is missing or not implemented leaves its reason in `no_tokenizer`: rows of ids need none.
 static bool load_from(Preparation *job, const Bundle *bundle, bool *found, Error *error) {
     Path folder;
@@ -54,13 +60,7 @@ static bool load_from(Preparation *job, const Bundle *bundle, bool *found, Error
                      &job->no_tokenizer);
     else if ((job->tokenizer = tokenizer_load(folder.text, &job->no_tokenizer)))
         return adopt_roles(job->tokenizer, bundle, error);
-    return true;
-}
-
-static bool refuse(const Error *cause, const char *param, Error *error) {
-    *error = *cause;
-    snprintf(error->param, sizeof error->param, "%s", param);
-    return false;
+    return !*found || job->no_tokenizer.code == ERROR_BAD_MODEL || refuse(&job->no_tokenizer, bundle->param, error);
 }
 
 static bool load_named(Preparation *job, const char *name, Error *error) {
@@ -76,21 +76,21 @@ static bool load_named(Preparation *job, const char *name, Error *error) {
 
 // An adapter's own tokenizer comes first, since it has the tokens that the adapter added.
 static bool load_default(Preparation *job, bool *from_adapter, Error *error) {
-    error_set(&job->no_tokenizer, ERROR_BAD_MODEL,
-              "a fresh model has no tokenizer; set tokenizer to \"bytes\", a folder or a Hub id");
-    if (job->adapter.name && bundle_has(&job->adapter, TOKENIZER_FILE) &&
-        !load_from(job, &job->adapter, from_adapter, error))
+    if (job->adapter.name && !load_from(job, &job->adapter, from_adapter, error))
         return false;
     bool found = *from_adapter;
     if (!found && job->model.name && !load_from(job, &job->model, &found, error))
         return false;
+    if (!found && !job->model.name)
+        error_set(&job->no_tokenizer, ERROR_BAD_MODEL,
+                  "a fresh model has no tokenizer; set tokenizer to \"bytes\", a folder or a Hub id");
     if (found && !job->tokenizer)
         link_send_event(job->link, "warning", NULL, "The model's tokenizer is neither used nor exported: %s",
                         job->no_tokenizer.message);
     return true;
 }
 
-static bool holds_id(const cJSON *value, int32_t id) {
+bool holds_token_id(const cJSON *value, int32_t id) {
     if (!value || !cJSON_IsArray(value))
         return value && json_is_integer(value) && value->valueint == id;
     for (const cJSON *item = value->child; item; item = item->next)
@@ -109,7 +109,7 @@ static bool align_roles(Preparation *job, bool foreign) {
         if (!json_get(added, ROLES[i].role) && (!foreign || i == PAD_ROLE || (!known && job->model.name)))
             continue;
         for (size_t f = 0; f < COUNT_OF(files); f++)
-            if (files[f] && !holds_id(json_get(files[f], ROLES[i].key), id) &&
+            if (files[f] && !holds_token_id(json_get(files[f], ROLES[i].key), id) &&
                 !json_set(files[f], ROLES[i].key, known ? cJSON_CreateNumber(id) : cJSON_CreateNull()))
                 return false;
     }
@@ -143,7 +143,8 @@ bool prepare_tokenizer(Preparation *job, Error *error) {
     int old_size = tokenizer_size(job->tokenizer);
     if (added && !tokenizer_add_special_tokens(job->tokenizer, added, error))
         return refuse(error, "special_tokens", error);
-    if (!(job->chat = chat_template_open(job->tokenizer, template, &job->no_chat)) && template)
+    job->chat = chat_template_open(job->tokenizer, template, &job->no_chat);
+    if (!job->chat && (template || job->no_chat.code != ERROR_BAD_MODEL))
         return refuse(&job->no_chat, "chat_template", error);
     return (grow(job, old_size, from_adapter) && align_roles(job, name || from_adapter)) || fail_memory(error);
 }

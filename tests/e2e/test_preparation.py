@@ -14,11 +14,14 @@ from support.model_files import (
     adapter_files,
     encode_json,
     model_files,
+    random_tensors,
+    safetensors,
     tensors,
     write_folder,
 )
 from support.service import Service, eventually
 from support.tiny import tiny_spec
+from support.weights import unpack
 
 FILES = model_files()
 INDEX = "model.safetensors.index.json"
@@ -219,13 +222,68 @@ def test_a_chat_model_is_exported_to_stop_at_the_end_of_its_turn(submit):
     assert exported(job, "generation_config.json")["eos_token_id"] == [EOS, TURN_END]
 
 
+def test_an_adapter_warns_if_its_base_would_not_stop(submit, folder):
+    chat = {"train_dataset": "chat.jsonl", "chat_template": "chatml", "lora": {}}
+    job = submit(**chat, **ONE_STEP)
+    assert exported(job, "generation_config.json")["eos_token_id"] == [EOS, TURN_END]
+    (warning,) = job.show()["warnings"]
+    assert f"eos_token_id=[{EOS},{TURN_END}]" in warning
+    (warning,) = submit(lora={}, special_tokens={"eos_token": "<|im_end|>"}).wait()["warnings"]
+    assert f"eos_token_id=[{TURN_END}]" in warning
+    tuned = folder({**FILES, "generation_config.json": encode_json({"eos_token_id": [TURN_END, EOS]})})
+    assert submit(**chat, model=tuned).wait()["warnings"] == []
+
+
+def test_a_continued_adapter_keeps_its_stop_tokens(submit):
+    first = submit(train_dataset="chat.jsonl", chat_template="chatml", lora={}, **ONE_STEP)
+    first.wait()
+    merged = submit(lora={"from": first.id, "merge": True}, **ONE_STEP)
+    assert exported(merged, "generation_config.json")["eos_token_id"] == [EOS, TURN_END]
+
+
+def test_an_export_names_the_inputs_even_if_its_preparation_did_not(submit, service):
+    job = submit(dry_run=False, args={"max_steps": 1, "save_steps": 1})
+    config, document = exported(job, "tokenizer_config.json"), job.artifact("tokenizer.json")
+    assert config["model_input_names"] == ["input_ids", "attention_mask"]
+    older = {key: value for key, value in config.items() if key != "model_input_names"}
+    for place in ("model", "artifacts"):
+        (service.data / "jobs" / job.id / place / "tokenizer_config.json").write_text(json.dumps(older))
+    job.post("export", step=1)
+
+    def is_mended():
+        reply = service.request("GET", f"{job.path}/artifacts/tokenizer_config.json")
+        return reply.status == 200 and reply.json() == config
+
+    eventually(is_mended, "the new export")
+    assert job.artifact("tokenizer.json") == document
+
+
+def test_a_job_that_will_not_train_says_so_first(submit):
+    for held_out in ("a.txt", {"split": 0.5}):
+        job = submit(eval_dataset=held_out, args={"output_dir": "out", "do_train": False, "report_to": []})
+        first, *others = job.show()["warnings"]
+        assert first.startswith("this job will not train") and "set args.do_train to true" in first and others
+    assert submit(train_dataset=None, eval_dataset="a.txt", args={"do_train": False}).wait()["warnings"] == []
+
+
+def test_unused_tensors_warn_but_known_buffers_do_not(submit, folder):
+    buffers = ["model.layers.0.self_attn.rotary_emb.inv_freq", "h.0.attn.bias", "h.0.attn.masked_bias"]
+    weights = {**tensors(), **random_tensors(dict.fromkeys(buffers, [4])), "lm_head.weight": tensors()[EMBEDDING]}
+    assert submit(model=folder(model_files(weights))).wait()["warnings"] == []
+    second_layer = {name.replace("layers.0", "layers.1"): tensor for name, tensor in tensors().items()}
+    (warning,) = submit(model=folder(model_files({**weights, **second_layer}))).wait()["warnings"]
+    assert "neither used nor exported: model.layers.1.input_layernorm.weight, " in warning
+    assert warning.endswith(" and 5 more")
+
+
 def test_untrained_chat_tokens_warn_only_if_they_stay_frozen(submit, folder):
     weights = tensors()
     weights[EMBEDDING][1][TURN_END * 16 :] = [0.0] * 16
     chat = {"model": folder(model_files(weights)), "train_dataset": "chat.jsonl", "chat_template": "chatml"}
-    (warning,) = submit(**chat, lora={}).wait()["warnings"]
+    merge = {"merge": True}  # an adapter would warn of its stop tokens too
+    (warning,) = submit(**chat, lora=merge).wait()["warnings"]
     assert "<|im_end|>" in warning and "<|im_start|>" not in warning
-    quiet = [{}, {"lora": {"modules_to_save": ["embed_tokens", "lm_head"]}}, {"lora": {}, "model": "base"}]
+    quiet = [{}, {"lora": {**merge, "modules_to_save": ["embed_tokens", "lm_head"]}}, {"lora": merge, "model": "base"}]
     for fields in quiet:
         assert submit(**{**chat, **fields}).wait()["warnings"] == []
 
@@ -255,6 +313,38 @@ def test_an_adapters_own_settings_apply(submit, folder):
 )
 def test_an_adapter_that_needs_more_is_refused_by_name(submit, folder, setting):
     assert_refused(submit(lora={"from": folder(adapter_files(**setting))}), "bad_model", *setting)
+
+
+def test_an_adapters_idle_names_warn_but_its_lost_parts_are_refused(submit, folder):
+    adapter = folder(adapter_files(target_modules=["q_proj", "c_attn"], modules_to_save=["score"]))
+    job = submit(lora={"from": adapter}, **ONE_STEP)
+    assert exported(job, "adapter_config.json")["target_modules"] == ["q_proj"]
+    assert [warning.split()[0] for warning in job.show()["warnings"]] == ['"score"', '"c_attn"']
+    for targets, cause in ((["q_proj", "v_proj"], "lacks the tensor"), (["c_attn"], "matches no linear module")):
+        assert_refused(submit(lora={"from": folder(adapter_files(target_modules=targets))}), "bad_model", cause)
+    deeper = with_tensors(adapter_files(), random_tensors({"model.layers.1.self_attn.q_proj.lora_A.weight": [2, 16]}))
+    assert_refused(submit(lora={"from": folder(deeper)}), "bad_model", "layers.1.self_attn.q_proj.lora_A")
+
+
+def with_tensors(adapter, more):
+    stored = unpack(adapter["adapter_model.safetensors"]) | {f"base_model.model.{name}": more[name] for name in more}
+    return {**adapter, "adapter_model.safetensors": safetensors(stored)}
+
+
+def test_an_adapters_frozen_embedding_is_used_and_handed_on(submit, service, folder):
+    other = tensors(seed=1)[EMBEDDING]
+    adapter = folder(with_tensors(adapter_files(), {EMBEDDING: other, "lm_head.weight": other}))
+    twin = write_folder(service, "twin", {**model_files({**tensors(), EMBEDDING: other}), **adapter_files()})
+
+    def train(source, **fields):
+        job = submit(lora={"from": source}, args={"max_steps": 1, "save_steps": 1}, dry_run=False, **fields)
+        job.wait()
+        return job
+
+    first, twins_first = train(adapter), train(twin, model=twin)
+    assert first.column("loss") == twins_first.column("loss")
+    assert train(first.id).column("loss") == train(twins_first.id, model=twin).column("loss")
+    assert_refused(submit(lora={"from": f"{first.id}@1"}), "bad_model", "export that step")
 
 
 def test_an_adapter_on_another_base_warns(submit, folder):

@@ -170,7 +170,12 @@ def assert_same_curve(job, records):
 
 
 def snapshot(model):
-    return {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+    """The weights in use. PEFT keeps an idle original beside each of modules_to_save."""
+    return {
+        name.replace(".modules_to_save.default", ""): parameter.detach().clone()
+        for name, parameter in model.named_parameters(remove_duplicate=False)
+        if ".original_module." not in name
+    }
 
 
 def assert_same_weights(exported, trained, start):

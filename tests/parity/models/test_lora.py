@@ -4,14 +4,14 @@ import warnings
 
 import pytest
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
-from safetensors.torch import load_file
+from peft import EvaConfig, LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file, save_file
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from parity.models import reference
 from parity.models.reference import ARGS, FAMILIES, GPT2, LLAMA, QWEN2, QWEN3
 
-pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out", "ignore:.*tie_word_embeddings")
+pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out", "ignore:.*tie_word_embeddings", "ignore:lora with eva")
 
 CASES = {
     **{name: (config, {"r": 4, "lora_alpha": 16}) for name, config in FAMILIES.items()},
@@ -21,6 +21,21 @@ CASES = {
     "gpt2-saves-tied-head-and-norm": (GPT2, {"target_modules": ["c_proj"], "modules_to_save": ["lm_head", "ln_f"]}),
     "qwen2-saves-tied-embedding": (QWEN2, {"modules_to_save": ["embed_tokens"]}),
     "llama-saves-both": (LLAMA, {"modules_to_save": ["embed_tokens", "lm_head", "down_proj"]}),
+}
+# A spec may not have these settings, or means more by them, but PEFT saves and reloads them.
+LENIENT_CASES = {
+    "idle-names": (LLAMA, {"target_modules": ["q_proj", "c_attn"], "modules_to_save": ["score", "classifier"]}),
+    "saved-targets": (
+        LLAMA,
+        {"target_modules": ["v_proj", "o_proj", "lm_head"], "modules_to_save": ["o_proj", "lm_head"]},
+    ),
+    "pattern-over-saved-head": (LLAMA, {"target_modules": ".*(v_proj|lm_head)", "modules_to_save": ["lm_head"]}),
+    "saves-a-block": (GPT2, {"modules_to_save": ["1.mlp"]}),
+    "saves-one-norm": (QWEN3, {"modules_to_save": ["norm"]}),
+    "some-layers": (LLAMA, {"target_modules": ["q_proj"], "layers_to_transform": 0, "layers_pattern": "layers"}),
+    "excluded-modules": (GPT2, {"target_modules": ["c_proj"], "exclude_modules": ["mlp.c_proj"]}),
+    "orthogonal-start": (LLAMA, {"init_lora_weights": "orthogonal"}),
+    "eva-start": (LLAMA, {"init_lora_weights": "eva", "eva_config": EvaConfig()}),
 }
 
 
@@ -41,18 +56,21 @@ def submit(server, folder, rows, lora, args=ARGS):
     return server.submit(model=model, train_dataset=dataset, eval_dataset=dataset, workers=2, lora=lora, args=args)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_we_continue_pefts_adapter(server, folder, name):
-    config, settings = CASES[name]
+def begin_adapter(folder, config, settings):
     reference.save_model(folder / "model", config)
     begun = fresh_adapter(folder, settings).float()
     reference.perturb(reference.trainable(begun).values(), 0.05)
-    begun.save_pretrained(folder / "adapter", save_embedding_layers=False)
+    return begun
 
+
+def assert_continues_as_peft(server, folder):
+    """Returns the job, which continued the adapter in `folder`."""
     rows = reference.random_rows()
     job = submit(server, folder, rows, {"from": str(folder / "adapter")})
     merged = submit(server, folder, rows, {"from": str(folder / "adapter"), "merge": True})
-    model = load_adapter(folder, folder / "adapter", is_trainable=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*unexpected adapter keys")
+        model = load_adapter(folder, folder / "adapter", is_trainable=True)
     start = reference.snapshot(model)
     records = reference.train(model, rows)
 
@@ -63,6 +81,58 @@ def test_we_continue_pefts_adapter(server, folder, name):
     reference.assert_same_weights(exported, model, start)
     reference.assert_same_logits(exported, model, rows)
     reference.assert_same_logits(reference.load_model(merged.wait()["artifacts_path"]), exported, rows, 1e-5)
+    return job
+
+
+@pytest.mark.parametrize("name", [*CASES, *LENIENT_CASES])
+def test_we_continue_pefts_adapter(server, folder, name):
+    begun = begin_adapter(folder, *{**CASES, **LENIENT_CASES}[name])
+    begun.save_pretrained(folder / "adapter", save_embedding_layers=False)
+    assert_continues_as_peft(server, folder)
+
+
+@pytest.mark.parametrize("saved", [[], ["embed_tokens"], ["lm_head"], ["embed_tokens", "lm_head"]], ids="+".join)
+@pytest.mark.parametrize("config", [QWEN2, LLAMA], ids=["tied", "untied"])
+def test_embeddings_saved_with_an_adapter_replace_the_bases(server, folder, config, saved):
+    begun = begin_adapter(folder, config, {"modules_to_save": saved})
+    reference.perturb(p for name, p in begun.named_parameters() if "embed_tokens" in name or "lm_head" in name)
+    begun.save_pretrained(folder / "adapter", save_embedding_layers=True)
+    ended = (job := assert_continues_as_peft(server, folder)).show()
+    assert ended["warnings"] == []
+    again = submit(server, folder, reference.random_rows(), {"from": job.id}, {"max_steps": 1, "learning_rate": 0})
+    assert again.wait()["last_evaluation"]["loss"] == pytest.approx(ended["last_evaluation"]["loss"], rel=1e-6)
+
+
+def test_any_weight_in_an_adapters_file_replaces_the_bases_and_a_stranger_warns(server, folder):
+    begin_adapter(folder, QWEN2, {}).save_pretrained(folder / "adapter")
+    shapes = {"model.norm.weight": [48], "model.layers.0.self_attn.q_proj.base_layer.bias": [48], "v_head.weight": [2]}
+    shapes |= {"model.embed_tokens.weight": [131, 48], "lm_head.weight": [131, 48]}  # tied in the base, but not here
+    file = folder / "adapter" / "adapter_model.safetensors"
+    save_file(load_file(file) | {f"base_model.model.{n}": torch.randn(shape) / 4 for n, shape in shapes.items()}, file)
+    (warning,) = assert_continues_as_peft(server, folder).show()["warnings"]
+    assert warning.endswith(": base_model.model.v_head.weight")
+
+
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+@pytest.mark.parametrize("size", [100, 192], ids=["shrunk", "padded"])
+@pytest.mark.parametrize("config", [GPT2, LLAMA], ids=["tied", "untied"])
+def test_we_continue_an_adapter_of_a_resized_model(server, folder, config, size):
+    reference.save_model(folder / "model", config)
+
+    def resized(dtype):
+        model = reference.load_model(folder / "model", dtype)
+        model.resize_token_embeddings(size, mean_resizing=False)
+        return model
+
+    get_peft_model(resized(torch.float32), LoraConfig(task_type="CAUSAL_LM")).save_pretrained(folder / "adapter")
+    rows = [{"input_ids": [7 * id % size for id in row["input_ids"]]} for row in reference.random_rows()]
+    ended = (job := submit(server, folder, rows, {"from": str(folder / "adapter")})).wait()
+    model = PeftModel.from_pretrained(resized(torch.float64), folder / "adapter", is_trainable=True)
+    reference.assert_same_curve(job, reference.train(model, rows))
+    (warning,) = ended["warnings"]
+    assert f"resize_token_embeddings({size})" in warning
+    exported = PeftModel.from_pretrained(resized(torch.float64), ended["artifacts_path"])
+    reference.assert_same_logits(exported, model, rows)
 
 
 @pytest.mark.parametrize("name", CASES)
