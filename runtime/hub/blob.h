@@ -1,15 +1,18 @@
 // Downloads one file into the cache: resumed, verified, and once only when several processes want it.
 #pragma once
 
-#include "runtime/hub/http.h"
+#include "runtime/hub/cache.h"
+#include "runtime/hub/retry.h"
 
 typedef struct {
+    const HubCache *cache;
     HubClient *client;
-    const char *route;
+    Link *link;
+    const char *file, *route;
     const char *etag; // 64 hex digits are the file's SHA-256, and 40 its Git hash; others check nothing
-    int64_t size;
-    const char *path, *lock_path; // in folders that exist
-    double patience_seconds;
+    int64_t size;     // -1 if the Hub did not say
 } HubBlob;
 
 bool hub_blob_download(const HubBlob *blob, Error *error);
+// Removes what killed processes left of blobs that are whole by now.
+void hub_blob_sweep(const HubCache *cache);

@@ -1,11 +1,9 @@
 #include "runtime/hub/http.h"
 
 #include <curl/curl.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "runtime/base/buffer.h"
 #include "runtime/base/clock.h"
@@ -18,6 +16,7 @@ struct HubClient {
     CURLM *multi; // keeps connections open between requests
     Buffer origin;
     struct curl_slist *authorization;
+    bool was_answered;
 };
 
 typedef struct {
@@ -29,7 +28,7 @@ typedef struct {
 
     // Of the response in progress.
     CURL *curl;
-    int64_t position, discarded;
+    int64_t received;
     double last_heard;
     bool sink_failed;
 } Request;
@@ -85,48 +84,31 @@ void hub_client_free(HubClient *client) {
     free(client);
 }
 
-// Copies the value if the line is that header, without the quotes and weakness mark of an ETag.
-static bool read_header(const char *line, const char *name, char *value, size_t capacity) {
-    size_t length = strlen(name);
-    if (strncasecmp(line, name, length) != 0 || line[length] != ':')
-        return false;
-    const char *start = line + length + 1;
-    start += strspn(start, " \t");
-    start += strncmp(start, "W/", 2) == 0 ? 2 : 0;
-    start += *start == '"';
-    snprintf(value, capacity, "%.*s", (int)strcspn(start, "\"\r\n"), start);
-    return true;
+const HubSettings *hub_client_settings(const HubClient *client) {
+    return client->settings;
+}
+
+bool hub_client_was_answered(const HubClient *client) {
+    return client->was_answered;
 }
 
 static size_t on_header(char *bytes, size_t one, size_t size, void *argument) {
     (void)one;
     Request *request = argument;
-    HubReply *reply = request->reply;
-    char line[512], value[64];
-    snprintf(line, sizeof line, "%.*s", (int)size, bytes);
-    curl_easy_getinfo(request->curl, CURLINFO_RESPONSE_CODE, &reply->status);
-    // A redirect's own ETag and length describe the redirect. The X-Linked ones describe the file.
-    bool final = reply->status == 200;
-    read_header(line, "X-Repo-Commit", reply->commit, sizeof reply->commit);
-    read_header(line, "X-Error-Code", reply->error_code, sizeof reply->error_code);
-    read_header(line, "X-Linked-Etag", reply->etag, sizeof reply->etag);
-    if (final && !*reply->etag)
-        read_header(line, "ETag", reply->etag, sizeof reply->etag);
-    if (read_header(line, "X-Linked-Size", value, sizeof value) ||
-        (final && reply->size < 0 && read_header(line, "Content-Length", value, sizeof value)))
-        reply->size = strtoll(value, NULL, 10);
-    if (reply->status == 206 && read_header(line, "Content-Range", value, sizeof value))
-        request->position = strtoll(value + strcspn(value, "0123456789"), NULL, 10);
+    curl_easy_getinfo(request->curl, CURLINFO_RESPONSE_CODE, &request->reply->last.status);
+    hub_reply_take_header(request->reply, bytes, size);
     return size;
 }
 
 static size_t on_body(char *bytes, size_t one, size_t size, void *argument) {
     (void)one;
     Request *request = argument;
-    if (!request->sink || (request->reply->status != 200 && request->reply->status != 206))
-        return (request->discarded += (int64_t)size) <= MAX_ERROR_BODY ? size : 0;
-    request->sink_failed = !request->sink(request->context, request->position, bytes, size, request->error);
-    request->position += (int64_t)size;
+    const HubReply *reply = request->reply;
+    if (!request->sink || (reply->last.status != 200 && reply->last.status != 206))
+        return (request->received += (int64_t)size) <= MAX_ERROR_BODY ? size : 0;
+    request->sink_failed =
+        !request->sink(request->context, reply->last.first_byte + request->received, bytes, size, request->error);
+    request->received += (int64_t)size;
     request->last_heard = clock_monotonic();
     return request->sink_failed ? 0 : size;
 }
@@ -179,7 +161,8 @@ static bool transfer(HubClient *client, Request *request) {
 static bool ask_once(HubClient *client, Request *request, Buffer *url) {
     if (url->failed || !(request->curl = curl_easy_init()))
         return fail_memory(request->error);
-    request->position = request->discarded = 0;
+    hub_reply_next_response(request->reply);
+    request->received = 0;
     request->last_heard = clock_monotonic();
     configure(client, request, buffer_text(url));
     bool answered = curl_multi_add_handle(client->multi, request->curl) == CURLM_OK ? transfer(client, request)
@@ -190,8 +173,15 @@ static bool ask_once(HubClient *client, Request *request, Buffer *url) {
     buffer_append_text(url, next ? next : "");
     curl_multi_remove_handle(client->multi, request->curl);
     curl_easy_cleanup(request->curl);
+    client->was_answered |= request->reply->last.status != 0;
     pulse_advance();
     return answered;
+}
+
+// A file host's signed address may be good for GET alone, so it is not asked merely for the size.
+static bool redirect_describes_file(const HubClient *client, const HubReply *reply, const char *next) {
+    return reply->last.status / 100 == 3 && *reply->commit && *reply->etag &&
+           (reply->size >= 0 || !is_at_hub(client, next));
 }
 
 static bool ask(HubClient *client, const char *route, Request *request) {
@@ -203,8 +193,8 @@ static bool ask(HubClient *client, const char *route, Request *request) {
     for (int hop = 0; answered && (url.length || url.failed); hop++) {
         answered = hop <= MAX_REDIRECTS ? ask_once(client, request, &url)
                                         : fail(request->error, ERROR_DOWNLOAD_FAILED, "too many redirects");
-        if (!request->sink && reply->status / 100 == 3 && *reply->commit && *reply->etag && reply->size >= 0) {
-            reply->status = 200; // the redirect said all that was asked
+        if (!request->sink && redirect_describes_file(client, reply, buffer_text(&url))) {
+            reply->last.status = 200;
             break;
         }
     }
@@ -220,12 +210,4 @@ bool hub_client_get(HubClient *client, const char *route, int64_t from, HubSink 
                     Error *error) {
     return ask(client, route,
                &(Request){.sink = sink, .context = context, .from = from, .reply = reply, .error = error});
-}
-
-bool hub_client_retry(const HubClient *client, int *failures, int tries) {
-    if (++*failures >= tries)
-        return false;
-    usleep((useconds_t)(1e6 * fmin(ldexp(0.1, *failures), client->settings->download_seconds)));
-    pulse_advance();
-    return true;
 }

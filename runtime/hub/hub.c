@@ -1,13 +1,8 @@
-// The cache: CACHE/models--ORG--NAME/ holds blobs/ETAG, refs/REVISION (a commit), snapshots/COMMIT/FILE (a link to a
-// blob) and .no_exist/COMMIT/FILE (empty). CACHE/.locks/models--ORG--NAME/ETAG.lock guards a download.
 #include "runtime/hub/hub.h"
 
-#include <errno.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "runtime/base/buffer.h"
 #include "runtime/base/pulse.h"
@@ -15,14 +10,20 @@
 
 #define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define NAME_CHARACTERS LETTERS_AND_DIGITS "-_."
-enum { MAX_PART = 96, MAX_ID = 4 * MAX_PART, COMMIT_DIGITS = 40, TRIES = 4 };
+enum { MAX_PART = 96, MAX_ID = 4 * MAX_PART };
 
 struct HubRepo {
     HubSettings settings;
     HubClient *client;
-    char name[MAX_ID + 1], revision[MAX_ID + 1], commit[COMMIT_DIGITS + 1];
-    Path folder, locks, snapshot;
-    Error offline; // an empty message while the Hub answers
+    HubCache cache;
+    Link *link;
+    char name[MAX_ID + 1], revision[MAX_ID + 1];
+    HubCommit commit;
+    Path snapshot;
+    bool moved;    // the cache does not know yet that the revision is this commit
+    bool has_told; // the Hub has said of some file whether it exists
+    Error offline; // an empty message while the Hub is asked
+    Buffer guesses;
 };
 
 static size_t part_length(const char *text) {
@@ -41,10 +42,6 @@ bool hub_is_id(const char *text) {
            (text[length] == '@' && part_length(revision) && !revision[strspn(revision, NAME_CHARACTERS "/+")]);
 }
 
-static bool is_commit(const char *text) {
-    return strspn(text, "0123456789abcdef") == COMMIT_DIGITS && !text[COMMIT_DIGITS];
-}
-
 static void append_escaped(Buffer *route, const char *text) {
     for (; *text; text++)
         if (strchr(NAME_CHARACTERS, *text))
@@ -53,116 +50,123 @@ static void append_escaped(Buffer *route, const char *text) {
             buffer_printf(route, "%%%02X", (unsigned char)*text);
 }
 
+static const char *revision_in_use(const HubRepo *repo) {
+    return *repo->commit.hex ? repo->commit.hex : repo->revision;
+}
+
 static Buffer route_of(const HubRepo *repo, const char *name) {
     Buffer route = {0};
     buffer_printf(&route, "/%s/resolve/", repo->name);
-    append_escaped(&route, *repo->commit ? repo->commit : repo->revision);
+    append_escaped(&route, revision_in_use(repo));
     buffer_append_text(&route, "/");
     append_escaped(&route, name);
     return route;
 }
 
+static const char *token_advice(const HubSettings *settings) {
+    return *settings->token         ? "the token in use has no access"
+           : settings->token_source ? "set HF_TOKEN for the server"
+                                    : "HF_HUB_DISABLE_IMPLICIT_TOKEN keeps the server from sending a token";
+}
+
+// The Hub answers 401 both to a bad token and, lest it reveal a private model, to a request for a missing one.
 static bool explain_refusal(const HubRepo *repo, const HubReply *reply, Error *error) {
-    const char *token = *repo->settings.token ? "the token in use has no access" : "set HF_TOKEN for the server";
-    if (strcmp(reply->error_code, "GatedRepo") == 0)
-        return fail(error, ERROR_BAD_MODEL, "%s is gated: accept its terms on the Hub; %s", repo->name, token);
-    if (strcmp(reply->error_code, "RevisionNotFound") == 0)
-        return fail(error, ERROR_BAD_MODEL, "%s has no revision %s on the Hub", repo->name, repo->revision);
-    if (reply->status == 401 || reply->status == 403 || reply->status == 404)
-        return fail(error, ERROR_BAD_MODEL, "the Hub has no model %s (HTTP status %ld); if it is private, %s",
-                    repo->name, reply->status, token);
-    return fail(error, ERROR_DOWNLOAD_FAILED, "HTTP status %ld", reply->status);
+    const char *code = reply->last.error_code, *advice = token_advice(&repo->settings);
+    long status = reply->last.status;
+    hub_reply_fail(reply, ERROR_DOWNLOAD_FAILED, error);
+    if (status != 401 && status != 403 && status != 404)
+        return false;
+    if (strcmp(code, "GatedRepo") == 0)
+        return fail(error, ERROR_BAD_MODEL, "%s is gated (%s): accept its terms on the Hub; %s", repo->name,
+                    error->message, advice);
+    if (strcmp(code, "RevisionNotFound") == 0)
+        return fail(error, ERROR_BAD_MODEL, "%s has no revision %s on the Hub (%s)", repo->name, revision_in_use(repo),
+                    error->message);
+    if (status == 401 && *repo->settings.token)
+        return fail(error, ERROR_BAD_MODEL, "the Hub refused the token in %s for %s (%s); %s",
+                    repo->settings.token_source, repo->name, error->message,
+                    strcmp(code, "RepoNotFound") == 0 ? "check both" : "replace it");
+    if (status == 403)
+        return fail(error, ERROR_BAD_MODEL, "the Hub forbids access to %s (%s)", repo->name, error->message);
+    return fail(error, ERROR_BAD_MODEL, "the Hub has no model %s (%s); if it is private, %s", repo->name,
+                error->message, advice);
+}
+
+// A mirror may give no error codes. Once the commit is known, its 404 can only be about the file.
+static bool tells_of_file(const HubRepo *repo, const HubReply *reply) {
+    const char *code = reply->last.error_code;
+    return reply->last.status == 200 ||
+           (reply->last.status == 404 && (strcmp(code, "EntryNotFound") == 0 || (*repo->commit.hex && !*code)));
 }
 
 // Succeeds with the status 200, or with 404 for a file that is not there.
-static bool describe(HubRepo *repo, const char *name, int tries, HubReply *reply, Error *error) {
-    if (!repo->client && !(repo->client = hub_client_create(&repo->settings, error)))
-        return false;
+static bool describe(HubRepo *repo, const char *name, bool persist, HubReply *reply, Error *error) {
+    *reply = (HubReply){0};
     Buffer route = route_of(repo, name);
-    bool answered;
-    int failures = 0;
-    do
-        answered = route.failed ? fail_memory(error) : hub_client_head(repo->client, route.data, reply, error);
-    while ((!answered || hub_status_may_pass(reply->status)) && hub_client_retry(repo->client, &failures, tries));
+    HubRetry retry = {.client = repo->client, .link = repo->link, .file = name};
+    bool told, may_pass;
+    do {
+        bool answered = route.failed ? fail_memory(error) : hub_client_head(repo->client, route.data, reply, error);
+        told = answered && (tells_of_file(repo, reply) || explain_refusal(repo, reply, error));
+        may_pass = !answered || hub_status_may_pass(reply->last.status);
+    } while (!told && may_pass && persist && hub_retry(&retry, reply, error));
     buffer_free(&route);
-    if (answered) {
-        bool no_file = strcmp(reply->error_code, "EntryNotFound") == 0 || (*repo->commit && !*reply->error_code);
-        if (reply->status == 200 || (reply->status == 404 && no_file))
-            return true;
-        explain_refusal(repo, reply, error);
-    }
-    if (error->code == ERROR_DOWNLOAD_FAILED)
+    repo->has_told |= told;
+    if (!told && error->code == ERROR_DOWNLOAD_FAILED)
         error_wrap(error, ERROR_DOWNLOAD_FAILED, "cannot reach the Hub for %s of %s", name, repo->name);
-    return false;
+    return told;
 }
 
-static bool create_parent(const char *path, Error *error) {
-    Path copy;
-    return path_format(&copy, error, "%s", path) && folder_create(dirname(copy.text), error);
-}
-
-static bool write_small(const char *path, const char *text, Error *error) {
-    return create_parent(path, error) && file_replace(path, text, strlen(text), error);
+static bool blames_hub(const Error *error) {
+    return error->code == ERROR_DOWNLOAD_FAILED || error->code == ERROR_BAD_MODEL;
 }
 
 static bool pin(HubRepo *repo, const char *commit, Error *error) {
-    snprintf(repo->commit, sizeof repo->commit, "%.40s", commit);
-    return path_format(&repo->snapshot, error, "%s/snapshots/%s", repo->folder.text, repo->commit);
+    snprintf(repo->commit.hex, sizeof repo->commit.hex, "%.40s", commit);
+    return hub_cache_snapshot(&repo->cache, &repo->commit, &repo->snapshot, error);
 }
 
-// `commit` stays empty unless the cache knows the revision and holds the probe.
-static void find_cached_commit(const HubRepo *repo, const char *reference, const char *probe,
-                               char commit[COMMIT_DIGITS + 1]) {
-    Error unused;
-    MappedFile file = {0};
-    Path path;
-    if (is_commit(repo->revision))
-        memcpy(commit, repo->revision, COMMIT_DIGITS + 1);
-    else if (file_map(reference, ERROR_IO, &file, &unused) && file.size >= COMMIT_DIGITS)
-        snprintf(commit, COMMIT_DIGITS + 1, "%.*s", COMMIT_DIGITS, file.data);
-    file_unmap(&file);
-    if (!is_commit(commit) || !path_format(&path, &unused, "%s/snapshots/%s/%s", repo->folder.text, commit, probe) ||
-        !path_is_file(path.text))
-        *commit = '\0';
+static bool pin_cached(HubRepo *repo, const HubCommit *cached, const Error *reason, Error *error) {
+    link_send_event(repo->link, "notice", NULL, "Using the cached commit %s of %s: %s", cached->hex, repo->name,
+                    reason->message);
+    return pin(repo, cached->hex, error);
 }
 
-static bool resolve(HubRepo *repo, const char *probe, Error *error) {
-    Path reference;
-    char cached[COMMIT_DIGITS + 1] = "";
-    if (!path_format(&reference, error, "%s/refs/%s", repo->folder.text, repo->revision))
+// The cached commit is `usable` if the cache holds its probe.
+static bool find_cached_commit(const HubRepo *repo, const char *probe, HubCommit *cached, bool *usable, Error *error) {
+    *usable = false;
+    if (hub_is_commit(repo->revision))
+        memcpy(cached->hex, repo->revision, sizeof cached->hex);
+    else if (!hub_cache_read_revision(&repo->cache, repo->revision, cached, error))
         return false;
-    find_cached_commit(repo, reference.text, probe, cached);
-    HubReply reply = {0};
+    return !*cached->hex || hub_cache_holds(&repo->cache, cached, probe, usable, error);
+}
+
+// A job whose files are all cached waits for nothing, so a usable commit is worth one try only.
+static bool resolve(HubRepo *repo, const char *probe, Error *error) {
+    HubCommit cached;
+    HubReply reply;
+    bool usable;
+    if (!find_cached_commit(repo, probe, &cached, &usable, error))
+        return false;
     if (repo->settings.offline) {
         error_set(&repo->offline, ERROR_BAD_MODEL, "HF_HUB_OFFLINE is set");
-        return *cached ? pin(repo, cached, error)
-                       : fail(error, ERROR_BAD_MODEL, "HF_HUB_OFFLINE is set, and the Hub cache lacks %s of %s", probe,
-                              repo->name);
+        return usable ? pin_cached(repo, &cached, &repo->offline, error)
+                      : fail(error, ERROR_BAD_MODEL, "HF_HUB_OFFLINE is set, and the Hub cache lacks %s of %s", probe,
+                             repo->name);
     }
-    if (!describe(repo, probe, *cached ? 1 : TRIES, &reply, error)) {
-        repo->offline = *error;
-        return *cached && reply.status != 404 && pin(repo, cached, error);
-    }
-    if (reply.status == 404)
+    if (!(repo->client = hub_client_create(&repo->settings, error)))
+        return false;
+    if (!describe(repo, probe, !usable, &reply, error))
+        return usable && blames_hub(error) && reply.last.status != 404 && pin_cached(repo, &cached, error, error);
+    if (reply.last.status == 404)
         return fail(error, ERROR_BAD_MODEL, "%s has no %s on the Hub", repo->name, probe);
-    if (!is_commit(reply.commit))
+    if (!hub_is_commit(reply.commit))
         return fail(error, ERROR_DOWNLOAD_FAILED, "the answer for %s names no commit, so HF_ENDPOINT is not a Hub",
                     repo->name);
+    repo->moved = !hub_is_commit(repo->revision) && strcmp(reply.commit, cached.hex) != 0;
+    hub_blob_sweep(&repo->cache);
     return pin(repo, reply.commit, error);
-}
-
-// The reference moves only once the new commit has a file, so that it never hides a usable snapshot behind nothing.
-static bool record_revision(const HubRepo *repo, Error *error) {
-    Path reference;
-    MappedFile file;
-    if (is_commit(repo->revision) || *repo->offline.message)
-        return true;
-    if (!path_format(&reference, error, "%s/refs/%s", repo->folder.text, repo->revision))
-        return false;
-    bool current = file_map(reference.text, ERROR_IO, &file, error) && file.size >= COMMIT_DIGITS &&
-                   memcmp(file.data, repo->commit, COMMIT_DIGITS) == 0;
-    file_unmap(&file);
-    return current || write_small(reference.text, repo->commit, error);
 }
 
 static bool locate(HubRepo *repo, const char *id, Error *error) {
@@ -171,17 +175,13 @@ static bool locate(HubRepo *repo, const char *id, Error *error) {
     int length = (int)strcspn(id, "@");
     snprintf(repo->name, sizeof repo->name, "%.*s", length, id);
     snprintf(repo->revision, sizeof repo->revision, "%s", id[length] ? id + length + 1 : "main");
-    const char *slash = strchr(repo->name, '/');
-    Path cache, entry;
-    return hub_cache_folder(&cache, error) &&
-           path_format(&entry, error, "models--%.*s%s%s", (int)strcspn(repo->name, "/"), repo->name, slash ? "--" : "",
-                       slash ? slash + 1 : "") &&
-           path_format(&repo->folder, error, "%s/%s", cache.text, entry.text) &&
-           path_format(&repo->locks, error, "%s/.locks/%s", cache.text, entry.text);
+    return hub_cache_locate(&repo->cache, repo->name, error);
 }
 
-HubRepo *hub_open(const char *id, const char *probe, double patience_seconds, Error *error) {
+HubRepo *hub_open(const char *id, const char *probe, double patience_seconds, Link *link, Error *error) {
     HubRepo *repo = calloc(1, sizeof *repo);
+    if (repo)
+        repo->link = link;
     if (repo ? locate(repo, id, error) && hub_settings_read(&repo->settings, patience_seconds, error) &&
                    resolve(repo, probe, error)
              : fail_memory(error))
@@ -191,8 +191,10 @@ HubRepo *hub_open(const char *id, const char *probe, double patience_seconds, Er
 }
 
 void hub_close(HubRepo *repo) {
-    if (repo)
-        hub_client_free(repo->client);
+    if (!repo)
+        return;
+    hub_client_free(repo->client);
+    buffer_free(&repo->guesses);
     free(repo);
 }
 
@@ -201,45 +203,32 @@ const char *hub_name(const HubRepo *repo) {
 }
 
 const char *hub_commit(const HubRepo *repo) {
-    return repo->commit;
+    return repo->commit.hex;
 }
 
 const char *hub_folder(const HubRepo *repo) {
     return repo->snapshot.text;
 }
 
-const char *hub_offline_reason(const HubRepo *repo) {
-    return *repo->offline.message ? repo->offline.message : NULL;
+const Error *hub_offline_reason(const HubRepo *repo) {
+    return *repo->offline.message ? &repo->offline : NULL;
 }
 
-static bool link_blob(const char *etag, const char *path, Error *error) {
-    Path target, temporary;
-    if (!path_format(&target, error, "../../blobs/%s", etag) || !create_parent(path, error) ||
-        !path_format(&temporary, error, "%s.%d.tmp", path, (int)getpid()))
-        return false;
-    unlink(temporary.text);
-    if (symlink(target.text, temporary.text) != 0)
-        return fail_errno(error, ERROR_IO, "cannot create the link %s", path);
-    return file_publish(temporary.text, path, error);
+const char *hub_guesses(const HubRepo *repo) {
+    return repo->guesses.length ? buffer_text(&repo->guesses) : NULL;
 }
 
-static bool download(HubRepo *repo, const char *name, const HubReply *reply, const char *link_path, Error *error) {
-    if (!*reply->etag || reply->etag[strspn(reply->etag, LETTERS_AND_DIGITS "-_")] || reply->size < 0)
-        return fail(error, ERROR_DOWNLOAD_FAILED, "the Hub gave no usable ETag and size for %s of %s", name,
-                    repo->name);
-    Path path, lock_path;
-    if (!path_format(&path, error, "%s/blobs/%s", repo->folder.text, reply->etag) || !create_parent(path.text, error) ||
-        !path_format(&lock_path, error, "%s/%s.lock", repo->locks.text, reply->etag) ||
-        !create_parent(lock_path.text, error))
-        return false;
+static bool download(HubRepo *repo, const char *name, const HubReply *reply, Error *error) {
+    if (!*reply->etag || reply->etag[strspn(reply->etag, LETTERS_AND_DIGITS "-_")])
+        return fail(error, ERROR_DOWNLOAD_FAILED, "the Hub gave no usable ETag for %s of %s", name, repo->name);
     Buffer route = route_of(repo, name);
-    HubBlob blob = {.client = repo->client,
+    HubBlob blob = {.cache = &repo->cache,
+                    .client = repo->client,
+                    .link = repo->link,
+                    .file = name,
                     .route = route.data,
                     .etag = reply->etag,
-                    .size = reply->size,
-                    .path = path.text,
-                    .lock_path = lock_path.text,
-                    .patience_seconds = repo->settings.download_seconds};
+                    .size = reply->size > 0 ? reply->size : -1}; // a proxy may give the length of the HEAD's own body
     const char *phase = pulse_snapshot().phase;
     pulse_enter("downloading");
     bool fetched = route.failed ? fail_memory(error) : hub_blob_download(&blob, error);
@@ -247,31 +236,55 @@ static bool download(HubRepo *repo, const char *name, const HubReply *reply, con
     if (!fetched)
         return fail_within(error, error->code, "cannot download %s of %s", name, repo->name);
     pulse_enter(phase);
-    return link_blob(reply->etag, link_path, error);
+    return hub_cache_link(&repo->cache, &repo->commit, name, reply->etag, error);
 }
 
-static bool look_up(HubRepo *repo, const char *name, bool fetch, bool *exists, Error *error) {
-    Path path, absence;
-    if (!path_format(&path, error, "%s/%s", repo->snapshot.text, name) ||
-        !path_format(&absence, error, "%s/.no_exist/%s/%s", repo->folder.text, repo->commit, name))
+// A cache that snapshot_download filled does not say which files the model lacks, and must still serve without the
+// Hub. With HF_HUB_OFFLINE the user vouches for it.
+static bool assume_absent(HubRepo *repo, const char *name, Error *error) {
+    if (!repo->settings.offline)
+        buffer_printf(&repo->guesses, "%s%s", repo->guesses.length ? ", " : "", name);
+    return !repo->guesses.failed || fail_memory(error);
+}
+
+// `reply` describes a remote file.
+static bool look(HubRepo *repo, const char *name, FilePlace *place, HubReply *reply, Error *error) {
+    bool held, absent = false;
+    if (!hub_cache_holds(&repo->cache, &repo->commit, name, &held, error) ||
+        (!held && !hub_cache_knows_absent(&repo->cache, &repo->commit, name, &absent, error)))
         return false;
-    if ((*exists = path_is_file(path.text)) || *repo->offline.message || path_is_file(absence.text))
+    *place = held ? FILE_AT_HAND : FILE_ABSENT;
+    if (held || absent)
         return true;
-    HubReply reply;
-    if (!describe(repo, name, TRIES, &reply, error))
-        return false;
-    if ((*exists = reply.status == 200))
-        return !fetch || download(repo, name, &reply, path.text, error);
-    Error unused; // the mark only saves a request, and the cache may be read-only
-    if (strcmp(reply.error_code, "EntryNotFound") == 0)
-        write_small(absence.text, "", &unused);
+    if (!hub_offline_reason(repo) && !describe(repo, name, true, reply, error)) {
+        if (repo->has_told || !blames_hub(error))
+            return false;
+        repo->offline = *error;
+    }
+    if (hub_offline_reason(repo))
+        return assume_absent(repo, name, error);
+    if (reply->last.status == 200)
+        *place = FILE_REMOTE;
+    else if (*reply->last.error_code)
+        hub_cache_mark_absent(&repo->cache, &repo->commit, name);
     return true;
 }
 
-bool hub_exists(HubRepo *repo, const char *name, bool *exists, Error *error) {
-    return look_up(repo, name, false, exists, error);
+bool hub_look(HubRepo *repo, const char *name, FilePlace *place, Error *error) {
+    HubReply reply;
+    return look(repo, name, place, &reply, error);
 }
 
-bool hub_fetch(HubRepo *repo, const char *name, bool *exists, Error *error) {
-    return look_up(repo, name, true, exists, error) && (!*exists || record_revision(repo, error));
+bool hub_fetch(HubRepo *repo, const char *name, FilePlace *place, Error *error) {
+    HubReply reply;
+    if (!look(repo, name, place, &reply, error) || (*place == FILE_REMOTE && !download(repo, name, &reply, error)))
+        return false;
+    if (*place == FILE_ABSENT)
+        return true;
+    *place = FILE_AT_HAND;
+    // The revision moves only once the new commit has a file, so that it never hides a usable snapshot behind nothing.
+    if (repo->moved && !hub_cache_write_revision(&repo->cache, repo->revision, &repo->commit, error))
+        return false;
+    repo->moved = false;
+    return true;
 }

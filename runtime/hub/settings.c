@@ -1,6 +1,7 @@
 #include "runtime/hub/settings.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <math.h>
 #include <pwd.h>
 #include <stdio.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/hub/cache.h"
 #include "runtime/hub/hub.h"
 
 enum { DEFAULT_TIMEOUT_SECONDS = 10 };
@@ -56,22 +58,37 @@ static bool keep_token(HubSettings *settings, const char *text, size_t length, E
     return true;
 }
 
-static bool read_token(HubSettings *settings, Error *error) {
-    const char *token = variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", NULL));
-    if (token)
-        return keep_token(settings, token, strlen(token), error);
+static bool is_true(const char *value) {
+    return !strcmp(value, "1") || !strcasecmp(value, "on") || !strcasecmp(value, "yes") || !strcasecmp(value, "true");
+}
+
+// A server may have no home folder, or another user's, and so no token.
+static bool read_token_file(HubSettings *settings, Error *error) {
     Path path;
-    MappedFile file;
-    if (!locate(&path, variable("HF_TOKEN_PATH", NULL), "token", error) || !path_is_file(path.text))
+    bool exists;
+    if (!locate(&path, variable("HF_TOKEN_PATH", NULL), "token", error))
         return true;
+    if (!hub_file_exists(path.text, &exists, error))
+        return errno == EACCES;
+    MappedFile file = {0};
     bool kept =
-        file_map(path.text, ERROR_DOWNLOAD_FAILED, &file, error) && keep_token(settings, file.data, file.size, error);
+        !exists || (file_map(path.text, ERROR_IO, &file, error) && keep_token(settings, file.data, file.size, error));
     file_unmap(&file);
     return kept;
 }
 
-static bool is_true(const char *value) {
-    return !strcmp(value, "1") || !strcasecmp(value, "on") || !strcasecmp(value, "yes") || !strcasecmp(value, "true");
+// To huggingface_hub every token that is not an argument is implicit, HF_TOKEN too.
+static bool read_token(HubSettings *settings, Error *error) {
+    static const char *const VARIABLES[] = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"};
+    if (is_true(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "")))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(VARIABLES); i++) {
+        const char *token = variable(settings->token_source = VARIABLES[i], NULL);
+        if (token)
+            return keep_token(settings, token, strlen(token), error);
+    }
+    settings->token_source = "the file that `hf auth login` writes";
+    return read_token_file(settings, error);
 }
 
 static double read_timeout(const char *name, double patience_seconds) {

@@ -22,6 +22,39 @@ static bool make_plan(Preparation *job, Error *error) {
     return plan_make(json_get(job->spec, "args"), examples, &job->plan, error);
 }
 
+static bool awaits_download(const Preparation *job) {
+    return job->weights.remote || job->adapter_weights.remote;
+}
+
+// Weights that are still remote are taken to be as the config says.
+static bool inspect_what_is_here(Preparation *job, Error *error) {
+    if (!awaits_download(job))
+        return prepare_inspection(job, error);
+    ModelSource source = {.config = &job->config,
+                          .lora = job->lora,
+                          .weights = job->model.name && !job->weights.remote ? &job->weights.tensors : NULL,
+                          .adapter =
+                              job->adapter.name && !job->adapter_weights.remote ? &job->adapter_weights.tensors : NULL,
+                          .first_new_token = job->first_new_token,
+                          .new_tokens = job->new_tokens};
+    if (model_inspect(&source, &job->summary, error))
+        return true;
+    if (!*error->param)
+        snprintf(error->param, sizeof error->param, "model");
+    return false;
+}
+
+static bool download_adapter(Preparation *job, Error *error) {
+    return !job->adapter_weights.remote ||
+           (weight_files_download(&job->adapter_weights, error) && inspect_what_is_here(job, error));
+}
+
+// The stages that read the tensors had none until now.
+static bool download_model(Preparation *job, Error *error) {
+    return !job->weights.remote || (weight_files_download(&job->weights, error) && prepare_weights(job, error) &&
+                                    prepare_inspection(job, error));
+}
+
 // Of an earlier job's files, only those of a checkpoint (job-ID@step) come with a checksum.
 static bool check_checkpoint(const Bundle *bundle, const WeightFiles *weights, Error *error) {
     if (!bundle->job_folder || !strchr(bundle->name, '@'))
@@ -42,7 +75,14 @@ static bool await_digests(Preparation *job, Error *error) {
            check_checkpoint(&job->adapter, &job->adapter_weights, error);
 }
 
-// Cheap checks come before downloads, and the model's checks before tokenizing.
+static bool warn_of_guesses(Preparation *job, Error *error) {
+    (void)error;
+    bundle_warn_of_guesses(&job->model);
+    bundle_warn_of_guesses(&job->adapter);
+    return true;
+}
+
+// Weights at hand are checked before tokenizing. Others are downloaded only when nothing else can refuse the job.
 static const struct {
     const char *phase;
     bool (*run)(Preparation *job, Error *error);
@@ -54,15 +94,18 @@ static const struct {
     {"loading", prepare_weights},
     {"loading", prepare_tokenizer},
     {"loading", prepare_new_token_modules},
-    {"loading", prepare_inspection},
+    {"loading", inspect_what_is_here},
     {"tokenizing", prepare_samples},
     {"tokenizing", prepare_datasets},
     {"planning", make_plan},
+    {"loading", download_adapter},
+    {"loading", download_model},
     {"planning", prepare_untrained_warning},
     {"planning", prepare_stop_ids},
     {"planning", prepare_model_folder},
     {"hashing", await_digests},
     {"planning", prepare_base_warning},
+    {"planning", warn_of_guesses},
     {"planning", prepare_record},
 };
 

@@ -19,25 +19,38 @@ static bool inherit(Path *path, const char *name, const char *job_folder, Error 
            folder_sync(folder.text, error);
 }
 
-static bool add_file(WeightFiles *weights, const Bundle *bundle, const char *name, Path *path, Error *error) {
+static bool open_file(WeightFiles *weights, WeightFile *file, Error *error) {
+    const Bundle *bundle = weights->bundle;
     const char *job_folder = json_string(bundle->start, "job_folder", "");
-    if (bundle->job_folder && !inherit(path, name, job_folder, error))
+    Path path;
+    if (!bundle_find(bundle, file->name, &path, error) ||
+        (!*path.text && !bundle_lacks(bundle, file->name, "", error)) ||
+        (bundle->job_folder && !inherit(&path, file->name, job_folder, error)))
         return false;
-    if (!tensor_set_add_file(&weights->tensors, path->text, error)) {
+    if (!tensor_set_add_file(&weights->tensors, path.text, error)) {
         snprintf(error->param, sizeof error->param, "%s", bundle->param);
-        return fail_within(error, ERROR_BAD_MODEL, "%s of %s", name, bundle->name);
+        return fail_within(error, error->code, "%s of %s", file->name, bundle->name);
     }
+    if (!(file->path = strdup(path.text)))
+        return fail_memory(error);
+    file->recorded_path = file->path + (bundle->job_folder ? strlen(job_folder) + 1 : 0);
+    return true;
+}
+
+// Adds the file to the list, if the bundle has it.
+static bool list_file(WeightFiles *weights, const char *name, bool *found, Error *error) {
+    FilePlace place;
+    if (!bundle_look(weights->bundle, name, &place, error))
+        return false;
+    if (!(*found = place != FILE_ABSENT))
+        return true;
     WeightFile *files = realloc(weights->files, (weights->count + 1) * sizeof *files);
     if (!files)
         return fail_memory(error);
     weights->files = files;
-    WeightFile *file = &files[weights->count];
-    *file = (WeightFile){.path = strdup(path->text)};
-    if (!file->path)
-        return fail_memory(error);
-    file->recorded_path = file->path + (bundle->job_folder ? strlen(job_folder) + 1 : 0);
-    weights->count++;
-    return true;
+    weights->remote |= place == FILE_REMOTE;
+    files[weights->count] = (WeightFile){.name = strdup(name)};
+    return files[weights->count++].name || fail_memory(error);
 }
 
 static int compare_names(const void *a, const void *b) {
@@ -45,7 +58,8 @@ static int compare_names(const void *a, const void *b) {
 }
 
 // The index is untrusted: a shard must be a plain name, and so lie beside it.
-static bool list_shards(const Bundle *bundle, const cJSON *index, const char **names, size_t *count, Error *error) {
+static bool read_shard_names(const Bundle *bundle, const cJSON *index, const char **names, size_t *count,
+                             Error *error) {
     const cJSON *map = json_get(index, "weight_map");
     if (!cJSON_IsObject(map) || !map->child)
         return fail_field(error, ERROR_BAD_MODEL, bundle->param, INDEX_FILE " of %s has no weight_map", bundle->name);
@@ -67,17 +81,17 @@ static bool list_shards(const Bundle *bundle, const cJSON *index, const char **n
     return true;
 }
 
-static bool add_shards(WeightFiles *weights, const Bundle *bundle, const cJSON *index, Error *error) {
+static bool list_shards(WeightFiles *weights, const cJSON *index, Error *error) {
     const char *names[MAX_SHARDS];
     size_t count = 0;
-    if (!list_shards(bundle, index, names, &count, error))
+    if (!read_shard_names(weights->bundle, index, names, &count, error))
         return false;
     for (size_t i = 0; i < count; i++) {
-        Path path;
-        if (!bundle_find(bundle, names[i], &path, error) ||
-            !(*path.text ? add_file(weights, bundle, names[i], &path, error)
-                         : bundle_lacks(bundle, names[i], "its " INDEX_FILE " names that shard", error)))
+        bool found;
+        if (!list_file(weights, names[i], &found, error))
             return false;
+        if (!found)
+            return bundle_lacks(weights->bundle, names[i], "its " INDEX_FILE " names that shard", error);
     }
     return true;
 }
@@ -109,10 +123,18 @@ static void *hash_ahead(void *weights) {
     return NULL;
 }
 
-static bool start_hashing(WeightFiles *weights, const Bundle *bundle) {
-    weights->cache_folder = json_string(bundle->start, "cache_folder", NULL);
+static bool open_files(WeightFiles *weights, Error *error) {
+    for (size_t i = 0; i < weights->count; i++)
+        if (!open_file(weights, &weights->files[i], error))
+            return false;
+    weights->remote = false;
+    weights->cache_folder = json_string(weights->bundle->start, "cache_folder", NULL);
     weights->hashing = pthread_create(&weights->hasher, NULL, hash_ahead, weights) == 0;
     return true;
+}
+
+bool weight_files_download(WeightFiles *weights, Error *error) {
+    return !weights->remote || open_files(weights, error);
 }
 
 bool weight_files_await_digests(WeightFiles *weights, Error *error) {
@@ -130,24 +152,26 @@ bool weight_files_await_digests(WeightFiles *weights, Error *error) {
 }
 
 bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, Error *error) {
-    Path path;
+    if (weights->bundle)
+        return true;
+    weights->bundle = bundle;
+    bool found;
     cJSON *index = NULL;
-    if (!bundle_find(bundle, MODEL_FILE, &path, error) ||
-        (!*path.text && !bundle_read_json(bundle, INDEX_FILE, &index, error)))
+    if (!list_file(weights, MODEL_FILE, &found, error) ||
+        (!found && !bundle_read_json(bundle, INDEX_FILE, &index, error)))
         return false;
-    bool opened = *path.text ? add_file(weights, bundle, MODEL_FILE, &path, error)
-                  : index    ? add_shards(weights, bundle, index, error)
-                             : explain_missing_model(bundle, error);
+    bool listed = found || (index ? list_shards(weights, index, error) : explain_missing_model(bundle, error));
     cJSON_Delete(index);
-    return opened && start_hashing(weights, bundle);
+    return listed && (weights->remote || open_files(weights, error));
 }
 
 bool weight_files_open_adapter(WeightFiles *weights, const Bundle *bundle, Error *error) {
-    Path path;
-    if (!bundle_find(bundle, ADAPTER_FILE, &path, error))
+    weights->bundle = bundle;
+    bool found;
+    if (!list_file(weights, ADAPTER_FILE, &found, error))
         return false;
-    if (*path.text)
-        return add_file(weights, bundle, ADAPTER_FILE, &path, error) && start_hashing(weights, bundle);
+    if (found)
+        return weights->remote || open_files(weights, error);
     const char *advice = bundle_has(bundle, MODEL_FILE)            ? "it holds a whole model, so give it as model"
                          : bundle_has(bundle, "adapter_model.bin") ? "adapter_model.bin is a pickle, which is not read"
                                                                    : "";

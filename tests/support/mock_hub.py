@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -15,6 +15,27 @@ class Seen:
     name: str
     authorization: str | None
     range: str | None
+
+
+@dataclass
+class Refusal:
+    """An answer in place of the Hub's own, for the next `times` requests that match."""
+
+    status: int
+    headers: dict = field(default_factory=dict)
+    name: str | None = None
+    method: str | None = None
+    times: int = 1
+
+    def takes(self, method, name):
+        if self.times and self.name in (None, name) and self.method in (None, method):
+            self.times -= 1
+            return True
+        return False
+
+
+def rate_limit(seconds, remaining=0):
+    return {"RateLimit": f'"resolvers";r={remaining};t={seconds}', "RateLimit-Policy": '"fixed window";q=3000;w=300'}
 
 
 def is_large(name):
@@ -35,9 +56,14 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def reply(self, status, headers, body=b""):
-        self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, value)
+        """A header that is None is left out. A body without a length ends with the connection."""
+        self.send_response_only(status)
+        headers = {"Date": self.date_time_string(), "Content-Length": len(body), **headers}
+        if headers["Content-Length"] is None:
+            headers["Connection"] = "close"
+        for name, value in headers.items():
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
@@ -52,6 +78,8 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = hub.released.wait()
         elif hub.outage:
             self.reply(hub.outage, {})
+        elif refusal := next((each for each in hub.refusals if host == "hub" and each.takes(self.command, name)), None):
+            self.reply(refusal.status, refusal.headers)
         elif repo in hub.renamed:
             self.reply(307, {"Location": f"/{hub.renamed[repo]}/resolve/{rest}"})
         elif all(repo != known for known, _ in hub.revisions):
@@ -70,23 +98,28 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self, hub, commit, name):
         content = hub.commits[commit][name]
         tag = f'"{hub.etags.get(name, etag(name, content))}"'
+        sized = self.command not in hub.without_length
         if self.server.role == "hub" and is_large(name):
-            linked = {"X-Repo-Commit": commit, "X-Linked-Etag": tag, "X-Linked-Size": len(content)}
+            linked = {"X-Repo-Commit": commit, "X-Linked-Etag": tag, "X-Linked-Size": len(content) if sized else None}
             return self.reply(302, {"Location": hub.files_url + self.path, "ETag": '"of-the-redirect"', **linked})
         fault = hub.faults[name].pop(0) if self.command == "GET" and hub.faults[name] else None
         status, headers = 200, {"X-Repo-Commit": commit, "ETag": tag}
+        if not sized:
+            headers["Content-Length"] = None
         if fault == "busy":
             return self.reply(503, {}, b"try later")
         if fault == "corrupt":
             content = content[:-1] + bytes([content[-1] ^ 1])
         if self.headers["Range"] and fault != "ignore-range":
             start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
-            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+            if start >= len(content):
+                return self.reply(416, {})
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content) if sized else '*'}"
             status, content = 206, content[start:]
         if fault not in ("cut", "hold"):
             return self.reply(status, headers, content)
         half = len(content) // 2
-        self.reply(status, {**headers, "Content-Length": len(content)}, content[:half])
+        self.reply(status, {"Content-Length": len(content), **headers}, content[:half])
         self.close_connection = True
         if fault == "hold":
             hub.released.wait()
@@ -101,11 +134,13 @@ class Server(ThreadingHTTPServer):
 
 class MockHub:
     """`faults[file]` lists what goes wrong with its next downloads: busy, corrupt, ignore-range, cut (half the bytes,
-    then closed) or hold (half, then silence until `released`). `outage` is a status for every request, or "silent"."""
+    then closed) or hold (half, then silence until `released`). `outage` is a status for every request, or "silent".
+    `refusals` lists Refusals, and `without_length` the methods whose answers give no size."""
 
     def __init__(self):
         self.commits, self.revisions, self.renamed, self.etags, self.seen = {}, {}, {}, {}, []
         self.faults, self.released = defaultdict(list), threading.Event()
+        self.refusals, self.without_length = [], ()
         self.token = self.outage = None
         self.servers = [Server(("127.0.0.1", 0), Handler) for _ in range(2)]
         for server, role in zip(self.servers, ("hub", "files"), strict=True):
@@ -129,6 +164,7 @@ class MockHub:
         """Variables that leave a client this Hub alone, and a home folder of its own."""
         unset = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN"]
         unset += ["HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"]
+        unset += ["HF_HUB_DISABLE_IMPLICIT_TOKEN"]
         return {**dict.fromkeys(unset), "HF_ENDPOINT": self.url, "HF_HOME": str(home), "no_proxy": "127.0.0.1"}
 
     def close(self):
