@@ -12,7 +12,7 @@ static bool resolve(const char *path, Path *resolved, bool *exists, Error *error
     if ((*exists = realpath(path, resolved->text)))
         return true;
     error_set_errno(error, ERROR_NOT_FOUND, "cannot resolve %s", path);
-    return error->code == ERROR_NOT_FOUND;
+    return !error_blames_machine(error);
 }
 
 static bool lies_within(const char *path, const char *folder, bool *within, Error *error) {

@@ -1,6 +1,5 @@
 // The job's datasets, from the spec's paths to open token files.
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include "runtime/base/pulse.h"
 #include "runtime/prepare/access.h"
@@ -25,11 +24,11 @@ static bool locate(const Preparation *job, PreparedDataset *dataset, Error *erro
         return !dataset_explain_hub_id(given, error) &&
                fail(error, ERROR_BAD_DATASET, "%s does not exist; relative paths start at %s", given,
                     json_string(job->start, "base_folder", "."));
-    struct stat status;
-    if (stat(dataset->input.text, &status) != 0)
-        return fail_errno(error, ERROR_BAD_DATASET, "cannot open %s", given);
-    return S_ISREG(status.st_mode) || fail(error, ERROR_BAD_DATASET, "%s is %s", given,
-                                           S_ISDIR(status.st_mode) ? "a folder; name one file" : "not a regular file");
+    PathKind kind;
+    if (!path_inspect(dataset->input.text, &kind, error))
+        return false;
+    return kind == PATH_FILE || fail(error, ERROR_BAD_DATASET, "%s is %s", given,
+                                     kind == PATH_FOLDER ? "a folder; name one file" : "not a regular file");
 }
 
 static double held_out_share(const Preparation *job) {

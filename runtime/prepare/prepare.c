@@ -22,19 +22,13 @@ static bool make_plan(Preparation *job, Error *error) {
     return plan_make(json_get(job->spec, "args"), examples, &job->plan, error);
 }
 
-static bool awaits_download(const Preparation *job) {
-    return job->weights.remote || job->adapter_weights.remote;
-}
-
 // Weights that are still remote are taken to be as the config says.
 static bool inspect_what_is_here(Preparation *job, Error *error) {
-    if (!awaits_download(job))
+    if (!job->weights.remote)
         return prepare_inspection(job, error);
     ModelSource source = {.config = &job->config,
                           .lora = job->lora,
-                          .weights = job->model.name && !job->weights.remote ? &job->weights.tensors : NULL,
-                          .adapter =
-                              job->adapter.name && !job->adapter_weights.remote ? &job->adapter_weights.tensors : NULL,
+                          .adapter = job->adapter.name ? &job->adapter_weights.tensors : NULL,
                           .first_new_token = job->first_new_token,
                           .new_tokens = job->new_tokens};
     if (model_inspect(&source, &job->summary, error))
@@ -45,8 +39,7 @@ static bool inspect_what_is_here(Preparation *job, Error *error) {
 }
 
 static bool download_adapter(Preparation *job, Error *error) {
-    return !job->adapter_weights.remote ||
-           (weight_files_download(&job->adapter_weights, error) && inspect_what_is_here(job, error));
+    return weight_files_download(&job->adapter_weights, error);
 }
 
 // The stages that read the tensors had none until now.
@@ -82,7 +75,8 @@ static bool warn_of_guesses(Preparation *job, Error *error) {
     return true;
 }
 
-// Weights at hand are checked before tokenizing. Others are downloaded only when nothing else can refuse the job.
+// Weights at hand are checked before tokenizing. A model's are downloaded only when nothing else can refuse the job;
+// an adapter's come sooner, since they settle its modules and the vocabulary.
 static const struct {
     const char *phase;
     bool (*run)(Preparation *job, Error *error);
@@ -93,12 +87,13 @@ static const struct {
     {"loading", prepare_adapter},
     {"loading", prepare_weights},
     {"loading", prepare_tokenizer},
+    {"loading", download_adapter},
+    {"loading", prepare_adapter_fit},
     {"loading", prepare_new_token_modules},
     {"loading", inspect_what_is_here},
     {"tokenizing", prepare_samples},
     {"tokenizing", prepare_datasets},
     {"planning", make_plan},
-    {"loading", download_adapter},
     {"loading", download_model},
     {"planning", prepare_untrained_warning},
     {"planning", prepare_stop_ids},

@@ -60,7 +60,7 @@ static bool load_from(Preparation *job, const Bundle *bundle, bool *found, Error
                      &job->no_tokenizer);
     else if ((job->tokenizer = tokenizer_load(folder.text, &job->no_tokenizer)))
         return adopt_roles(job->tokenizer, bundle, error);
-    return !*found || job->no_tokenizer.code == ERROR_BAD_MODEL || refuse(&job->no_tokenizer, bundle->param, error);
+    return !*found || !error_blames_machine(&job->no_tokenizer) || refuse(&job->no_tokenizer, bundle->param, error);
 }
 
 static bool load_named(Preparation *job, const char *name, Error *error) {
@@ -144,7 +144,7 @@ bool prepare_tokenizer(Preparation *job, Error *error) {
     if (added && !tokenizer_add_special_tokens(job->tokenizer, added, error))
         return refuse(error, "special_tokens", error);
     job->chat = chat_template_open(job->tokenizer, template, &job->no_chat);
-    if (!job->chat && (template || job->no_chat.code != ERROR_BAD_MODEL))
+    if (!job->chat && (template || error_blames_machine(&job->no_chat)))
         return refuse(&job->no_chat, "chat_template", error);
     return (grow(job, old_size, from_adapter) && align_roles(job, name || from_adapter)) || fail_memory(error);
 }

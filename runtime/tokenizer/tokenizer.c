@@ -1,8 +1,6 @@
 // Loading and saving.
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "runtime/base/files.h"
 #include "runtime/base/utf8.h"
@@ -68,13 +66,12 @@ Tokenizer *tokenizer_parse(const char *text, size_t length, cJSON *config, Error
     return NULL;
 }
 
-// A failure to look is an error, so that a passing one cannot make another tokenizer of the same files.
 static bool find_file(const char *folder, const char *name, Path *path, bool *found, Error *error) {
-    struct stat status;
-    if (!path_format(path, error, "%s/%s", folder, name))
+    PathKind kind;
+    if (!path_format(path, error, "%s/%s", folder, name) || !path_inspect(path->text, &kind, error))
         return false;
-    *found = stat(path->text, &status) == 0;
-    return *found || errno == ENOENT || fail_errno(error, ERROR_IO, "cannot look for %s", path->text);
+    *found = kind != PATH_ABSENT;
+    return true;
 }
 
 // Copies the members of a JSON file, if it exists, over those of `config`.

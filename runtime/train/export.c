@@ -9,6 +9,7 @@
 #include "runtime/model/lora_selection.h"
 #include "runtime/model/weights_file.h"
 #include "runtime/protocol/channel.h"
+#include "runtime/tokenizer/tokenizer.h"
 #include "runtime/train/evaluate.h"
 
 // A hard link costs no time or space, and neither name is ever written to again.
@@ -59,21 +60,11 @@ static bool write_adapter_config(const Inputs *inputs, const char *folder, Error
     return fail_memory(error);
 }
 
-typedef struct {
-    const char *folder;
-    bool whole;
-} Destination;
-
-// The tokenizer's files, and with a whole model its generation settings.
-static bool copy_model_file(void *context, const char *source, const char *name, Error *error) {
-    const Destination *destination = context;
-    if (strcmp(name, "config.json") == 0 || (!destination->whole && strcmp(name, "generation_config.json") == 0))
-        return true;
-    Path from, to;
-    PathKind kind;
-    return path_format(&from, error, "%s/%s", source, name) && path_inspect(from.text, &kind, error) &&
-           path_format(&to, error, "%s/%s", destination->folder, name) &&
-           (kind != PATH_FILE || file_copy(from.text, to.text, error));
+static bool write_model_files(const Inputs *inputs, const char *folder, Error *error) {
+    Path model, from, to;
+    return inputs_path(inputs, "model", &model, error) && tokenizer_export(model.text, folder, error) &&
+           path_format(&from, error, "%s/generation_config.json", model.text) &&
+           path_format(&to, error, "%s/generation_config.json", folder) && file_copy(from.text, to.text, error);
 }
 
 bool export_merges(const Inputs *inputs) {
@@ -84,7 +75,7 @@ static bool write_weights(const Export *export, const char *folder, bool whole, 
     const Inputs *inputs = export->inputs;
     bool merges = export_merges(inputs);
     const char *name = merges ? "model.safetensors" : inputs_trained_file(inputs);
-    if (export->trained_path && !merges)
+    if (export->trained_path && !merges && !weights_file_has_frozen(&inputs->source, &inputs->layout))
         return link_or_copy(export->trained_path, folder, name, error);
     TensorSet trained = {0};
     ModelSource source = inputs->source;
@@ -102,11 +93,10 @@ static bool write_weights(const Export *export, const char *folder, bool whole, 
 static bool fill_folder(const Export *export, const char *folder, Error *error) {
     const Inputs *inputs = export->inputs;
     bool whole = !inputs->layout.has_lora || export_merges(inputs);
-    Path model, predictions;
+    Path predictions;
     return folder_create(folder, error) && write_weights(export, folder, whole, error) &&
            (whole ? write_config : write_adapter_config)(inputs, folder, error) &&
-           inputs_path(inputs, "model", &model, error) &&
-           folder_visit(model.text, copy_model_file, &(Destination){folder, whole}, error) &&
+           write_model_files(inputs, folder, error) &&
            (!export->with_predictions || (inputs_path(inputs, PREDICTIONS_FILE, &predictions, error) &&
                                           link_or_copy(predictions.text, folder, PREDICTIONS_FILE, error))) &&
            folder_sync(folder, error);

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -128,7 +127,7 @@ def jobs(tmp_path_factory):
         started = {name: submit(server, name, kind) for name, kind in KINDS.items()}
         yield {name: (job, {**task, "folder": job.wait()["artifacts_path"]}) for name, (job, task) in started.items()}
     finally:
-        server.stop(signal.SIGKILL)
+        server.close()
 
 
 @pytest.fixture(scope="module", params=OVERLAYS, ids="transformers{}".format)
