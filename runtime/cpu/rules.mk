@@ -1,8 +1,8 @@
 # Only these two files may use instructions that not every x86 processor has.
-ifneq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
-%/runtime/cpu/avx512.o %/runtime/cpu/avx512.ok: FILE_CFLAGS := -mavx512f -mavx512dq -mavx512vl -mfma
-%/runtime/cpu/avx2.o %/runtime/cpu/avx2.ok: FILE_CFLAGS := -mavx2 -mfma
-endif
+# The compiler is asked only as they are built, since the first make may have to install it.
+on_x86 = $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),$1)
+%/runtime/cpu/avx512.o %/runtime/cpu/avx512.ok: FILE_CFLAGS = $(call on_x86,-mavx512f -mavx512dq -mavx512vl -mfma)
+%/runtime/cpu/avx2.o %/runtime/cpu/avx2.ok: FILE_CFLAGS = $(call on_x86,-mavx2 -mfma)
 
 PROGRAMS += $(BUILD)/lockstep-worker-cpu
 
