@@ -78,8 +78,9 @@ INLINE void store_some(float *to, Vector value, int64_t count) {
 #elif defined(KERNELS_AVX2)
     _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < (int32_t)count), value);
 #else
-    for (int lane = 0; lane < count; lane++)
-        to[lane] = value[lane];
+    for (int lane = 0; lane < LANES - 1; lane++)
+        if (lane < count)
+            to[lane] = value[lane];
 #endif
 }
 
