@@ -47,7 +47,7 @@ def run_to_barriers(grid: Grid, ready: Places) -> Places:
             try:
                 handler_of(statement.opcode)(grid, *statement.operands)
             except Exception as error:
-                error.add_note(f"in {grid.launch.name}, at {statement}")
+                error.args = (f"{error}\nin {grid.launch.name}, at {statement}",)
                 raise
             send(grid.active, ready, index + 1)
     return waiting
