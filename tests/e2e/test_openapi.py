@@ -13,6 +13,9 @@ from support.commands import allow_commands, python
 from support.service import Job
 from support.tiny import GPT2, tiny_spec
 
+# The latest draft that the library knows: 2020-12, which OpenAPI uses, or on Ubuntu 22.04 draft 7.
+Validator = jsonschema.validators.validator_for({})
+
 
 class Auditor:
     """Makes requests by operation, and checks them and their replies against the document."""
@@ -28,7 +31,7 @@ class Auditor:
         # Clients must allow for new members, but here an undocumented one is a fault.
         self.components = copy.deepcopy(document["components"])
         for name, schema in self.components["schemas"].items():
-            jsonschema.Draft202012Validator.check_schema(schema)
+            Validator.check_schema(schema)
             if name != "FineTuningRequest":
                 schema["additionalProperties"] = False
 
@@ -37,7 +40,7 @@ class Auditor:
         return self.components[section][name] if name else item
 
     def check(self, value, schema):
-        jsonschema.Draft202012Validator({**schema, "components": self.components}).validate(value)
+        Validator({**schema, "components": self.components}).validate(value)
 
     def call(self, name, body=None, /, status=None, headers=None, **places):
         method, path, operation = self.operations[name]
