@@ -1,9 +1,12 @@
 import contextlib
 import itertools
 import os
+import signal
+import sys
 
 import pytest
 
+sys.path.insert(0, os.path.dirname(__file__))  # the pytest of Ubuntu 22.04 has no `pythonpath` setting
 pytest.register_assert_rewrite("support")
 
 from support.faults import FaultyService  # noqa: E402
