@@ -14,11 +14,14 @@ SANITIZE := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit
 PYTHON ?= /usr/bin/python3
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/lockstep
 
-# Debian packages, by what needs them.
+# Such as jammy or noble, on Ubuntu and what derives from it. Empty elsewhere.
+UBUNTU_RELEASE := $(shell sed -n 's/^UBUNTU_CODENAME=//p' /etc/os-release 2>/dev/null)
+
+# Debian packages, by what needs them. Layout and findings differ between versions of LLVM, so the lint keeps to one.
 BUILD_PACKAGES := gcc libc6-dev pkg-config libmicrohttpd-dev libcjson-dev libsqlite3-dev libopenblas-pthread-dev \
 	libcurl4-openssl-dev libssl-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev ca-certificates
 TEST_PACKAGES := libcmocka-dev python3-pytest python3-pytest-timeout python3-pytest-xdist curl
-LINT_PACKAGES := clang-format clang-tidy python3-venv
+LINT_PACKAGES := clang-format-14 clang-tidy-14 python3-venv
 
 # Expanded on first use, which is after the packages are installed.
 LIBRARIES := libmicrohttpd libcjson sqlite3 libcurl libcrypto libpcre2-8 libutf8proc libxxhash zlib

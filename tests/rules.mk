@@ -1,5 +1,5 @@
 # Folders add what their end-to-end tests need as prerequisites of `test-programs`.
-PYTEST_FOLDERS := $(wildcard tests/e2e tests/chaos tests/browser)
+PYTEST_FOLDERS += tests/e2e tests/chaos
 PYTEST_OPTIONS ?= --quiet --numprocesses=auto --maxprocesses=4
 
 .PHONY: test test-packages test-programs test-e2e

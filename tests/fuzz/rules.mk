@@ -5,8 +5,9 @@ FUZZ_NAMES := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 .PHONY: fuzz fuzz-packages
 fuzz: $(FUZZ_NAMES:%=fuzz-%) ## Fuzz every parser for FUZZ_SECONDS each; `make fuzz-spec` fuzzes one
 
+# Ubuntu 22.04's clang comes with its run-time libraries.
 fuzz-packages: build-packages
-	@.ci/install-packages clang libclang-rt-dev
+	@.ci/install-packages clang $(if $(filter jammy,$(UBUNTU_RELEASE)),,libclang-rt-dev)
 
 $(BUILD)/fuzz/%: override CC := clang
 $(BUILD)/fuzz/%.o: %.c | fuzz-packages

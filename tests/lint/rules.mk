@@ -11,14 +11,14 @@ lint-tools: build-packages
 	@.ci/python-environment $(PYTHON) $(LINT_TOOLS) .ci/lint-requirements.txt
 
 lint-format: lint-tools
-	$(call say,FORMAT,check) clang-format --dry-run --Werror $(C_FILES)
+	$(call say,FORMAT,check) clang-format-14 --dry-run --Werror $(C_FILES)
 
 lint-tidy: $(TIDY_FILES:%.c=$(BUILD)/tidy/%.ok)
 
 $(BUILD)/tidy/%.ok: %.c .clang-tidy | lint-tools
 	@mkdir -p $(@D)
 	@$(CC) $(C_OPTIONS) $(FILE_CFLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $<
-	$(call say,TIDY,$<) clang-tidy --quiet $< -- $(C_OPTIONS) $(FILE_CFLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	$(call say,TIDY,$<) clang-tidy-14 --quiet $< -- $(C_OPTIONS) $(FILE_CFLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@mv $@.log $@
 
 lint-python: lint-tools
@@ -33,5 +33,5 @@ lint-layers:
 	! grep -rnE '#include ("tests/|<sqlite3\.h)' server
 
 format: lint-tools ## Format the C and Python sources
-	clang-format -i $(C_FILES)
+	clang-format-14 -i $(C_FILES)
 	$(LINT_TOOLS)/bin/ruff format .
