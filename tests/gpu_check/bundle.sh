@@ -28,7 +28,7 @@ for name in $names; do
 done
 
 # At the versions that the parity tests use. NumPy and PyTorch are the machine's.
-pin() { grep -iE "^$1==" tests/parity/requirements.txt; }
+pin() { "$pip" freeze | grep -iE "^$1=="; }
 if [ -n "$pip" ]; then
     download=("$pip" download --quiet --only-binary=:all: --python-version "$python_version" --dest "$root/wheels")
     for glibc in 2014 _2_17 _2_27 _2_28; do download+=(--platform "manylinux${glibc}_$(uname -m)"); done
