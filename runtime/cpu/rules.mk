@@ -4,6 +4,9 @@ on_x86 = $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),$1)
 %/runtime/cpu/avx512.o %/runtime/cpu/avx512.ok: FILE_CFLAGS = $(call on_x86,-mavx512f -mavx512dq -mavx512vl -mfma)
 %/runtime/cpu/avx2.o %/runtime/cpu/avx2.ok: FILE_CFLAGS = $(call on_x86,-mavx2 -mfma)
 
+# GCC 13's ASan moves locals to a stack of its own, where 64-byte vectors lose their alignment.
+$(BUILD)/asan/runtime/cpu/avx512.o: SANITIZE += --param asan-use-after-return=0
+
 PROGRAMS += $(BUILD)/lockstep-worker-cpu
 
 $(BUILD)/lockstep-worker-cpu: $(BUILD)/obj/runtime/cpu/main.o $(ARCHIVE)
