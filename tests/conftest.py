@@ -1,7 +1,6 @@
 import contextlib
 import itertools
 import os
-import signal
 import sys
 
 import pytest

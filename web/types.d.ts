@@ -2,6 +2,13 @@
 
 declare const Chart: typeof import("chart.js").Chart;
 
+// Missing from Ubuntu 22.04's TypeScript 4.5.
+interface HTMLDialogElement {
+  returnValue: string;
+  close(returnValue?: string): void;
+  showModal(): void;
+}
+
 type Json = { [name: string]: any };
 type Child = Node | string | number | null | undefined | false | Child[];
 type Route = { path: string[]; query: URLSearchParams };
