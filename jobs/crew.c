@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "runtime/base/arithmetic.h"
+#include "runtime/logs/view.h"
 
 enum { LOG_TAIL_BYTES = 2048 };
 // Before the first, agents get to end their own processes, which a launcher might not find.
@@ -28,8 +29,10 @@ bool crew_create(Crew *crew, int size, double now, Error *error) {
 }
 
 void crew_free(Crew *crew) {
-    for (int rank = 0; rank < crew->size; rank++)
+    for (int rank = 0; rank < crew->size; rank++) {
         member_hang_up(&crew->members[rank]);
+        log_writer_close(crew->members[rank].output);
+    }
     free(crew->members);
     free(crew->vitals);
     free(crew->processes);
@@ -63,6 +66,9 @@ bool crew_reap(Crew *crew) {
     bool all_ended = true;
     for (int i = 0; i < crew->process_count; i++)
         all_ended &= process_reap(&crew->processes[i]);
+    for (int rank = 0; rank < crew->size; rank++) // afterwards, so that the log of one that has ended is whole
+        if (crew->members[rank].output)
+            log_writer_copy(crew->members[rank].output);
     return all_ended;
 }
 
@@ -99,56 +105,67 @@ bool launch_log_path(const LaunchOrder *order, int rank, Path *path, Error *erro
                             : path_format(path, error, "%s/rank-%d.log", order->log_folder.text, rank);
 }
 
-void crew_log_tail(const Crew *crew, const LaunchOrder *order, int rank, Buffer *out) {
-    Path path;
-    Error ignored;
-    int log = launch_log_path(order, rank, &path, &ignored) ? open(path.text, O_RDONLY | O_CLOEXEC) : -1;
-    if (log < 0)
-        return;
+void member_mark_log(Member *member, const char *log) {
+    LogView view;
+    if (log_view_open(&view, log, &(Error){0}))
+        member->log_start = log_view_offset(&view, view.size);
+    log_view_close(&view);
+}
+
+static void append_tail(const LogView *view, int64_t start, Buffer *out) {
     char tail[LOG_TAIL_BYTES];
-    off_t start = rank == LOG_OF_LAUNCHER ? 0 : crew->members[rank].log_start;
-    off_t from = max_i64(start, lseek(log, 0, SEEK_END) - LOG_TAIL_BYTES);
-    ssize_t size = pread(log, tail, sizeof tail, from);
-    close(log);
-    if (size <= 0)
+    int64_t size = min_i64(view->size - start, LOG_TAIL_BYTES), from = view->size - size;
+    if (size == 0 || !log_view_read(view, from, tail, size, &(Error){0}))
         return;
     const char *cut_line_end = from > start ? memchr(tail, '\n', (size_t)size - 1) : NULL;
     for (const char *c = cut_line_end ? cut_line_end + 1 : tail; c < tail + size; c++)
         buffer_append(out, *c ? c : "?", 1);
 }
 
-static bool start_member(Crew *crew, const char *program, ProcessKind kind, int log, int shared_memory, Error *error) {
+void crew_log_tail(const Crew *crew, const LaunchOrder *order, int rank, Buffer *out) {
+    Path path;
+    Error ignored;
+    LogView view = {0};
+    if (launch_log_path(order, rank, &path, &ignored) && log_view_open(&view, path.text, &ignored))
+        append_tail(&view, rank == LOG_OF_LAUNCHER ? 0 : log_view_position(&view, crew->members[rank].log_start), out);
+    log_view_close(&view);
+}
+
+static bool start_member(Crew *crew, ProcessSetup setup, Error *error) {
     int channel[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) != 0)
-        return fail_errno(error, ERROR_INTERNAL, "cannot create a channel for %s", program);
+        return fail_errno(error, ERROR_INTERNAL, "cannot create a channel for %s", setup.arguments[0]);
     int rank = crew->process_count;
     Member *member = &crew->members[rank];
-    *member = (Member){
-        .descriptor = channel[0], .local_rank = rank, .local_world = crew->size, .log_start = lseek(log, 0, SEEK_END)};
+    member->descriptor = channel[0];
+    member->local_rank = rank;
+    member->local_world = crew->size;
     fcntl(channel[0], F_SETFL, O_NONBLOCK);
     gethostname(member->host, sizeof member->host - 1);
-    ProcessSetup setup = {.arguments = (const char *const[]){program, NULL},
-                          .descriptors = {-1, log, log, channel[1], kind == PROCESS_AGENT ? -1 : shared_memory},
-                          .kind = kind};
+    setup.descriptors[CHANNEL_DESCRIPTOR] = channel[1];
     bool started = process_start(&crew->processes[rank], &setup, error);
     close(channel[1]);
     if (started) {
         member->process = &crew->processes[crew->process_count++];
-        member->pid = kind == PROCESS_AGENT ? 0 : member->process->pid; // an agent tells its program's
+        member->pid = setup.kind == PROCESS_AGENT ? 0 : member->process->pid; // an agent tells its program's
     }
     return started;
 }
 
 static bool start_members(Crew *crew, const LaunchOrder *order, const char *program, int shared_memory, Error *error) {
+    bool agents = order->kind == PROCESS_AGENT;
     for (int rank = 0; rank < crew->size; rank++) {
-        Path path;
-        if (!launch_log_path(order, rank, &path, error))
+        Member *member = &crew->members[rank];
+        Path log;
+        int output;
+        if (!launch_log_path(order, rank, &log, error) || !(member->output = log_writer_open(log.text, &output, error)))
             return false;
-        int log = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-        if (log < 0)
-            return fail_errno(error, ERROR_IO, "cannot open %s", path.text);
-        bool started = start_member(crew, program, order->kind, log, shared_memory, error);
-        close(log);
+        member_mark_log(member, log.text);
+        ProcessSetup setup = {.arguments = (const char *const[]){program, agents ? "--log" : NULL, log.text, NULL},
+                              .descriptors = {-1, output, output, -1, agents ? -1 : shared_memory},
+                              .kind = order->kind};
+        bool started = start_member(crew, setup, error);
+        close(output);
         if (!started)
             return false;
     }

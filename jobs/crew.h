@@ -5,6 +5,7 @@
 #include "jobs/diagnosis.h"
 #include "jobs/process.h"
 #include "runtime/base/files.h"
+#include "runtime/logs/writer.h"
 #include "runtime/protocol/channel.h"
 
 typedef struct {
@@ -17,7 +18,8 @@ typedef struct {
     int node, local_rank, local_world;
     int cores;         // of its host, if that is another
     double contact_at; // when anything last came through its channel
-    off_t log_start;   // where this attempt's output begins
+    LogWriter *output; // of a child: an agent keeps its program's output itself
+    int64_t log_start; // the offset at which this attempt's output begins
     bool joined, greeted, started, told_rendezvous, told_pause;
 } Member;
 
@@ -46,7 +48,7 @@ void crew_free(Crew *crew);
 void crew_kill(Crew *crew);
 // A launcher should exit by itself after that. One that has not, `seconds` later, is terminated and at last killed.
 void crew_insist(Crew *crew, double seconds);
-// Whether every process has ended. Never waits.
+// Whether every process has ended. Copies what they have printed to their logs, and never waits for them.
 bool crew_reap(Crew *crew);
 
 // Queues the message, and frees it.
@@ -58,5 +60,7 @@ void member_hang_up(Member *member);
 enum { LOG_OF_LAUNCHER = -2 };
 
 bool launch_log_path(const LaunchOrder *order, int rank, Path *path, Error *error);
+// Notes that what the rank's log holds so far is of earlier attempts.
+void member_mark_log(Member *member, const char *log);
 // Appends the last lines that the rank wrote in this attempt.
 void crew_log_tail(const Crew *crew, const LaunchOrder *order, int rank, Buffer *out);

@@ -2,23 +2,22 @@
 
 #include <microhttpd.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/host.h"
+#include "server/api/openapi.h"
 #include "server/http/dispatch.h"
 #include "server/state.h"
 
 enum {
     IDLE_SECONDS = 120,
-    MAX_CONNECTIONS = 32768,
-    // Kept back from connections, so that a crowd of clients cannot starve the database and the workers.
-    RESERVED_DESCRIPTORS = 512,
+    UNSENT_BYTES = 128 << 10, // that the kernel keeps for a client that does not read
     SHUTDOWN_POLL_MICROSECONDS = 20000,
     SHUTDOWN_SERVING_SECONDS = 5,
 };
@@ -43,8 +42,10 @@ static bool load_tls(Server *server, Error *error) {
 static int listen_at(const struct addrinfo *address, const ServerOptions *options, Error *error) {
     int listener = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (listener >= 0 && setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
-        bind(listener, address->ai_addr, address->ai_addrlen) == 0 && listen(listener, SOMAXCONN) == 0)
+        bind(listener, address->ai_addr, address->ai_addrlen) == 0 && listen(listener, SOMAXCONN) == 0) {
+        setsockopt(listener, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_BYTES}, sizeof(int));
         return listener;
+    }
     error_set_errno(error, ERROR_IO, "cannot listen on %s port %d", options->host, options->port);
     if (listener >= 0)
         close(listener);
@@ -76,16 +77,6 @@ static int open_listener(Server *server, Error *error) {
     return listener;
 }
 
-static unsigned raise_connection_limit(void) {
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    rlim_t wanted = 2 * MAX_CONNECTIONS + RESERVED_DESCRIPTORS;
-    files.rlim_cur = files.rlim_max < wanted ? files.rlim_max : wanted;
-    setrlimit(RLIMIT_NOFILE, &files);
-    int64_t spare = (int64_t)files.rlim_cur - RESERVED_DESCRIPTORS;
-    return (unsigned)min_i64(max_i64(spare, 64), MAX_CONNECTIONS);
-}
-
 // A decoded NUL would cut the text short, so that /v1/jobs/ID%00/other named the job itself. Such text stays as it
 // came.
 static size_t unescape(void *context, struct MHD_Connection *connection, char *text) {
@@ -98,7 +89,8 @@ static bool start_daemon(Server *server, int listener, Error *error) {
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, listener, NULL},
         {MHD_OPTION_THREAD_POOL_SIZE, min_i64(max_i64(host_cores(), 2), 8), NULL},
-        {MHD_OPTION_CONNECTION_LIMIT, raise_connection_limit(), NULL},
+        {MHD_OPTION_CONNECTION_LIMIT, server->connections.max_sockets, NULL},
+        {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)connections_notify, &server->connections},
         {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, NULL},
         {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)dispatch_completed, server},
         {MHD_OPTION_UNESCAPE_CALLBACK, (intptr_t)unescape, NULL},
@@ -116,15 +108,24 @@ static bool start_daemon(Server *server, int listener, Error *error) {
     return server->daemon || fail_errno(error, ERROR_IO, "cannot start the HTTP threads");
 }
 
+static bool start_executors(Server *server, Error *error) {
+    static const size_t THREADS[WORK_KINDS] = {[WORK_READ] = 8, [WORK_SCAN] = 4, [WORK_CHANGE] = 8, [WORK_STOP] = 4};
+    for (Work work = WORK_INSTANT + 1; work < WORK_KINDS; work++)
+        if (!(server->executors[work] = executor_start(THREADS[work], error)))
+            return false;
+    return true;
+}
+
 static bool start_parts(Server *server, Error *error) {
-    int listener = load_tls(server, error) ? open_listener(server, error) : -1;
+    connections_init(&server->connections, server->options.token, server->options.key_path);
+    int listener =
+        load_tls(server, error) && openapi_print(&server->openapi, error) ? open_listener(server, error) : -1;
     if (listener < 0)
         return false;
     server->waker = waker_start(error);
-    server->executor = server->waker ? executor_start(error) : NULL;
     server->options.jobs.on_change = waker_notify;
     server->options.jobs.context = server->waker;
-    server->jobs = server->executor ? jobs_open(&server->options.jobs, error) : NULL;
+    server->jobs = server->waker && start_executors(server, error) ? jobs_open(&server->options.jobs, error) : NULL;
     if (server->jobs)
         return start_daemon(server, listener, error); // which takes the listener
     close(listener);
@@ -162,18 +163,21 @@ static void serve_while_jobs_save(Server *server) {
 void server_stop(Server *server) {
     if (server->jobs)
         serve_while_jobs_save(server);
-    // The daemon may stop only when no connection is suspended, and these two are all that suspend them.
-    if (server->executor)
-        executor_stop(server->executor);
+    // The daemon may stop only when no connection is suspended, and these are all that suspend them.
+    for (Work work = 0; work < WORK_KINDS; work++)
+        if (server->executors[work])
+            executor_stop(server->executors[work]);
     if (server->waker)
         waker_stop(server->waker);
     if (server->daemon)
         MHD_stop_daemon(server->daemon);
     if (server->jobs)
         jobs_close(server->jobs);
-    free(server->executor);
+    for (Work work = 0; work < WORK_KINDS; work++)
+        free(server->executors[work]);
     free(server->waker);
     buffer_free(&server->certificate);
     buffer_free(&server->key);
+    buffer_free(&server->openapi);
     free(server);
 }

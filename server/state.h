@@ -2,7 +2,10 @@
 #pragma once
 
 #include "server/http/access.h"
+#include "server/http/connections.h"
 #include "server/http/executor.h"
+#include "server/http/quota.h"
+#include "server/http/route.h"
 #include "server/http/traffic.h"
 #include "server/http/waker.h"
 #include "server/server.h"
@@ -14,9 +17,12 @@ struct Server {
     double start_time; // Unix seconds
     Guard guard;
     Traffic traffic;
+    Connections connections;
+    Quota body_bytes, reply_bytes;
+    Buffer openapi;
     Buffer certificate, key; // PEM text
     Jobs *jobs;
     Waker *waker;
-    Executor *executor;
+    Executor *executors[WORK_KINDS]; // none for WORK_INSTANT
     struct MHD_Daemon *daemon;
 };

@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "jobs/cluster/remote.h"
@@ -30,9 +29,8 @@ static void welcome(Jobs *jobs, Run *run, int rank, const cJSON *join) {
         snprintf(member->host, sizeof member->host, "%s", json_string(join, "host", ""));
     utf8_repair(member->host, strlen(member->host));
     Path log = {0};
-    struct stat before;
-    if (launch_log_path(&run->order, rank, &log, &(Error){0}) && stat(log.text, &before) == 0)
-        member->log_start = before.st_size;
+    if (launch_log_path(&run->order, rank, &log, &(Error){0}))
+        member_mark_log(member, log.text);
     cJSON *message = channel_message("welcome");
     cJSON_AddStringToObject(message, "log", log.text);
     if (!job_is_command(run->job))

@@ -27,7 +27,7 @@ bool command_begin(Jobs *jobs, Run *run, Error *error) {
     if (!command)
         return fail_memory(error);
     command->first_to_fail = NO_RANK;
-    command->stepped_at = jobs->now;
+    command->stepped_at = command->rations.begun_at = jobs->now;
     run->attempt.command = command;
     run_set_execution(jobs, run, first_execution(run));
     if (job_step(run->job) == 0)
@@ -40,6 +40,7 @@ void command_free(Command *command, int workers) {
         return;
     for (int rank = 0; rank < workers; rank++)
         cJSON_Delete(command->ranks[rank].trace);
+    rations_free(&command->rations);
     tally_free(&command->tally);
     free(command);
 }
@@ -73,7 +74,7 @@ static void take_report(Jobs *jobs, Run *run, int rank, const cJSON *report) {
     } else if (strcmp(type, "evaluation") == 0) {
         command_take_evaluation(jobs, run, report);
     } else if (strcmp(type, "notice") == 0) {
-        job_add_event(jobs, run->job, "notice", NULL, "%s", message);
+        rations_offer_event(jobs, run->job, &command->rations, "notice", NULL, "%s", message);
     } else if (strcmp(type, "error") == 0 && command->first_to_fail == NO_RANK) {
         command->first_to_fail = rank;
         copy_text(command->failure, sizeof command->failure, message);
@@ -122,6 +123,14 @@ static void take_failure(Jobs *jobs, Run *run, int rank, const cJSON *message) {
     run_blame_observed(jobs, run, &fault, is_first || command->first_to_fail == NO_RANK ? 0 : FAILURE_GRACE_SECONDS);
 }
 
+static void take_exit(Jobs *jobs, Run *run, int rank, const cJSON *message) {
+    if (json_integer(message, "exit_status", -1) == 0 && run->stage <= RUN_ENDING)
+        take_success(jobs, run, rank);
+    else
+        take_failure(jobs, run, rank, message);
+    rations_catch_up(jobs, run->job, &run->attempt.command->rations, true);
+}
+
 bool command_take(Jobs *jobs, Run *run, int rank, const cJSON *message) {
     const char *type = json_string(message, "type", "");
     if (strcmp(type, "report") == 0) {
@@ -132,18 +141,17 @@ bool command_take(Jobs *jobs, Run *run, int rank, const cJSON *message) {
         cJSON **trace = &run->attempt.command->ranks[rank].trace;
         cJSON_Delete(*trace);
         *trace = cJSON_Duplicate(message, true);
-    } else if (strcmp(type, "exited") != 0) {
-        return false;
-    } else if (json_integer(message, "exit_status", -1) == 0 && run->stage <= RUN_ENDING) {
-        take_success(jobs, run, rank);
+    } else if (strcmp(type, "exited") == 0) {
+        take_exit(jobs, run, rank, message);
     } else {
-        take_failure(jobs, run, rank, message);
+        return false;
     }
     return true;
 }
 
 void command_tend(Jobs *jobs, Run *run, double timeout) {
     command_record_steps(jobs, run);
+    rations_catch_up(jobs, run->job, &run->attempt.command->rations, false);
     if (run->stage == RUN_WORKING)
         command_check_silence(jobs, run, timeout);
 }

@@ -2,6 +2,7 @@
 // All calls need the Jobs lock.
 #pragma once
 
+#include "jobs/command/ration.h"
 #include "jobs/command/tally.h"
 #include "jobs/internal.h"
 
@@ -15,6 +16,8 @@ typedef struct {
 } ProgramRank;
 
 typedef struct {
+    Rations rations;
+
     // steps.c
     Tally tally;
     int64_t recorded_step; // in this attempt, or 0

@@ -69,7 +69,8 @@ void command_go_back(Jobs *jobs, Job *job, int64_t step) {
     job->notes.owes_restart_event = false;
 }
 
-static void set_effective_batch(Jobs *jobs, Job *job, double size) {
+static void set_effective_batch(Jobs *jobs, Run *run, double size) {
+    Job *job = run->job;
     double before = progress_of(job, "effective_batch_size");
     set_progress(jobs, job, "effective_batch_size", size);
     if (isnan(before) || before == size)
@@ -77,8 +78,8 @@ static void set_effective_batch(Jobs *jobs, Job *job, double size) {
     cJSON *data = cJSON_CreateObject();
     cJSON_AddNumberToObject(data, "from", before);
     cJSON_AddNumberToObject(data, "to", size);
-    job_add_event(jobs, job, "effective_batch_changed", data, "The effective batch size changed from %.0f to %.0f.",
-                  before, size);
+    rations_offer_event(jobs, job, &run->attempt.command->rations, "effective_batch_changed", data,
+                        "The effective batch size changed from %.0f to %.0f.", before, size);
 }
 
 // What the ranks counted prevails over what the program announced.
@@ -92,7 +93,7 @@ static void measure_batch(Jobs *jobs, Run *run, double examples) {
     command->odd_batch_steps = command->odd_batch == (int64_t)examples ? command->odd_batch_steps + 1 : 1;
     command->odd_batch = (int64_t)examples;
     if (isnan(effective) || command->odd_batch_steps >= STEPS_THAT_CHANGE_BATCH)
-        set_effective_batch(jobs, run->job, examples);
+        set_effective_batch(jobs, run, examples);
 }
 
 static void check_epoch(Jobs *jobs, Run *run, const StepSum *sum) {
@@ -171,9 +172,8 @@ static void record_step(Jobs *jobs, Run *run, const StepSum *sum) {
         command_go_back(jobs, job, sum->step - 1);
     measure_batch(jobs, run, sum->counts[COUNT_EXAMPLES]);
     cJSON *record = make_record(jobs, run, sum);
-    job_add_record(jobs, job, RECORD_METRICS, "metrics", record, NULL);
     copy_progress(jobs, job, record);
-    cJSON_Delete(record);
+    rations_offer(jobs, job, &command->rations, RATION_STEPS, "metrics", record);
     set_progress(jobs, job, "eta_seconds", seconds_left(jobs, run, sum->step));
     command->recorded_step = sum->step;
     command->recorded_at = jobs->now;
@@ -245,7 +245,7 @@ void command_take_plan(Jobs *jobs, Run *run, const cJSON *report) {
     if (json_string(report, "precision", NULL))
         json_set(execution, "precision", cJSON_CreateString(json_string(report, "precision", "")));
     if (json_integer(report, "effective_batch_size", 0) > 0)
-        set_effective_batch(jobs, job, json_number(report, "effective_batch_size", NAN));
+        set_effective_batch(jobs, run, json_number(report, "effective_batch_size", NAN));
     job_touch(jobs, job);
 }
 
@@ -262,9 +262,5 @@ void command_take_evaluation(Jobs *jobs, Run *run, const cJSON *report) {
                                 json_integer(report, COUNTS[i], -1) >= 0 ? json_number(report, COUNTS[i], NAN) : NAN);
     if (cJSON_IsObject(json_get(report, "metrics")))
         json_set(record, "metrics", cJSON_Duplicate(json_get(report, "metrics"), true));
-    Buffer served = {0};
-    job_add_record(jobs, job, RECORD_EVALUATION, "evaluation", record, &served);
-    job_set(jobs, job, "last_evaluation", cJSON_Parse(buffer_text(&served)));
-    buffer_free(&served);
-    cJSON_Delete(record);
+    rations_offer(jobs, job, &run->attempt.command->rations, RATION_EVALUATIONS, "evaluation", record);
 }

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -51,9 +50,7 @@ static void beat(Agent *agent) {
         return;
     agent->beat_at = now;
     cJSON *message = channel_message("beat");
-    struct stat log;
-    if (fstat(STDOUT_FILENO, &log) == 0)
-        cJSON_AddNumberToObject(message, "output_bytes", (double)log.st_size);
+    cJSON_AddNumberToObject(message, "output_bytes", (double)agent->scribe.bytes);
     if (agent->child)
         cJSON_AddNumberToObject(message, "pid", agent->child);
     agent_send(agent, message);

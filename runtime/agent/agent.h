@@ -1,10 +1,11 @@
 // lockstep-agent stands between the supervisor and a rank that is not the supervisor's own child: a user's program, or
 // a worker on another host. It tells how that process ended, and ends all that it started when the channel closes.
-// It has one thread. docs/protocol.md has its messages.
+// Only its scribe has a thread of its own. docs/protocol.md has its messages.
 #pragma once
 
 #include <sys/types.h>
 
+#include "runtime/agent/scribe.h"
 #include "runtime/protocol/channel.h"
 
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     pid_t child;     // 0 once it has ended, as `status` tells
     int status;
     double beat_at;
+    Scribe scribe;
 } Agent;
 
 // Takes ownership of the message.
@@ -27,8 +29,7 @@ cJSON *agent_await(Agent *agent, const char *type);
 // Waits a moment for the server, the child's end, or `other`, and returns whether `other` can be read.
 bool agent_wait(Agent *agent, int other);
 
-// Connects to the supervisor that the ticket names, sends this process's output to the rank's log, and returns the
-// supervisor's `welcome`.
+// Connects to the supervisor that the ticket names, and returns its `welcome`.
 cJSON *agent_join(Agent *agent, const char *ticket_path, Error *error);
 
 // Each returns once the child has ended or the server is lost, and fails only if the child could not be started.

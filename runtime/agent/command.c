@@ -100,7 +100,7 @@ static bool start_program(Program *program, const cJSON *command, Error *error) 
     cJSON_ArrayForEach(word, command) {
         *next++ = word->valuestring;
     }
-    program->agent->child = tree_start(arguments, -1, error);
+    program->agent->child = tree_start(arguments, program->agent->scribe.output, -1, error);
     free(arguments);
     if (program->agent->child)
         return true;

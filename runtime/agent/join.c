@@ -1,5 +1,4 @@
 // Calling the supervisor from another host.
-#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -48,16 +47,6 @@ static bool introduce(Agent *agent, const cJSON *ticket, Error *error) {
     return true;
 }
 
-static bool redirect_output(const char *path, Error *error) {
-    int log = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (log < 0)
-        return fail_errno(error, ERROR_IO, "cannot open %s", path);
-    bool redirected = (dup2(log, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0) ||
-                      fail_errno(error, ERROR_IO, "cannot write to %s", path);
-    close(log);
-    return redirected;
-}
-
 cJSON *agent_join(Agent *agent, const char *ticket_path, Error *error) {
     cJSON *ticket = json_read_file(ticket_path, ERROR_IO, error);
     if (!ticket)
@@ -67,8 +56,5 @@ cJSON *agent_join(Agent *agent, const char *ticket_path, Error *error) {
     cJSON *welcome = introduced ? agent_await(agent, "welcome") : NULL;
     if (introduced && !welcome)
         error_set(error, ERROR_IO, "the server did not let this rank join");
-    if (!welcome || redirect_output(json_string(welcome, "log", ""), error))
-        return welcome;
-    cJSON_Delete(welcome);
-    return NULL;
+    return welcome;
 }

@@ -1,7 +1,8 @@
-// lockstep-agent [TICKET]: with a ticket it calls its supervisor over TCP, and without one it has descriptor 3.
+// `lockstep-agent TICKET` calls its supervisor over TCP. `lockstep-agent --log PATH` has the channel as descriptor 3.
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -34,8 +35,13 @@ static void take_leave(Agent *agent) {
 }
 
 int main(int count, char **arguments) {
+    bool remote = count == 2;
+    if (!remote && (count != 3 || strcmp(arguments[1], "--log") != 0)) {
+        fprintf(stderr, "lockstep-agent is for a server of its own version to start: restart the server\n");
+        return EXIT_FAILURE;
+    }
     Error error;
-    Agent agent = {.server = CHANNEL_DESCRIPTOR, .remote = count > 1, .child_exits = tree_adopt(&error)};
+    Agent agent = {.server = CHANNEL_DESCRIPTOR, .remote = remote, .child_exits = tree_adopt(&error)};
     cJSON *welcome = NULL;
     if (agent.child_exits < 0 || (agent.remote && !(welcome = agent_join(&agent, arguments[1], &error)))) {
         fprintf(stderr, "lockstep-agent: %s\n", error.message);
@@ -43,9 +49,11 @@ int main(int count, char **arguments) {
     }
     fcntl(agent.server, F_SETFD, FD_CLOEXEC);
     const char *worker = json_string(welcome, "worker", NULL);
-    bool started = worker ? agent_run_worker(&agent, worker, &error) : agent_run_command(&agent, &error);
+    bool started = scribe_start(&agent.scribe, remote ? json_string(welcome, "log", "") : arguments[2], &error) &&
+                   (worker ? agent_run_worker(&agent, worker, &error) : agent_run_command(&agent, &error));
     agent_send(&agent, started ? describe_exit(agent.status) : describe_failure(&error));
     tree_end();
+    scribe_stop(&agent.scribe);
     take_leave(&agent);
     cJSON_Delete(welcome);
     return EXIT_SUCCESS; // or a cluster's launcher would kill the other ranks before they could be heard

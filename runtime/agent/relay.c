@@ -44,7 +44,8 @@ bool agent_run_worker(Agent *agent, const char *program, Error *error) {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) != 0)
         return fail_errno(error, ERROR_INTERNAL, "cannot create a channel for %s", program);
     fcntl(channel[0], F_SETFL, O_NONBLOCK);
-    bool started = (agent->child = tree_start((const char *const[]){path.text, NULL}, channel[1], error));
+    agent->child = tree_start((const char *const[]){path.text, NULL}, agent->scribe.output, channel[1], error);
+    bool started = agent->child;
     close(channel[1]);
     if (started)
         relay(agent, channel[0]);

@@ -28,7 +28,7 @@ typedef struct {
 } Relative;
 
 int tree_adopt(Error *error) {
-    static const int BLOCKED[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGPIPE, SIGUSR1, SIGUSR2};
+    static const int BLOCKED[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGPIPE, SIGUSR1, SIGUSR2, SIGXFSZ};
     sigset_t blocked, watched;
     sigemptyset(&blocked);
     for (size_t i = 0; i < COUNT_OF(BLOCKED); i++)
@@ -42,19 +42,20 @@ int tree_adopt(Error *error) {
     return exits;
 }
 
-static _Noreturn void become_child(const char *const *arguments, int channel, int failure, pid_t parent) {
+static _Noreturn void become_child(const char *const *arguments, int output, int channel, int failure, pid_t parent) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     failure = fcntl(failure, F_DUPFD_CLOEXEC, CHANNEL_DESCRIPTOR + 1);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 &&
+        dup2(output, STDERR_FILENO) >= 0 &&
         (channel < 0 || (dup2(channel, CHANNEL_DESCRIPTOR) >= 0 && fcntl(CHANNEL_DESCRIPTOR, F_SETFD, 0) == 0)))
         execvp(arguments[0], (char *const *)arguments);
     int cause = errno;
     _exit(write(failure, &cause, sizeof cause) < 0 ? EXIT_FAILURE : EXIT_CANNOT_RUN);
 }
 
-pid_t tree_start(const char *const *arguments, int channel, Error *error) {
+pid_t tree_start(const char *const *arguments, int output, int channel, Error *error) {
     int failure[2]; // closed unwritten by a successful exec
     if (pipe2(failure, O_CLOEXEC) != 0) {
         error_set_errno(error, ERROR_INTERNAL, "cannot start %s", arguments[0]);
@@ -62,7 +63,7 @@ pid_t tree_start(const char *const *arguments, int channel, Error *error) {
     }
     pid_t parent = getpid(), child = fork();
     if (child == 0)
-        become_child(arguments, channel, failure[1], parent);
+        become_child(arguments, output, channel, failure[1], parent);
     int cause = errno;
     close(failure[1]);
     bool failed = child < 0 || read(failure[0], &cause, sizeof cause) > 0;

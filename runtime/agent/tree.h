@@ -8,8 +8,9 @@
 // Becomes the subreaper, blocks the signals that would end this process before its descendants, and returns a
 // descriptor that can be read when a child has ended, or -1.
 int tree_adopt(Error *error);
-// Starts a program, found on the PATH, with `channel` (or nothing, for -1) as its descriptor 3. Returns 0 on failure.
-pid_t tree_start(const char *const *arguments, int channel, Error *error);
+// Starts a program, found on the PATH, with `output` as its stdout and stderr, and `channel` (or nothing, for -1) as
+// its descriptor 3. Returns 0 on failure.
+pid_t tree_start(const char *const *arguments, int output, int channel, Error *error);
 // Sends SIGTERM to every descendant, and after a moment SIGKILL, until none is left.
 void tree_end(void);
 

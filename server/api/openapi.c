@@ -1,7 +1,10 @@
 // The OpenAPI document: openapi.json, with paths from the route table and the spec's schema from its table of fields.
+#include "server/api/openapi.h"
+
 #include <stdio.h>
 
 #include "jobs/spec.h"
+#include "runtime/base/hash.h"
 #include "server/api/handlers.h"
 #include "server/embedded.h"
 #include "server/text.h"
@@ -109,7 +112,7 @@ static void describe_route(cJSON *paths, const Route *route) {
         cJSON_AddArrayToObject(operation, "security");
 }
 
-bool api_get_openapi(Request *request, Error *error) {
+bool openapi_print(Buffer *out, Error *error) {
     cJSON *document = json_parse((const char *)API_FILES[0].bytes, API_FILES[0].size, JSON_MAX_DEPTH, error);
     if (!document)
         return fail_within(error, ERROR_INTERNAL, "%s", API_FILES[0].name);
@@ -117,5 +120,16 @@ bool api_get_openapi(Request *request, Error *error) {
     json_set(object_at(object_at(document, "components"), "schemas"), "Spec", spec_schema());
     for (size_t i = 0; i < ROUTE_COUNT; i++)
         describe_route(object_at(document, "paths"), &ROUTES[i]);
-    return reply_json(request, document, error);
+    json_print(out, document);
+    buffer_append_text(out, "\n");
+    cJSON_Delete(document);
+    return !out->failed || fail_memory(error);
+}
+
+bool api_get_openapi(Request *request, Error *error) {
+    const Buffer *text = &request->server->openapi;
+    if (reply_is_cached(request, hash_bytes(text->data, text->length).hex))
+        return true;
+    request->reply.source = MHD_create_response_from_buffer(text->length, text->data, MHD_RESPMEM_PERSISTENT);
+    return request->reply.source || fail_memory(error);
 }

@@ -110,7 +110,8 @@ bool api_stream_job(Request *request, Error *error) {
     request->server->traffic.open_streams++;
 
     Reply *reply = &request->reply;
-    bool opened = find_start(request, &stream->after, error) && read_page(stream, error);
+    bool opened = connection_claim(request->client, USE_LASTING, 0, error) &&
+                  find_start(request, &stream->after, error) && read_page(stream, error);
     if (opened && is_exhausted(stream)) { // the one answer that stops a browser from reconnecting
         reply->status = MHD_HTTP_NO_CONTENT;
     } else if (opened) {

@@ -1,6 +1,5 @@
 #include "server/http/dispatch.h"
 
-#include <poll.h>
 #include <stdlib.h>
 
 #include "jobs/spec.h"
@@ -12,18 +11,22 @@
 
 // A client that is still sending may miss an early reply, so this much of a refused body is read and dropped.
 enum { MAX_DISCARDED_BYTES = 64 << 20 };
-enum { HUNG_UP_SECONDS = 2 };
+enum { HUNG_UP_SECONDS = 2, MAX_BODIES_MIB = 64 };
 
 typedef struct {
     Request request;
     Buffer body;
+    int64_t body_bytes, body_share; // that have come, and of the server's quota
     int64_t discarded_bytes;
-    double start_time;
     Task task;
 } Exchange;
 
 static bool has_reply(const Request *request) {
     return request->reply.status != 0;
+}
+
+static bool is_read(const Request *request) {
+    return text_equals(request->route->method, "GET");
 }
 
 static bool match_path(const char *pattern, const char *url, Request *request) {
@@ -102,12 +105,14 @@ static bool check_body_size(int64_t size, Error *error) {
 
 static bool check_admitted(Request *request, Error *error) {
     const Route *route = request->route;
-    if (!route->public && request->access < ACCESS_WRITE && !text_equals(route->method, "GET"))
+    if (!route->public && request->access < ACCESS_WRITE && !is_read(request))
         return fail(error, ERROR_FORBIDDEN, "this token or session may only read");
     if (!request_check_query(request, error))
         return false;
     if (route->body != BODY_UPLOAD)
         return check_body_size(declared_length(request), error);
+    if (!connection_claim(request->client, USE_LASTING, 1, error))
+        return false;
     request->form = upload_form_begin(request->jobs, request_header(request, "Content-Type"), declared_length(request),
                                       request->server->options.max_upload_bytes, error);
     return request->form;
@@ -119,6 +124,7 @@ static void admit(Request *request) {
     request->route = find_route(request);
     request->access =
         guard_access(&request->server->guard, request_header(request, "Authorization"), request_session(request));
+    connection_heard(request->client, request->access != ACCESS_NONE);
     if (!check_source(request, &error)) {
         reply_error(request, &error);
         return;
@@ -133,30 +139,48 @@ static void admit(Request *request) {
 }
 
 static bool keep_piece(Exchange *exchange, const char *piece, size_t size, Error *error) {
-    if (exchange->request.form)
-        return upload_form_feed(exchange->request.form, piece, size, error);
-    if (!check_body_size((int64_t)(exchange->body.length + size), error))
+    Request *request = &exchange->request;
+    if (request->form)
+        return upload_form_feed(request->form, piece, size, error);
+    if (!check_body_size(exchange->body_bytes += (int64_t)size, error))
         return false;
+    if (request->route->body == BODY_NONE) // as is every route that needs no token
+        return true;
+    if (!quota_grow(&request->server->body_bytes, MAX_BODIES_MIB << 20, &exchange->body_share, exchange->body_bytes))
+        return fail(error, ERROR_QUEUE_FULL, "the server is at its limit of %d MiB of request bodies; try again later",
+                    MAX_BODIES_MIB);
     buffer_append(&exchange->body, piece, size);
     return !exchange->body.failed || fail_memory(error);
 }
 
 // libmicrohttpd misses a hang-up that arrives together with data, and would keep half an upload until it times out.
-static void hurry_if_hung_up(struct MHD_Connection *connection) {
-    struct pollfd client = {.fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-                            .events = POLLRDHUP};
-    if (poll(&client, 1, 0) > 0)
-        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)HUNG_UP_SECONDS);
+static void hurry_if_hung_up(const Request *request) {
+    if (connection_is_hung_up(request->client))
+        MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)HUNG_UP_SECONDS);
+}
+
+static void drop_body(Exchange *exchange) {
+    Request *request = &exchange->request;
+    upload_form_free(request->form);
+    cJSON_Delete(request->json);
+    request->form = NULL;
+    request->json = NULL;
+    buffer_free(&exchange->body);
+    quota_release(&request->server->body_bytes, &exchange->body_share);
 }
 
 static enum MHD_Result receive(Exchange *exchange, const char *piece, size_t size) {
     Request *request = &exchange->request;
     Error error;
-    hurry_if_hung_up(request->connection);
-    if (has_reply(request))
+    hurry_if_hung_up(request);
+    if (has_reply(request)) {
         exchange->discarded_bytes += (int64_t)size;
-    else if (!keep_piece(exchange, piece, size, &error))
+    } else if (keep_piece(exchange, piece, size, &error)) {
+        connection_heard(request->client, request->access != ACCESS_NONE);
+    } else {
         reply_error(request, &error);
+        drop_body(exchange);
+    }
     return exchange->discarded_bytes <= MAX_DISCARDED_BYTES ? MHD_YES : MHD_NO;
 }
 
@@ -189,17 +213,20 @@ static void run_handler(void *context) {
     request->reply.status = request->route->creates ? MHD_HTTP_CREATED : MHD_HTTP_OK;
     request->reply.media_type = request->route->media_type;
     Error error;
-    if (!parse_body(exchange, &error) || !request->route->handle(request, &error))
+    bool wanted = !is_read(request) || request_is_awaited(request, &error); // it may have waited long for a thread
+    if (!wanted || !parse_body(exchange, &error) || !request->route->handle(request, &error))
         reply_error(request, &error);
 }
 
 static enum MHD_Result answer(Exchange *exchange) {
     Request *request = &exchange->request;
     Server *server = request->server;
+    drop_body(exchange);
+    connection_begin_reply(request->client);
     enum MHD_Result result = reply_send(request);
     size_t index = request->route ? (size_t)(request->route - ROUTES) : ROUTE_COUNT;
-    traffic_count(&server->traffic, index, request->reply.status, clock_monotonic() - exchange->start_time);
-    if (!server->options.jobs.quiet && request->route && !text_equals(request->route->method, "GET"))
+    traffic_count(&server->traffic, index, request->reply.status, clock_monotonic() - request->start_time);
+    if (!server->options.jobs.quiet && request->route && !is_read(request))
         log_line("%s %.200s %u", request->method, request->url, request->reply.status);
     return result;
 }
@@ -209,12 +236,16 @@ static enum MHD_Result conclude(Exchange *exchange) {
     Request *request = &exchange->request;
     if (has_reply(request))
         return answer(exchange);
-    exchange->start_time = clock_monotonic();
+    request->start_time = clock_monotonic();
     exchange->task = (Task){.connection = request->connection, .run = run_handler, .context = exchange};
-    bool reads = text_equals(request->route->method, "GET");
-    if ((request->route->slow || !reads) && executor_submit(request->server->executor, &exchange->task))
+    Work work = request->route->work;
+    Error error;
+    if (work != WORK_INSTANT &&
+        !connection_claim(request->client, work == WORK_STOP ? USE_URGENT : USE_BRIEF, 0, &error))
+        reply_error(request, &error);
+    else if (work != WORK_INSTANT && executor_submit(request->server->executors[work], &exchange->task))
         return MHD_YES;
-    if (reads)
+    else if (work == WORK_INSTANT || is_read(request))
         run_handler(exchange);
     else
         reply_refusal(request, MHD_HTTP_SERVICE_UNAVAILABLE, "shutting_down", "the server is shutting down");
@@ -231,12 +262,17 @@ enum MHD_Result dispatch_request(void *context, struct MHD_Connection *connectio
         *piece_size = 0;
         return size ? receive(exchange, piece, size) : conclude(exchange);
     }
-    *state = exchange = malloc(sizeof *exchange);
+    Connection *client = connection_of(connection);
+    *state = exchange = client ? malloc(sizeof *exchange) : NULL;
     if (!exchange)
         return MHD_NO;
-    *exchange = (Exchange){
-        .request = {.server = server, .jobs = server->jobs, .connection = connection, .method = method, .url = url},
-        .start_time = clock_monotonic()};
+    *exchange = (Exchange){.request = {.server = server,
+                                       .jobs = server->jobs,
+                                       .connection = connection,
+                                       .client = client,
+                                       .start_time = clock_monotonic(),
+                                       .method = method,
+                                       .url = url}};
     Request *request = &exchange->request;
     admit(request);
     // A reply at this point closes the connection, which is worth it only to spare the client a large body.
@@ -251,10 +287,11 @@ void dispatch_completed(void *context, struct MHD_Connection *connection, void *
     Exchange *exchange = *state;
     if (!exchange)
         return;
-    upload_form_free(exchange->request.form);
-    cJSON_Delete(exchange->request.json);
-    reply_free(&exchange->request.reply);
-    buffer_free(&exchange->body);
+    Request *request = &exchange->request;
+    drop_body(exchange);
+    reply_free(&request->reply);
+    quota_release(&request->server->reply_bytes, &request->reply_share);
+    connection_end_request(request->client);
     free(exchange);
     *state = NULL;
 }

@@ -9,7 +9,7 @@ struct Executor {
     STAILQ_HEAD(, Task) tasks;
     bool stopping;
     size_t thread_count;
-    pthread_t threads[8];
+    pthread_t threads[EXECUTOR_MAX_THREADS];
 };
 
 static Task *take_task(Executor *executor) {
@@ -31,12 +31,12 @@ static void *run_tasks(void *executor) {
     return NULL;
 }
 
-Executor *executor_start(Error *error) {
+Executor *executor_start(size_t threads, Error *error) {
     Executor *executor = malloc(sizeof *executor);
     if (executor) {
         *executor = (Executor){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
         STAILQ_INIT(&executor->tasks);
-        while (executor->thread_count < COUNT_OF(executor->threads) &&
+        while (executor->thread_count < threads &&
                pthread_create(&executor->threads[executor->thread_count], NULL, run_tasks, executor) == 0)
             executor->thread_count++;
         if (executor->thread_count > 0)

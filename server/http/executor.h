@@ -15,7 +15,9 @@ typedef struct Task {
     STAILQ_ENTRY(Task) link;
 } Task;
 
-Executor *executor_start(Error *error);
+enum { EXECUTOR_MAX_THREADS = 8 };
+
+Executor *executor_start(size_t threads, Error *error);
 // From an access handler: suspends the task's connection until the task has run. False once stopping.
 bool executor_submit(Executor *executor, Task *task);
 // Finishes the tasks that were accepted. The caller frees the executor when nothing can submit any more.

@@ -14,6 +14,8 @@
 #define JSON_MEDIA_TYPE "application/json"
 #define CONTENT_POLICY "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 
+enum { MAX_UNREAD_MIB = 256, RETRY_SECONDS = 5 };
+
 void reply_header(Request *request, const char *name, const char *format, ...) {
     Reply *reply = &request->reply;
     assert(reply->header_count < MAX_REPLY_HEADERS);
@@ -73,6 +75,8 @@ static void reply_failure(Request *request, unsigned status, const char *code, c
     buffer_append_text(&reply->body, "}}");
     if (status == MHD_HTTP_CONFLICT) // OpenAI's clients would repeat the request
         reply_header(request, "X-Should-Retry", "false");
+    if (status == MHD_HTTP_TOO_MANY_REQUESTS)
+        reply_header(request, "Retry-After", "%d", RETRY_SECONDS);
     if (status >= 500)
         log_line("%s %.200s failed: %s", request->method, request->url, message);
 }
@@ -141,7 +145,9 @@ bool reply_is_cached(Request *request, const char *version) {
     return true;
 }
 
-bool reply_file_part(Request *request, int descriptor, int64_t offset, int64_t size, Error *error) {
+static bool reply_file_part(Request *request, int descriptor, int64_t offset, int64_t size, Error *error) {
+    if (!connection_claim(request->client, USE_LASTING, 1, error))
+        return close(descriptor), false;
     request->reply.source = MHD_create_response_from_fd_at_offset64((uint64_t)size, descriptor, (uint64_t)offset);
     if (!request->reply.source)
         close(descriptor);
@@ -204,6 +210,18 @@ bool reply_download(Request *request, int descriptor, const char *filename, Erro
     return reply_file_part(request, descriptor, begin, end - begin, error);
 }
 
+// Only a read can be refused at this point: a change has been made.
+static void finish_read(Request *request) {
+    const Buffer *body = &request->reply.body;
+    if (reply_is_cached(request, hash_bytes(body->data, body->length).hex) ||
+        quota_grow(&request->server->reply_bytes, MAX_UNREAD_MIB << 20, &request->reply_share, (int64_t)body->length))
+        return;
+    Error error;
+    error_set(&error, ERROR_QUEUE_FULL, "the server is at its limit of %d MiB of unread replies; try again later",
+              MAX_UNREAD_MIB);
+    reply_error(request, &error);
+}
+
 static void finish_body(Request *request) {
     Reply *reply = &request->reply;
     if (!reply->media_type && reply->body.length) // JSON, which is often read at a shell's prompt
@@ -211,7 +229,7 @@ static void finish_body(Request *request) {
     if (reply->body.failed || reply->header_values.failed)
         reply_error(request, &(Error){.code = ERROR_OUT_OF_MEMORY, .message = "out of memory for the reply"});
     else if (reply->status == MHD_HTTP_OK && reply->body.length && text_equals(request->route->method, "GET"))
-        reply_is_cached(request, hash_bytes(reply->body.data, reply->body.length).hex);
+        finish_read(request);
 }
 
 static struct MHD_Response *take_response(Reply *reply) {

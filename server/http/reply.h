@@ -26,10 +26,9 @@ bool reply_json(Request *request, cJSON *value, Error *error);
 // Tags the reply. True if the client holds this version, in which case the reply is a finished 304.
 bool reply_is_cached(Request *request, const char *version);
 
-// Each takes the descriptor, even on failure.
-bool reply_file_part(Request *request, int descriptor, int64_t offset, int64_t size, Error *error);
-// A file to save under `filename`, with a tag and support for a Range.
+// A file to save under `filename`, with a tag and support for a Range. Takes the descriptor, even on failure.
 bool reply_download(Request *request, int descriptor, const char *filename, Error *error);
 
+// A large reply is refused while too many others wait for their clients to read them.
 enum MHD_Result reply_send(Request *request);
 void reply_free(Reply *reply);

@@ -3,7 +3,11 @@
 #include <stdio.h>
 
 #include "runtime/base/arithmetic.h"
+#include "runtime/base/clock.h"
 #include "server/text.h"
+
+// A client that only closes its sending side, as `nc` does, looks like one that has left. It still gets quick replies.
+static const double HALF_CLOSED_SECONDS = 0.5;
 
 const char *request_header(const Request *request, const char *name) {
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
@@ -128,4 +132,9 @@ bool request_check_query(const Request *request, Error *error) {
     if (request->route->parameters)
         MHD_get_connection_values(request->connection, MHD_GET_ARGUMENT_KIND, check_argument, &check);
     return check.valid;
+}
+
+bool request_is_awaited(const Request *request, Error *error) {
+    return clock_monotonic() - request->start_time < HALF_CLOSED_SECONDS || !connection_is_hung_up(request->client) ||
+           fail(error, ERROR_INVALID_REQUEST, "the client closed its connection before the reply was ready");
 }

@@ -22,6 +22,8 @@ struct Request {
     Server *server;
     Jobs *jobs;
     struct MHD_Connection *connection;
+    Connection *client; // the same, for its claims
+    double start_time;  // monotonic: of the last byte
     const char *method, *url;
     const Route *route;
     char id[128], name[NAME_MAX + 1]; // the path's placeholders; {path} goes to `name`
@@ -29,6 +31,7 @@ struct Request {
     cJSON *json;             // the body of a route that takes JSON: an object, or NULL where that is optional
     struct UploadForm *form; // the body of an upload
     Reply reply;
+    int64_t reply_share; // of the server's `reply_bytes`
 };
 
 // Each is NULL when it was not sent.
@@ -43,6 +46,9 @@ int64_t request_count(const Request *request, const char *name);
 cJSON *request_pairs(const Request *request, const char *name);
 // Holds the query to the route's parameters.
 bool request_check_query(const Request *request, Error *error);
+
+// Fails once the client has left, so that work which would take long can stop.
+bool request_is_awaited(const Request *request, Error *error);
 
 // Followed by the server's port, since a browser keeps one set of cookies for all ports of a host.
 #define SESSION_COOKIE_PREFIX "lockstep_session_"

@@ -23,6 +23,16 @@ typedef struct {
 
 typedef enum { BODY_NONE, BODY_JSON, BODY_OPTIONAL_JSON, BODY_UPLOAD } BodyKind;
 
+// Where a handler runs. Each kind has threads of its own, so that none waits for another.
+typedef enum {
+    WORK_INSTANT, // on the connection's thread, which serves many: it must be brief, whatever the request
+    WORK_READ,
+    WORK_SCAN, // a read whose cost has no relation to its reply
+    WORK_CHANGE,
+    WORK_STOP, // never refused for load
+    WORK_KINDS
+} Work;
+
 // Fills in the request's reply. After a failure, the reply is made from `error` instead.
 typedef bool Handler(Request *request, Error *error);
 
@@ -31,8 +41,8 @@ typedef struct {
     const char *path; // {id} and {name} each stand for one segment, and a last {path} for all the rest
     const char *operation, *summary;
     Handler *handle;
+    Work work;
     bool public;  // needs no token. Otherwise GET needs ACCESS_READ, and the rest ACCESS_WRITE
-    bool slow;    // a GET that may wait on the disk. Other methods always may
     bool creates; // answers 201
     const Parameter *parameters;
     const char *header; // one that the handler reads, by its name in openapi.json

@@ -163,3 +163,12 @@ def test_a_launch_that_fails_is_explained(cluster, launch):
     error = service.submit(command=["true"], nodes=2).failure()
     assert error["phase"] == "launching"
     assert "0 of 2 ranks had joined" in error["message"] and "no-such-option" in error["message"]
+
+
+def test_a_log_is_bounded_on_the_hosts_too(service):
+    script = 'if [ $LOCKSTEP_ATTEMPT = 1 ]; then yes | head -c 100M; fi; echo "end of $LOCKSTEP_ATTEMPT"; exit 1'
+    job = service.submit(command=["sh", "-c", script], nodes=1, workers=1, max_restarts=1)
+    assert job.failure()["log_tail"] == "end of 2\n"
+    assert sum(file.stat().st_size for file in service.data.glob("jobs/*/logs/rank-0.log*")) <= 64 << 20
+    log = log_of(job, 0)
+    assert log.count("bytes are left out here") == 1 and log.endswith("y\nend of 1\nend of 2\n")
