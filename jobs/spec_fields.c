@@ -31,6 +31,8 @@ static bool check_model(const cJSON *value, const char *path, Error *error) {
 }
 
 static bool check_workers(const cJSON *value, const char *path, Error *error) {
+    if (json_is_integer(value) && value->valuedouble > SPEC_MAX_WORKERS)
+        return fail_spec(error, path, "%s is %.0f, and the limit is %d", path, value->valuedouble, SPEC_MAX_WORKERS);
     char expected[64];
     snprintf(expected, sizeof expected, "\"auto\" or a whole number from 1 to %d", SPEC_MAX_WORKERS);
     return is_integer_within(value, 1, SPEC_MAX_WORKERS) ||

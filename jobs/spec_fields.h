@@ -2,8 +2,9 @@
 #pragma once
 
 #include "runtime/prepare/fields.h"
+#include "runtime/protocol/channel.h"
 
-enum { SPEC_MAX_WORKERS = 4096, SPEC_MAX_BATCH = 1 << 24 };
+enum { SPEC_MAX_WORKERS = MAX_RANKS, SPEC_MAX_BATCH = 1 << 24 };
 
 extern const Field SPEC_FIELDS[];
 // Transformers' TrainingArguments, of versions 4 and 5.

@@ -1,4 +1,4 @@
-// What the machine has, and what this process may use of it, within its CPU affinity and control group.
+// What the machine has, and what this process may use of it, within its CPU affinity and control groups (v1 or v2).
 #pragma once
 
 #include <stdbool.h>

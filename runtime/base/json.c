@@ -1,15 +1,15 @@
 #include "runtime/base/json.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/json_view.h"
 #include "runtime/base/utf8.h"
 
-static bool fail_at(const char *text, size_t offset, const char *cause, Error *error) {
+static void add_position(const char *text, size_t offset, Error *error) {
     size_t line = 1, column = 1;
     for (size_t i = 0; i < offset; i++) {
         if (text[i] == '\n') {
@@ -19,94 +19,22 @@ static bool fail_at(const char *text, size_t offset, const char *cause, Error *e
             column++;
         }
     }
-    return fail(error, ERROR_INVALID_JSON, "%s at line %zu, column %zu", cause, line, column);
+    error_set(error, error->code, "%s at line %zu, column %zu", error->message, line, column);
 }
 
-static bool is_unicode_escape(const char *digits, size_t available) {
-    for (size_t i = 0; i < 4; i++)
-        if (i >= available || !isxdigit((unsigned char)digits[i]))
-            return false;
-    return true;
-}
-
-// Finds what cJSON would accept and then misread.
-static bool check_text(const char *text, size_t length, int max_depth, Error *error) {
-    size_t valid = utf8_valid_prefix(text, length);
-    if (valid < length)
-        return fail_at(text, valid, "invalid UTF-8", error);
-    bool in_string = false;
-    int depth = 0;
-    for (size_t i = 0; i < length; i++) {
-        char c = text[i];
-        if (c == '\0')
-            return fail_at(text, i, "a NUL byte", error);
-        if (c == '"') {
-            in_string = !in_string;
-        } else if (in_string) {
-            if (c != '\\' || ++i == length || text[i] != 'u')
-                continue;
-            if (!is_unicode_escape(text + i + 1, length - i - 1))
-                return fail_at(text, i - 1, "a \\u escape without four hex digits", error);
-            if (memcmp(text + i + 1, "0000", 4) == 0)
-                return fail_at(text, i - 1, "a \\u0000 escape", error);
-        } else if (c == ']' || c == '}') {
-            depth--;
-        } else if ((c == '[' || c == '{') && ++depth > max_depth) {
-            char cause[64];
-            snprintf(cause, sizeof cause, "nesting deeper than the limit of %d", max_depth);
-            return fail_at(text, i, cause, error);
-        }
-    }
-    return true;
-}
-
-static int compare_keys(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-static bool check_own_keys(const cJSON *object, Error *error) {
-    const char *few[16];
-    size_t count = (size_t)cJSON_GetArraySize(object), filled = 0;
-    const char **keys = count <= COUNT_OF(few) ? few : malloc(count * sizeof *keys);
-    if (!keys)
-        return fail_memory(error);
-    for (const cJSON *member = object->child; member; member = member->next)
-        keys[filled++] = member->string;
-    qsort(keys, filled, sizeof *keys, compare_keys);
-    bool unique = true;
-    for (size_t i = 1; unique && i < filled; i++)
-        if (strcmp(keys[i - 1], keys[i]) == 0)
-            unique = fail(error, ERROR_INVALID_JSON, "the key \"%s\" appears twice in one object", keys[i]);
-    if (keys != few)
-        free(keys);
-    return unique;
-}
-
-static bool check_keys(const cJSON *value, Error *error) {
-    if (cJSON_IsObject(value) && !check_own_keys(value, error))
-        return false;
-    for (const cJSON *child = value->child; child; child = child->next)
-        if (child->child && !check_keys(child, error))
-            return false;
-    return true;
-}
-
+// cJSON fails alike for bad text and for lack of memory, so it is only given text that is known to be good.
 cJSON *json_parse(const char *text, size_t length, int max_depth, Error *error) {
-    if (!check_text(text, length, max_depth, error))
-        return NULL;
-    const char *end = text;
-    cJSON *value = length ? cJSON_ParseWithLengthOpts(text, length, &end, false) : NULL;
-    size_t at = (size_t)(end - text);
-    if (!value) {
-        fail_at(text, at, "invalid JSON", error);
+    JsonView view;
+    size_t fault;
+    if (!json_view(text, length, (JsonRules){.max_depth = max_depth}, &view, &fault, error)) {
+        if (error->code == ERROR_INVALID_JSON)
+            add_position(text, fault, error);
         return NULL;
     }
-    while (at < length && isspace((unsigned char)text[at]))
-        at++;
-    if (at < length ? fail_at(text, at, "text after the JSON value", error) : check_keys(value, error))
-        return value;
-    cJSON_Delete(value);
-    return NULL;
+    cJSON *value = cJSON_ParseWithLength(view.start, (size_t)(view.end - view.start));
+    if (!value)
+        error_set(error, ERROR_OUT_OF_MEMORY, "out of memory while parsing %zu bytes of JSON", length);
+    return value;
 }
 
 cJSON *json_read_file(const char *path, ErrorCode code, Error *error) {

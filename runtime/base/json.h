@@ -12,7 +12,8 @@ enum { JSON_MAX_DEPTH = 32 };
 #define JSON_MAX_INTEGER 9007199254740991
 
 // Parses one value that fills `text`, which needs no terminator. Refuses, with ERROR_INVALID_JSON and the line and
-// column: bad UTF-8, \u0000, malformed escapes, repeated keys, and nesting beyond `max_depth`.
+// column: bad UTF-8, \u0000, malformed escapes, repeated keys, and nesting beyond `max_depth`. Lack of memory is
+// ERROR_OUT_OF_MEMORY, and says nothing about the text.
 cJSON *json_parse(const char *text, size_t length, int max_depth, Error *error);
 // The same for a file that holds an object. Errors name the file and carry `code`.
 cJSON *json_read_file(const char *path, ErrorCode code, Error *error);

@@ -3,6 +3,7 @@
 #include "runtime/data/cache.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "runtime/data/cache_drafts.h"
 #include "runtime/data/reader.h"
 #include "runtime/data/token_format.h"
 
@@ -57,44 +59,63 @@ static bool link_or_copy(const char *from, const char *to, Error *error) {
     return link(from, to) == 0 || file_copy(from, to, error);
 }
 
-static bool read_manifest(const char *entry, Manifest *manifest, Error *error) {
+typedef enum { ENTRY_SOUND, ENTRY_UNREADABLE, ENTRY_DAMAGED } Verdict;
+
+static bool is_missing(const char *path) {
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+static Verdict read_manifest(const char *entry, Manifest *manifest) {
+    Error ignored;
     Path path;
-    FILE *file = path_format(&path, error, "%s/manifest", entry) ? fopen(path.text, "rbe") : NULL;
+    if (!path_format(&path, &ignored, "%s/manifest", entry))
+        return ENTRY_UNREADABLE;
+    FILE *file = fopen(path.text, "rbe");
     if (!file)
-        return false;
-    bool complete = fread(manifest, sizeof *manifest, 1, file) == 1;
+        return errno == ENOENT ? ENTRY_DAMAGED : ENTRY_UNREADABLE;
+    bool complete = fread(manifest, sizeof *manifest, 1, file) == 1, failed = ferror(file);
     fclose(file);
-    return complete &&
-           memcmp(hash_bytes(manifest, offsetof(Manifest, own)).hex, manifest->own.hex, sizeof(Digest)) == 0;
+    if (!complete)
+        return failed ? ENTRY_UNREADABLE : ENTRY_DAMAGED;
+    Digest own = hash_bytes(manifest, offsetof(Manifest, own));
+    return memcmp(own.hex, manifest->own.hex, sizeof own) == 0 ? ENTRY_SOUND : ENTRY_DAMAGED;
 }
 
 // Checks the job's own link or copy, which nothing that happens to the cache afterwards can take away.
-static bool fetch_part(const char *entry, size_t part, const Manifest *manifest, const char *to, Error *error) {
+static Verdict fetch_part(const char *entry, size_t part, const Manifest *manifest, const char *to) {
+    Error ignored;
     Path from, temporary;
     Digest digest;
-    if (!path_format(&from, error, "%s/%s", entry, PARTS[part]) || !path_format(&temporary, error, "%s.cached", to))
-        return false;
-    bool fetched = link_or_copy(from.text, temporary.text, error) &&
-                   hash_file(temporary.text, ERROR_IO, &digest, error) &&
-                   strcmp(digest.hex, manifest->parts[part].hex) == 0 && file_publish(temporary.text, to, error);
+    if (!path_format(&from, &ignored, "%s/%s", entry, PARTS[part]) ||
+        !path_format(&temporary, &ignored, "%s.cached.tmp", to))
+        return ENTRY_UNREADABLE;
+    Verdict verdict;
+    if (!link_or_copy(from.text, temporary.text, &ignored) || !hash_file(temporary.text, ERROR_IO, &digest, &ignored))
+        verdict = is_missing(from.text) ? ENTRY_DAMAGED : ENTRY_UNREADABLE;
+    else if (strcmp(digest.hex, manifest->parts[part].hex) != 0)
+        verdict = ENTRY_DAMAGED;
+    else
+        verdict = file_publish(temporary.text, to, &ignored) ? ENTRY_SOUND : ENTRY_UNREADABLE;
     unlink(temporary.text);
-    return fetched;
+    return verdict;
 }
 
 bool cache_fetch(const DatasetRequest *request, Digest key, DatasetReport *report) {
     Error ignored;
     Path entry;
     Manifest manifest;
+    cache_drafts_sweep(request->cache_folder);
     if (!key.hex[0] || !path_format(&entry, &ignored, "%s/tokens/%s", request->cache_folder, key.hex) ||
         !path_is_folder(entry.text))
         return false;
-    bool sound = read_manifest(entry.text, &manifest, &ignored);
-    for (size_t part = 0; sound && part < COUNT_OF(PARTS); part++)
-        sound = !job_path(request, part) || fetch_part(entry.text, part, &manifest, job_path(request, part), &ignored);
-    if (!sound) {
+    Verdict verdict = read_manifest(entry.text, &manifest);
+    for (size_t part = 0; verdict == ENTRY_SOUND && part < COUNT_OF(PARTS); part++)
+        if (job_path(request, part))
+            verdict = fetch_part(entry.text, part, &manifest, job_path(request, part));
+    if (verdict == ENTRY_DAMAGED)
         folder_remove(entry.text, &ignored);
+    if (verdict != ENTRY_SOUND)
         return false;
-    }
     utimensat(AT_FDCWD, entry.text, NULL, 0);
     *report = manifest.report;
     return true;
@@ -110,7 +131,7 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-// Appends a Usage for each entry, also for those that a killed process left half made.
+// Appends a Usage for each entry and draft.
 static void list_entries(const char *folder, Buffer *list) {
     DIR *entries = opendir(folder);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
@@ -153,32 +174,42 @@ static void evict(const char *folder, int64_t limit_bytes, Digest stored) {
     buffer_free(&list);
 }
 
-static bool fill_entry(const char *entry, const DatasetRequest *request, const DatasetReport *report, Error *error) {
-    Manifest manifest;
-    memset(&manifest, 0, sizeof manifest);
-    memcpy(&manifest.report, report, sizeof *report);
+static bool make_manifest(const DatasetRequest *request, const DatasetReport *report, Manifest *manifest,
+                          Error *error) {
+    memset(manifest, 0, sizeof *manifest);
+    memcpy(&manifest->report, report, sizeof *report);
+    for (size_t part = 0; part < COUNT_OF(PARTS); part++)
+        if (job_path(request, part) && !hash_file(job_path(request, part), ERROR_IO, &manifest->parts[part], error))
+            return false;
+    manifest->own = hash_bytes(manifest, offsetof(Manifest, own));
+    return true;
+}
+
+static bool fill_draft(const char *draft, const DatasetRequest *request, const Manifest *manifest, Error *error) {
     Path path;
     for (size_t part = 0; part < COUNT_OF(PARTS); part++) {
         const char *from = job_path(request, part);
-        if (from && !(hash_file(from, ERROR_IO, &manifest.parts[part], error) &&
-                      path_format(&path, error, "%s/%s", entry, PARTS[part]) && link_or_copy(from, path.text, error)))
+        if (from && !(path_format(&path, error, "%s/%s", draft, PARTS[part]) && link_or_copy(from, path.text, error)))
             return false;
     }
-    manifest.own = hash_bytes(&manifest, offsetof(Manifest, own));
-    return path_format(&path, error, "%s/manifest", entry) &&
-           file_replace(path.text, &manifest, sizeof manifest, error);
+    return path_format(&path, error, "%s/manifest", draft) &&
+           file_replace(path.text, manifest, sizeof *manifest, error);
 }
 
 void cache_store(const DatasetRequest *request, Digest key, const DatasetReport *report) {
     Error ignored;
     Path folder, entry, draft;
+    Manifest manifest;
     if (!key.hex[0] || !path_format(&folder, &ignored, "%s/tokens", request->cache_folder) ||
-        !path_format(&entry, &ignored, "%s/%s", folder.text, key.hex) ||
-        !path_format(&draft, &ignored, "%s.XXXXXX", entry.text) || !folder_create(folder.text, &ignored) ||
-        !mkdtemp(draft.text))
+        !path_format(&entry, &ignored, "%s/%s", folder.text, key.hex) || !folder_create(folder.text, &ignored) ||
+        !make_manifest(request, report, &manifest, &ignored))
+        return;
+    int lock = cache_draft_create(entry.text, &draft);
+    if (lock < 0)
         return;
     // The rename fails if another job has just stored the same entry.
-    if (!fill_entry(draft.text, request, report, &ignored) || !file_publish(draft.text, entry.text, &ignored))
+    if (!fill_draft(draft.text, request, &manifest, &ignored) || !file_publish(draft.text, entry.text, &ignored))
         folder_remove(draft.text, &ignored);
+    close(lock);
     evict(folder.text, request->cache_limit_bytes ? request->cache_limit_bytes : DEFAULT_LIMIT_BYTES, key);
 }

@@ -24,63 +24,88 @@ void conversation_extend(Conversation *conversation, const char *content) {
     buffer_append(&conversation->contents, content, strlen(content) + 1);
 }
 
-static const char *standard_role(const char *name) {
+static const char *standard_role(JsonView name) {
     static const char *const ROLES[][2] = {
         {"system", "system"},   {"developer", "system"},  {"user", "user"},
         {"human", "user"},      {"gpt", "assistant"},     {"assistant", "assistant"},
         {"model", "assistant"}, {"chatgpt", "assistant"}, {"bot", "assistant"},
     };
     for (size_t i = 0; i < COUNT_OF(ROLES); i++)
-        if (strcasecmp(name, ROLES[i][0]) == 0)
+        if (json_view_is_any_case(name, ROLES[i][0]))
             return ROLES[i][1];
     return NULL;
 }
 
-// Names match in any letter case, as those of a row's own fields do.
-static const cJSON *member(const cJSON *message, const char *name, const char *other_name) {
-    const cJSON *value = cJSON_GetObjectItem(message, name);
-    if (value && !cJSON_IsNull(value))
-        return value;
-    return other_name ? member(message, other_name, NULL) : NULL;
+typedef enum { PART_ROLE, PART_CONTENT, PART_CALLS, PART_WEIGHT, PART_COUNT } Part;
+
+// Names match in any letter case, as those of a row's own fields do. A part's second name counts where its first is
+// missing or null.
+static void find_parts(JsonView message, JsonView parts[PART_COUNT]) {
+    static const char *const NAMES[PART_COUNT][2] = {
+        {"role", "from"}, {"content", "value"}, {"tool_calls", "function_call"}, {"weight", "weight"}};
+    JsonView found[PART_COUNT][2] = {0};
+    for (JsonItems items = json_items(message); json_items_next(&items);)
+        for (Part part = 0; part < PART_COUNT; part++)
+            for (int name = 0; name < 2; name++)
+                if (!found[part][name].start && json_view_is_any_case(items.key, NAMES[part][name]))
+                    found[part][name] = items.value;
+    for (Part part = 0; part < PART_COUNT; part++)
+        parts[part] = found[part][json_view_kind(found[part][0]) == JSON_NULL];
 }
 
-static bool add_content(Conversation *conversation, const cJSON *content, Error *error) {
-    if (content && cJSON_IsString(content)) {
-        conversation_extend(conversation, content->valuestring);
+static void extend_with_string(Conversation *conversation, JsonView string) {
+    if (conversation->contents.failed)
+        return;
+    conversation->contents.length--;
+    json_view_append(string, &conversation->contents);
+    buffer_append(&conversation->contents, "", 1);
+}
+
+static bool add_content(Conversation *conversation, JsonView content, Error *error) {
+    if (json_view_kind(content) == JSON_STRING) {
+        extend_with_string(conversation, content);
         return true;
     }
-    if (!content || !cJSON_IsArray(content))
+    if (json_view_kind(content) != JSON_LIST)
         return fail(error, ERROR_BAD_DATASET, "`content` must be a string");
-    for (const cJSON *part = content->child; part; part = part->next) {
-        const char *text = json_string(part, "text", NULL), *type = json_string(part, "type", "text");
-        if (!text || strcmp(type, "text") != 0)
+    for (JsonItems parts = json_items(content); json_items_next(&parts);) {
+        JsonView text = json_view_member(parts.value, "text"), type = json_view_member(parts.value, "type");
+        if (json_view_kind(text) != JSON_STRING || (json_view_kind(type) == JSON_STRING && !json_view_is(type, "text")))
             return fail(error, ERROR_BAD_DATASET, "a part of `content` is not text");
-        conversation_extend(conversation, text);
+        extend_with_string(conversation, text);
     }
     return true;
 }
 
-static bool add_message(Conversation *conversation, const cJSON *message, bool train, Error *error) {
-    const char *name = cJSON_IsObject(message) ? cJSON_GetStringValue(member(message, "role", "from")) : NULL;
-    if (!name)
-        return fail(error, ERROR_BAD_DATASET, "expected an object with `role` and `content`, or `from` and `value`");
-    const char *role = standard_role(name);
-    if (!role)
-        return fail(error, ERROR_BAD_DATASET, "the role \"%.40s\" is not system, user or assistant", name);
-    const cJSON *calls = member(message, "tool_calls", "function_call"), *weight = member(message, "weight", NULL);
-    if (calls && calls->child)
-        return fail(error, ERROR_BAD_DATASET, "tool calls are not implemented; write them into `content`");
-    if (weight && !(cJSON_IsNumber(weight) && (weight->valuedouble == 0 || weight->valuedouble == 1)))
-        return fail(error, ERROR_BAD_DATASET, "`weight` must be 0 or 1");
-    conversation_add(conversation, role, "",
-                     train && strcmp(role, "assistant") == 0 && (!weight || weight->valuedouble == 1));
-    return add_content(conversation, member(message, "content", "value"), error);
+static bool refuse_role(JsonView role, Error *error) {
+    Buffer name = {0};
+    json_view_append(role, &name);
+    error_set(error, ERROR_BAD_DATASET, "the role \"%.40s\" is not system, user or assistant", buffer_text(&name));
+    buffer_free(&name);
+    return false;
 }
 
-bool conversation_add_list(Conversation *conversation, const char *field, const cJSON *list, bool train, Error *error) {
+static bool add_message(Conversation *conversation, JsonView message, bool train, Error *error) {
+    JsonView parts[PART_COUNT];
+    find_parts(message, parts);
+    if (json_view_kind(parts[PART_ROLE]) != JSON_STRING)
+        return fail(error, ERROR_BAD_DATASET, "expected an object with `role` and `content`, or `from` and `value`");
+    const char *role = standard_role(parts[PART_ROLE]);
+    if (!role)
+        return refuse_role(parts[PART_ROLE], error);
+    if (json_view_first(parts[PART_CALLS]).start)
+        return fail(error, ERROR_BAD_DATASET, "tool calls are not implemented; write them into `content`");
+    double weight = json_view_kind(parts[PART_WEIGHT]) == JSON_NULL ? 1 : json_view_number(parts[PART_WEIGHT]);
+    if (weight != 0 && weight != 1)
+        return fail(error, ERROR_BAD_DATASET, "`weight` must be 0 or 1");
+    conversation_add(conversation, role, "", train && strcmp(role, "assistant") == 0 && weight == 1);
+    return add_content(conversation, parts[PART_CONTENT], error);
+}
+
+bool conversation_add_list(Conversation *conversation, const char *field, JsonView list, bool train, Error *error) {
     size_t index = 0;
-    for (const cJSON *message = list->child; message; message = message->next, index++)
-        if (!add_message(conversation, message, train, error))
+    for (JsonItems messages = json_items(list); json_items_next(&messages); index++)
+        if (!add_message(conversation, messages.value, train, error))
             return fail_within(error, ERROR_BAD_DATASET, "%s[%zu]", field, index);
     return true;
 }

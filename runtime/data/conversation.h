@@ -1,6 +1,7 @@
 // Conversations as datasets spell them: OpenAI's `role` and `content`, and ShareGPT's `from` and `value`.
 #pragma once
 
+#include "runtime/base/json_view.h"
 #include "runtime/tokenizer/chat.h"
 
 // Start from {0}.
@@ -18,7 +19,7 @@ void conversation_add(Conversation *conversation, const char *role, const char *
 void conversation_extend(Conversation *conversation, const char *content);
 // Adds a list of messages, the value of `field`. With `train`, its assistants' turns are targets unless their weight is
 // 0.
-bool conversation_add_list(Conversation *conversation, const char *field, const cJSON *list, bool train, Error *error);
+bool conversation_add_list(Conversation *conversation, const char *field, JsonView list, bool train, Error *error);
 
 // Valid until the conversation changes. NULL if memory ran out.
 const ChatMessage *conversation_messages(Conversation *conversation, size_t *count);

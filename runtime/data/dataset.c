@@ -34,8 +34,10 @@ static bool refuse_changed(const Input *input, Error *error) {
 static bool input_unchanged(const Input *input, Error *error) {
     struct stat now;
     const struct stat *then = &input->status;
-    return (fstat(input->descriptor, &now) == 0 && now.st_size == then->st_size &&
-            now.st_mtim.tv_sec == then->st_mtim.tv_sec && now.st_mtim.tv_nsec == then->st_mtim.tv_nsec) ||
+    if (fstat(input->descriptor, &now) != 0)
+        return fail_errno(error, ERROR_IO, "cannot read %s", input->name);
+    return (now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+            now.st_mtim.tv_nsec == then->st_mtim.tv_nsec) ||
            refuse_changed(input, error);
 }
 
@@ -48,7 +50,7 @@ static bool input_digest(const Input *input, Digest *digest, Error *error) {
         ssize_t size = pread(input->descriptor, piece, sizeof piece, offset);
         if (size <= 0)
             return size == 0 ? refuse_changed(input, error)
-                             : fail_errno(error, ERROR_BAD_DATASET, "cannot read %s", input->name);
+                             : fail_errno(error, ERROR_IO, "cannot read %s", input->name);
         hasher_add(&hasher, piece, (size_t)size);
         offset += size;
     }

@@ -36,7 +36,8 @@ typedef struct {
     char notice[512]; // a guess worth telling the user (an encoding, a skipped title), or empty; names the file
 } DatasetReport;
 
-// Publishes its progress in the pulse. Errors are ERROR_BAD_DATASET with the file and line.
+// Publishes its progress in the pulse. A fault of the file is ERROR_BAD_DATASET, with its name and line.
+// The names of its temporary files are those of the outputs, continued and ending in ".tmp".
 bool dataset_tokenize(const DatasetRequest *request, DatasetReport *report, Error *error);
 
 // For a `path` that names no file. If it has the shape of a Hub dataset id, sets ERROR_BAD_DATASET with a one-line

@@ -71,7 +71,7 @@ static bool start(Examples *examples, Error *error) {
         return false;
     return request->held_out_share <= 0 ||
            (output_start(&examples->held_out, request, request->held_out_path, error) &&
-            path_format(&examples->waiting_path, error, "%s.rows", request->output_path) &&
+            path_format(&examples->waiting_path, error, "%s.rows.tmp", request->output_path) &&
             (examples->waiting = token_writer_create(examples->waiting_path.text, request->vocabulary, error)));
 }
 

@@ -1,7 +1,6 @@
 #include "runtime/data/json_rows.h"
 
-#include <stdlib.h>
-
+#include "runtime/base/json.h"
 #include "runtime/base/utf8.h"
 
 // Just past the closing quote, or at the terminator.
@@ -63,22 +62,15 @@ Scan json_next_row(JsonPlace *place, Cursor *cursor, Record *record, Error *erro
     return SCAN_FOUND;
 }
 
-// The parser counts lines and columns from the start of the row. This moves `line` on, and quotes the text instead.
-static void locate_fault(const char *text, size_t length, int64_t *line, Error *error) {
-    static const char POSITION[] = " at line ";
+bool json_view_row(const Record *record, JsonView *row, int64_t *line, Error *error) {
     enum { BYTES_BEFORE = 12, BYTES_SHOWN = 32 };
-    char *position = strstr(error->message, POSITION), *rest;
-    if (!position || strchr(error->message, '"')) // a message that quotes a key has no position
-        return;
-    int64_t lines_down = strtoll(position + strlen(POSITION), &rest, 10) - 1;
-    int64_t columns_in = strtoll(rest + strcspn(rest, "0123456789"), NULL, 10) - 1;
-    *line += lines_down;
-    *position = '\0';
-    size_t at = 0;
-    for (; at < length && lines_down > 0; at++)
-        lines_down -= text[at] == '\n';
-    for (; at < length && columns_in > 0; at++)
-        columns_in -= (text[at] & 0xc0) != 0x80;
+    const char *text = record->text;
+    size_t length = record->length, at;
+    if (json_view(text, length, (JsonRules){JSON_MAX_DEPTH, .nan_is_null = true}, row, &at, error))
+        return true;
+    if (error->code != ERROR_INVALID_JSON)
+        return false;
+    *line += count_line_ends(text, text + at);
     at = at < BYTES_BEFORE ? 0 : at - BYTES_BEFORE;
     while (at < length && (text[at] & 0xc0) == 0x80)
         at++;
@@ -86,37 +78,5 @@ static void locate_fault(const char *text, size_t length, int64_t *line, Error *
     error_set(error, error->code, "%s near `%.*s`", error->message, (int)shown, text + at);
     for (char *c = error->message; (c = strchr(c, '\n'));)
         *c = ' ';
-}
-
-// Python writes NaN and Infinity, which JSON lacks, and pandas has NaN for every missing value.
-static void copy_with_nan_as_null(const char *at, Buffer *copy) {
-    static const char *const WORDS[] = {"NaN", "Infinity", "-Infinity"};
-    while (*at) {
-        size_t word = 0, length = *at == '"' ? (size_t)(skip_string(at) - at) : 1;
-        while (word < COUNT_OF(WORDS) && strncmp(at, WORDS[word], strlen(WORDS[word])) != 0)
-            word++;
-        if (word < COUNT_OF(WORDS)) {
-            buffer_append_text(copy, "null");
-            length = strlen(WORDS[word]);
-        } else {
-            buffer_append(copy, at, length);
-        }
-        at += length;
-    }
-}
-
-cJSON *json_parse_row(const Record *record, int64_t *line, Error *error) {
-    cJSON *value = json_parse(record->text, record->length, JSON_MAX_DEPTH, error);
-    if (value)
-        return value;
-    Buffer original = {0}, copy = {0};
-    buffer_append(&original, record->text, record->length);
-    copy_with_nan_as_null(buffer_text(&original), &copy);
-    if (original.failed || copy.failed)
-        fail_memory(error);
-    else if (!(value = json_parse(buffer_text(&copy), copy.length, JSON_MAX_DEPTH, error)))
-        locate_fault(buffer_text(&copy), copy.length, line, error);
-    buffer_free(&original);
-    buffer_free(&copy);
-    return value;
+    return false;
 }

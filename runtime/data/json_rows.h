@@ -1,7 +1,7 @@
 // Finds the rows of a JSON array, or of values that follow one another over any number of lines, without parsing them.
 #pragma once
 
-#include "runtime/base/json.h"
+#include "runtime/base/json_view.h"
 #include "runtime/data/record.h"
 
 typedef enum {
@@ -14,5 +14,6 @@ typedef enum {
 // Moves `cursor` past the next row, or as far as the start of what is incomplete or at fault.
 // At the end it finds a record with NULL text.
 Scan json_next_row(JsonPlace *place, Cursor *cursor, Record *record, Error *error);
-// Reads NaN and Infinity as null. On failure, moves `line` from the row's first line to the one at fault.
-cJSON *json_parse_row(const Record *record, int64_t *line, Error *error);
+// Reads NaN and Infinity as null: Python writes them, and pandas has NaN for every missing value.
+// On failure, moves `line` from the row's first line to the one at fault.
+bool json_view_row(const Record *record, JsonView *row, int64_t *line, Error *error);

@@ -2,6 +2,7 @@
 // batch done writes it out. A full ring stops the reading, which bounds the memory.
 #include "runtime/data/pipeline.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -12,8 +13,9 @@
 
 enum {
     BATCH_BYTES = 1 << 16,
-    LARGE_BATCH_BYTES = 1 << 20, // memory that grew for one of these is given back
-    RING_BYTES = 12 << 20,       // of text; passed by one batch at most
+    LARGE_BATCH_BYTES = 2 * BATCH_BYTES, // memory that grew for one of these is given back
+    RING_BYTES = MAX_ROW_BYTES, // of text, so that all threads together need no more memory than the longest row
+    MAPPED_BYTES = 1 << 20,
     BATCHES_PER_THREAD = 4,
 };
 
@@ -73,8 +75,7 @@ static bool read_batch(Reader *reader, Batch *batch) {
 static Batch *take_batch(Pipeline *pipeline) {
     pthread_mutex_lock(&pipeline->reading);
     pthread_mutex_lock(&pipeline->lock);
-    while (!pipeline->no_more &&
-           (pipeline->started - pipeline->written == pipeline->ring_size || pipeline->ring_bytes >= RING_BYTES))
+    while (!pipeline->no_more && pipeline->started - pipeline->written == pipeline->ring_size)
         pthread_cond_wait(&pipeline->has_room, &pipeline->lock);
     Batch *batch = pipeline->no_more ? NULL : &pipeline->ring[pipeline->started++ % pipeline->ring_size];
     pthread_mutex_unlock(&pipeline->lock);
@@ -82,6 +83,8 @@ static Batch *take_batch(Pipeline *pipeline) {
         bool more = read_batch(pipeline->reader, batch);
         pthread_mutex_lock(&pipeline->lock);
         pipeline->no_more |= !more;
+        while (pipeline->ring_bytes > 0 && pipeline->ring_bytes + batch->text.length > RING_BYTES)
+            pthread_cond_wait(&pipeline->has_room, &pipeline->lock);
         pipeline->ring_bytes += batch->text.length;
         pthread_mutex_unlock(&pipeline->lock);
     }
@@ -95,12 +98,9 @@ static void keep_row(const Pipeline *pipeline, const EncodedRow *row, Batch *bat
         counts->blank++;
         return;
     }
-    int32_t length = (int32_t)row->length, max_length = pipeline->request->max_length;
-    if (!pipeline->concatenate && length > max_length) {
-        counts->truncated++;
-        counts->answers_cut += row->answer_end > (size_t)max_length;
-        length = max_length;
-    }
+    int32_t length = (int32_t)row->length;
+    counts->truncated += row->truncated;
+    counts->answers_cut += row->answer_end > row->length;
     counts->chat_rows += row->chat;
     counts->plain_alpaca_rows += row->plain_alpaca;
     // Once rows are joined, a row's first token is predicted from the row before.
@@ -192,10 +192,8 @@ static void *work(void *argument) {
     RowEncoder *encoder = NULL;
     for (Batch *batch; (batch = take_batch(pipeline));) {
         batch->failed |= !tokenize_batch(pipeline, &encoder, batch);
-        if (batch->text.length > LARGE_BATCH_BYTES) {
-            row_encoder_free(encoder);
-            encoder = NULL;
-        }
+        if (encoder && batch->text.length > LARGE_BATCH_BYTES)
+            row_encoder_trim(encoder);
         pulse_advance();
         hand_in(pipeline, batch);
     }
@@ -205,6 +203,8 @@ static void *work(void *argument) {
 
 bool pipeline_run(const DatasetRequest *request, Reader *reader, Examples *examples, DatasetReport *report,
                   Error *error) {
+    // Left to itself, malloc raises this to 32 MiB, and each thread's arena then keeps what a long row has freed.
+    mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
     size_t thread_count = (size_t)max_i64(request->threads, 1), helpers = 0;
     Pipeline pipeline = {
         .request = request,

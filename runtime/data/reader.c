@@ -55,8 +55,9 @@ static size_t pending_bytes(const Reader *reader) {
     return reader->window.length - (size_t)(reader->cursor.at - buffer_text(&reader->window));
 }
 
-// Reads until `wanted` bytes lie beyond the cursor, or no more come.
-static void extend_window(Reader *reader, size_t wanted) {
+// Reads until `wanted` bytes lie beyond the cursor, or no more come. A failure of the machine counts at once, or the
+// format might be judged by less of the file than another time.
+static bool extend_window(Reader *reader, size_t wanted, Error *error) {
     buffer_consume(&reader->window, reader->window.length - pending_bytes(reader));
     while (reader->window.length < wanted && !reader->cursor.ended && !reader->source_failed)
         reader->source_failed =
@@ -64,6 +65,10 @@ static void extend_window(Reader *reader, size_t wanted) {
     reader->cursor.at = buffer_text(&reader->window);
     pulse_advance();
     pulse_set_progress(min_i64(source_offset(reader->source), reader->file_bytes), reader->file_bytes, "bytes");
+    if (!reader->source_failed || reader->source_error.code == ERROR_BAD_DATASET)
+        return true;
+    *error = reader->source_error;
+    return false;
 }
 
 static void move_to(Reader *reader, const char *at) {
@@ -104,6 +109,8 @@ static bool start_table(Reader *reader, TableHints hints, Buffer *notices, Error
         const char *above = memrchr(reader->cursor.at, '\n', (size_t)(end - reader->cursor.at));
         const char *start = above ? above + 1 : reader->cursor.at;
         buffer_append(&reader->header, start, (size_t)(cursor.at - start));
+        if (reader->header.failed)
+            return fail_memory(error);
     }
     move_to(reader, cursor.at);
     if (!found && reader->source_failed)
@@ -192,8 +199,7 @@ Reader *reader_open(const DatasetRequest *request, int descriptor, Buffer *notic
     if ((reader->source = source_open(descriptor, request->display_name, encoding, notices, error))) {
         if (buffer_reserve(&reader->window, HEAD_BYTES) || fail_memory(error)) {
             reader->cursor.at = reader->window.data;
-            extend_window(reader, HEAD_BYTES);
-            if (start_format(reader, notices, error))
+            if (extend_window(reader, HEAD_BYTES, error) && start_format(reader, notices, error))
                 return reader;
         }
     }
@@ -276,7 +282,8 @@ static bool read_record(Reader *reader, Record *record, Error *error) {
         if (reader->source_failed)
             return report_source_error(reader, error);
         // Doubling keeps the rescanning of a long row linear.
-        extend_window(reader, (size_t)min_i64(2 * (int64_t)pending, MAX_ROW_BYTES) + 1);
+        if (!extend_window(reader, (size_t)min_i64(2 * (int64_t)pending, MAX_ROW_BYTES) + 1, error))
+            return false;
     }
     if (scan == SCAN_FAILED)
         return fail_on_line(reader->request, reader->line, error);

@@ -1,10 +1,21 @@
 #include "runtime/data/row.h"
 
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/data/conversation.h"
 #include "runtime/data/json_rows.h"
 #include "runtime/data/token_file.h"
+
+enum { LONG_ROW_TOKENS = 1 << 18 }; // beyond which the tokenizer's output is freed to make room for the labels
+
+// A field of the row at hand: a JSON value, or a table's cell.
+typedef struct {
+    JsonKind kind; // JSON_NULL where it is missing
+    JsonView json;
+    const char *text; // of a string, and otherwise NULL
+} Value;
 
 struct RowEncoder {
     const DatasetRequest *request;
@@ -12,9 +23,10 @@ struct RowEncoder {
     const char *text_field;
     bool append_eos;
     int32_t eos;
+    size_t most_tokens; // that are kept of a row
 
-    const cJSON *values[FIELD_COUNT + 1]; // of the row at hand; NULL where missing or null
-    cJSON *parsed[FIELD_COUNT];           // lists that the row held as strings
+    Value values[FIELD_COUNT];
+    Buffer strings[FIELD_COUNT], key; // decoded from JSON
 
     Encoder *encoder; // made on first use
     Tokens tokens;
@@ -35,69 +47,75 @@ RowEncoder *row_encoder_create(const DatasetRequest *request, const RecordLayout
         .text_field = json_string(request->options, "text_field", NULL),
         .append_eos = json_bool(request->options, "append_eos", true),
         .eos = request->tokenizer ? tokenizer_special_id(request->tokenizer, "eos_token") : -1,
+        .most_tokens = json_bool(request->options, "concatenate", false) ? SIZE_MAX : (size_t)request->max_length,
     };
     return encoder;
+}
+
+void row_encoder_trim(RowEncoder *encoder) {
+    tokens_free(&encoder->tokens);
+    conversation_free(&encoder->conversation);
+    Buffer *buffers[] = {&encoder->key, &encoder->text, &encoder->trained, &encoder->ids, &encoder->labels};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        buffer_free(buffers[i]);
+    for (Field field = 0; field < FIELD_COUNT; field++)
+        buffer_free(&encoder->strings[field]);
 }
 
 void row_encoder_free(RowEncoder *encoder) {
     if (!encoder)
         return;
-    if (encoder->encoder)
-        encoder_free(encoder->encoder);
-    tokens_free(&encoder->tokens);
-    conversation_free(&encoder->conversation);
-    Buffer *buffers[] = {&encoder->text, &encoder->trained, &encoder->ids, &encoder->labels};
-    for (size_t i = 0; i < COUNT_OF(buffers); i++)
-        buffer_free(buffers[i]);
+    encoder_free(encoder->encoder);
+    row_encoder_trim(encoder);
     free(encoder);
 }
 
 // Field values
 
-static const char *type_name(const cJSON *value) {
-    return !value || cJSON_IsNull(value) ? "null"
-           : cJSON_IsString(value)       ? "a string"
-           : cJSON_IsNumber(value)       ? "a number"
-           : cJSON_IsArray(value)        ? "a list"
-           : cJSON_IsObject(value)       ? "an object"
-                                         : "a boolean";
-}
+static const char *const KIND_NAMES[] = {
+    [JSON_NULL] = "null",       [JSON_BOOLEAN] = "a boolean", [JSON_NUMBER] = "a number",
+    [JSON_STRING] = "a string", [JSON_LIST] = "a list",       [JSON_OBJECT] = "an object",
+};
 
-static bool is_empty(const cJSON *value) {
-    if (value && cJSON_IsString(value))
-        return is_blank(value->valuestring, strlen(value->valuestring));
-    return !value || (cJSON_IsArray(value) && !value->child);
+static bool is_empty(Value value) {
+    if (value.text)
+        return is_blank(value.text, strlen(value.text));
+    return value.kind == JSON_NULL || (value.kind == JSON_LIST && !json_view_first(value.json).start);
 }
 
 // NULL after an error. A missing value gives `fallback`, which may be NULL to require one.
 static const char *get_string(const RowEncoder *encoder, Field field, const char *fallback, Error *error) {
-    const cJSON *value = encoder->values[field];
-    const char *text = value ? cJSON_GetStringValue(value) : fallback;
+    Value value = encoder->values[field];
+    const char *text = value.kind == JSON_NULL ? fallback : value.text;
     if (!text)
         error_set(error, ERROR_BAD_DATASET, "`%.100s` is %s, and must be a string",
-                  encoder->text_field ? encoder->text_field : field_name(field), type_name(value));
+                  encoder->text_field ? encoder->text_field : field_name(field), KIND_NAMES[value.kind]);
     return text;
 }
 
-// Tables, and some exports, hold a list as a string of JSON. An empty value gives NULL.
-static bool get_list(RowEncoder *encoder, Field field, const cJSON **list, Error *error) {
-    *list = is_empty(encoder->values[field]) ? NULL : encoder->values[field];
-    const char *text = cJSON_GetStringValue(*list);
-    if (text && !(*list = encoder->parsed[field] = json_parse(text, strlen(text), JSON_MAX_DEPTH, error)))
-        return fail(error, ERROR_BAD_DATASET, "`%s` is a string, and must be a list or the JSON of one",
+// Tables, and some exports, hold a list as a string of JSON. Null or a blank string gives a missing list.
+static bool get_list(const RowEncoder *encoder, Field field, JsonView *list, Error *error) {
+    Value value = encoder->values[field];
+    *list = (JsonView){0};
+    if (value.kind != JSON_LIST && is_empty(value))
+        return true;
+    size_t fault;
+    if (!value.text)
+        *list = value.json;
+    else if (!json_view(value.text, strlen(value.text), (JsonRules){.max_depth = JSON_MAX_DEPTH}, list, &fault, error))
+        return error->code == ERROR_INVALID_JSON &&
+               fail(error, ERROR_BAD_DATASET, "`%s` is a string, and must be a list or the JSON of one",
                     field_name(field));
-    if (*list && !cJSON_IsArray(*list))
-        return fail(error, ERROR_BAD_DATASET, "`%s` is %s, and must be a list", field_name(field), type_name(*list));
-    return true;
+    return json_view_kind(*list) == JSON_LIST || fail(error, ERROR_BAD_DATASET, "`%s` is %s, and must be a list",
+                                                      field_name(field), KIND_NAMES[json_view_kind(*list)]);
 }
 
 // Rows of token ids
 
-static bool read_id(const RowEncoder *encoder, Field field, size_t index, const cJSON *value, int32_t *id,
-                    Error *error) {
-    if (!json_is_integer(value))
+static bool read_id(const RowEncoder *encoder, Field field, size_t index, JsonView value, int32_t *id, Error *error) {
+    double number = json_view_number(value);
+    if (number != trunc(number) || fabs(number) > JSON_MAX_INTEGER)
         return fail(error, ERROR_BAD_DATASET, "%s[%zu] is not a whole number", field_name(field), index);
-    double number = value->valuedouble;
     int vocabulary = encoder->request->vocabulary;
     if ((number < 0 || number >= vocabulary) && !(field == FIELD_LABELS && number == LABEL_IGNORED))
         return fail(error, ERROR_BAD_DATASET, "%s[%zu] is %.0f, outside the model's vocabulary of %d tokens",
@@ -106,45 +124,55 @@ static bool read_id(const RowEncoder *encoder, Field field, size_t index, const 
     return true;
 }
 
-// Gives the first item of a list that runs beside `input_ids`, or NULL if the row has no such list.
-static bool get_beside_ids(RowEncoder *encoder, Field field, int count, const cJSON **first, Error *error) {
-    const cJSON *list;
+static size_t count_items(JsonView list) {
+    size_t count = 0;
+    for (JsonItems items = json_items(list); json_items_next(&items);)
+        count++;
+    return count;
+}
+
+// For a list that runs beside `input_ids`. It has no items if the row lacks it.
+static bool get_beside_ids(const RowEncoder *encoder, Field field, size_t count, JsonItems *items, Error *error) {
+    JsonView list;
     if (!get_list(encoder, field, &list, error))
         return false;
-    if ((list || cJSON_IsArray(encoder->values[field])) && cJSON_GetArraySize(list) != count)
-        return fail(error, ERROR_BAD_DATASET, "`%s` has %d items and `input_ids` has %d", field_name(field),
-                    cJSON_GetArraySize(list), count);
-    *first = list ? list->child : NULL;
-    return true;
+    *items = json_items(list);
+    return !list.start || count_items(list) == count ||
+           fail(error, ERROR_BAD_DATASET, "`%s` has %zu items and `input_ids` has %zu", field_name(field),
+                count_items(list), count);
 }
 
 static bool encode_ids(RowEncoder *encoder, EncodedRow *row, Error *error) {
-    const cJSON *list, *label, *mask;
+    JsonView list;
+    JsonItems labels, masks;
     if (!get_list(encoder, FIELD_INPUT_IDS, &list, error))
         return false;
-    int count = cJSON_GetArraySize(list);
-    if (!get_beside_ids(encoder, FIELD_LABELS, count, &label, error) ||
-        !get_beside_ids(encoder, FIELD_ATTENTION_MASK, count, &mask, error))
+    size_t count = count_items(list), index = 0;
+    if (!get_beside_ids(encoder, FIELD_LABELS, count, &labels, error) ||
+        !get_beside_ids(encoder, FIELD_ATTENTION_MASK, count, &masks, error))
         return false;
-    if (!buffer_reserve(&encoder->ids, count * sizeof(int32_t)) ||
-        !buffer_reserve(&encoder->labels, count * sizeof(int32_t)))
-        return fail_memory(error);
-    int32_t *ids = (int32_t *)encoder->ids.data, *labels = (int32_t *)encoder->labels.data;
-    *row = (EncodedRow){.ids = ids, .labels = label ? labels : NULL, .blank = count == 0};
-    size_t index = 0;
-    for (const cJSON *id = list ? list->child : NULL; id; id = id->next, index++) {
-        if (mask && !(cJSON_IsNumber(mask) && (mask->valuedouble == 0 || mask->valuedouble == 1)))
+    for (JsonItems ids = json_items(list); json_items_next(&ids); index++) {
+        bool labelled = json_items_next(&labels);
+        double mask = json_items_next(&masks) ? json_view_number(masks.value) : 1;
+        if (mask == 0) // padding
+            continue;
+        if (mask != 1)
             return fail(error, ERROR_BAD_DATASET, "attention_mask[%zu] is neither 0 nor 1", index);
-        if (!mask || mask->valuedouble == 1) { // the rest is padding
-            if (!read_id(encoder, FIELD_INPUT_IDS, index, id, &ids[row->length], error) ||
-                (label && !read_id(encoder, FIELD_LABELS, index, label, &labels[row->length], error)))
-                return false;
-            row->length++;
-        }
-        label = label ? label->next : NULL;
-        mask = mask ? mask->next : NULL;
+        int32_t id, label;
+        if (!read_id(encoder, FIELD_INPUT_IDS, index, ids.value, &id, error) ||
+            (labelled && !read_id(encoder, FIELD_LABELS, index, labels.value, &label, error)))
+            return false;
+        if ((row->truncated = row->length == encoder->most_tokens))
+            continue;
+        buffer_append(&encoder->ids, &id, sizeof id);
+        if (labelled)
+            buffer_append(&encoder->labels, &label, sizeof label);
+        row->length++;
     }
-    return true;
+    row->blank = count == 0;
+    row->ids = (const int32_t *)encoder->ids.data;
+    row->labels = encoder->labels.length ? (const int32_t *)encoder->labels.data : NULL;
+    return !(encoder->ids.failed || encoder->labels.failed) || fail_memory(error);
 }
 
 // Rows of text
@@ -162,37 +190,53 @@ static bool start_tokens(RowEncoder *encoder, Error *error) {
     return encoder->encoder || (encoder->encoder = encoder_create(request->tokenizer, error));
 }
 
+static bool check_id(const RowEncoder *encoder, int32_t id, Error *error) {
+    int vocabulary = encoder->request->vocabulary;
+    return id < vocabulary ||
+           fail(error, ERROR_BAD_DATASET, "the tokenizer gives the id %d, outside the model's vocabulary of %d tokens",
+                id, vocabulary);
+}
+
+static bool lacks_final_eos(const RowEncoder *encoder) {
+    const Tokens *tokens = &encoder->tokens;
+    return tokens->count == 0 || tokens->ids[tokens->count - 1] != encoder->eos;
+}
+
 static bool take_tokens(RowEncoder *encoder, bool with_eos, EncodedRow *row, Error *error) {
     const Tokens *tokens = &encoder->tokens;
     if (with_eos && encoder->eos < 0)
         return fail(error, ERROR_BAD_DATASET,
                     "the tokenizer has no EOS token to end this row with; name one in "
                     "`special_tokens`, or set `append_eos` to false");
-    buffer_append(&encoder->ids, tokens->ids, tokens->count * sizeof *tokens->ids);
-    if (with_eos && (tokens->count == 0 || tokens->ids[tokens->count - 1] != encoder->eos))
-        buffer_append(&encoder->ids, &encoder->eos, sizeof encoder->eos);
-    if (encoder->ids.failed)
+    size_t length = tokens->count + (with_eos && lacks_final_eos(encoder));
+    row->truncated = length > encoder->most_tokens;
+    row->length = row->truncated ? encoder->most_tokens : length;
+    if (!buffer_reserve(&encoder->ids, row->length * sizeof(int32_t)))
         return fail_memory(error);
-    row->ids = (const int32_t *)encoder->ids.data;
-    row->length = encoder->ids.length / sizeof *row->ids;
-    for (size_t i = 0; i < row->length; i++)
-        if (row->ids[i] >= encoder->request->vocabulary)
-            return fail(error, ERROR_BAD_DATASET,
-                        "the tokenizer gives the id %d, outside the model's vocabulary of %d tokens", row->ids[i],
-                        encoder->request->vocabulary);
+    int32_t *ids = (int32_t *)encoder->ids.data;
+    for (size_t i = 0; i < length; i++) {
+        int32_t id = i < tokens->count ? tokens->ids[i] : encoder->eos;
+        if (!check_id(encoder, id, error))
+            return false;
+        if (i < row->length)
+            ids[i] = id;
+    }
+    row->ids = ids;
     return true;
 }
 
-// Labels the row's tokens by their place in `trained`.
+// Labels the row's tokens by their place in `trained`, which is not cut.
 static bool label_answers(RowEncoder *encoder, EncodedRow *row, Error *error) {
-    if (encoder->trained.failed || !buffer_reserve(&encoder->labels, row->length * sizeof(int32_t)))
+    const Buffer *trained = &encoder->trained;
+    if (row->length > LONG_ROW_TOKENS)
+        tokens_free(&encoder->tokens);
+    if (trained->failed || !buffer_reserve(&encoder->labels, row->length * sizeof(int32_t)))
         return fail_memory(error);
     int32_t *labels = (int32_t *)encoder->labels.data;
-    for (size_t i = 0; i < row->length; i++) {
-        labels[i] = encoder->trained.data[i] ? row->ids[i] : LABEL_IGNORED;
-        if (encoder->trained.data[i])
-            row->answer_end = i + 1;
-    }
+    for (size_t i = 0; i < row->length; i++)
+        labels[i] = trained->data[i] ? row->ids[i] : LABEL_IGNORED;
+    for (row->answer_end = trained->length; row->answer_end && !trained->data[row->answer_end - 1];)
+        row->answer_end--;
     row->labels = encoder->request->assistant_only_loss ? labels : NULL;
     return true;
 }
@@ -215,17 +259,20 @@ static bool encode_answer(RowEncoder *encoder, const char *answer, EncodedRow *r
         return fail_memory(error);
     if (!encode_text(encoder, text->data, text->length, ENCODE_ENDS, row, error))
         return false;
-    for (size_t i = 0; i < row->length; i++) {
-        bool is_final_eos = encoder->append_eos && i + 1 == row->length;
+    if (row->blank)
+        return true;
+    size_t length = encoder->tokens.count + (encoder->append_eos && lacks_final_eos(encoder));
+    for (size_t i = 0; i < length; i++) {
+        bool is_final_eos = encoder->append_eos && i + 1 == length;
         buffer_append(&encoder->trained, &(char){is_final_eos || encoder->tokens.ends[i] > prompt_length}, 1);
     }
-    return row->blank || label_answers(encoder, row, error);
+    return label_answers(encoder, row, error);
 }
 
 // Rows that are conversations
 
 static bool refuse_unless_empty(RowEncoder *encoder, Field field, Error *error) {
-    const char *text = cJSON_GetStringValue(encoder->values[field]);
+    const char *text = encoder->values[field].text;
     return is_empty(encoder->values[field]) || (text && strcmp(text, "[]") == 0) ||
            fail(error, ERROR_BAD_DATASET, "`%s` is not implemented; write what it holds into `messages`",
                 field_name(field));
@@ -247,23 +294,24 @@ static bool encode_conversation(RowEncoder *encoder, EncodedRow *row, Error *err
 }
 
 static bool encode_messages(RowEncoder *encoder, EncodedRow *row, Error *error) {
-    const cJSON *list;
+    JsonView list;
     const char *system = get_string(encoder, FIELD_SYSTEM, "", error);
     if (!system || !get_list(encoder, FIELD_MESSAGES, &list, error))
         return false;
-    const cJSON *first = list ? list->child : NULL;
-    const char *first_role = json_string(first, "role", json_string(first, "from", ""));
-    if (first && *system && strcasecmp(first_role, "system") != 0)
+    JsonView first = *system ? json_view_first(list) : (JsonView){0}, role = json_view_member(first, "role");
+    if (json_view_kind(role) != JSON_STRING)
+        role = json_view_member(first, "from");
+    if (first.start && !json_view_is_any_case(role, "system"))
         conversation_add(&encoder->conversation, "system", system, false);
-    return (!list || conversation_add_list(&encoder->conversation, "messages", list, true, error)) &&
+    return conversation_add_list(&encoder->conversation, "messages", list, true, error) &&
            encode_conversation(encoder, row, error);
 }
 
 static bool add_turns(RowEncoder *encoder, Field field, Error *error) {
-    const cJSON *value = encoder->values[field];
+    Value value = encoder->values[field];
     bool is_answer = field == FIELD_COMPLETION;
-    if (cJSON_IsArray(value))
-        return conversation_add_list(&encoder->conversation, field_name(field), value, is_answer, error);
+    if (value.kind == JSON_LIST)
+        return conversation_add_list(&encoder->conversation, field_name(field), value.json, is_answer, error);
     const char *text = get_string(encoder, field, NULL, error);
     if (text)
         conversation_add(&encoder->conversation, is_answer ? "assistant" : "user", text, is_answer);
@@ -273,7 +321,7 @@ static bool add_turns(RowEncoder *encoder, Field field, Error *error) {
 static bool encode_prompt(RowEncoder *encoder, EncodedRow *row, Error *error) {
     if ((row->blank = is_empty(encoder->values[FIELD_PROMPT]) && is_empty(encoder->values[FIELD_COMPLETION])))
         return true;
-    if (cJSON_IsArray(encoder->values[FIELD_PROMPT]) || cJSON_IsArray(encoder->values[FIELD_COMPLETION]))
+    if (encoder->values[FIELD_PROMPT].kind == JSON_LIST || encoder->values[FIELD_COMPLETION].kind == JSON_LIST)
         return add_turns(encoder, FIELD_PROMPT, error) && add_turns(encoder, FIELD_COMPLETION, error) &&
                encode_conversation(encoder, row, error);
     const char *prompt = get_string(encoder, FIELD_PROMPT, NULL, error);
@@ -318,51 +366,63 @@ static bool encode_fields(RowEncoder *encoder, Shape shape, EncodedRow *row, Err
         const char *text = get_string(encoder, FIELD_TEXT, "", error);
         return text && encode_text(encoder, text, strlen(text), 0, row, error);
     }
-    bool encoded = shape == SHAPE_TOKENS     ? encode_ids(encoder, row, error)
-                   : shape == SHAPE_MESSAGES ? encode_messages(encoder, row, error)
-                   : shape == SHAPE_PROMPT   ? encode_prompt(encoder, row, error)
-                                             : encode_alpaca(encoder, row, error);
-    for (Field field = 0; field < FIELD_COUNT; field++) {
-        cJSON_Delete(encoder->parsed[field]);
-        encoder->parsed[field] = NULL;
-    }
-    return encoded;
+    return shape == SHAPE_TOKENS     ? encode_ids(encoder, row, error)
+           : shape == SHAPE_MESSAGES ? encode_messages(encoder, row, error)
+           : shape == SHAPE_PROMPT   ? encode_prompt(encoder, row, error)
+                                     : encode_alpaca(encoder, row, error);
 }
 
 static bool encode_cells(RowEncoder *encoder, const char *cell, EncodedRow *row, Error *error) {
     const Table *table = &encoder->layout->table;
-    cJSON strings[FIELD_COUNT];
-    for (size_t i = 0; i < table->used_count; i++, cell += strlen(cell) + 1) {
-        strings[i] = (cJSON){.type = cJSON_String, .valuestring = (char *)cell};
-        encoder->values[table->used[i].field] = &strings[i];
-    }
+    for (size_t i = 0; i < table->used_count; i++, cell += strlen(cell) + 1)
+        encoder->values[table->used[i].field] = (Value){JSON_STRING, .text = cell};
     return encode_fields(encoder, table->shape, row, error);
 }
 
-static bool refuse_object(const RowEncoder *encoder, const cJSON *object, Error *error) {
+// NULL after an error.
+static const char *decode(JsonView string, Buffer *text, Error *error) {
+    buffer_clear(text);
+    json_view_append(string, text);
+    return !text->failed || fail_memory(error) ? buffer_text(text) : NULL;
+}
+
+static bool set_value(RowEncoder *encoder, Field field, JsonView json, Error *error) {
+    Value *value = &encoder->values[field];
+    *value = (Value){json_view_kind(json), .json = json};
+    return value->kind != JSON_STRING || (value->text = decode(json, &encoder->strings[field], error));
+}
+
+static bool refuse_object(RowEncoder *encoder, JsonView object, Error *error) {
     Buffer names = {0};
-    const cJSON *rows = NULL;
-    for (const cJSON *member = object->child; member; member = member->next) {
-        fields_list(&names, member->string);
-        if (cJSON_IsArray(member) && cJSON_IsObject(member->child))
-            rows = member;
+    char rows[61] = "";
+    for (JsonItems members = json_items(object); json_items_next(&members);) {
+        const char *key = decode(members.key, &encoder->key, error);
+        if (!key)
+            break;
+        fields_list(&names, key);
+        if (json_view_kind(members.value) == JSON_LIST && json_view_kind(json_view_first(members.value)) == JSON_OBJECT)
+            snprintf(rows, sizeof rows, "%s", key);
     }
     fields_refuse("key", &names, encoder->text_field, error);
     buffer_free(&names);
-    if (rows)
-        error_set(error, error->code, "%s. If \"%.60s\" holds the rows, save that list as a file of its own",
-                  error->message, rows->string);
+    if (*rows)
+        error_set(error, error->code, "%s. If \"%s\" holds the rows, save that list as a file of its own",
+                  error->message, rows);
     return false;
 }
 
-static bool encode_object(RowEncoder *encoder, const cJSON *object, EncodedRow *row, Error *error) {
+static bool encode_object(RowEncoder *encoder, JsonView object, EncodedRow *row, Error *error) {
     FieldSet set = {0};
-    for (const cJSON *member = object->child; member; member = member->next)
-        encoder->values[fields_claim(&set, member->string, encoder->text_field)] = cJSON_IsNull(member) ? NULL : member;
+    for (JsonItems members = json_items(object); json_items_next(&members);) {
+        const char *key = decode(members.key, &encoder->key, error);
+        Field field = key ? fields_claim(&set, key, encoder->text_field) : FIELD_NONE;
+        if (!key || (field != FIELD_NONE && !set_value(encoder, field, members.value, error)))
+            return false;
+    }
     // Exports of mixed rows give each row every key, with null in those that it does not use.
     unsigned filled = 0;
     for (Field field = 0; field < FIELD_COUNT; field++)
-        filled |= encoder->values[field] ? 1U << field : 0;
+        filled |= encoder->values[field].kind != JSON_NULL ? 1U << field : 0;
     Shape shape = fields_shape(filled);
     if (shape == SHAPE_NONE && (shape = fields_shape(set.present)) == SHAPE_NONE)
         return refuse_object(encoder, object, error);
@@ -370,15 +430,15 @@ static bool encode_object(RowEncoder *encoder, const cJSON *object, EncodedRow *
 }
 
 static bool encode_json(RowEncoder *encoder, const Record *record, int64_t *line, EncodedRow *row, Error *error) {
-    cJSON *value = json_parse_row(record, line, error);
-    if (!value)
+    JsonView json;
+    if (!json_view_row(record, &json, line, error))
         return false;
-    bool encoded = cJSON_IsObject(value) ? encode_object(encoder, value, row, error)
-                   : cJSON_IsString(value)
-                       ? encode_text(encoder, value->valuestring, strlen(value->valuestring), 0, row, error)
-                       : fail(error, ERROR_BAD_DATASET, "the row is %s, and must be an object", type_name(value));
-    cJSON_Delete(value);
-    return encoded;
+    JsonKind kind = json_view_kind(json);
+    if (kind == JSON_STRING)
+        return set_value(encoder, FIELD_TEXT, json, error) && encode_fields(encoder, SHAPE_TEXT, row, error);
+    return kind == JSON_OBJECT
+               ? encode_object(encoder, json, row, error)
+               : fail(error, ERROR_BAD_DATASET, "the row is %s, and must be an object", KIND_NAMES[kind]);
 }
 
 bool row_encode(RowEncoder *encoder, const Record *record, EncodedRow *row, Error *error) {
@@ -387,6 +447,7 @@ bool row_encode(RowEncoder *encoder, const Record *record, EncodedRow *row, Erro
     conversation_clear(&encoder->conversation);
     buffer_clear(&encoder->text);
     buffer_clear(&encoder->ids);
+    buffer_clear(&encoder->labels);
     int64_t line = record->line;
     bool encoded = encoder->layout->kind == RECORDS_TEXT
                        ? encode_text(encoder, record->text, record->length, 0, row, error)

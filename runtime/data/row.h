@@ -6,9 +6,9 @@
 typedef struct {
     const int32_t *ids;
     const int32_t *labels; // unshifted; NULL where they equal the ids
-    size_t length;         // before any cut
-    size_t answer_end;     // just past the last token of an answer; 0 in a row that has none
-    bool blank, chat;
+    size_t length;         // cut at `max_length`, unless rows are joined
+    size_t answer_end;     // just past the last token of an answer, before any cut; 0 in a row that has none
+    bool blank, chat, truncated;
     bool plain_alpaca; // an Alpaca row that no chat template was there for
 } EncodedRow;
 
@@ -17,5 +17,7 @@ typedef struct RowEncoder RowEncoder;
 
 RowEncoder *row_encoder_create(const DatasetRequest *request, const RecordLayout *layout, Error *error);
 void row_encoder_free(RowEncoder *encoder);
+// Gives back the memory that long rows took.
+void row_encoder_trim(RowEncoder *encoder);
 // The row lasts until the next call. Errors name the file and line.
 bool row_encode(RowEncoder *encoder, const Record *record, EncodedRow *row, Error *error);

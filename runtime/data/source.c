@@ -21,10 +21,11 @@ typedef enum {
 } Decoding;
 
 struct Source {
+    const char *name;
     gzFile file; // zlib passes a file that is not gzipped through
     Buffer raw;  // read, and not yet decoded
     bool raw_ended, after_carriage_return, met_nul;
-    const char *read_fault; // why `raw` ended early, or NULL
+    const char *read_fault; // the damage at which `raw` ended early, or NULL
 
     Decoding decoding;
     const char *encoding; // set whenever `converter` is open
@@ -32,28 +33,35 @@ struct Source {
     Buffer *notices;
 };
 
-static void fill(Source *source) {
+static bool fill(Source *source, Error *error) {
     Buffer *raw = &source->raw;
     if (source->raw_ended)
-        return;
+        return true;
     size_t wanted = BLOCK_BYTES - raw->length;
     int size = gzread(source->file, raw->data + raw->length, (unsigned)wanted);
     raw->length += size > 0 ? (size_t)size : 0;
     if (size == (int)wanted)
-        return;
+        return true;
     int status;
     gzerror(source->file, &status);
+    if (status == Z_ERRNO)
+        return fail_errno(error, ERROR_IO, "cannot read %s", source->name);
+    if (status == Z_MEM_ERROR)
+        return fail_memory(error);
     source->raw_ended = true;
     source->read_fault = status == Z_OK          ? NULL
-                         : status == Z_ERRNO     ? strerror(errno)
                          : status == Z_BUF_ERROR ? "the gzip data is cut short"
                                                  : "the gzip data is damaged";
+    return true;
 }
 
 static bool convert_from(Source *source, const char *encoding, Decoding decoding, Error *error) {
     // An empty name means the locale's, and "//IGNORE" would drop text.
-    if (encoding[0] == '\0' || strchr(encoding, '/') ||
-        (intptr_t)(source->converter = iconv_open("UTF-8", encoding)) == -1)
+    bool is_plain = encoding[0] && !strchr(encoding, '/');
+    bool opened = is_plain && (intptr_t)(source->converter = iconv_open("UTF-8", encoding)) != -1;
+    if (is_plain && !opened && errno != EINVAL)
+        return fail_errno(error, ERROR_IO, "cannot load the encoding %.60s", encoding);
+    if (!opened)
         return fail(error, ERROR_BAD_DATASET,
                     "the encoding \"%.60s\" is not known; use a name from `iconv -l`, such as utf-8, utf-16le, latin1, "
                     "windows-1251, gb18030 or shift_jis",
@@ -99,13 +107,12 @@ static bool choose_encoding(Source *source, const char *encoding, Error *error) 
 static bool start(Source *source, int descriptor, const char *name, const char *encoding, Error *error) {
     int own = lseek(descriptor, 0, SEEK_SET) == 0 ? fcntl(descriptor, F_DUPFD_CLOEXEC, 0) : -1;
     if (own < 0)
-        return fail_errno(error, ERROR_BAD_DATASET, "cannot read %s", name);
+        return fail_errno(error, ERROR_IO, "cannot read %s", name);
     if (!(source->file = gzdopen(own, "r")))
         close(own);
     if (!source->file || gzbuffer(source->file, BLOCK_BYTES / 4) != 0 || !buffer_reserve(&source->raw, BLOCK_BYTES))
         return fail_memory(error);
-    fill(source);
-    return foreign_format_check(name, source->raw.data, source->raw.length, error) &&
+    return fill(source, error) && foreign_format_check(name, source->raw.data, source->raw.length, error) &&
            (choose_encoding(source, encoding, error) || fail_within(error, ERROR_BAD_DATASET, "%s", name));
 }
 
@@ -115,6 +122,7 @@ Source *source_open(int descriptor, const char *name, const char *encoding, Buff
         fail_memory(error);
         return NULL;
     }
+    source->name = name;
     source->notices = notices;
     if (start(source, descriptor, name, encoding, error))
         return source;
@@ -242,7 +250,8 @@ static size_t unify_line_ends(Source *source, char *text, size_t length) {
 bool source_read(Source *source, Buffer *text, bool *ended, Error *error) {
     if (source->met_nul)
         return fail(error, ERROR_BAD_DATASET, "a NUL byte: the file is not text, or needs `encoding` to be set");
-    fill(source);
+    if (!fill(source, error))
+        return false;
     if (source->raw.length == 0) {
         *ended = !source->read_fault;
         return *ended || fail(error, ERROR_BAD_DATASET, "%s", source->read_fault);

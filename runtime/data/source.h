@@ -14,7 +14,8 @@ Source *source_open(int descriptor, const char *name, const char *encoding, Buff
 void source_close(Source *source);
 
 // Appends some more text, which holds no NUL, or sets `ended`.
-// A fault is reported only once all the text before it has been delivered, so the caller knows its line.
+// ERROR_BAD_DATASET is reported only once all the text before the fault has been delivered, so the caller knows its
+// line. Other errors are the machine's, and say nothing about the file.
 bool source_read(Source *source, Buffer *text, bool *ended, Error *error);
 // How many bytes of the file have been read.
 int64_t source_offset(Source *source);

@@ -94,8 +94,7 @@ static void state_demand(Fit *fit, Demand *demand, PassKind kind, int64_t batch_
     int64_t even_share = min_i64(batch_size, divide_up(shared, fit->trainer->group->world));
     int64_t tokens = max_i64(lengths_most_tokens(&demand->lengths, even_share), samples.tokens);
     tokens = max_i64(min_i64(tokens, MAX_BATCH_TOKENS), demand->fewest_tokens);
-    demand->wanted = demand->shape = (PassShape){kind, (int)tokens, fit->trainer->backend->head_rows};
-    place_activations(fit, demand, NULL);
+    demand->shape = (PassShape){kind, (int)tokens, fit->trainer->backend->head_rows};
 }
 
 // One rung down a fixed ladder, so that small changes in free memory do not change a job's layout.
@@ -205,8 +204,8 @@ static bool allocate(Fit *fit, Error *error) {
     trainer->eval_limits = (BatchLimits){fit->eval.examples, fit->eval.shape.tokens};
 
     const Plan *plan = &trainer->settings.plan;
-    trainer->rows =
-        calloc((size_t)max_i64(min_i64(plan->batch_size, plan->examples), EVALUATION_ROUND_ROWS), sizeof(Row));
+    int64_t window = min_i64(min_i64(plan->batch_size, plan->examples), STEP_WINDOW_ROWS);
+    trainer->rows = calloc((size_t)max_i64(window, EVALUATION_ROUND_ROWS), sizeof(Row));
     if (!trainer->rows)
         return fail_memory(error);
     int capacity = (int)max_i64(fit->train.shape.tokens, fit->eval.shape.tokens);
@@ -235,6 +234,9 @@ static void report_changes(Fit *fit) {
     }
     if (train->shape.kind != train->wanted.kind)
         link_send_event(link, "notice", NULL, "To fit in memory, gradient_checkpointing is on. It changes no result.");
+    if (train->shape.head_rows < min_i64(train->wanted.head_rows, train->shape.tokens))
+        link_send_event(link, "notice", NULL, "To fit in memory, the output head runs on %d positions at a time.",
+                        train->shape.head_rows);
     if (eval->shape.tokens < eval->wanted.tokens)
         link_send_event(link, "notice", NULL, "To fit in memory, an evaluation batch holds %d tokens instead of %d.",
                         eval->shape.tokens, eval->wanted.tokens);
@@ -256,9 +258,24 @@ static void report_execution(Fit *fit) {
     cJSON_AddNumberToObject(execution, "gradient_accumulation_steps", (double)accumulation);
     cJSON_AddNumberToObject(execution, "micro_batch_tokens", shown->shape.tokens);
     cJSON_AddNumberToObject(execution, "eval_batch_tokens", fit->eval.shape.tokens);
+    cJSON_AddNumberToObject(execution, "head_slice", shown->shape.head_rows);
+    cJSON_AddNumberToObject(execution, "eval_head_slice", fit->eval.shape.head_rows);
     cJSON_AddBoolToObject(execution, "gradient_checkpointing", shown->shape.kind == PASS_RECOMPUTING);
     cJSON_AddNumberToObject(execution, "memory_bytes", (double)needed_bytes(fit));
     trainer_report(trainer, message);
+}
+
+// A restart begins where the last attempt settled, so that more free memory changes no bit of the result.
+// Recomputation changes none either way, and is left to the ladder.
+static void choose_first_rung(Fit *fit, Demand *demand, const char *tokens_name, const char *slice_name) {
+    const cJSON *last = json_get(link_start(fit->trainer->link), "last_execution");
+    PassShape *shape = &demand->shape;
+    int64_t tokens = max_i64(json_integer(last, tokens_name, shape->tokens), demand->fewest_tokens);
+    int64_t head_rows = max_i64(json_integer(last, slice_name, shape->head_rows), FEWEST_HEAD_ROWS);
+    shape->tokens = (int)min_i64(shape->tokens, tokens);
+    shape->head_rows = (int)min_i64(shape->head_rows, head_rows);
+    place_activations(fit, demand, NULL);
+    demand->wanted = *shape;
 }
 
 static void measure(Fit *fit) {
@@ -269,12 +286,8 @@ static void measure(Fit *fit) {
     state_demand(fit, &fit->train, settings->recompute ? PASS_RECOMPUTING : PASS_TRAINING, settings->train_batch_size,
                  settings->plan.batch_size, (SampleSize){0});
     state_demand(fit, &fit->eval, PASS_FORWARD_ONLY, settings->eval_batch_size, eval_examples, sample_size(trainer));
-    // A restart keeps the last attempt's micro-batch, and with it every bit of the result.
-    const cJSON *last = json_get(link_start(trainer->link), "last_execution");
-    int64_t earlier = json_integer(last, "micro_batch_tokens", INT64_MAX);
-    while (fit->train.shape.tokens > max_i64(earlier, fit->train.fewest_tokens))
-        shrink(fit, &fit->train);
-    fit->train.wanted.tokens = fit->train.shape.tokens;
+    choose_first_rung(fit, &fit->train, "micro_batch_tokens", "head_slice");
+    choose_first_rung(fit, &fit->eval, "eval_batch_tokens", "eval_head_slice");
 
     trainer->longest = (int)max_i64(fit->train.fewest_tokens, fit->eval.fewest_tokens);
     trainer->frozen_is_shared = group->world > 1 && group->ops->share && frozen_bytes(trainer) > 0;

@@ -1,6 +1,6 @@
 #include "runtime/train/share.h"
 
-#include <stdlib.h>
+#include "runtime/base/pulse.h"
 
 double row_cost(const ModelConfig *config, int length, int targets) {
     double width = config->width, queries = (double)config->heads.query * config->heads.size;
@@ -15,48 +15,128 @@ double batch_cost(const ModelConfig *config) {
     return row_cost(config, EQUIVALENT_TOKENS, EQUIVALENT_TOKENS);
 }
 
-static int costliest_first(const void *left, const void *right) {
-    const Row *a = left, *b = right;
-    if (a->cost != b->cost)
-        return a->cost < b->cost ? 1 : -1;
-    return (a->first_target > b->first_target) - (a->first_target < b->first_target);
+void share_pulse(int64_t done, int64_t total) {
+    enum { EXAMPLES_PER_PULSE = 1 << 14 };
+    if (done == 0 || done % EXAMPLES_PER_PULSE)
+        return;
+    pulse_enter("planning");
+    pulse_set_progress(done, total, "examples");
 }
 
-typedef struct {
-    double cost;
-    int64_t examples, tokens; // of its last micro-batch
-} Load;
+// The order of dealing
 
-static Load with_row(Load load, const Row *row, BatchLimits limits, double overhead) {
-    if (load.examples == limits.examples || load.tokens + row->length > limits.tokens)
-        load = (Load){.cost = load.cost + overhead};
+static bool precedes(const Row *a, const Row *b) {
+    return a->cost != b->cost ? a->cost > b->cost : a->slot < b->slot;
+}
+
+// A heap has the row that comes last at its top. This puts `row` in place of the one at `hole`, or below it.
+static void sink(Row *heap, int64_t count, int64_t hole, Row row) {
+    for (int64_t child; (child = 2 * hole + 1) < count; hole = child) {
+        child += child + 1 < count && precedes(&heap[child], &heap[child + 1]);
+        if (!precedes(&row, &heap[child]))
+            break;
+        heap[hole] = heap[child];
+    }
+    heap[hole] = row;
+}
+
+static void make_heap(Row *rows, int64_t count) {
+    for (int64_t i = count / 2; i-- > 0;)
+        sink(rows, count, i, rows[i]);
+}
+
+// A heapsort, since qsort allocates and cannot show progress.
+static void sort_rows(Row *rows, int64_t count) {
+    make_heap(rows, count);
+    for (int64_t left = count - 1; left > 0; left--) {
+        Row top = rows[0];
+        sink(rows, left, 0, rows[left]);
+        rows[left] = top;
+        share_pulse(count - left, count);
+    }
+}
+
+// Fills the window with the first rows that are yet to be dealt, in any order, and returns their number. The search
+// starts after the last row dealt: nothing precedes the rows of its cost that follow it, so enough of them end it
+// early.
+static int64_t select_rows(Share *share) {
+    RowSet set = share->set;
+    Row *window = share->window;
+    int64_t count = 0, ties = 0, start = share->dealt ? share->last.slot + 1 : 0;
+    for (int64_t i = 0; i < set.count && ties < share->capacity; i++) {
+        share_pulse(i, set.count);
+        Row row = set.row(set.context, (start + i) % set.count);
+        if (share->dealt && !precedes(&share->last, &row))
+            continue;
+        ties += share->dealt && row.cost == share->last.cost;
+        if (count < share->capacity) {
+            window[count++] = row;
+            if (count == share->capacity)
+                make_heap(window, count);
+        } else if (precedes(&row, &window[0])) {
+            sink(window, count, 0, row);
+        }
+    }
+    return count;
+}
+
+// Dealing
+
+static Load with_row(Load load, const Row *row, const Dealing *dealing) {
+    if (!batch_has_room(dealing->limits, load.examples, load.tokens, row))
+        load = (Load){.cost = load.cost + dealing->overhead};
     return (Load){load.cost + row->cost, load.examples + 1, load.tokens + row->length};
 }
 
-int64_t share_rows(Row *rows, int64_t count, BatchLimits limits, double overhead, int rank, int world) {
-    Load loads[MAX_RANKS] = {0};
-    qsort(rows, (size_t)count, sizeof *rows, costliest_first);
+// Takes sorted rows. Moves the rank's own to the front, and returns their number.
+static int64_t deal(Row *rows, int64_t count, const Dealing *dealing, Load *loads) {
     int64_t kept = 0;
     for (int64_t i = 0; i < count; i++) {
+        share_pulse(i, count);
         int chosen = 0;
-        Load least = with_row(loads[0], &rows[i], limits, overhead);
-        for (int other = 1; other < world; other++) {
-            Load load = with_row(loads[other], &rows[i], limits, overhead);
+        Load least = with_row(loads[0], &rows[i], dealing);
+        for (int other = 1; other < dealing->world; other++) {
+            Load load = with_row(loads[other], &rows[i], dealing);
             if (load.cost < least.cost) {
                 least = load;
                 chosen = other;
             }
         }
         loads[chosen] = least;
-        if (chosen == rank)
+        if (chosen == dealing->rank)
             rows[kept++] = rows[i];
     }
     return kept;
 }
 
+int64_t share_rows(Row *rows, int64_t count, Dealing dealing) {
+    Load loads[MAX_RANKS] = {0};
+    sort_rows(rows, count);
+    return deal(rows, count, &dealing, loads);
+}
+
 int64_t share_next_batch(const Row *rows, int64_t count, BatchLimits limits) {
     int64_t taken = 0, tokens = 0;
-    while (taken < count && taken < limits.examples && (tokens += rows[taken].length) <= limits.tokens)
-        taken++;
+    while (taken < count && batch_has_room(limits, taken, tokens, &rows[taken]))
+        tokens += rows[taken++].length;
     return taken;
+}
+
+void share_start(Share *share, RowSet set, Dealing dealing, Row *window, int64_t capacity) {
+    *share = (Share){.set = set, .dealing = dealing, .window = window, .capacity = capacity};
+}
+
+bool share_next(Share *share, Row *row) {
+    while (share->next == share->own) {
+        int64_t count = share->dealt < share->set.count ? select_rows(share) : 0;
+        if (count == 0)
+            return false;
+        sort_rows(share->window, count);
+        share->dealt += count;
+        share->last = share->window[count - 1];
+        share->own = deal(share->window, count, &share->dealing, share->loads);
+        share->next = 0;
+    }
+    *row = share->window[share->next++];
+    return true;
 }

@@ -17,7 +17,6 @@ typedef struct {
     Error *error;
     int64_t number;
     int64_t examples, tokens, targets; // as planned, over all ranks
-    int64_t own_rows;
     int reduced_buckets;
     bool failed;
     double sums[SUM_COUNT];
@@ -27,17 +26,21 @@ static double loss_scale(const Trainer *trainer) {
     return trainer->backend->dtype == DTYPE_F16 ? trainer->progress.loss_scale : 1;
 }
 
-static void plan_rows(Step *step) {
-    Trainer *trainer = step->trainer;
-    const Plan *plan = &trainer->settings.plan;
-    step->examples = plan_step_size(plan, step->number);
+static Row row_in_slot(const void *context, int64_t slot) {
+    const Step *step = context;
+    const Trainer *trainer = step->trainer;
+    return trainer_row(trainer, trainer->inputs->train, plan_example(&trainer->settings.plan, step->number, slot),
+                       slot);
+}
+
+static void count_plan(Step *step) {
+    step->examples = plan_step_size(&step->trainer->settings.plan, step->number);
     for (int64_t slot = 0; slot < step->examples; slot++) {
-        Row row = trainer_row(trainer, trainer->inputs->train, plan_example(plan, step->number, slot), step->targets);
+        share_pulse(slot, step->examples);
+        Row row = row_in_slot(step, slot);
         step->tokens += row.length;
         step->targets += row.targets;
-        trainer->rows[slot] = row;
     }
-    step->own_rows = trainer_share_rows(trainer, step->examples, trainer->train_limits);
 }
 
 // Reduces each bucket as soon as it is complete, so that on GPUs the transfer runs beside the rest of backward.
@@ -53,13 +56,22 @@ static bool accumulate(Step *step) {
     Trainer *trainer = step->trainer;
     Backend *backend = trainer->backend;
     float scale = (float)(loss_scale(trainer) / (double)step->targets);
-    for (int64_t done = 0, count; done < step->own_rows; done += count) {
-        count = share_next_batch(trainer->rows + done, step->own_rows - done, trainer->train_limits);
+    Share share;
+    share_start(&share, (RowSet){row_in_slot, step, step->examples}, trainer_dealing(trainer, trainer->train_limits),
+                trainer->rows, STEP_WINDOW_ROWS);
+    Row row;
+    for (bool more = share_next(&share, &row); more;) {
+        int64_t taken = 0;
+        for (int64_t tokens = 0; more && batch_has_room(trainer->train_limits, taken, tokens, &row); taken++) {
+            trainer_add_row(trainer, &row, true);
+            tokens += row.length;
+            more = share_next(&share, &row);
+        }
         Pass pass;
-        if (!trainer_load_rows(trainer, trainer->rows + done, count, true, &pass, step->error))
+        if (!trainer_check_taken(taken, step->error) || !trainer_begin_pass(trainer, true, &pass, step->error))
             return false;
         // On the host a collective blocks, so starting one early would only make ranks wait for each other more often.
-        if (done + count == step->own_rows && !backend->host_memory)
+        if (!more && !backend->host_memory)
             pass.after_gradients = (StageHook){reduce_from_stage, step};
         transformer_train(&pass, scale);
         backend->ops->sum(backend, trainer->exchange + SUM_LOSS, trainer->training.losses, pass.batch.targets);
@@ -169,7 +181,7 @@ bool step_run(Trainer *trainer, Wishes *wishes, Error *error) {
     Step step = {.trainer = trainer, .error = error, .number = progress->step + 1};
     double start = clock_monotonic();
     pulse_set_step(step.number);
-    plan_rows(&step);
+    count_plan(&step);
     if (!compute_finite_gradients(&step, *wishes) || !check_counts(&step))
         return false;
     *wishes = (Wishes){.pause = step.sums[SUM_PAUSE] > 0, .save_recovery = step.sums[SUM_RECOVERY] > 0};

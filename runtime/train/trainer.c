@@ -28,14 +28,17 @@ const void *trainer_view(Trainer *trainer, const void *device, size_t bytes, Err
     return backend->ops->download(backend, trainer->staging, device, bytes, error) ? trainer->staging : NULL;
 }
 
-Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, int64_t targets_before) {
+Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, int64_t place) {
     int length = token_file_length(file, example), targets = token_file_targets(file, example);
-    return (Row){example, targets_before, length, targets, row_cost(&trainer->inputs->config, length, targets)};
+    return (Row){example, {place}, length, targets, row_cost(&trainer->inputs->config, length, targets)};
+}
+
+Dealing trainer_dealing(const Trainer *trainer, BatchLimits limits) {
+    return (Dealing){limits, batch_cost(&trainer->inputs->config), trainer->group->rank, trainer->group->world};
 }
 
 int64_t trainer_share_rows(Trainer *trainer, int64_t count, BatchLimits limits) {
-    return share_rows(trainer->rows, count, limits, batch_cost(&trainer->inputs->config), trainer->group->rank,
-                      trainer->group->world);
+    return share_rows(trainer->rows, count, trainer_dealing(trainer, limits));
 }
 
 // Joins the all-gathers of the buckets that begin at or before the stage.
@@ -61,18 +64,24 @@ bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *erro
     return true;
 }
 
-bool trainer_load_rows(Trainer *trainer, const Row *rows, int64_t count, bool training, Pass *pass, Error *error) {
+void trainer_add_row(Trainer *trainer, const Row *row, bool training) {
     uint64_t step_key =
         random_derive(random_derive(trainer->settings.seed, RANDOM_DROPOUT), trainer->progress.step + 1);
-    if (count == 0)
-        return fail(error, ERROR_INPUTS_CHANGED, "an example is longer than planned: the job's token file is damaged");
-    for (int64_t i = 0; i < count; i++) {
-        int32_t *ids, *labels;
-        batch_next(trainer->builder, &ids, &labels);
-        token_file_read(training ? trainer->inputs->train : trainer->inputs->eval, rows[i].example, ids, labels);
-        batch_add(trainer->builder, rows[i].length, random_derive(step_key, (uint64_t)rows[i].example));
-    }
-    return trainer_begin_pass(trainer, training, pass, error);
+    int32_t *ids, *labels;
+    batch_next(trainer->builder, &ids, &labels);
+    token_file_read(training ? trainer->inputs->train : trainer->inputs->eval, row->example, ids, labels);
+    batch_add(trainer->builder, row->length, random_derive(step_key, (uint64_t)row->example));
+}
+
+bool trainer_load_rows(Trainer *trainer, const Row *rows, int64_t count, bool training, Pass *pass, Error *error) {
+    for (int64_t i = 0; i < count; i++)
+        trainer_add_row(trainer, &rows[i], training);
+    return trainer_check_taken(count, error) && trainer_begin_pass(trainer, training, pass, error);
+}
+
+bool trainer_check_taken(int64_t rows, Error *error) {
+    return rows > 0 ||
+           fail(error, ERROR_INPUTS_CHANGED, "an example is longer than planned: the job's token file is damaged");
 }
 
 void trainer_report(Trainer *trainer, cJSON *message) {

@@ -12,6 +12,7 @@ enum {
     STAGING_FLOATS = 1 << 19,   // a piece of a tensor on its way between a file and the device
     EXCHANGE_DOUBLES = 1 << 12, // the most that one all-reduce sums
     EVALUATION_ROUND_ROWS = 1 << 12,
+    STEP_WINDOW_ROWS = 1 << 18, // a larger step is shared out that many rows at a time
 };
 
 // With the weights and the optimizer's moments, this is all that a checkpoint holds. It is the same on every rank.
@@ -58,7 +59,7 @@ typedef struct {
 
     // Host memory.
     BatchBuilder *builder;
-    Row *rows;      // a step's, or an evaluation round's
+    Row *rows;      // a window of a step's, or an evaluation round's
     float *staging; // [2 * STAGING_FLOATS]
 } Trainer;
 
@@ -73,13 +74,18 @@ bool trainer_sum(Trainer *trainer, double *values, int64_t count, Error *error);
 // Up to STAGING_FLOATS floats' worth of device memory, as all operations and collectives so far leave it. It is
 // readable until the next call. NULL on failure.
 const void *trainer_view(Trainer *trainer, const void *device, size_t bytes, Error *error);
-// Describes an example that follows `targets_before` targets in its set.
-Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, int64_t targets_before);
+// Describes an example. `place` is its slot in a step, or its first target in an evaluation's round.
+Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, int64_t place);
+Dealing trainer_dealing(const Trainer *trainer, BatchLimits limits);
 // Moves this rank's share of the first `count` of `rows` to their front, and returns its size.
 int64_t trainer_share_rows(Trainer *trainer, int64_t count, BatchLimits limits);
 // Uploads the examples in the builder, for the training or the evaluation activations.
 bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *error);
-// The same for rows of a dataset. In training, dropout is keyed by the step after `progress.step`.
+// Adds a row of a dataset to the builder. In training, dropout is keyed by the step after `progress.step`.
+void trainer_add_row(Trainer *trainer, const Row *row, bool training);
+// Adds the rows, and begins their pass.
 bool trainer_load_rows(Trainer *trainer, const Row *rows, int64_t count, bool training, Pass *pass, Error *error);
+// Fails for a micro-batch that had no room for even one row.
+bool trainer_check_taken(int64_t rows, Error *error);
 // Sends a report, and takes ownership of it. Only the first rank's are sent.
 void trainer_report(Trainer *trainer, cJSON *message);

@@ -2,7 +2,12 @@
 
 import re
 
-from support.tiny import GPT2, assert_same_training, tiny_spec, token_rows
+import pytest
+
+from support.children import Meter, with_child_under
+from support.gpu import EMULATED, emulated_machine, needs_emulation
+from support.mounts import with_private_mount
+from support.tiny import GPT2, LLAMA, assert_same_training, tiny_spec, token_rows
 
 
 def need(service, spec, **args):
@@ -84,3 +89,89 @@ def test_nothing_shrinks_unless_allowed(service):
     error = service.submit(**spec, memory_limit_bytes=need(service, spec) - 1).failure()
     assert error["code"] == "out_of_memory"
     assert "auto_find_batch_size" in error["message"]
+
+
+def test_a_huge_batch_takes_no_more_memory_and_keeps_every_count(launch, tmp_path):
+    meter = Meter(tmp_path)
+    service = launch(program=with_child_under(tmp_path / "bin", "lockstep-worker-cpu", meter.words))
+    config = {**GPT2, "vocab_size": 4, "n_embd": 4, "n_head": 1, "n_layer": 1}
+    rows = service.write("rows.jsonl", '{"input_ids":[1,2]}\n{"input_ids":[3,2,1]}\n' * 300_000)
+    args = {"per_device_train_batch_size": 4096, "max_steps": 1}
+    peaks = []
+    for batch in (270_000, 600_000):
+        job = service.run(model={"config": config}, train_dataset=rows, args={**args, "effective_batch_size": batch})
+        peaks.append(meter.take())
+    assert job.show()["progress"].items() >= {"examples_seen": 600_000, "tokens_seen": 1_500_000}.items()
+    assert peaks[1] < peaks[0] + 2
+
+
+class Machine:
+    """A server whose free memory the test sets, and whose workers start only while `gate` exists."""
+
+    def __init__(self, launch, folder, device):
+        self.gate, self.meminfo, self.variables = folder / "gate", folder / "meminfo", folder / "variables"
+        self.gate.touch()
+        self.set_free(1 << 29)
+        words = ["sh", "-c", f'until [ -e {self.gate} ]; do sleep 0.01; done; . {self.variables}; exec "$0" "$@"']
+        if device == "cuda":
+            program = with_child_under(folder / "bin", "lockstep-worker-cuda", words, EMULATED)
+            self.service = launch(program=program, env=emulated_machine(1)["env"])
+        else:
+            program = with_child_under(folder / "bin", "lockstep-worker-cpu", words)
+            mount = ["--bind", self.meminfo, "/proc/meminfo"]
+            self.service = launch(program=with_private_mount(program, mount, folder / "confined"))
+
+    def set_free(self, size):
+        self.meminfo.write_text(f"MemAvailable: {-(-size // 1024)} kB\n")
+        self.variables.write_text(f"export EMULATED_FAULT=memory_taken:{(960 << 20) - size}\n")
+
+    def least_free_for(self, spec):
+        self.set_free(1 << 16)
+        message = self.service.submit(**spec).failure()["message"]
+        needed, found = map(int, re.search(r"needs (\d+) bytes.* is only (\d+)", message).groups())
+        return (1 << 16) + needed - found
+
+    def briefly(self, start):
+        """Pauses the job that `start` returns before its worker can take a step."""
+        self.gate.unlink()
+        job = start()
+        job.wait("running")
+        job.post("pause")
+        self.gate.touch()
+        job.wait("paused")
+        return job
+
+
+def shape_of(job):
+    execution = job.show()["execution"]
+    return [execution[name] for name in ("micro_batch_tokens", "head_slice", "eval_batch_tokens", "eval_head_slice")]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_emulation)])
+def test_a_restart_repeats_bit_for_bit_whatever_memory_is_free(launch, tmp_path, device):
+    machine = Machine(launch, tmp_path, device)
+    service = machine.service
+    config = {**LLAMA, "vocab_size": 2048, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1}
+    args = {"effective_batch_size": 2, "max_steps": 5, "learning_rate": 0.01, "save_strategy": "no"}
+    spec = tiny_spec(service, (70, 9), config, args, device=device)
+    spec["eval_dataset"] = spec["train_dataset"]
+    roomy = service.run(**spec)
+    least = machine.least_free_for(spec)
+    machine.set_free(least)
+    unbroken = service.run(**spec)
+    assert shape_of(roomy) == [79] * 4 and shape_of(unbroken)[:3] == [70, 32, 70] and shape_of(unbroken)[3] < 70
+    assert any("output head runs on 32" in event["message"] for event in unbroken.events("notice"))
+
+    def resume():
+        job.post("resume")
+        return job
+
+    machine.set_free(least + 4096)
+    job = machine.briefly(lambda: service.submit(**spec))
+    for free in (1 << 29, least):
+        machine.set_free(free)
+        assert shape_of(machine.briefly(resume)) == shape_of(unbroken)
+    machine.set_free(1 << 29)
+    assert resume().wait()["last_evaluation"]["loss"] == unbroken.show()["last_evaluation"]["loss"]
+    assert (job.column("attempt")[0], job.column("attempt")[-1]) == (1, 4)
+    assert_same_training(job, unbroken, 0)

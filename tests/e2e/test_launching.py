@@ -1,8 +1,10 @@
 """The server's side of a cluster, on loopback, with a script in place of the launcher. tests/cluster has real ones."""
 
+import contextlib
 import json
 import os
 import socket
+import sqlite3
 import subprocess
 
 import pytest
@@ -86,3 +88,29 @@ def test_the_database_stays_with_its_data_folder(launch, tmp_path):
     command = [BUILD / "lockstep", "serve", "--port", "0", "--database-dir", "local"]
     other = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert other.returncode == 2 and "is not the database of" in other.stderr
+
+
+def test_workers_and_nodes_have_one_limit(launch, idle_srun):
+    service = allow_commands(launch, *FLAGS, env=idle_srun)
+    job = service.submit(command=["true"], nodes=2)
+    job.wait("running")
+    job.post("cancel")
+    job.wait("cancelled")
+    for name in "workers", "nodes":
+        fields = {"nodes": 1024, "workers": 1024, name: 1025}
+        for path, body in ("/v1/jobs", {"command": ["true"], **fields}), (f"{job.path}/resume", fields):
+            error = service.expect(422, "POST", path, body)["error"]
+            assert error["param"] == name and "1024" in error["message"] and "1025" in error["message"]
+
+
+def test_a_stored_job_with_more_workers_than_the_limit_can_go_on_with_fewer(launch, idle_srun):
+    service = allow_commands(launch, *FLAGS, env=idle_srun)
+    job = service.submit(command=["true"], nodes=2, workers=2, max_restarts=1)
+    job.wait("running")
+    service.stop()
+    with contextlib.closing(sqlite3.connect(service.data / "lockstep.db")) as database, database:
+        database.execute("UPDATE specs SET spec = json_set(spec, '$.workers', 4096)")
+    service.start()
+    assert job.failure()["message"] == "workers comes to 4096, and the limit is 1024"
+    job.post("resume", workers=4)
+    assert job.wait("running")["spec"]["workers"] == 4

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "runtime/backend/dropout.h"
+#include "runtime/base/pulse.h"
 #include "runtime/train/plan.h"
 #include "runtime/train/share.h"
 #include "tests/unit/unit.h"
@@ -78,7 +79,7 @@ static void ranks_share_by_cost(void **state) {
         Row rows[COUNT_OF(LENGTHS)];
         for (int i = 0; i < (int)COUNT_OF(rows); i++)
             rows[i] = (Row){.example = i, .first_target = i, .length = LENGTHS[i], .cost = LENGTHS[i]};
-        int64_t count = share_rows(rows, COUNT_OF(rows), (BatchLimits){9, 99}, 0, rank, 2), tokens = 0;
+        int64_t count = share_rows(rows, COUNT_OF(rows), (Dealing){{9, 99}, 0, rank, 2}), tokens = 0;
         for (int64_t i = 0; i < count; i++) {
             tokens += rows[i].length;
             dealt += 1 << rows[i].example;
@@ -97,9 +98,65 @@ static void a_small_gain_in_balance_is_not_worth_another_micro_batch(void **stat
                       {.length = 12, .cost = 12},
                       {.length = 11, .cost = 11},
                       {.length = 10, .cost = 10}};
-        int64_t count = share_rows(rows, COUNT_OF(rows), (BatchLimits){.examples = 2, .tokens = 99}, overhead, 1, 2);
+        int64_t count = share_rows(rows, COUNT_OF(rows), (Dealing){{.examples = 2, .tokens = 99}, overhead, 1, 2});
         assert_int_equal(count, overhead ? 2 : 3);
     }
+}
+
+typedef struct {
+    int lengths;
+    int64_t *reads;
+} RandomRows;
+
+static Row random_row(const void *context, int64_t slot) {
+    const RandomRows *rows = context;
+    int length = 2 + (int)(random_derive(5, (uint64_t)slot) % (uint64_t)rows->lengths);
+    ++*rows->reads;
+    return (Row){.example = 7 * slot, .slot = slot, .length = length, .cost = length};
+}
+
+static void windows_change_nothing_in_a_share(void **state) {
+    (void)state;
+    enum { COUNT = 300 };
+    static const int CAPACITIES[] = {1, 2, 7, 100, COUNT - 1, COUNT, COUNT + 1};
+    Row whole[COUNT], window[COUNT + 1], row;
+    int64_t reads = 0;
+    for (int trial = 0; trial < 12; trial++) {
+        RandomRows rows = {.lengths = 1 << trial / 3 * 3, .reads = &reads};
+        Dealing dealing = {{.examples = 5, .tokens = 600}, .overhead = 9, .rank = trial % 3, .world = 3};
+        for (int slot = 0; slot < COUNT; slot++)
+            whole[slot] = random_row(&rows, slot);
+        int64_t own = share_rows(whole, COUNT, dealing);
+        assert_true(own > 0);
+        for (int64_t i = 1; i < own; i++)
+            assert_true(whole[i - 1].cost == whole[i].cost ? whole[i - 1].slot < whole[i].slot
+                                                           : whole[i - 1].cost > whole[i].cost);
+        for (size_t i = 0; i < COUNT_OF(CAPACITIES); i++) {
+            Share share;
+            int64_t taken = 0;
+            share_start(&share, (RowSet){random_row, &rows, COUNT}, dealing, window, CAPACITIES[i]);
+            for (; share_next(&share, &row); taken++)
+                assert_true(taken < own && row.example == whole[taken].example);
+            assert_int_equal(taken, own);
+        }
+    }
+}
+
+static void a_set_of_few_lengths_is_searched_few_times(void **state) {
+    (void)state;
+    enum { COUNT = 40000, LENGTHS = 3 };
+    Row window[100], row;
+    int64_t reads = 0;
+    Share share;
+    share_start(&share, (RowSet){random_row, &(RandomRows){LENGTHS, &reads}, COUNT}, (Dealing){{8, 99}, .world = 1},
+                window, COUNT_OF(window));
+    uint64_t work = pulse_snapshot().work;
+    assert_true(share_next(&share, &row));
+    assert_string_equal(pulse_snapshot().phase, "planning");
+    assert_true(pulse_snapshot().work > work);
+    while (share_next(&share, &row))
+        continue;
+    assert_in_range(reads, COUNT, (2 * LENGTHS + 1) * COUNT);
 }
 
 int main(void) {
@@ -111,6 +168,8 @@ int main(void) {
         cmocka_unit_test(dropout_keeps_its_share),
         cmocka_unit_test(ranks_share_by_cost),
         cmocka_unit_test(a_small_gain_in_balance_is_not_worth_another_micro_batch),
+        cmocka_unit_test(windows_change_nothing_in_a_share),
+        cmocka_unit_test(a_set_of_few_lengths_is_searched_few_times),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,45 @@
+#include "runtime/data/cache_drafts.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+static int lock_folder(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0 || flock(descriptor, LOCK_EX | LOCK_NB) == 0)
+        return descriptor;
+    close(descriptor);
+    return -1;
+}
+
+// A sweep may take the draft before it is locked, which only costs the cache this entry.
+int cache_draft_create(const char *entry, Path *draft) {
+    Error ignored;
+    if (!path_format(draft, &ignored, "%s.XXXXXX", entry) || !mkdtemp(draft->text))
+        return -1;
+    int lock = lock_folder(draft->text);
+    if (lock < 0)
+        rmdir(draft->text);
+    return lock;
+}
+
+void cache_drafts_sweep(const char *cache_folder) {
+    Error ignored;
+    Path folder, draft;
+    DIR *entries = path_format(&folder, &ignored, "%s/tokens", cache_folder) ? opendir(folder.text) : NULL;
+    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
+        if (entry->d_name[0] == '.' || !strchr(entry->d_name, '.') ||
+            !path_format(&draft, &ignored, "%s/%s", folder.text, entry->d_name))
+            continue;
+        int lock = lock_folder(draft.text);
+        if (lock >= 0) {
+            folder_remove(draft.text, &ignored);
+            close(lock);
+        }
+    }
+    if (entries)
+        closedir(entries);
+}

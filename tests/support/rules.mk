@@ -1,0 +1,2 @@
+# Makes a child's system calls fail.
+TEST_PACKAGES += strace
