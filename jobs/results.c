@@ -5,7 +5,7 @@
 
 #include "jobs/internal.h"
 #include "runtime/base/log.h"
-#include "runtime/protocol/channel.h"
+#include "runtime/protocol/job_folder.h"
 
 typedef struct {
     Path staged, current, replaced;

@@ -158,8 +158,8 @@ static bool open_gate(Jobs *jobs, Run *run, const char *path, Error *error) {
 bool remote_launch(Jobs *jobs, Run *run, Error *error) {
     const Cluster *cluster = &jobs->cluster;
     if (run->workers > MAX_RANKS) // as "auto" can be, or the spec of an earlier release
-        return fail_field(error, ERROR_INVALID_SPEC, "workers", "workers comes to %d, and the limit is %d", run->workers,
-                          MAX_RANKS);
+        return fail_field(error, ERROR_INVALID_SPEC, "workers", "workers comes to %d, and the limit is %d",
+                          run->workers, MAX_RANKS);
     // A new name each time, since hosts may remember an old file or its absence.
     Path agent, ticket = store_path(jobs->store, "jobs/%s/ticket-%lld.json", run->job_id.text,
                                     (long long)run->job->notes.launches);

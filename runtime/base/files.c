@@ -30,19 +30,17 @@ bool path_inspect(const char *path, PathKind *kind, Error *error) {
     struct stat status;
     *kind = PATH_ABSENT;
     if (stat(path, &status) != 0)
-        return errno == ENOENT || errno == ENOTDIR || fail_errno(error, ERROR_IO, "cannot look at %s", path);
+        return errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG ||
+               fail_errno(error, ERROR_IO, "cannot look at %s", path);
     *kind = S_ISREG(status.st_mode) ? PATH_FILE : S_ISDIR(status.st_mode) ? PATH_FOLDER : PATH_OTHER;
     return true;
 }
 
-bool path_is_file(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
-}
-
-bool path_is_folder(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+bool file_exists(const char *path, bool *exists, Error *error) {
+    PathKind kind;
+    bool inspected = path_inspect(path, &kind, error);
+    *exists = kind == PATH_FILE;
+    return inspected;
 }
 
 bool path_is_within(const char *path, const char *folder) {

@@ -16,8 +16,8 @@ typedef enum { PATH_ABSENT, PATH_FILE, PATH_FOLDER, PATH_OTHER } PathKind;
 
 // Follows links. A failure to look is an error, never PATH_ABSENT.
 bool path_inspect(const char *path, PathKind *kind, Error *error);
-bool path_is_file(const char *path);
-bool path_is_folder(const char *path);
+// The same, for whether it is a regular file.
+bool file_exists(const char *path, bool *exists, Error *error);
 // Whether `path` is `folder` or lies below it. Both must be resolved already (realpath).
 bool path_is_within(const char *path, const char *folder);
 // Finds one of Lockstep's programs: beside the running one, or in ../libexec/lockstep.

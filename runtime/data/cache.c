@@ -2,7 +2,6 @@
 // possible, so jobs and the cache share the space, and removing either leaves the other whole.
 #include "runtime/data/cache.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -62,7 +61,8 @@ static bool link_or_copy(const char *from, const char *to, Error *error) {
 typedef enum { ENTRY_SOUND, ENTRY_UNREADABLE, ENTRY_DAMAGED } Verdict;
 
 static bool is_missing(const char *path) {
-    return access(path, F_OK) != 0 && errno == ENOENT;
+    PathKind kind;
+    return path_inspect(path, &kind, &(Error){0}) && kind == PATH_ABSENT;
 }
 
 static Verdict read_manifest(const char *entry, Manifest *manifest) {
@@ -106,7 +106,7 @@ bool cache_fetch(const DatasetRequest *request, Digest key, DatasetReport *repor
     Manifest manifest;
     cache_drafts_sweep(request->cache_folder);
     if (!key.hex[0] || !path_format(&entry, &ignored, "%s/tokens/%s", request->cache_folder, key.hex) ||
-        !path_is_folder(entry.text))
+        is_missing(entry.text))
         return false;
     Verdict verdict = read_manifest(entry.text, &manifest);
     for (size_t part = 0; verdict == ENTRY_SOUND && part < COUNT_OF(PARTS); part++)
@@ -131,32 +131,24 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-// Appends a Usage for each entry and draft.
-static void list_entries(const char *folder, Buffer *list) {
-    DIR *entries = opendir(folder);
-    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
-        Error ignored;
-        Path path;
-        struct stat status;
-        if (entry->d_name[0] == '.' || !path_format(&path, &ignored, "%s/%s", folder, entry->d_name) ||
-            stat(path.text, &status) != 0)
-            continue;
-        Usage usage = {.used_nanoseconds = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec};
-        snprintf(usage.name, sizeof usage.name, "%s", entry->d_name);
-        for (size_t part = 0; part < COUNT_OF(PARTS); part++)
-            if (path_format(&path, &ignored, "%s/%s/%s", folder, usage.name, PARTS[part]) &&
-                stat(path.text, &status) == 0)
-                usage.bytes += status.st_size;
-        buffer_append(list, &usage, sizeof usage);
-    }
-    if (entries)
-        closedir(entries);
+// Appends a Usage to the list, for an entry or a draft.
+static bool list_entry(void *list, const char *folder, const char *name, Error *error) {
+    Path path;
+    struct stat status;
+    if (!path_format(&path, error, "%s/%s", folder, name) || stat(path.text, &status) != 0)
+        return true;
+    Usage usage = {.used_nanoseconds = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec};
+    snprintf(usage.name, sizeof usage.name, "%s", name);
+    for (size_t part = 0; part < COUNT_OF(PARTS); part++)
+        if (path_format(&path, error, "%s/%s/%s", folder, name, PARTS[part]) && stat(path.text, &status) == 0)
+            usage.bytes += status.st_size;
+    buffer_append(list, &usage, sizeof usage);
+    return true;
 }
 
-// The entry just stored stays, whatever its size.
 static void evict(const char *folder, int64_t limit_bytes, Digest stored) {
     Buffer list = {0};
-    list_entries(folder, &list);
+    folder_visit(folder, list_entry, &list, &(Error){0});
     Usage *entries = (Usage *)list.data;
     size_t count = list.length / sizeof *entries;
     if (count)

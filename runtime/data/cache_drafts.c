@@ -1,6 +1,5 @@
 #include "runtime/data/cache_drafts.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,20 +25,20 @@ int cache_draft_create(const char *entry, Path *draft) {
     return lock;
 }
 
+static bool sweep_draft(void *context, const char *folder, const char *name, Error *error) {
+    (void)context;
+    Path draft;
+    int lock = strchr(name, '.') && path_format(&draft, error, "%s/%s", folder, name) ? lock_folder(draft.text) : -1;
+    if (lock >= 0) {
+        folder_remove(draft.text, error);
+        close(lock);
+    }
+    return true;
+}
+
 void cache_drafts_sweep(const char *cache_folder) {
     Error ignored;
-    Path folder, draft;
-    DIR *entries = path_format(&folder, &ignored, "%s/tokens", cache_folder) ? opendir(folder.text) : NULL;
-    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
-        if (entry->d_name[0] == '.' || !strchr(entry->d_name, '.') ||
-            !path_format(&draft, &ignored, "%s/%s", folder.text, entry->d_name))
-            continue;
-        int lock = lock_folder(draft.text);
-        if (lock >= 0) {
-            folder_remove(draft.text, &ignored);
-            close(lock);
-        }
-    }
-    if (entries)
-        closedir(entries);
+    Path folder;
+    if (path_format(&folder, &ignored, "%s/tokens", cache_folder))
+        folder_visit(folder.text, sweep_draft, NULL, &ignored);
 }

@@ -2,7 +2,6 @@
 // batch done writes it out. A full ring stops the reading, which bounds the memory.
 #include "runtime/data/pipeline.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -15,7 +14,6 @@ enum {
     BATCH_BYTES = 1 << 16,
     LARGE_BATCH_BYTES = 2 * BATCH_BYTES, // memory that grew for one of these is given back
     RING_BYTES = MAX_ROW_BYTES, // of text, so that all threads together need no more memory than the longest row
-    MAPPED_BYTES = 1 << 20,
     BATCHES_PER_THREAD = 4,
 };
 
@@ -203,8 +201,6 @@ static void *work(void *argument) {
 
 bool pipeline_run(const DatasetRequest *request, Reader *reader, Examples *examples, DatasetReport *report,
                   Error *error) {
-    // Left to itself, malloc raises this to 32 MiB, and each thread's arena then keeps what a long row has freed.
-    mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
     size_t thread_count = (size_t)max_i64(request->threads, 1), helpers = 0;
     Pipeline pipeline = {
         .request = request,

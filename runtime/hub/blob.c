@@ -2,7 +2,6 @@
 // lock writes ETAG.lockstep-RANDOM.incomplete instead.
 #include "runtime/hub/blob.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -173,9 +172,9 @@ static bool name_partial(const char *path, bool locked, Path *partial, Error *er
 // Another process that finishes the blob first sweeps this one's partial file away.
 static bool publish(const Partial *partial, const char *path, Error *error) {
     bool exists;
-    return file_finish(partial->descriptor, partial->path.text, error) && hub_file_exists(path, &exists, error) &&
+    return file_finish(partial->descriptor, partial->path.text, error) && file_exists(path, &exists, error) &&
            (exists || file_publish(partial->path.text, path, error) ||
-            (errno == ENOENT && hub_file_exists(path, &exists, error) && exists));
+            (errno == ENOENT && file_exists(path, &exists, error) && exists));
 }
 
 static bool is_empty(const char *path) {
@@ -244,7 +243,7 @@ bool hub_blob_download(const HubBlob *blob, Error *error) {
     int lock = open(lock_path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0664);
     bool locked = lock >= 0 && take_lock(blob, path.text, lock), exists;
     pulse_advance();
-    bool whole = hub_file_exists(path.text, &exists, error) && (exists || download(blob, path.text, locked, error));
+    bool whole = file_exists(path.text, &exists, error) && (exists || download(blob, path.text, locked, error));
     if (lock >= 0)
         close(lock);
     hub_blob_sweep(cache);
@@ -252,19 +251,18 @@ bool hub_blob_download(const HubBlob *blob, Error *error) {
 }
 
 // huggingface_hub's partial files have other names. It would fail if one vanished, so they are left to it.
+static bool sweep_partial(void *context, const char *folder, const char *name, Error *error) {
+    (void)context;
+    const char *suffix = name + strcspn(name, ".");
+    Path blob, partial;
+    bool whole;
+    if ((!strcmp(suffix, PARTIAL_SUFFIX) || !fnmatch(PRIVATE_INFIX "*" PARTIAL_SUFFIX, suffix, 0)) &&
+        path_format(&blob, error, "%s/%.*s", folder, (int)(suffix - name), name) &&
+        path_format(&partial, error, "%s/%s", folder, name) && file_exists(blob.text, &whole, error) && whole)
+        unlink(partial.text);
+    return true; // the next sweep tries again
+}
+
 void hub_blob_sweep(const HubCache *cache) {
-    DIR *folder = opendir(cache->blobs.text);
-    if (!folder)
-        return;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        const char *name = entry->d_name, *suffix = name + strcspn(name, ".");
-        Path blob;
-        Error unused; // the next sweep tries again
-        bool whole;
-        if ((!strcmp(suffix, PARTIAL_SUFFIX) || !fnmatch(PRIVATE_INFIX "*" PARTIAL_SUFFIX, suffix, 0)) &&
-            path_format(&blob, &unused, "%s/%.*s", cache->blobs.text, (int)(suffix - name), name) &&
-            hub_file_exists(blob.text, &whole, &unused) && whole)
-            unlinkat(dirfd(folder), name, 0);
-    }
-    closedir(folder);
+    folder_visit(cache->blobs.text, sweep_partial, NULL, &(Error){0});
 }

@@ -6,21 +6,12 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/hub/hub.h"
 
 bool hub_is_commit(const char *text) {
     return strspn(text, "0123456789abcdef") == HUB_COMMIT_DIGITS && !text[HUB_COMMIT_DIGITS];
-}
-
-bool hub_file_exists(const char *path, bool *exists, Error *error) {
-    struct stat status;
-    bool found = stat(path, &status) == 0;
-    *exists = found && S_ISREG(status.st_mode);
-    return found || errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG ||
-           fail_errno(error, ERROR_IO, "cannot look for %s", path);
 }
 
 bool hub_cache_locate(HubCache *cache, const char *repository, Error *error) {
@@ -61,7 +52,7 @@ bool hub_cache_read_revision(const HubCache *cache, const char *revision, HubCom
     bool exists;
     MappedFile file = {0};
     *commit = (HubCommit){0};
-    if (!revision_path(cache, revision, &path, error) || !hub_file_exists(path.text, &exists, error) ||
+    if (!revision_path(cache, revision, &path, error) || !file_exists(path.text, &exists, error) ||
         (exists && !file_map(path.text, ERROR_IO, &file, error)))
         return false;
     if (file.size >= HUB_COMMIT_DIGITS)
@@ -80,7 +71,7 @@ bool hub_cache_write_revision(const HubCache *cache, const char *revision, const
 bool hub_cache_holds(const HubCache *cache, const HubCommit *commit, const char *file, bool *held, Error *error) {
     Path snapshot, path;
     return hub_cache_snapshot(cache, commit, &snapshot, error) &&
-           path_format(&path, error, "%s/%s", snapshot.text, file) && hub_file_exists(path.text, held, error);
+           path_format(&path, error, "%s/%s", snapshot.text, file) && file_exists(path.text, held, error);
 }
 
 bool hub_cache_link(const HubCache *cache, const HubCommit *commit, const char *file, const char *etag, Error *error) {
@@ -91,7 +82,7 @@ bool hub_cache_link(const HubCache *cache, const HubCommit *commit, const char *
         return false;
     bool linked = symlink(target.text, path.text) == 0;
     if (!linked && errno == EEXIST) { // another process's link, which may be in use, or an old one that leads nowhere
-        if (!hub_file_exists(path.text, &linked, error))
+        if (!file_exists(path.text, &linked, error))
             return false;
         linked = linked || (unlink(path.text) == 0 && symlink(target.text, path.text) == 0);
     }
@@ -106,7 +97,7 @@ static bool mark_path(const HubCache *cache, const HubCommit *commit, const char
 bool hub_cache_knows_absent(const HubCache *cache, const HubCommit *commit, const char *file, bool *known,
                             Error *error) {
     Path path;
-    return mark_path(cache, commit, file, &path, error) && hub_file_exists(path.text, known, error);
+    return mark_path(cache, commit, file, &path, error) && file_exists(path.text, known, error);
 }
 
 void hub_cache_mark_absent(const HubCache *cache, const HubCommit *commit, const char *file) {

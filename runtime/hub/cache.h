@@ -15,8 +15,6 @@ typedef struct {
 } HubCache;
 
 bool hub_is_commit(const char *text);
-// Whether a regular file is there. Failing to find out is an error, never a no.
-bool hub_file_exists(const char *path, bool *exists, Error *error);
 
 // `repository` is `name` or `org/name`. Touches no file.
 bool hub_cache_locate(HubCache *cache, const char *repository, Error *error);

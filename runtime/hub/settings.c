@@ -9,7 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/hub/cache.h"
 #include "runtime/hub/hub.h"
 
 enum { DEFAULT_TIMEOUT_SECONDS = 10 };
@@ -68,7 +67,7 @@ static bool read_token_file(HubSettings *settings, Error *error) {
     bool exists;
     if (!locate(&path, variable("HF_TOKEN_PATH", NULL), "token", error))
         return true;
-    if (!hub_file_exists(path.text, &exists, error))
+    if (!file_exists(path.text, &exists, error))
         return errno == EACCES;
     MappedFile file = {0};
     bool kept =

@@ -1,7 +1,5 @@
 #include "runtime/logs/parts.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,28 +9,31 @@ bool log_part_path(const char *log, int64_t part, Path *path, Error *error) {
     return part ? path_format(path, error, "%s.%lld", log, (long long)part) : path_format(path, error, "%s", log);
 }
 
-// 0 for a file that is no later part of the log with that name.
-static int64_t part_of(const char *file, const char *name) {
-    size_t length = strlen(name);
-    if (strncmp(file, name, length) != 0 || file[length] != '.')
-        return 0;
+typedef struct {
+    const char *log_name;
+    int64_t newest;
+} Search;
+
+static bool note_part(void *context, const char *folder, const char *name, Error *error) {
+    (void)folder, (void)error;
+    Search *search = context;
+    size_t length = strlen(search->log_name);
+    if (strncmp(name, search->log_name, length) != 0 || name[length] != '.')
+        return true;
     char *rest;
-    int64_t part = strtoll(file + length + 1, &rest, 10);
-    return *rest || part > INT32_MAX ? 0 : part;
+    int64_t part = strtoll(name + length + 1, &rest, 10);
+    if (!*rest && part <= INT32_MAX)
+        search->newest = max_i64(search->newest, part);
+    return true;
 }
 
 bool log_newest_part(const char *log, int64_t *part, Error *error) {
-    const char *name = basename(log);
-    Path path;
-    if (!path_format(&path, error, "%.*s.", (int)(name - log), log))
-        return false;
-    *part = 0;
-    DIR *folder = opendir(path.text);
-    if (!folder)
-        return errno == ENOENT || fail_errno(error, ERROR_IO, "cannot list the parts of %s", log);
-    for (const struct dirent *entry; errno = 0, (entry = readdir(folder));)
-        *part = max_i64(*part, part_of(entry->d_name, name));
-    bool listed = errno == 0 || fail_errno(error, ERROR_IO, "cannot list the parts of %s", log);
-    closedir(folder);
+    Search search = {basename(log), 0};
+    Path folder;
+    PathKind kind;
+    bool listed = path_format(&folder, error, "%.*s.", (int)(search.log_name - log), log) &&
+                  path_inspect(folder.text, &kind, error) &&
+                  (kind == PATH_ABSENT || folder_visit(folder.text, note_part, &search, error));
+    *part = search.newest;
     return listed;
 }

@@ -85,13 +85,6 @@ static bool is_carried(const ModelSource *source, const Layout *layout, const Te
     return !tensor->trainable && origin_find_in_adapter(source, layout, tensor);
 }
 
-bool weights_file_has_frozen(const ModelSource *source, const Layout *layout) {
-    for (int i = 0; i < layout->tensor_count; i++)
-        if (is_carried(source, layout, &layout->tensors[i]))
-            return true;
-    return false;
-}
-
 static int list_entries(const ModelSource *source, const Layout *layout, bool whole, TensorEntry *entries) {
     int count = 0;
     for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++) {

@@ -7,5 +7,3 @@
 // their matrices in fp32; otherwise it has the trainable tensors, and the frozen ones that the source's adapter stores.
 bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed, bool whole,
                         Error *error);
-// Whether there are such frozen ones. If not, a checkpoint's file is the whole of the adapter.
-bool weights_file_has_frozen(const ModelSource *source, const Layout *layout);

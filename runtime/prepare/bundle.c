@@ -4,22 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "runtime/prepare/access.h"
 
 static bool blame(const Bundle *bundle, Error *error) {
     snprintf(error->param, sizeof error->param, "%s", bundle->param);
     return false;
-}
-
-// For a path that was just resolved, so that any failure is the machine's.
-static bool read_mode(const char *path, mode_t *mode, Error *error) {
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return fail_errno(error, ERROR_IO, "cannot look at %s", path);
-    *mode = status.st_mode;
-    return true;
 }
 
 // Failing to find out whether the entry exists is an error, never a no.
@@ -55,11 +45,11 @@ static bool open_any(Bundle *bundle, const char *probe, Error *error) {
         return open_job(bundle, reference, error);
     bool exists = false;
     bool allowed = access_resolve(bundle->start, bundle->name, ERROR_BAD_MODEL, &bundle->folder, &exists, error);
-    mode_t mode = 0;
+    PathKind kind = PATH_ABSENT;
     // A folder that cannot be seen just now must not give way to the Hub's model of that name.
-    if ((!allowed && error->code != ERROR_BAD_MODEL) || (exists && !read_mode(bundle->folder.text, &mode, error)))
+    if ((!allowed && error->code != ERROR_BAD_MODEL) || (exists && !path_inspect(bundle->folder.text, &kind, error)))
         return false;
-    if (S_ISDIR(mode))
+    if (kind == PATH_FOLDER)
         return allowed;
     if (allowed && exists)
         return fail(error, ERROR_BAD_MODEL, "%s is a file; %s takes the folder that holds %s", bundle->name,
@@ -108,12 +98,12 @@ static bool find(const Bundle *bundle, const char *file, Path *path, bool *exist
 
 bool bundle_find(const Bundle *bundle, const char *file, Path *path, Error *error) {
     bool exists = false;
-    mode_t mode = 0;
-    if (!find(bundle, file, path, &exists, error) || (exists && !read_mode(path->text, &mode, error)))
+    PathKind kind = PATH_ABSENT;
+    if (!find(bundle, file, path, &exists, error) || (exists && !path_inspect(path->text, &kind, error)))
         return blame(bundle, error);
     if (!exists)
         path->text[0] = '\0';
-    return !exists || S_ISREG(mode) ||
+    return !exists || kind == PATH_FILE ||
            fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s of %s is not a regular file", file, bundle->name);
 }
 

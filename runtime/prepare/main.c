@@ -1,4 +1,5 @@
 // lockstep-prepare: fetches a job's model, tokenizes its data and makes its plan. The supervisor starts it.
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -17,6 +18,8 @@ int main(void) {
         fputs("lockstep-prepare is started by `lockstep serve`, and not by hand\n", stderr);
         return EXIT_FAILURE;
     }
+    // Left to itself, malloc raises this to 32 MiB, and each thread's arena then keeps what a long row has freed.
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
     Error error = {0};
     bool prepared = (job.link = link_open(CHANNEL_DESCRIPTOR, leave, &error)) && prepare(&job, &error);
     if (!prepared)

@@ -6,10 +6,8 @@
 #include "runtime/data/token_file.h"
 #include "runtime/model/inspect.h"
 #include "runtime/prepare/weight_files.h"
+#include "runtime/protocol/job_folder.h"
 #include "runtime/train/plan.h"
-
-// In the resolved LoRA settings: the adapter that the job continues also stores weights that stay frozen.
-#define LORA_REPLACES_FROZEN "replaces_frozen"
 
 typedef struct {
     const char *param, *file_name; // of the spec's field, and of the token file

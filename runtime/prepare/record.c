@@ -3,8 +3,6 @@
 
 #include "runtime/prepare/preparation.h"
 
-enum { PREPARED_VERSION = 1 };
-
 // Builds JSON objects with one check at the end.
 typedef struct {
     bool failed;

@@ -6,9 +6,6 @@
 enum { PROTOCOL_VERSION = 2, CHANNEL_DESCRIPTOR = 3, CHANNEL_MAX_MESSAGE = 16 << 20 };
 enum { MAX_RANKS = 1024 }; // of one job
 
-// In a job's folder: the result that rank 0's `done` hands to the supervisor.
-#define STAGED_ARTIFACTS "artifacts.partial"
-
 // Bytes received and not yet decoded. Start from {0}.
 typedef struct {
     Buffer bytes;

@@ -8,7 +8,7 @@
 #include "runtime/base/pulse.h"
 #include "runtime/model/lora_selection.h"
 #include "runtime/model/weights_file.h"
-#include "runtime/protocol/channel.h"
+#include "runtime/protocol/job_folder.h"
 #include "runtime/tokenizer/tokenizer.h"
 #include "runtime/train/evaluate.h"
 
@@ -71,11 +71,14 @@ bool export_merges(const Inputs *inputs) {
     return inputs->layout.has_lora && json_bool(inputs->source.lora, "merge", false);
 }
 
+bool export_reads_sources(const Inputs *inputs) {
+    return export_merges(inputs) || json_bool(inputs->source.lora, LORA_REPLACES_FROZEN, false);
+}
+
 static bool write_weights(const Export *export, const char *folder, bool whole, Error *error) {
     const Inputs *inputs = export->inputs;
-    bool merges = export_merges(inputs);
-    const char *name = merges ? "model.safetensors" : inputs_trained_file(inputs);
-    if (export->trained_path && !merges && !weights_file_has_frozen(&inputs->source, &inputs->layout))
+    const char *name = export_merges(inputs) ? "model.safetensors" : inputs_trained_file(inputs);
+    if (export->trained_path && !export_reads_sources(inputs))
         return link_or_copy(export->trained_path, folder, name, error);
     TensorSet trained = {0};
     ModelSource source = inputs->source;

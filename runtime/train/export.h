@@ -12,5 +12,7 @@ typedef struct {
 
 // Whether the result is a whole model made of the base weights and an adapter.
 bool export_merges(const Inputs *inputs);
+// Whether the result needs more than a checkpoint holds, and so `inputs_open_weights`.
+bool export_reads_sources(const Inputs *inputs);
 // Leaves them, synced, in STAGED_ARTIFACTS. Only the supervisor touches the artifacts that users have.
 bool export_artifacts(const Export *export, Error *error);

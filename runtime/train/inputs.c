@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PREPARED_VERSION = 1 };
+#include "runtime/protocol/job_folder.h"
 
 bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *error) {
     return name[0] == '/' ? path_format(path, error, "%s", name)
@@ -156,9 +156,10 @@ bool inputs_open(const char *folder, int world, Inputs *inputs, Error *error) {
     inputs->prepared_at = status.st_mtim;
     if (!(inputs->prepared = json_read_file(path.text, ERROR_INPUTS_CHANGED, error)))
         return false;
-    if (json_integer(inputs->prepared, "version", 0) != PREPARED_VERSION)
-        return fail(error, ERROR_INPUTS_CHANGED, "%s is not of version %d, the one that this Lockstep reads", path.text,
-                    PREPARED_VERSION);
+    int64_t version = json_integer(inputs->prepared, "version", 0);
+    if (version < 1 || version > PREPARED_VERSION)
+        return fail(error, ERROR_INPUTS_CHANGED, "%s has format version %lld, and this Lockstep reads up to version %d",
+                    path.text, (long long)version, PREPARED_VERSION);
     return identify(inputs, error) && describe_model(inputs, world, error);
 }
 

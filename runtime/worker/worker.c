@@ -88,7 +88,7 @@ static bool train(Worker *worker, Error *error) {
     return trainer->group && training_loop(trainer, &worker->ending, error);
 }
 
-// Only a merge reads the base, so that any other checkpoint can be exported when that is long gone.
+// The base is opened only at need, so that most checkpoints can be exported when it is long gone.
 static bool export_checkpoint(Worker *worker, Error *error) {
     Inputs *inputs = &worker->inputs;
     const cJSON *start = link_start(worker->placement.link);
@@ -97,7 +97,7 @@ static bool export_checkpoint(Worker *worker, Error *error) {
     Path path, predictions;
     PathKind kind;
     if (!inputs_path(inputs, PREDICTIONS_FILE, &predictions, error) || !path_inspect(predictions.text, &kind, error) ||
-        (export_merges(inputs) && !inputs_open_weights(inputs, VERIFY_ALL, error)))
+        (export_reads_sources(inputs) && !inputs_open_weights(inputs, VERIFY_ALL, error)))
         return false;
     bool is_last = step == json_integer(json_get(inputs->prepared, "plan"), "total_steps", 0);
     Export export = {.inputs = inputs,

@@ -72,11 +72,10 @@ static bool find_log(Request *request, Path *path, Error *error) {
     else if (name && (!text_to_count(name, &rank) || rank > INT_MAX))
         return fail_field(error, ERROR_INVALID_REQUEST, "rank", "rank must be a number or prepare, not \"%.100s\"",
                           name);
-    if (!jobs_log_path(request->jobs, request->id, (int)rank, path, error))
+    bool exists;
+    if (!jobs_log_path(request->jobs, request->id, (int)rank, path, error) || !file_exists(path->text, &exists, error))
         return false;
-    if (name || path_is_file(path->text))
-        return true;
-    return jobs_log_path(request->jobs, request->id, LOG_OF_PREPARATION, path, error);
+    return name || exists || jobs_log_path(request->jobs, request->id, LOG_OF_PREPARATION, path, error);
 }
 
 // It holds no file, so followers go on however many downloads there are.

@@ -81,8 +81,10 @@ static bool attach_body(Transfer *transfer, Error *error) {
         curl_mimepart *part = curl_mime_addpart(transfer->form);
         curl_mime_name(part, "file");
         curl_easy_setopt(curl, CURLOPT_MIMEPOST, transfer->form);
-        return (path_is_file(call->upload) && curl_mime_filedata(part, call->upload) == CURLE_OK) ||
-               fail(error, ERROR_INVALID_REQUEST, "cannot upload %s: it is not a readable file", call->upload);
+        bool exists;
+        return file_exists(call->upload, &exists, error) &&
+               ((exists && curl_mime_filedata(part, call->upload) == CURLE_OK) ||
+                fail(error, ERROR_INVALID_REQUEST, "cannot upload %s: it is not a readable file", call->upload));
     }
     if (!call->body)
         return true;

@@ -8,7 +8,10 @@ static bool upload_dataset(Client *client, cJSON *spec, const char *key, Error *
     cJSON *dataset = cJSON_GetObjectItemCaseSensitive(spec, key);
     bool has_options = cJSON_IsObject(dataset);
     const char *path = json_string(has_options ? dataset : spec, has_options ? "path" : key, NULL);
-    if (!path || (text_after(path, "file-") && !path_is_file(path)))
+    bool is_local = path;
+    if (path && text_after(path, "file-") && !file_exists(path, &is_local, error))
+        return false;
+    if (!is_local)
         return true;
     cJSON *file = client_fetch(client, (Call){.path = "/v1/files", .upload = path}, error);
     bool replaced = file && (json_set(has_options ? dataset : spec, has_options ? "path" : key,

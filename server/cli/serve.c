@@ -15,7 +15,8 @@
 // The result lasts as long as the program, which the server needs.
 static const char *resolve_folder(const char *path, Error *error) {
     char *resolved = realpath(path, NULL);
-    if (resolved && path_is_folder(resolved))
+    PathKind kind;
+    if (resolved && path_inspect(resolved, &kind, error) && kind == PATH_FOLDER)
         return resolved;
     free(resolved);
     error_set(error, ERROR_INVALID_REQUEST, "%s is not a folder that jobs could read", path);

@@ -97,9 +97,9 @@ Outcome run_trial(Trial trial) {
         outcome.train = show_file(tokenizer, request.output_path, &train);
         outcome.held_out = trial.held_out_share > 0 ? show_file(tokenizer, request.held_out_path, &held_out) : NULL;
     } else {
-        assert_false(path_is_file(request.output_path));
+        assert_false(is_file(request.output_path));
     }
-    assert_false(path_is_file(scratch_path("train.tokens.tmp")));
+    assert_false(is_file(scratch_path("train.tokens.tmp")));
     cJSON_Delete(options);
     if (chat)
         chat_template_free(chat);

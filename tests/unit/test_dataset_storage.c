@@ -181,7 +181,7 @@ typedef struct {
 // Cuts the input short as soon as the output has been started.
 static void *truncate_while_read(void *argument) {
     Editor *editor = argument;
-    while (!path_is_file(editor->output.text) && !editor->stop)
+    while (!is_file(editor->output.text) && !editor->stop)
         usleep(200);
     return truncate(editor->input.text, 1000) == 0 ? editor : NULL;
 }

@@ -136,10 +136,8 @@ static void views_read_what_cjson_reads(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(refuses_what_cjson_would_misread),
-        cmocka_unit_test(prints_what_it_read),
-        cmocka_unit_test(always_prints_valid_json),
-        cmocka_unit_test(lack_of_memory_is_not_taken_for_bad_text),
+        cmocka_unit_test(refuses_what_cjson_would_misread), cmocka_unit_test(prints_what_it_read),
+        cmocka_unit_test(always_prints_valid_json),         cmocka_unit_test(lack_of_memory_is_not_taken_for_bad_text),
         cmocka_unit_test(views_read_what_cjson_reads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -300,9 +300,9 @@ static void uploads_last_while_needed_and_leave_nothing(void **state) {
     sql("UPDATE files SET expires_at = 1");
     assert_false(uploads_get(jobs, expired.text, fresh_reply(), &error));
     reopen();
-    assert_false(path_is_file(cut_short.text));
-    eventually(!path_is_file(expired_path.text));
-    assert_true(path_is_file(needed_path.text));
+    assert_false(is_file(cut_short.text));
+    eventually(!is_file(expired_path.text));
+    assert_true(is_file(needed_path.text));
     assert_false(try_submit(spec, NULL));
     assert_string_equal(error.param, "train_dataset");
 }

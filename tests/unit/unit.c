@@ -54,3 +54,10 @@ const char *scratch_file(const char *name, const void *bytes, size_t size) {
     assert_ok(file_replace(path, bytes, size, &error), &error);
     return path;
 }
+
+bool is_file(const char *path) {
+    Error error;
+    bool exists;
+    assert_ok(file_exists(path, &exists, &error), &error);
+    return exists;
+}

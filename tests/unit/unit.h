@@ -31,3 +31,4 @@ void unit_assert_near(const char *file, int line, double got, double want, doubl
 const char *scratch_path(const char *name);
 // The same, after writing the file.
 const char *scratch_file(const char *name, const void *bytes, size_t size);
+bool is_file(const char *path);
