@@ -288,10 +288,12 @@ static ResourceId upload(int64_t expires_after) {
 static void uploads_last_while_needed_and_leave_nothing(void **state) {
     (void)state;
     ResourceId needed = upload(3600), expired = upload(3600);
-    Path needed_path, expired_path, cut_short = store_path(jobs->store, "files/file-0");
+    Path needed_path, expired_path, cut_short = store_path(jobs->store, "files/file-0" UPLOAD_DRAFT);
+    Path unknown = store_path(jobs->store, "files/file-1");
     assert_ok(uploads_path(jobs, needed.text, &needed_path, &error), &error);
     assert_ok(uploads_path(jobs, expired.text, &expired_path, &error), &error);
     assert_ok(file_replace(cut_short.text, "half", 4, &error), &error);
+    assert_ok(file_replace(unknown.text, "whole", 5, &error), &error);
     char spec[128];
     snprintf(spec, sizeof spec, "{\"model\": \"m\", \"device\": \"cpu\", \"train_dataset\": \"%s\"}", needed.text);
     submit(spec, NULL);
@@ -302,7 +304,7 @@ static void uploads_last_while_needed_and_leave_nothing(void **state) {
     reopen();
     assert_false(is_file(cut_short.text));
     eventually(!is_file(expired_path.text));
-    assert_true(is_file(needed_path.text));
+    assert_true(is_file(needed_path.text) && is_file(unknown.text));
     assert_false(try_submit(spec, NULL));
     assert_string_equal(error.param, "train_dataset");
 }
