@@ -21,6 +21,8 @@ typedef struct {
     int64_t without_peer_to_peer; // direct copies between its GPUs failed their trial, since the last resume
     int64_t had_artifacts;        // when the pending export was asked for
     int64_t results;              // how many have been put in place
+    // Of a command, or 0: the first step that may have no record, and the first whose totals are unknown.
+    int64_t thinned_from, uncounted_from;
     // The conditions under which `execution` was reported.
     int64_t layout_workers, layout_on_gpus, layout_memory_limit;
 } Notes;

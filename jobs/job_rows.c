@@ -12,10 +12,20 @@ static const struct {
     const char *name;
     size_t offset;
 } NOTES[] = {
-    NOTE(last_record),    NOTE(last_result),         NOTE(launches),
-    NOTE(furthest_step),  NOTE(restarts_in_a_row),   NOTE(owes_restart_event),
-    NOTE(had_artifacts),  NOTE(layout_workers),      NOTE(without_peer_to_peer),
-    NOTE(layout_on_gpus), NOTE(layout_memory_limit), NOTE(results),
+    NOTE(last_record),
+    NOTE(last_result),
+    NOTE(launches),
+    NOTE(furthest_step),
+    NOTE(restarts_in_a_row),
+    NOTE(owes_restart_event),
+    NOTE(had_artifacts),
+    NOTE(thinned_from),
+    NOTE(uncounted_from),
+    NOTE(layout_workers),
+    NOTE(without_peer_to_peer),
+    NOTE(layout_on_gpus),
+    NOTE(layout_memory_limit),
+    NOTE(results),
 };
 
 static int64_t *note(Job *job, size_t index) {

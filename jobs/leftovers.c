@@ -4,6 +4,7 @@
 
 #include "jobs/internal.h"
 #include "jobs/results.h"
+#include "runtime/data/cache_drafts.h"
 
 typedef struct {
     Jobs *jobs;
@@ -44,6 +45,7 @@ static void sweep_job(Jobs *jobs, const SqlValue *values) {
     for (size_t i = 0; i < COUNT_OF(FOLDERS); i++)
         folder_visit(store_path(jobs->store, "jobs/%s/%s", id, FOLDERS[i].name).text, sweep_entry,
                      &(Sweep){jobs, id, FOLDERS[i].superseded}, &(Error){0});
+    cache_drafts_sweep(store_path(jobs->store, "cache").text);
 }
 
 void leftovers_sweep(Jobs *jobs, const char *job_id) {

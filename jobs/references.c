@@ -117,5 +117,6 @@ void references_record(Database *database, int64_t job, const cJSON *references)
 bool reference_is_free(Database *database, const char *id, int64_t first_step, int64_t last_step, Error *error) {
     Row *user =
         database_query(database, REFERENCE_READERS, sql_text(id), sql_integer(first_step), sql_integer(last_step));
-    return !user || fail(error, ERROR_CONFLICT, "%s has yet to read %s", row_text(user, 0), id);
+    return !user || fail(error, ERROR_CONFLICT, "%s has yet to read %s; let it be prepared, or delete it",
+                         row_text(user, 0), id);
 }

@@ -35,7 +35,7 @@ static bool put_back(Jobs *jobs, const Job *job, const Places *places, Error *er
     return move(&places->replaced, &places->current, error);
 }
 
-bool result_restore(Jobs *jobs, const Job *job) {
+bool result_restore(Jobs *jobs, Job *job) {
     Places places = places_of(jobs, job);
     Error error;
     PathKind replaced;
@@ -43,7 +43,10 @@ bool result_restore(Jobs *jobs, const Job *job) {
     if (!path_inspect(places.replaced.text, &replaced, &error) || replaced == PATH_ABSENT ||
         put_back(jobs, job, &places, &error))
         return true;
-    log_line("%s", error.message);
+    cJSON *data = cJSON_CreateObject();
+    cJSON_AddStringToObject(data, "path", places.replaced.text);
+    job_add_event(jobs, job, "notice", data, "The earlier result is whole in %s, but could not be put back: %s",
+                  places.replaced.text, error.message);
     return false;
 }
 

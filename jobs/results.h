@@ -11,5 +11,6 @@
 
 // After a failure, call `result_restore`.
 bool result_publish(Jobs *jobs, Job *job, int64_t step, Error *error);
-// Undoes a swap that failed or was never committed, if there is one. Returns false if the old artifacts stay aside.
-bool result_restore(Jobs *jobs, const Job *job);
+// Undoes a swap that failed or was never committed, if there is one. If the old artifacts have to stay aside, it tells
+// the user where, and returns false.
+bool result_restore(Jobs *jobs, Job *job);

@@ -273,6 +273,8 @@ bool run_has_unsaved_work(const Run *run) {
 }
 
 void run_release(Jobs *jobs, Run *run) {
+    if (run->attempt.command)
+        rations_catch_up(jobs, run->job, &run->attempt.command->rations, true);
     kill_crew(jobs, run, RUN_RELEASED);
     for (int rank = 0; rank < run->attempt.crew.size; rank++)
         member_hang_up(&run->attempt.crew.members[rank]);

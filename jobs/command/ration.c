@@ -38,7 +38,7 @@ static void tell_of_thinning(Jobs *jobs, Job *job, RationKind kind) {
                   "left out.",
                   RULES[kind].name, RULES[kind].first_mib, RULES[kind].kib_per_second);
     if (kind == RATION_STEPS)
-        buffer_append_text(&text, " The totals count them all, but a restart goes back to the last step stored.");
+        buffer_append_text(&text, " The totals count them all.");
     job_warn(jobs, job, NULL, buffer_text(&text));
     buffer_free(&text);
 }

@@ -1,5 +1,5 @@
 // Bounds what a program's reports add to the database. Each kind of record has a ration of bytes, which grows with the
-// attempt's age. While that is spent, only the newest record is kept, to be stored when there is room or its rank ends.
+// attempt's age. While that is spent, only the newest record is kept, to be stored when there is room or a rank ends.
 // All calls need the Jobs lock.
 #pragma once
 

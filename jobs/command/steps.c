@@ -47,12 +47,34 @@ static cJSON *last_record_until(Jobs *jobs, const Job *job, RecordKind kind, int
     return record;
 }
 
+static double total_with(const Job *job, int kind, double count) {
+    return job->notes.uncounted_from ? NAN : count_add(progress_of(job, TOTALS[kind]), count);
+}
+
+// The totals at a step whose record was left out are gone, and a wrong number would be worse than none.
+static void restore_totals(Jobs *jobs, Job *job, int64_t step) {
+    Notes *notes = &job->notes;
+    cJSON *metrics = last_record_until(jobs, job, RECORD_METRICS, step);
+    int64_t recorded = json_integer(metrics, "step", 0);
+    copy_progress(jobs, job, metrics);
+    cJSON_Delete(metrics);
+    if (step < notes->thinned_from)
+        notes->thinned_from = 0;
+    if (step < notes->uncounted_from)
+        notes->uncounted_from = 0;
+    if (!notes->thinned_from || recorded == step || notes->uncounted_from)
+        return;
+    notes->uncounted_from = recorded + 1;
+    for (int kind = 0; kind < COUNT_KINDS; kind++)
+        set_progress(jobs, job, TOTALS[kind], NAN);
+    job_warn(jobs, job, NULL,
+             "The program went back to a step whose record was left out, so the totals are null from there on.");
+}
+
 void command_go_back(Jobs *jobs, Job *job, int64_t step) {
     int64_t reached = job_step(job);
     if (reached > step) {
-        cJSON *metrics = last_record_until(jobs, job, RECORD_METRICS, step);
-        copy_progress(jobs, job, metrics);
-        cJSON_Delete(metrics);
+        restore_totals(jobs, job, step);
         if (json_integer(json_get(job->status, "last_evaluation"), "step", 0) > step) {
             cJSON *evaluation = last_record_until(jobs, job, RECORD_EVALUATION, step);
             job_set(jobs, job, "last_evaluation", evaluation ? evaluation : cJSON_CreateNull());
@@ -136,7 +158,7 @@ static cJSON *make_record(Jobs *jobs, const Run *run, const StepSum *sum) {
     cJSON_AddNumberToObject(record, "learning_rate", sum->learning_rate);
     for (int kind = 0; kind < COUNT_KINDS; kind++) {
         cJSON_AddNumberToObject(record, BATCH_COUNTS[kind], sum->counts[kind]);
-        cJSON_AddNumberToObject(record, TOTALS[kind], count_add(progress_of(job, TOTALS[kind]), sum->counts[kind]));
+        cJSON_AddNumberToObject(record, TOTALS[kind], total_with(job, kind, sum->counts[kind]));
     }
     cJSON_AddNumberToObject(record, "effective_batch_size", progress_of(job, "effective_batch_size"));
     cJSON_AddNumberToObject(record, "micro_batch_size",
@@ -174,6 +196,8 @@ static void record_step(Jobs *jobs, Run *run, const StepSum *sum) {
     cJSON *record = make_record(jobs, run, sum);
     copy_progress(jobs, job, record);
     rations_offer(jobs, job, &command->rations, RATION_STEPS, "metrics", record);
+    if (command->rations.kinds[RATION_STEPS].waiting && !job->notes.thinned_from)
+        job->notes.thinned_from = sum->step;
     set_progress(jobs, job, "eta_seconds", seconds_left(jobs, run, sum->step));
     command->recorded_step = sum->step;
     command->recorded_at = jobs->now;
@@ -203,7 +227,7 @@ void command_record_steps(Jobs *jobs, Run *run) {
 static void take_late_step(Jobs *jobs, Run *run, int rank, const StepSum *late) {
     Command *command = run->attempt.command;
     for (int kind = 0; kind < COUNT_KINDS; kind++)
-        set_progress(jobs, run->job, TOTALS[kind], count_add(progress_of(run->job, TOTALS[kind]), late->counts[kind]));
+        set_progress(jobs, run->job, TOTALS[kind], total_with(run->job, kind, late->counts[kind]));
     if (!command->told_late)
         job_add_event(jobs, run->job, "notice", NULL,
                       "Rank %d reported step %lld when step %lld was already recorded, so its counts are only in the "

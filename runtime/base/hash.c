@@ -35,18 +35,30 @@ Digest hash_bytes(const void *bytes, size_t size) {
     return hasher_digest(&hasher);
 }
 
+bool hash_open_file(int descriptor, const char *path, ErrorCode code, Digest *digest, Error *error) {
+    Hasher hasher;
+    hasher_start(&hasher);
+    char piece[1 << 16];
+    for (off_t offset = 0;;) {
+        ssize_t size = pread(descriptor, piece, sizeof piece, offset);
+        if (size == 0)
+            break;
+        if (size < 0 && errno != EINTR)
+            return fail_errno(error, code, "cannot read %s", path);
+        if (size > 0) {
+            hasher_add(&hasher, piece, (size_t)size);
+            offset += size;
+        }
+    }
+    *digest = hasher_digest(&hasher);
+    return true;
+}
+
 bool hash_file(const char *path, ErrorCode code, Digest *digest, Error *error) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
         return fail_errno(error, code, "cannot open %s", path);
-    Hasher hasher;
-    hasher_start(&hasher);
-    char piece[1 << 16];
-    ssize_t size;
-    while ((size = read(descriptor, piece, sizeof piece)) > 0 || (size < 0 && errno == EINTR))
-        hasher_add(&hasher, piece, size > 0 ? (size_t)size : 0);
-    bool complete = size == 0 || fail_errno(error, code, "cannot read %s", path);
+    bool hashed = hash_open_file(descriptor, path, code, digest, error);
     close(descriptor);
-    *digest = hasher_digest(&hasher);
-    return complete;
+    return hashed;
 }

@@ -22,3 +22,5 @@ Digest hasher_digest(const Hasher *hasher);
 
 Digest hash_bytes(const void *bytes, size_t size);
 bool hash_file(const char *path, ErrorCode code, Digest *digest, Error *error);
+// `path` is for the message.
+bool hash_open_file(int descriptor, const char *path, ErrorCode code, Digest *digest, Error *error);

@@ -1,5 +1,6 @@
 #include "runtime/base/json.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,9 +32,12 @@ cJSON *json_parse(const char *text, size_t length, int max_depth, Error *error) 
             add_position(text, fault, error);
         return NULL;
     }
+    errno = 0;
     cJSON *value = cJSON_ParseWithLength(view.start, (size_t)(view.end - view.start));
-    if (!value)
+    if (!value && errno == ENOMEM)
         error_set(error, ERROR_OUT_OF_MEMORY, "out of memory while parsing %zu bytes of JSON", length);
+    else if (!value)
+        error_set(error, ERROR_INVALID_JSON, "a number has more than the 63 characters that this cJSON reads");
     return value;
 }
 

@@ -9,7 +9,6 @@
 
 #include "runtime/base/utf8.h"
 
-enum { LONGEST_NUMBER = 63 }; // that cJSON reads
 static const char ESCAPE_LETTERS[] = "\"\\/bfnrt", ESCAPED[] = "\"\\/\b\f\n\r\t";
 
 // Lexing
@@ -25,24 +24,23 @@ static const char *skip_spaces(const char *at, const char *end) {
     return at;
 }
 
-// Returns where the number at `at` ends, which is `at` if there is none.
-static const char *read_number(const char *at, const char *end, double *number) {
-    enum { EXACT_DIGITS = 15 };
-    char text[LONGEST_NUMBER + 1], *rest;
-    int length = 0;
-    int64_t whole = 0;
-    for (; length < EXACT_DIGITS && at + length < end && is_digit(at[length]); length++)
-        whole = 10 * whole + (at[length] - '0');
-    int digits = length;
-    while (length < LONGEST_NUMBER && at + length < end && (is_digit(at[length]) || strchr("+-.eE", at[length])))
-        length++;
-    *number = (double)whole;
-    if (length == digits) // token ids come by the million, and strtod is slow
-        return at + length;
-    memcpy(text, at, (size_t)length);
-    text[length] = '\0';
-    *number = strtod(text, &rest);
-    return at + (rest - text);
+static const char *skip_digits(const char *at, const char *end) {
+    while (at < end && is_digit(*at))
+        at++;
+    return at;
+}
+
+// Returns where the number at `start` ends, which is `start` if there is none. Like cJSON, it takes what strtod does.
+static const char *skip_number(const char *start, const char *end) {
+    const char *digits = start + (*start == '-'), *at = skip_digits(digits, end);
+    bool has_point = at < end && *at == '.';
+    at = skip_digits(at + has_point, end);
+    if (at == digits + has_point)
+        return start;
+    if (end - at < 2 || (*at != 'e' && *at != 'E'))
+        return at;
+    const char *exponent = at + 1 + (at[1] == '+' || at[1] == '-'), *after = skip_digits(exponent, end);
+    return after > exponent ? after : at;
 }
 
 // The code unit of the \u escape at `at`, or -1.
@@ -208,8 +206,7 @@ static bool check_value(Checker *checker, int depth) {
         checker->at++;
         return (*at == '[' ? check_list : check_object)(checker, depth + 1);
     }
-    double number;
-    if ((*at == '-' || is_digit(*at)) && (checker->at = read_number(at, checker->end, &number)) > at)
+    if ((*at == '-' || is_digit(*at)) && (checker->at = skip_number(at, checker->end)) > at)
         return true;
     return take(checker, "null") || take(checker, "true") || take(checker, "false") ||
            (checker->rules.nan_is_null &&
@@ -268,9 +265,19 @@ JsonKind json_view_kind(JsonView view) {
 }
 
 double json_view_number(JsonView view) {
-    double number = NAN;
-    if (json_view_kind(view) == JSON_NUMBER)
-        read_number(view.start, view.end, &number);
+    enum { EXACT_DIGITS = 15 };
+    if (json_view_kind(view) != JSON_NUMBER)
+        return NAN;
+    // Token ids come by the million, and strtod is slow.
+    if (view.end - view.start <= EXACT_DIGITS && skip_digits(view.start, view.end) == view.end) {
+        int64_t whole = 0;
+        for (const char *at = view.start; at < view.end; at++)
+            whole = 10 * whole + (*at - '0');
+        return (double)whole;
+    }
+    char *text = strndup(view.start, (size_t)(view.end - view.start));
+    double number = text ? strtod(text, NULL) : NAN;
+    free(text);
     return number;
 }
 

@@ -5,6 +5,23 @@
 #include "runtime/prepare/preparation.h"
 #include "runtime/train/manifest.h"
 
+// Only a database that is older than the job's folder asks to prepare a job that has trained.
+static bool check_untrained(Preparation *job, Error *error) {
+    static const char *const WORK[] = {"artifacts", "checkpoints"};
+    for (size_t i = 0; i < COUNT_OF(WORK); i++) {
+        Path path;
+        PathKind kind;
+        if (!path_format(&path, error, "%s/%s", job->job_folder, WORK[i]) || !path_inspect(path.text, &kind, error))
+            return false;
+        if (kind != PATH_ABSENT)
+            return fail(error, ERROR_CONFLICT,
+                        "%s holds work that the database does not know of: put the newer database back, or move that "
+                        "folder away and resume",
+                        path.text);
+    }
+    return true;
+}
+
 // An earlier attempt may have stopped anywhere.
 static bool clear_folder(Preparation *job, Error *error) {
     static const char *const OUTPUTS[] = {"prepared.json", "model", INHERITED_FOLDER, "train.tokens", "eval.tokens"};
@@ -81,27 +98,17 @@ static const struct {
     const char *phase;
     bool (*run)(Preparation *job, Error *error);
 } STAGES[] = {
-    {"loading", clear_folder},
-    {"loading", prepare_locate_datasets},
-    {"loading", prepare_config},
-    {"loading", prepare_adapter},
-    {"loading", prepare_weights},
-    {"loading", prepare_tokenizer},
-    {"loading", download_adapter},
-    {"loading", prepare_adapter_fit},
-    {"loading", prepare_new_token_modules},
-    {"loading", inspect_what_is_here},
-    {"tokenizing", prepare_samples},
-    {"tokenizing", prepare_datasets},
-    {"planning", make_plan},
-    {"loading", download_model},
-    {"planning", prepare_untrained_warning},
-    {"planning", prepare_stop_ids},
-    {"planning", prepare_model_folder},
-    {"hashing", await_digests},
-    {"planning", prepare_base_warning},
-    {"planning", warn_of_guesses},
-    {"planning", prepare_record},
+    {"loading", check_untrained},         {"loading", clear_folder},
+    {"loading", prepare_locate_datasets}, {"loading", prepare_config},
+    {"loading", prepare_adapter},         {"loading", prepare_weights},
+    {"loading", prepare_tokenizer},       {"loading", download_adapter},
+    {"loading", prepare_adapter_fit},     {"loading", prepare_new_token_modules},
+    {"loading", inspect_what_is_here},    {"tokenizing", prepare_samples},
+    {"tokenizing", prepare_datasets},     {"planning", make_plan},
+    {"loading", download_model},          {"planning", prepare_untrained_warning},
+    {"planning", prepare_stop_ids},       {"planning", prepare_model_folder},
+    {"hashing", await_digests},           {"planning", prepare_base_warning},
+    {"planning", warn_of_guesses},        {"planning", prepare_record},
 };
 
 bool prepare(Preparation *job, Error *error) {

@@ -157,6 +157,7 @@ bool checkpoint_resume(Trainer *trainer, Error *error) {
         (Progress){.loss_scale = FIRST_LOSS_SCALE, .best_score = INFINITY, .best_checkpoint_score = INFINITY};
     const cJSON *entry = cJSON_GetArrayItem(offered_checkpoints(trainer), (int)skipped);
     trainer->resumed_step = trainer->saved_step = json_integer(entry, "step", 0);
+    pulse_set_step(trainer->resumed_step);
     return (entry ? load(trainer, json_string(entry, "path", ""), error) : state_load(trainer, NULL, NULL, error)) &&
            inputs_check_mapped(trainer->inputs, error);
 }

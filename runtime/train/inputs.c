@@ -1,7 +1,9 @@
 #include "runtime/train/inputs.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/protocol/job_folder.h"
 
@@ -18,19 +20,27 @@ static bool is_before(struct timespec a, struct timespec b) {
     return a.tv_sec < b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec < b.tv_nsec);
 }
 
-// An `entry` is {path, hash}.
-static bool look_at(const Inputs *inputs, const cJSON *entry, Path *path, struct stat *status, Error *error) {
-    return inputs_path(inputs, json_string(entry, "path", ""), path, error) &&
-           (stat(path->text, status) == 0 || fail_errno(error, ERROR_INPUTS_CHANGED, "cannot open %s", path->text));
+static void close_planned(PlannedFile *file) {
+    if (file->descriptor >= 0)
+        close(file->descriptor);
 }
 
-static bool check_hash(const cJSON *entry, const char *path, Error *error) {
+// Close on failure too.
+static bool open_planned(const Inputs *inputs, const cJSON *entry, PlannedFile *file, Error *error) {
+    *file = (PlannedFile){.entry = entry, .descriptor = -1};
+    return inputs_path(inputs, json_string(entry, "path", ""), &file->path, error) &&
+           (((file->descriptor = open(file->path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) >= 0 &&
+             fstat(file->descriptor, &file->opened) == 0) ||
+            fail_errno(error, ERROR_INPUTS_CHANGED, "cannot open %s", file->path.text));
+}
+
+static bool check_hash(const PlannedFile *file, Error *error) {
     Digest digest;
-    const char *planned = json_string(entry, "hash", "");
-    return hash_file(path, ERROR_IO, &digest, error) &&
+    const char *planned = json_string(file->entry, "hash", "");
+    return hash_open_file(file->descriptor, file->path.text, ERROR_IO, &digest, error) &&
            (strcmp(digest.hex, planned) == 0 ||
-            fail(error, ERROR_INPUTS_CHANGED, "%s has changed since the job was planned (its hash is %s, not %s)", path,
-                 digest.hex, planned));
+            fail(error, ERROR_INPUTS_CHANGED, "%s has changed since the job was planned (its hash is %s, not %s)",
+                 file->path.text, digest.hex, planned));
 }
 
 static bool advise(Error *error) {
@@ -39,21 +49,33 @@ static bool advise(Error *error) {
     return false;
 }
 
-static bool locate(const Inputs *inputs, const cJSON *entry, Verification verification, Path *path, struct stat *status,
-                   Error *error) {
-    if (!look_at(inputs, entry, path, status, error))
-        return advise(error);
-    bool trusted = verification == VERIFY_NONE ||
-                   (verification == VERIFY_TOUCHED && is_before(status->st_ctim, inputs->prepared_at));
-    return trusted || check_hash(entry, path->text, error) || advise(error);
+static bool verify(const Inputs *inputs, const PlannedFile *file, Verification verification, Error *error) {
+    return verification == VERIFY_NONE ||
+           (verification == VERIFY_TOUCHED && is_before(file->opened.st_ctim, inputs->prepared_at)) ||
+           check_hash(file, error);
 }
 
+// The change time also moves with a rename or a link, so it only says when to read the file again.
+static bool is_untouched(const struct stat *now, const struct stat *then) {
+    return now->st_dev == then->st_dev && now->st_ino == then->st_ino && now->st_size == then->st_size &&
+           memcmp(&now->st_ctim, &then->st_ctim, sizeof now->st_ctim) == 0;
+}
+
+// Whether the file's name still leads to the planned contents.
+static bool check_name(const Inputs *inputs, const PlannedFile *file, Error *error) {
+    PlannedFile named;
+    bool sound = open_planned(inputs, file->entry, &named, error) &&
+                 (is_untouched(&named.opened, &file->opened) || check_hash(&named, error));
+    close_planned(&named);
+    return sound;
+}
+
+// It is mapped by its name, which another file may have taken during the verification.
 static bool open_source(Inputs *inputs, const cJSON *entry, TensorSet *set, Verification verification, Error *error) {
-    Path path;
-    WeightSource *source = &inputs->sources[inputs->source_count++];
-    *source = (WeightSource){.entry = entry, .is_base = set == &inputs->weights};
-    return locate(inputs, entry, verification, &path, &source->opened, error) &&
-           tensor_set_add_file(set, path.text, error);
+    PlannedFile *file = &inputs->sources[inputs->source_count++];
+    return (open_planned(inputs, entry, file, error) && verify(inputs, file, verification, error) &&
+            tensor_set_add_file(set, file->path.text, error) && check_name(inputs, file, error)) ||
+           advise(error);
 }
 
 bool inputs_open_weights(Inputs *inputs, Verification verification, Error *error) {
@@ -72,49 +94,35 @@ bool inputs_open_weights(Inputs *inputs, Verification verification, Error *error
     return true;
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-// The change time also moves when a link is made or removed, so it only says when to read the file again.
-static bool check_contents(const WeightSource *source, const char *path, const struct stat *now, Error *error) {
-    const struct stat *then = &source->opened;
-    bool untouched = is_same_file(now, then) && now->st_size == then->st_size &&
-                     memcmp(&now->st_ctim, &then->st_ctim, sizeof now->st_ctim) == 0;
-    return untouched || check_hash(source->entry, path, error);
-}
-
 bool inputs_check_mapped(const Inputs *inputs, Error *error) {
-    for (const WeightSource *source = inputs->sources; source < inputs->sources + inputs->source_count; source++) {
-        Path path;
+    for (int i = 0; i < inputs->source_count; i++) {
+        const PlannedFile *file = &inputs->sources[i];
         struct stat now;
-        bool sound = look_at(inputs, source->entry, &path, &now, error)
-                         ? !is_same_file(&now, &source->opened) || check_contents(source, path.text, &now, error)
-                         : !error_blames_machine(error);
-        if (!sound)
+        if (fstat(file->descriptor, &now) != 0)
+            return fail_errno(error, ERROR_IO, "cannot look at %s", file->path.text);
+        if (!is_untouched(&now, &file->opened) && !check_hash(file, error))
             return advise(error);
     }
     return true;
 }
 
 bool inputs_check_base(const Inputs *inputs, Error *error) {
-    for (const WeightSource *source = inputs->sources; source < inputs->sources + inputs->source_count; source++) {
-        Path path;
-        struct stat now;
-        if (source->is_base &&
-            !(look_at(inputs, source->entry, &path, &now, error) && check_contents(source, path.text, &now, error)))
+    for (int i = inputs->source.adapter ? 1 : 0; i < inputs->source_count; i++)
+        if (!check_name(inputs, &inputs->sources[i], error))
             return false;
-    }
     return true;
 }
 
-static bool open_token_file(Inputs *inputs, const char *key, Verification verification, TokenFile **file,
+static bool open_token_file(Inputs *inputs, const char *key, Verification verification, TokenFile **tokens,
                             Error *error) {
     const cJSON *entry = json_get(inputs->prepared, key);
-    Path path;
-    struct stat status;
-    return !entry ||
-           (locate(inputs, entry, verification, &path, &status, error) && (*file = token_file_open(path.text, error)));
+    if (!entry)
+        return true;
+    PlannedFile file;
+    bool opened = open_planned(inputs, entry, &file, error) && verify(inputs, &file, verification, error) &&
+                  (*tokens = token_file_open(file.path.text, error));
+    close_planned(&file);
+    return opened || advise(error);
 }
 
 bool inputs_open_tokens(Inputs *inputs, Verification verification, Error *error) {
@@ -171,6 +179,8 @@ void inputs_close(Inputs *inputs) {
     layout_free(&inputs->layout);
     tensor_set_free(&inputs->weights);
     tensor_set_free(&inputs->adapter);
+    for (int i = 0; i < inputs->source_count; i++)
+        close_planned(&inputs->sources[i]);
     free(inputs->sources);
     cJSON_Delete(inputs->config_json);
     cJSON_Delete(inputs->prepared);

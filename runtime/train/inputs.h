@@ -8,12 +8,13 @@
 #include "runtime/model/inspect.h"
 #include "runtime/model/layout.h"
 
-// A file of weights. It is mapped and may be a user's, so it can change under the job.
+// A file that the plan has a hash of. It may be a user's, and so change under the job.
 typedef struct {
     const cJSON *entry; // {path, hash}, in `prepared`
+    Path path;
+    int descriptor;     // follows the file when it loses that name
     struct stat opened; // from before any of it was read
-    bool is_base;       // or else it is the adapter to continue
-} WeightSource;
+} PlannedFile;
 
 // Holds pointers into itself, so it must not be moved.
 typedef struct {
@@ -23,7 +24,7 @@ typedef struct {
     ModelConfig config;
     struct timespec prepared_at;
     TensorSet weights, adapter;
-    WeightSource *sources; // of both
+    PlannedFile *sources; // of both, the adapter's first
     int source_count;
     ModelSource source;
     Layout layout;
@@ -40,7 +41,7 @@ bool inputs_open_tokens(Inputs *inputs, Verification verification, Error *error)
 void inputs_close(Inputs *inputs);
 
 // Fails if the weights were overwritten in place since they were opened, so that what was read is not to be trusted.
-// A file that was deleted or replaced under its name is no harm: the mapping keeps the old one.
+// Deleting a file, or replacing it under its name, is no harm: the mapping keeps the old one.
 bool inputs_check_mapped(const Inputs *inputs, Error *error);
 // Fails if whoever opens the base model by its name would now get other weights.
 bool inputs_check_base(const Inputs *inputs, Error *error);

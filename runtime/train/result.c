@@ -44,8 +44,8 @@ static void tell_of(const Trainer *trainer, const Export *export, int64_t step) 
                         (long long)step);
     if (step != last && export->with_predictions)
         link_send_event(trainer->link, "warning", NULL,
-                        "predictions.jsonl is of the last step, %lld, but the weights beside it are of step %lld", last,
-                        (long long)step);
+                        "save_predictions scores the last step, %lld, and not the best checkpoint, that of step %lld",
+                        last, (long long)step);
     Error change;
     if (trainer->inputs->layout.has_lora && !export_merges(trainer->inputs) &&
         !inputs_check_base(trainer->inputs, &change))

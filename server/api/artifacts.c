@@ -15,8 +15,7 @@ static bool open_artifacts(Request *request, int *folder, Error *error) {
     if (!jobs_artifacts_path(request->jobs, request->id, &path, error))
         return false;
     *folder = open(path.text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    return *folder >= 0 || errno == ENOENT || errno == ENOTDIR ||
-           fail_errno(error, ERROR_IO, "cannot open %s", path.text);
+    return *folder >= 0 || !*path.text || errno == ENOTDIR || fail_errno(error, ERROR_IO, "cannot open %s", path.text);
 }
 
 // A list that lacked a file would make a download that looks whole.

@@ -29,6 +29,8 @@ static bool follow_log(Client *client, const char *id, const char *rank, int64_t
         cJSON *job = client_fetch(client, (Call){.job_id = id}, error);
         bool ended = job_has_ended(job), printed = job && print_log(client, id, rank, tail, error);
         cJSON_Delete(job);
+        if (!printed && error->code == ERROR_QUEUE_FULL)
+            continue;
         if (ended || !printed)
             return printed;
         tail = NOT_GIVEN;

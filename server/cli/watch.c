@@ -167,9 +167,12 @@ static ExitCode follow(Watch *watch) {
         if (fflush(stdout) != 0 || ferror(stdout))
             return EXIT_UNAVAILABLE;
         bool hopeful = watch->contact_time > 0 && clock_monotonic() < watch->contact_time + PATIENCE_SECONDS;
-        if (!connected && (error.code != ERROR_IO || !hopeful))
+        bool busy = !connected && error.code == ERROR_QUEUE_FULL;
+        if (!connected && !busy && (error.code != ERROR_IO || !hopeful))
             return display_error(&error);
-        if (was_connected && !connected)
+        if (was_connected && busy)
+            fprintf(stderr, "lockstep: the server is busy; waiting for it\n");
+        else if (was_connected && !connected)
             fprintf(stderr, "lockstep: lost the server; trying again for %d s\n", PATIENCE_SECONDS);
         was_connected = connected;
     }

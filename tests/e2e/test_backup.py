@@ -111,6 +111,32 @@ def test_an_older_database_deletes_nothing(faulty, tmp_path):
     assert (result_of(job), faulty.request("GET", f"/v1/files/{file}/content").body) == (result, b"rows")
 
 
+def test_a_job_that_an_older_database_takes_for_new_is_not_prepared_over_its_work(service, tmp_path):
+    spec = tiny_spec(service, args={"max_steps": 4, "save_steps": 2})
+    rows = (service.files / spec["train_dataset"]).rename(tmp_path / "rows")
+    job = service.submit(**spec)
+    job.failure()
+    service.stop()
+    take_database(service, tmp_path / "older")
+    put_database(service, tmp_path / "older")
+    rows.rename(service.files / spec["train_dataset"])
+    service.start()
+    job.post("resume")
+    job.wait()
+    service.stop()
+
+    def work():
+        return {name: content for name, content in contents(folder_of(job)).items() if not name.startswith("logs")}
+
+    before = work()
+    put_database(service, tmp_path / "older")
+    service.start()
+    job.post("resume")
+    error = job.failure()
+    assert error["code"] == "conflict" and f"{folder_of(job)}/artifacts" in error["message"]
+    assert work() == before
+
+
 def test_an_upload_that_a_crash_cut_short_is_removed(service):
     body, connection = form(b"x" * 200_000), connect(service)
     connection.request("POST", "/v1/files", body[:-100], {**FORM, "Content-Length": str(len(body))})

@@ -1,12 +1,15 @@
 """Less memory changes the micro-batch, says so, and changes nothing else."""
 
+import errno
 import re
 
 import pytest
 
 from support.children import Meter, with_child_under
+from support.faults import WRITES, FailingCalls
 from support.gpu import EMULATED, emulated_machine, needs_emulation
 from support.mounts import with_private_mount
+from support.service import BUILD
 from support.tiny import GPT2, LLAMA, assert_same_training, tiny_spec, token_rows
 
 
@@ -106,40 +109,37 @@ def test_a_huge_batch_takes_no_more_memory_and_keeps_every_count(launch, tmp_pat
 
 
 class Machine:
-    """A server whose free memory the test sets, and whose workers start only while `gate` exists."""
+    """A server whose free memory the test sets."""
 
     def __init__(self, launch, folder, device):
-        self.gate, self.meminfo, self.variables = folder / "gate", folder / "meminfo", folder / "variables"
-        self.gate.touch()
+        self.meminfo, self.variables, self.calls = folder / "meminfo", folder / "variables", FailingCalls(folder)
         self.set_free(1 << 29)
-        words = ["sh", "-c", f'until [ -e {self.gate} ]; do sleep 0.01; done; . {self.variables}; exec "$0" "$@"']
         if device == "cuda":
+            words = ["sh", "-c", f'. {self.variables}; exec "$0" "$@"']
             program = with_child_under(folder / "bin", "lockstep-worker-cuda", words, EMULATED)
-            self.service = launch(program=program, env=emulated_machine(1)["env"])
+            self.service = launch(program=program, env=emulated_machine(1)["env"] | self.calls.env)
         else:
-            program = with_child_under(folder / "bin", "lockstep-worker-cpu", words)
             mount = ["--bind", self.meminfo, "/proc/meminfo"]
-            self.service = launch(program=with_private_mount(program, mount, folder / "confined"))
+            program = with_private_mount(BUILD / "lockstep", mount, folder / "confined")
+            self.service = launch(program=program, env=self.calls.env)
 
     def set_free(self, size):
+        self.free = size
         self.meminfo.write_text(f"MemAvailable: {-(-size // 1024)} kB\n")
         self.variables.write_text(f"export EMULATED_FAULT=memory_taken:{(960 << 20) - size}\n")
 
-    def least_free_for(self, spec):
+    def run_in_least_memory(self, spec):
         self.set_free(1 << 16)
-        message = self.service.submit(**spec).failure()["message"]
-        needed, found = map(int, re.search(r"needs (\d+) bytes.* is only (\d+)", message).groups())
-        return (1 << 16) + needed - found
+        while True:
+            job = self.service.submit(**spec)
+            if not (error := job.when(lambda job: job["finished_at"], "the end")["error"]):
+                return job
+            needed, found = map(int, re.search(r"needs (\d+) bytes.* is only (\d+)", error["message"]).groups())
+            self.set_free(self.free + needed - found)
 
-    def briefly(self, start):
-        """Pauses the job that `start` returns before its worker can take a step."""
-        self.gate.unlink()
-        job = start()
-        job.wait("running")
-        job.post("pause")
-        self.gate.touch()
-        job.wait("paused")
-        return job
+    def fail_to_save(self, job, step):
+        where = f"service-0/data/jobs/{job.id}/checkpoints/step-{step}"
+        self.calls.arm(WRITES, 1, errno.EIO, program="*worker*", below=where)
 
 
 def shape_of(job):
@@ -152,26 +152,25 @@ def test_a_restart_repeats_bit_for_bit_whatever_memory_is_free(launch, tmp_path,
     machine = Machine(launch, tmp_path, device)
     service = machine.service
     config = {**LLAMA, "vocab_size": 2048, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1}
-    args = {"effective_batch_size": 2, "max_steps": 5, "learning_rate": 0.01, "save_strategy": "no"}
+    args = {"effective_batch_size": 2, "max_steps": 5, "learning_rate": 0.01, "save_steps": 1}
     spec = tiny_spec(service, (70, 9), config, args, device=device)
     spec["eval_dataset"] = spec["train_dataset"]
     roomy = service.run(**spec)
-    least = machine.least_free_for(spec)
-    machine.set_free(least)
-    unbroken = service.run(**spec)
+    unbroken = machine.run_in_least_memory(spec)
+    least = machine.free
     assert shape_of(roomy) == [79] * 4 and shape_of(unbroken)[:3] == [70, 32, 70] and shape_of(unbroken)[3] < 70
     assert any("output head runs on 32" in event["message"] for event in unbroken.events("notice"))
 
-    def resume():
-        job.post("resume")
-        return job
-
-    machine.set_free(least + 4096)
-    job = machine.briefly(lambda: service.submit(**spec))
-    for free in (1 << 29, least):
+    machine.set_free(1 << 16)
+    job = service.submit(**spec)
+    job.failure()
+    for step, free in (2, least + 4096), (3, 1 << 29), (4, least):
         machine.set_free(free)
-        assert shape_of(machine.briefly(resume)) == shape_of(unbroken)
+        machine.fail_to_save(job, step)
+        job.post("resume")
+        assert (job.failure()["code"], shape_of(job)) == ("io_error", shape_of(unbroken))
     machine.set_free(1 << 29)
-    assert resume().wait()["last_evaluation"]["loss"] == unbroken.show()["last_evaluation"]["loss"]
-    assert (job.column("attempt")[0], job.column("attempt")[-1]) == (1, 4)
+    job.post("resume")
+    assert job.wait()["last_evaluation"]["loss"] == unbroken.show()["last_evaluation"]["loss"]
+    assert job.column("attempt") == [2, 3, 4, 5, 5]
     assert_same_training(job, unbroken, 0)

@@ -7,12 +7,13 @@ import os
 import resource
 import select
 import socket
+import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
-from support.api import ENDLESS, FORM, connect, form, upload
+from support.api import ENDLESS, FORM, command_environment, connect, form, upload
 from support.commands import TOKEN, allow_commands, job_folder, log_of
 from support.scripts import write_script
 from support.service import BUILD, eventually
@@ -241,6 +242,22 @@ def test_slow_downloads_leave_descriptors_for_the_rest(launch, tmp_path, crowd, 
     assert len(body_of(crowd[1])) == 16 * MIB
     crowd.leave()
     eventually(lambda: service.request("GET", paths[1]).status == 200, "the downloads to end")
+
+
+@pytest.mark.parametrize("words", [["watch", "--json"], ["logs", "--follow"]], ids=["watch", "logs"])
+def test_the_command_line_follows_a_job_through_a_crowd(launch, tmp_path, crowd, words):
+    service = with_descriptors(launch, tmp_path, 1024, 1024)
+    job = service.submit(command=["sh", "-c", "head -c 100000 /dev/zero | tr '\\0' a; echo last words; sleep 600"])
+    job.when(lambda _: "last words" in log_of(job, 0), "its output")
+    while status_of(crowd.ask(service, "GET", f"{job.path}/stream")) == 200:
+        pass
+    command, env = [BUILD / "lockstep", *words, job.id], command_environment(service, LOCKSTEP_TOKEN=TOKEN)
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as follower:
+        with pytest.raises(subprocess.TimeoutExpired):
+            follower.wait(1)
+        job.post("cancel")
+        crowd.leave()
+        assert ("cancelled" if "watch" in words else "last words") in follower.communicate(timeout=60)[0]
 
 
 def test_unfinished_uploads_leave_descriptors_for_the_rest(launch, tmp_path, crowd):

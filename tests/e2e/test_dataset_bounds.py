@@ -1,14 +1,17 @@
 """Preparing a dataset on a machine that is short of memory, fails to read, or kills the process."""
 
+import errno
 import fcntl
 import gzip
-import itertools
 import os
+import re
 import shutil
 
 import pytest
 
 from support.children import Meter, with_child_under
+from support.faults import KILL, READS, WRITES
+from support.service import eventually
 from support.tiny import GPT2
 
 ROW_MIB = 4
@@ -83,73 +86,48 @@ def test_lack_of_memory_is_never_blamed_on_the_file(launch, tmp_path, content):
     assert (job["state"], set(codes)) == ("succeeded", {"out_of_memory"})
 
 
-class Saboteur:
-    """A server whose preparations run under strace, which tampers with their system calls."""
-
-    def __init__(self, launch, folder):
-        self.options, self.log = folder / "options", folder / "strace.log"
-        words = ["sh", "-c", f'exec strace -f -o {self.log} $(cat {self.options}) "$0" "$@"']
-        self.service = launch(program=with_child_under(folder / "bin", "lockstep-prepare", words))
-
-    def run(self, options, dataset, **fields):
-        """Returns the job once it has ended, and whether a call was made to fail."""
-        self.options.write_text(options)
-        job = submit(self.service, dataset, **fields).when(lambda job: job["finished_at"], "the end")
-        return job, "INJECTED" in self.log.read_text()
-
-    def each_failure(self, calls, paths, dataset, **fields):
-        """Yields a job for each of those calls on those paths, in which that call failed."""
-        watched = " ".join(f"-P {path}" for path in paths)
-        for call, errno in calls.items():
-            for nth in itertools.count(1):
-                job, struck = self.run(f"{watched} -e inject={call}:error={errno}:when={nth}", dataset, **fields)
-                if not struck:
-                    assert nth > 1, call
-                    break
-                yield job
-
-
-@pytest.fixture
-def saboteur(launch, tmp_path):
-    return Saboteur(launch, tmp_path)
+def prepare(service, dataset, **fields):
+    return submit(service, dataset, **fields).when(lambda job: job["finished_at"], "the end")
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_a_failed_read_is_neither_the_end_of_a_dataset_nor_a_fault_in_it(saboteur, pack):
-    service = saboteur.service
+def test_a_failed_read_is_neither_the_end_of_a_dataset_nor_a_fault_in_it(faulty, pack):
     text = "id,text\n" + "".join(f"{index},{os.urandom(500).hex()}\n" for index in range(400))
-    dataset = {"path": service.write("rows.txt", pack(text.encode()))}
-    calls = {"read": "EIO", "pread64": "ESTALE", "openat": "EMFILE", "fcntl": "EMFILE"}
-    for job in saboteur.each_failure(calls, [service.files / "rows.txt"], dataset):
-        assert job["error"] and job["error"]["code"] == "io_error", job["error"]
-        assert "rows.txt" in job["error"]["message"]
-        shutil.rmtree(service.data / "cache/tokens", ignore_errors=True)
+    dataset = faulty.write("rows.txt", pack(text.encode()))
+    for arm in faulty.calls.each(READS, program="*prepare", below=f"{faulty.files.name}/rows.txt"):
+        shutil.rmtree(faulty.data / "cache/tokens", ignore_errors=True)
+        arm()
+        job = prepare(faulty, dataset)
+        if faulty.calls.struck():
+            assert job["error"] and job["error"]["code"] == "io_error", (job["error"], faulty.calls.struck())
+            assert "rows.txt" in job["error"]["message"]
+    assert job["plan"]["num_examples"] == 400
 
 
-def test_a_cache_that_cannot_be_read_is_a_miss_and_keeps_its_entry(saboteur):
-    service = saboteur.service
-    dataset = service.write("rows.txt", "one\ntwo\n")
-    plan = saboteur.run("", dataset)[0]["plan"]
-    (entry,) = (service.data / "cache/tokens").iterdir()
+def test_a_cache_that_cannot_be_read_is_a_miss_and_keeps_its_entry(faulty):
+    dataset = faulty.write("rows.txt", "one\ntwo\n")
+    plan = prepare(faulty, dataset)["plan"]
+    (entry,) = (faulty.data / "cache/tokens").iterdir()
     files = {path: path.stat().st_ino for path in entry.iterdir()}
-    os.link(entry / "manifest", service.files / "manifest")  # so that a new one cannot get the same number
-    for job in saboteur.each_failure({"openat": "EMFILE", "read": "EIO"}, files, dataset):
-        assert job["plan"] == plan
-    job, struck = saboteur.run(f"-P {entry}/train.tokens -e inject=link,linkat,openat:error=ESTALE", dataset)
-    assert struck and job["plan"] == plan
+    os.link(entry / "manifest", faulty.files / "manifest")  # so that a new one cannot get the same number
+    where = {"program": "*prepare", "below": f"data/cache/tokens/{entry.name}/"}
+    for arm in faulty.calls.each(READS, fewest=3, **where):
+        arm()
+        assert prepare(faulty, dataset)["plan"] == plan
+    faulty.calls.arm(READS, 1, errno.ESTALE, count=10**6, **where)
+    assert prepare(faulty, dataset)["plan"] == plan and faulty.calls.disarm()
     assert {path: path.stat().st_ino for path in entry.iterdir()} == files
     assert list(entry.parent.iterdir()) == [entry]
 
 
-def test_what_a_killed_preparation_leaves_in_the_cache_is_removed(saboteur):
-    service = saboteur.service
-    tokens = service.data / "cache/tokens"
+def test_what_a_killed_preparation_leaves_in_the_cache_is_removed(faulty):
+    tokens = faulty.data / "cache/tokens"
     in_use = tokens / f"{'0' * 32}.in-use"
     in_use.mkdir(parents=True)
     lock = os.open(in_use, os.O_RDONLY)
     fcntl.flock(lock, fcntl.LOCK_EX)
-    killed, _ = saboteur.run("-e inject=link,linkat:signal=KILL", service.write("a.txt", "one\n"), max_restarts=0)
-    assert killed["error"]["code"] == "worker_died"
-    assert saboteur.run("", service.write("b.txt", "two\n"))[0]["state"] == "succeeded"
-    assert list(tokens.glob("*.*")) == [in_use]
+    faulty.calls.arm(WRITES, 3, KILL, program="*prepare", below="data/cache/tokens/")
+    assert prepare(faulty, faulty.write("a.txt", "one\n"), max_restarts=0)["error"]["code"] == "worker_died"
+    assert re.search(r"/tokens/\w{32}\.\w{6}/", faulty.calls.struck())
+    eventually(lambda: list(tokens.iterdir()) == [in_use], "the draft to go")
     os.close(lock)

@@ -78,6 +78,12 @@ def test_every_way_of_saving_gives_the_same_tokens(service):
     assert any("Windows-1252" in event["message"] for event in jobs["german.csv"].events("notice"))
 
 
+def test_a_number_may_have_any_length(service):
+    plain = plan_of(service, service.write("plain.jsonl", '{"input_ids": [1, 2]}\n'))
+    row = f'{{"input_ids": [1, 2.{"0" * 100}], "answer": {7**200}, "score": -0.{"3" * 100}e-5}}\n'
+    assert plan_of(service, service.write("long.jsonl", row))["hashes"] == plain["hashes"]
+
+
 def test_cells_stay_strings(service):
     texts = ["null", "NA", "None", "007", 'a, "b"\nc']
     service.write("cells.csv", table([["review"], *([text] for text in texts)]))

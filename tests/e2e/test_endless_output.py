@@ -236,16 +236,39 @@ def test_endless_notices_and_evaluations_are_thinned_and_the_last_is_kept(servic
     assert job.column("step") == [1]
 
 
-def test_endless_steps_are_thinned_and_still_counted(service):
-    steps = 450_000
-    script = f"""yes '{{"type": "step", "examples": 3, "loss": 0.5}}' | head -n {steps} >$LOCKSTEP_REPORT"""
-    job = service.submit(command=["sh", "-c", script])
-    shown = job.wait(seconds=280)
+def test_a_cancel_keeps_the_newest_of_what_is_thinned(service):
+    source = """
+        for number in range(1500):
+            lockstep.report("notice", message=f"{number:4000}")
+        lockstep.report(step=1)
+        time.sleep(600)
+    """
+    job = service.submit(command=python(source))
+    job.pids_at(1)
+    job.post("cancel")
+    assert int(job.events("notice")[-1]["message"]) == 1499
+
+
+def test_endless_steps_are_thinned_and_their_totals_are_exact_or_null(service, tmp_path):
+    steps, script = 400_000, tmp_path / "script"
+    report = """yes '{"type": "step", "examples": 3, "loss": 0.5}'"""
+    script.write_text(f"{report} | head -n {steps} >$LOCKSTEP_REPORT; exit 1")
+    job = service.submit(command=["sh", str(script)])
+    shown = job.wait("failed", seconds=280)
     assert (shown["progress"]["step"], shown["progress"]["examples_seen"]) == (steps, 3 * steps)
     (warning,) = shown["warnings"]
     assert "more steps than the limit of 128 MiB" in warning
     early = service.get(f"{job.path}/metrics", after_step=299_000)["data"]
     assert [record["step"] for record in early] == list(range(299_001, 300_001))
-    late = service.get(f"{job.path}/metrics", after_step=steps - 20_000, limit=10_000)["data"]
-    assert len(late) < 10_000 and late[-1]["step"] == steps
+    late = service.get(f"{job.path}/metrics", after_step=steps - 10_000, limit=10_000)["data"]
+    assert len(late) < 5000 and late[-1]["step"] == steps
     assert all(record["examples_seen"] == 3 * record["step"] for record in late)
+
+    def total_after_going_back_to(step):
+        script.write_text(f"""echo '{{"type": "step", "step": {step + 1}, "examples": 3}}' >$LOCKSTEP_REPORT; exit 1""")
+        job.post("resume")
+        return job.wait("failed")["progress"]["examples_seen"]
+
+    left_out = max(set(range(steps - 9000, steps)) - {record["step"] for record in late})
+    assert [total_after_going_back_to(step) for step in (left_out, left_out + 1, 300_000)] == [None, None, 900_003]
+    assert "totals are null" in job.show()["warnings"][1]

@@ -141,7 +141,7 @@ def test_gpus_resume_what_the_cpu_began(service):
     start = training_start(job.show(), Path(first["path"]).parents[1], checkpoints=[first])
     env = {"EMULATED_GPUS": "2", "CUDA_VISIBLE_DEVICES": "0,1"}
     with Ranks(EMULATED / "lockstep-worker-cuda", 2, start, lambda rank: env) as ranks:
-        assert eventually(ranks.endings, "the end") == [{"type": "done"}] * 2
+        assert [ending["type"] for ending in eventually(ranks.endings, "the end")] == ["done"] * 2
         assert ranks.statuses() == [0, 0]  # and so no leak
     records = [message["record"] for message in ranks.received(0, "metrics")]
     assert [record["tokens_seen"] for record in records] == job.column("tokens_seen")[1:]

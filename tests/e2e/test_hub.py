@@ -447,7 +447,7 @@ def test_implicit_tokens_can_be_turned_off(client, hub, tmp_path, token):
     client(HF_TOKEN=token, HF_HUB_DISABLE_IMPLICIT_TOKEN="0")().wait()
 
 
-def test_weights_are_downloaded_only_when_nothing_else_can_refuse_the_job(client, hub):
+def test_a_models_weights_are_downloaded_only_when_nothing_else_can_refuse_the_job(client, hub):
     submit = client()
     write = submit.service.write
     chat = write(
@@ -469,10 +469,10 @@ def test_weights_are_downloaded_only_when_nothing_else_can_refuse_the_job(client
     for cause, fields in causes.items():
         message = submit(**{"lora": {"from": "org/adapter"}, **fields}).failure()["message"]
         assert cause in message
-        assert [seen.name for seen in hub.seen if seen.host == "files"] == [], cause
+        assert {seen.name for seen in hub.seen if seen.host == "files"} <= {ADAPTER}, cause
     hub.publish("org/misfit", adapter_files(r=3))
     assert "shape" in submit(lora={"from": "org/misfit"}).failure()["message"]
-    assert [seen.name for seen in hub.seen if seen.host == "files"] == [ADAPTER]
+    assert {seen.name for seen in hub.seen if seen.host == "files"} == {ADAPTER}
 
 
 @pytest.mark.parametrize("remote", [["model"], ["adapter"], ["model", "adapter"]], ids="+".join)

@@ -10,7 +10,7 @@ import pytest
 
 from support.api import ENDLESS, FORM, form, gauge
 from support.commands import allow_commands, python
-from support.service import Job
+from support.service import ROOT, Job
 from support.tiny import GPT2, tiny_spec
 
 # The latest draft that the library knows: 2020-12, which OpenAPI uses, or on Ubuntu 22.04 draft 7.
@@ -103,7 +103,7 @@ def test_every_operation_answers_as_described(service):
 
 
 def test_the_manual_lists_every_route(service):
-    manual = (service.program.parents[1] / "docs/api.md").read_text()
+    manual = (ROOT / "docs/api.md").read_text()
     paths = set(service.get("/openapi.json")["paths"]) - {"/{path}"}
     assert paths - set(re.findall(r"`(?:[A-Z]+ )?(/[^` ]*)`", manual)) == set()
 

@@ -1,12 +1,14 @@
 """A result is replaced whole or not at all, says which step it is, and is made of the weights that were planned."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -93,6 +95,30 @@ def test_the_server_can_die_anywhere_in_a_swap(theatre, tmp_path, cancels):
         assert (failed, held(job)) == ((True, (2, b"old")) if was_pending and cancels else (False, (1, b"new")))
 
 
+def test_a_result_that_cannot_be_put_back_is_kept_and_named(theatre, tmp_path):
+    calls = FailingCalls(tmp_path)
+    stage = theatre(env=calls.env)
+    job = played_result(stage)
+    job.post("export", step=1)
+    exporter = stage.child()
+    calls.arm(WRITES, 2, errno.EIO, count=100, program="lockstep", below=f"service-0/data/jobs/{job.id}/artifacts")
+    exporter.end(weights=b"new", step=1)
+    assert await_export(job, 1)["error"]["code"] == "io_error"
+    calls.disarm()
+    aside = Path(job.events("notice")[-1]["data"]["path"])
+    assert (job.show()["artifacts_path"], (aside / "model.safetensors").read_bytes()) == (None, b"old")
+    job.post("export", step=1)
+    stage.child().end(weights=b"new", step=1)
+    assert (await_export(job, 2)["error"], held(job)) == (None, (1, b"new"))
+    assert_tidy(folder_of(job))
+
+
+def test_a_result_that_is_away_is_not_an_empty_one(theatre, tmp_path):
+    job = played_result(theatre())
+    (folder_of(job) / "artifacts").rename(tmp_path / "away")
+    assert job.service.request("GET", f"{job.path}/artifacts").json()["error"]["code"] == "io_error"
+
+
 def test_predictions_go_only_with_their_own_step(service):
     spec = tiny_spec(service, LENGTHS, args=EVERY_STEP, save_predictions=True)
     job = service.run(**spec, eval_dataset=spec["train_dataset"])
@@ -111,7 +137,7 @@ def test_the_best_step_is_named_and_so_is_that_of_the_predictions(service):
     best = shown["best_evaluation"]["step"]
     assert shown["artifacts_step"] == best < 12
     [warning] = shown["warnings"]
-    assert warning == f"predictions.jsonl is of the last step, 12, but the weights beside it are of step {best}"
+    assert warning == f"save_predictions scores the last step, 12, and not the best checkpoint, that of step {best}"
 
 
 def test_a_database_of_version_1_learns_its_results_steps(faulty):
@@ -152,15 +178,20 @@ class HeldAtItsEnd:
         return self.job
 
 
-@pytest.mark.parametrize("length", [None, 100], ids=["overwritten", "cut-short"])
-def test_a_base_that_was_overwritten_is_not_merged_and_the_training_is_kept(faulty, length):
+@pytest.mark.parametrize("change", ["overwritten", "cut-short", "and-deleted", "and-replaced"])
+def test_a_base_that_was_overwritten_is_not_merged_and_the_training_is_kept(faulty, change):
     case = HeldAtItsEnd(faulty, merge=True)
-    case.base.write_bytes(case.other[:length])
+    case.base.write_bytes(case.other[:100] if change == "cut-short" else case.other)
+    if change.startswith("and-"):
+        case.base.unlink()
+    if change == "and-replaced":
+        case.base.write_bytes(case.original)
     job = case.release()
     error = job.failure()
     assert error["code"] == "inputs_changed" and f"{case.base} has changed" in error["message"]
     assert (saved_steps(job), job.show()["artifacts_path"]) == ([3], None)
-    assert export(job, step=3)["error"]["code"] == "inputs_changed"
+    if change != "and-replaced":
+        assert export(job, step=3)["error"]["code"] == "inputs_changed"
     case.base.write_bytes(case.original)
     job.post("resume")
     job.wait()

@@ -42,7 +42,8 @@ def test_two_ranks_on_one_gpu_train_as_one_does(server, machine, spec, precision
     start = training_start(planned, folder, gpu=machine.gpus[0]["index"], peer_to_peer=False)
     worker = machine.programs / "lockstep-worker-cuda"
     with Ranks(worker, 2, start, lambda rank: {**ONE_CARD, "NCCL_HOSTID": f"rank{rank}"}) as ranks:
-        assert eventually(ranks.endings, "both ranks to end", JOB_SECONDS) == [{"type": "done"}] * 2
+        endings = eventually(ranks.endings, "both ranks to end", JOB_SECONDS)
+        assert [ending["type"] for ending in endings] == ["done"] * 2, endings
     records = [message["record"] for message in ranks.received(0, "metrics")]
     assert [record["tokens_seen"] for record in records] == one.column("tokens_seen")
     for name, tolerance in ("loss", LOSS_TOLERANCE), ("grad_norm", NORM_TOLERANCE):

@@ -53,6 +53,7 @@ def assert_same_training(job, reference, tolerance):
         expected = pytest.approx([record[field] for record in want], rel=tolerance, abs=0)
         assert [record[field] for record in got] == expected, field
     if tolerance == 0:
-        name = "adapter_model.safetensors" if reference.show()["spec"]["lora"] else "model.safetensors"
+        lora = reference.show()["spec"]["lora"]
+        name = "adapter_model.safetensors" if lora and not lora["merge"] else "model.safetensors"
         same_weights = job.artifact(name) == reference.artifact(name)
         assert same_weights

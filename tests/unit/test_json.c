@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,6 +63,7 @@ static void always_prints_valid_json(void **state) {
 static int allocations_left;
 
 static void *allocate_while_allowed(size_t size) {
+    errno = ENOMEM;
     return allocations_left-- > 0 ? malloc(size) : NULL;
 }
 

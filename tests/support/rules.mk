@@ -1,2 +1,0 @@
-# Makes a child's system calls fail.
-TEST_PACKAGES += strace
