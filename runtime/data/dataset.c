@@ -74,7 +74,7 @@ static bool check_some_used(const DatasetRequest *request, const DatasetReport *
 
 static bool tokenize(const DatasetRequest *request, const Input *input, DatasetReport *report, Error *error) {
     Buffer notices = {0};
-    Reader *reader = reader_open(request, input->descriptor, &notices, error);
+    Reader *reader = reader_open(request, input->descriptor, input->status.st_size, &notices, error);
     Examples *examples = reader ? examples_create(request, error) : NULL;
     bool read = examples && pipeline_run(request, reader, examples, report, error);
     // An edit is the likelier cause of whatever else went wrong.

@@ -1,7 +1,6 @@
 #include "runtime/data/reader.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/pulse.h"
@@ -181,16 +180,15 @@ static bool start_format(Reader *reader, Buffer *notices, Error *error) {
                 request->display_name);
 }
 
-Reader *reader_open(const DatasetRequest *request, int descriptor, Buffer *notices, Error *error) {
+Reader *reader_open(const DatasetRequest *request, int descriptor, int64_t file_bytes, Buffer *notices, Error *error) {
     Reader *reader = malloc(sizeof *reader);
     if (!reader) {
         fail_memory(error);
         return NULL;
     }
-    struct stat status;
     *reader = (Reader){
         .request = request,
-        .file_bytes = fstat(descriptor, &status) == 0 ? status.st_size : 0,
+        .file_bytes = file_bytes,
         .skip = json_integer(request->options, "skip", 0),
         .limit = json_integer(request->options, "limit", JSON_MAX_INTEGER),
         .line = 1,

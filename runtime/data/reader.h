@@ -21,7 +21,7 @@ typedef struct Reader Reader;
 Format format_of_name(const char *name);
 
 // Guesses are added to `notices`, also while reading.
-Reader *reader_open(const DatasetRequest *request, int descriptor, Buffer *notices, Error *error);
+Reader *reader_open(const DatasetRequest *request, int descriptor, int64_t file_bytes, Buffer *notices, Error *error);
 void reader_close(Reader *reader);
 
 const RecordLayout *reader_layout(const Reader *reader);

@@ -110,8 +110,8 @@ def test_a_cache_that_cannot_be_read_is_a_miss_and_keeps_its_entry(faulty):
     (entry,) = (faulty.data / "cache/tokens").iterdir()
     files = {path: path.stat().st_ino for path in entry.iterdir()}
     os.link(entry / "manifest", faulty.files / "manifest")  # so that a new one cannot get the same number
-    where = {"program": "*prepare", "below": f"data/cache/tokens/{entry.name}/"}
-    for arm in faulty.calls.each(READS, fewest=3, **where):
+    where = {"program": "*prepare", "below": f"data/cache/tokens/{entry.name}"}
+    for arm in faulty.calls.each(READS, fewest=2, **where):
         arm()
         assert prepare(faulty, dataset)["plan"] == plan
     faulty.calls.arm(READS, 1, errno.ESTALE, count=10**6, **where)
