@@ -91,8 +91,9 @@ class Chaos:
 
     @staticmethod
     def holds(job, acknowledged, state):
-        """A pause can come too late, when only the export is left."""
-        states = (state, "succeeded") if state == "paused" else (state,)
+        """A pause can come too late: only the export is left, or an earlier fault has doomed the save. `mended` then
+        checks the failure's cause."""
+        states = (state, "succeeded", "failed") if state == "paused" else (state,)
         return acknowledged and job.when(lambda job: job["state"] in states, state)
 
     def cancel_export(self, job, pids):
