@@ -2,7 +2,7 @@
 PYTEST_FOLDERS += tests/e2e tests/chaos
 PYTEST_OPTIONS ?= --quiet --numprocesses=auto --maxprocesses=4
 
-.PHONY: test test-packages test-programs test-e2e
+.PHONY: test test-packages test-programs test-e2e test-slow
 test: test-programs test-unit ## Run the unit and end-to-end tests
 	@$(MAKE) test-e2e
 
@@ -12,4 +12,7 @@ test-packages: build-packages
 test-programs: all test-packages
 
 test-e2e: test-programs
-	$(PYTHON) -m pytest $(PYTEST_OPTIONS) $(PYTEST_FOLDERS)
+	$(PYTHON) -m pytest $(PYTEST_OPTIONS) -m "not slow" $(PYTEST_FOLDERS)
+
+test-slow: test-programs ## Run the end-to-end tests that are exhaustive, or wait out a long time limit
+	$(PYTHON) -m pytest $(PYTEST_OPTIONS) -m slow $(PYTEST_FOLDERS)

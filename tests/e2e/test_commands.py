@@ -194,6 +194,7 @@ def test_a_stalled_rank_is_named_with_its_stack(service):
     assert "read_from_a_dead_disk" in error["stack"] and "2 others waited" in error["message"]
 
 
+@pytest.mark.slow
 def test_what_becomes_of_a_quiet_program_depends_on_whether_it_reports(launch):
     """The jobs share one wait for the default limit."""
     service = allow_commands(launch, "--max-cpu-jobs", "5")

@@ -45,6 +45,7 @@ def test_no_kernel_spills_or_keeps_an_array_in_memory():
     assert spilling(by_product("resources")) == []
 
 
+@pytest.mark.slow
 @needs_nvcc
 @pytest.mark.parametrize("arch", [86, 89, 120])
 def test_attention_does_not_spill_on_gpus_that_the_default_build_leaves_out(arch, tmp_path):

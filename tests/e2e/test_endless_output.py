@@ -249,6 +249,7 @@ def test_a_cancel_keeps_the_newest_of_what_is_thinned(service):
     assert int(job.events("notice")[-1]["message"]) == 1499
 
 
+@pytest.mark.slow
 def test_endless_steps_are_thinned_and_their_totals_are_exact_or_null(service, tmp_path):
     steps, script = 400_000, tmp_path / "script"
     report = """yes '{"type": "step", "examples": 3, "loss": 0.5}'"""

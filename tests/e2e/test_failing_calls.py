@@ -32,6 +32,7 @@ def await_end(job):
     return job.when(lambda job: job["state"] in FINAL_STATES, "its end")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [None, {"r": 2, "merge": True}], ids=["best", "merged"])
 def test_every_read_of_a_resume_can_fail(faulty, lora):
     spec = {**overfitting_spec(faulty), "save_predictions": True}
@@ -54,6 +55,7 @@ def test_every_read_of_a_resume_can_fail(faulty, lora):
         assert job.show()["artifacts_step"] == unbroken.show()["artifacts_step"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [errno.ENOSPC, KILL], ids=["full-disk", "killed"])
 def test_every_write_of_a_save_and_an_export_can_fail(faulty, failure):
     spec = tiny_spec(faulty, LENGTHS, SHALLOW, {**EVERY_STEP, "max_steps": 2, "save_total_limit": 1}, workers=2)
@@ -74,6 +76,7 @@ def test_every_write_of_a_save_and_an_export_can_fail(faulty, failure):
         assert_tidy(folder_of(job))
 
 
+@pytest.mark.slow
 def test_every_read_of_a_preparation_can_fail(faulty):
     first = faulty.run(**tiny_spec(faulty, LENGTHS, SHALLOW, {"max_steps": 1}, tokenizer="bytes"))
     shutil.copytree(first.show()["artifacts_path"], faulty.files / "base")
@@ -96,6 +99,7 @@ def test_every_read_of_a_preparation_can_fail(faulty):
         assert (job.wait()["warnings"], prepared(job)) == ([], expected)
 
 
+@pytest.mark.slow
 def test_every_call_of_an_export_can_fail(faulty):
     job = faulty.run(**tiny_spec(faulty, LENGTHS, SHALLOW, {**EVERY_STEP, "max_steps": 2}, tokenizer="bytes"))
     results, checkpoints = {2: result_of(job)}, contents(folder_of(job) / "checkpoints")
@@ -113,6 +117,7 @@ def test_every_call_of_an_export_can_fail(faulty):
     assert_tidy(folder_of(job))
 
 
+@pytest.mark.slow
 def test_every_call_of_a_start_can_fail(faulty):
     spec = tiny_spec(faulty, LENGTHS, SHALLOW, {**EVERY_STEP, "max_steps": 3})
     spec["train_dataset"] = upload(faulty, (faulty.files / spec["train_dataset"]).read_bytes())["id"]

@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from support.gpu import EMULATED, needs_emulation
 from support.service import ROOT
 
@@ -49,6 +51,7 @@ def test_a_job_that_fails_leaves_its_events_and_logs():
     assert re.search(r"^ +rank 0: .", ran.stdout, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_ranks_that_share_a_gpu_may_connect_for_longer_than_a_trial_lasts():
     ran = check("ranks", "nccl_slow_connection:17", "two_ranks_on_one_gpu and fp32")
     assert ran.returncode == 0, ran.stdout

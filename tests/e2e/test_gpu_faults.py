@@ -90,6 +90,7 @@ def test_a_rank_that_loads_a_kernel_beside_a_collective_is_waiting(launch):
         return [(rank["waiting"], rank["idle_seconds"] > 1, rank["step"]) for rank in job.get("ranks") or []]
 
     job.when(lambda job: states(job) == [(False, True, 1), (True, True, 1)], "rank 1 to wait for rank 0")
+    job.post("cancel")
 
 
 def test_a_faulting_kernel_is_blamed_on_its_rank(launch):

@@ -48,6 +48,7 @@ def test_a_cancelled_job_whose_worker_lingers(theatre):
     finish(other, stage.ranks(other, resumed=1))
 
 
+@pytest.mark.slow
 def test_a_job_that_cannot_save_in_time_goes_back(theatre):
     stage = theatre()
     job = stage.submit(stall_timeout_seconds=1000)
