@@ -120,9 +120,10 @@ bool api_stream_job(Request *request, Error *error) {
         reply_header(request, "X-Accel-Buffering", "no"); // or nginx would hold the records back
         reply->source =
             MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES, send_more, stream, close_stream);
-        opened = reply->source || fail_memory(error);
+        if (reply->source)
+            return true;
+        opened = fail_memory(error);
     }
-    if (!reply->source)
-        close_stream(stream);
+    close_stream(stream);
     return opened;
 }
