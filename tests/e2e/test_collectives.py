@@ -110,7 +110,8 @@ def test_mpi_workers_train_as_shared_memory_workers_do(service):
         assert_done(ranks)
     for field in "tokens_seen", "loss", "grad_norm":
         assert [message["record"][field] for message in ranks.received(0, "metrics")] == expected.column(field)
-    assert (folder / "artifacts/model.safetensors").read_bytes() == expected.artifact("model.safetensors")
+    staged = folder / "artifacts.partial"  # for a supervisor to put in place
+    assert (staged / "model.safetensors").read_bytes() == expected.artifact("model.safetensors")
 
 
 @needs_nccl
