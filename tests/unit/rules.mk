@@ -9,6 +9,8 @@ $(UNIT_TESTS:=.o) $(UNIT_HELPERS): | test-packages
 $(UNIT_TESTS): %: %.o $(BUILD)/asan/tests/unit/libhelpers.a $(SANITIZED_ARCHIVE)
 	$(call say,LINK,$@) $(LINK) $(SANITIZE) -lcmocka
 
+$(BUILD)/asan/tests/unit/test_store: PROGRAM_LIBS += -Wl,--wrap=supervisor_start
+
 .PHONY: test-unit
 test-unit: $(UNIT_TESTS:$(BUILD)/asan/tests/unit/test_%=unit-%) ## Run the unit tests; `make unit-json` runs one
 

@@ -35,11 +35,16 @@ static int watch_connection(sqlite3 *connection, char **message, const sqlite3_a
     return SQLITE_OK;
 }
 
+// Shutting down after `jobs_open` would be too late for a job that was waiting.
+bool real_supervisor_start(Jobs *opening, Error *failure) __asm__("__real_supervisor_start");
+bool start_shut_down(Jobs *opening, Error *failure) __asm__("__wrap_supervisor_start");
+bool start_shut_down(Jobs *opening, Error *failure) {
+    jobs_begin_shutdown(opening);
+    return real_supervisor_start(opening, failure);
+}
+
 static Jobs *try_open(void) {
-    Jobs *opened = jobs_open(&(JobsOptions){.data_folder = folder.text, .base_folder = "/", .quiet = true}, &error);
-    if (opened)
-        jobs_begin_shutdown(opened);
-    return opened;
+    return jobs_open(&(JobsOptions){.data_folder = folder.text, .base_folder = "/", .quiet = true}, &error);
 }
 
 static void reopen(void) {
