@@ -100,6 +100,25 @@ def test_an_evaluation_is_left_for_after_the_resume(faulty, how, step):
     assert_tidy(folder_of(job))
 
 
+def test_an_evaluation_can_be_put_off_twice_and_ranks_show_its_step(faulty):
+    args = {**EVERY_STEP, "eval_strategy": "epoch", "per_device_eval_batch_size": 1}
+    spec = tiny_spec(faulty, LENGTHS, args=args)
+    spec["eval_dataset"] = spec["train_dataset"]
+    unbroken = faulty.run(**spec)
+    faulty.arm("slow_loss", phase="evaluating", step=3)
+    job = faulty.submit(**spec)
+    for again in True, False:
+        job.when(
+            lambda job: faulty.has_struck() and [rank["step"] for rank in job["ranks"]] == [3], "the evaluation of 3"
+        )
+        assert interrupt(job, "pause")["last_evaluation"] is None
+        if again:
+            faulty.arm("slow_loss", phase="evaluating", step=3)
+        job.post("resume")
+    job.wait()
+    assert observations(job) == observations(unbroken)
+
+
 def test_samples_are_left_for_after_the_resume(faulty):
     args = {**EVERY_STEP, "eval_strategy": "epoch"}
     spec = tiny_spec(faulty, LENGTHS, args=args, workers=2, tokenizer="bytes", sample_prompts=["a"])
