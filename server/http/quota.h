@@ -14,13 +14,14 @@ typedef _Atomic int64_t Quota;
 static inline bool quota_grow(Quota *quota, int64_t limit, int64_t *share, int64_t size) {
     if (size <= SMALL_BYTES)
         return true;
-    int64_t others = atomic_fetch_add(quota, size - *share) - *share;
-    bool fits = others == 0 || others + size <= limit;
-    if (fits)
-        *share = size;
-    else
-        *quota -= size - *share;
-    return fits;
+    int64_t total = *quota, others;
+    do {
+        others = total - *share;
+        if (others > 0 && others + size > limit)
+            return false;
+    } while (!atomic_compare_exchange_weak(quota, &total, others + size));
+    *share = size;
+    return true;
 }
 
 static inline void quota_release(Quota *quota, int64_t *share) {

@@ -190,16 +190,16 @@ def test_connections_without_a_token_give_way_to_each_other(launch, crowd):
 
 def test_unfinished_bodies_have_a_limit_in_all(service, crowd):
     spec = json.dumps(tiny_spec(service, dry_run=True)).encode().ljust(MIB)
-    for _ in range(100):
-        crowd.ask(service, "POST", "/v1/jobs", spec[:-1], {"Content-Length": MIB})
-    wait_until_heard(service)
+    for count in (64, 36):  # in two waves, since bodies that race for the last place may all be refused
+        for _ in range(count):
+            crowd.ask(service, "POST", "/v1/jobs", spec[:-1], {"Content-Length": MIB})
+        wait_until_heard(service)
     assert "limit of 64 MiB of request bodies" in service.expect(429, "POST", "/v1/jobs", spec)["error"]["message"]
     service.submit(**tiny_spec(service, dry_run=True))
 
     for client in crowd:
         client.sendall(b" ")
-    statuses = list(map(status_of, crowd))
-    assert set(statuses) == {201, 429} and statuses.count(201) <= 64
+    assert list(map(status_of, crowd)) == [201] * 64 + [429] * 36
     service.expect(201, "POST", "/v1/jobs", spec)
 
 
