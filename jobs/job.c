@@ -198,13 +198,17 @@ int64_t job_add_record(Jobs *jobs, Job *job, RecordKind kind, const char *type, 
     return id;
 }
 
-void job_add_event(Jobs *jobs, Job *job, const char *type, cJSON *data, const char *format, ...) {
+cJSON *job_format_event(cJSON *data, const char *format, va_list arguments) {
     char message[4096];
+    vsnprintf(message, sizeof message, format, arguments);
+    return make_event(message, data);
+}
+
+void job_add_event(Jobs *jobs, Job *job, const char *type, cJSON *data, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    cJSON *event = job_format_event(data, format, arguments);
     va_end(arguments);
-    cJSON *event = make_event(message, data);
     job_add_record(jobs, job, RECORD_EVENT, type, event, NULL);
     cJSON_Delete(event);
 }

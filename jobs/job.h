@@ -2,6 +2,8 @@
 // Calls that take Jobs need its lock, and a Job without a run is valid only while that is held.
 #pragma once
 
+#include <stdarg.h>
+
 #include "jobs/jobs.h"
 #include "jobs/retention.h"
 #include "jobs/schedule.h"
@@ -86,7 +88,8 @@ void job_forget_lost_hosts(Jobs *jobs, Job *job);
 
 // Stores `body` with the job's next id, and returns that. If `copy` is not NULL it gets the record as served.
 int64_t job_add_record(Jobs *jobs, Job *job, RecordKind kind, const char *type, const cJSON *body, Buffer *copy);
-// Takes ownership of `data`, which may be NULL.
+// Each takes ownership of `data`, which may be NULL. The first only makes the record's body.
+cJSON *job_format_event(cJSON *data, const char *format, va_list arguments) __attribute__((format(printf, 2, 0)));
 void job_add_event(Jobs *jobs, Job *job, const char *type, cJSON *data, const char *format, ...) PRINTF_LIKE(5);
 // Adds a line to the job's `warnings`, and a `notice` like the above, unless it has that line, as after a restart.
 void job_warn(Jobs *jobs, Job *job, cJSON *data, const char *message);

@@ -21,6 +21,12 @@ void journal_init(Journal *journal) {
     *journal = (Journal){.open_batch = 1, .work = PTHREAD_COND_INITIALIZER, .outcome = PTHREAD_COND_INITIALIZER};
 }
 
+void journal_sync_folder(Jobs *jobs, const SqlValue *values) {
+    Error error;
+    if (!folder_sync(store_path(jobs->store, "jobs/%s", values[1].text).text, &error))
+        log_line("%s", error.message);
+}
+
 void journal_add(Jobs *jobs, JournalWork work, const SqlValue *values, size_t count) {
     Journal *journal = &jobs->journal;
     journal_touch(journal);

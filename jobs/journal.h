@@ -34,6 +34,8 @@ void journal_stop(Jobs *jobs);
 // Work on files that must precede or follow a commit. It runs without the lock, before the batch counts as committed.
 // `values[1]` is the first value.
 typedef void Effect(Jobs *jobs, const SqlValue *values);
+// Syncs the folder of the job with that id, or for "" the folder of all jobs. A failure is logged.
+Effect journal_sync_folder;
 
 // One member is set.
 typedef struct {

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "jobs/internal.h"
-#include "runtime/base/log.h"
 #include "runtime/protocol/job_folder.h"
 
 typedef struct {
@@ -23,15 +22,9 @@ static bool move(const Path *from, const Path *to, Error *error) {
            fail_errno(error, ERROR_IO, "cannot rename %s to %s", from->text, to->text);
 }
 
-static void sync_folder(Jobs *jobs, const SqlValue *values) {
-    Error error;
-    if (!folder_sync(store_path(jobs->store, "jobs/%s", values[1].text).text, &error))
-        log_line("%s", error.message);
-}
-
 static bool put_back(Jobs *jobs, const Job *job, const Places *places, Error *error) {
     janitor_discard(jobs->janitor, places->current.text);
-    journal_before(jobs, sync_folder, sql_text(job->id.text));
+    journal_before(jobs, journal_sync_folder, sql_text(job->id.text));
     return move(&places->replaced, &places->current, error);
 }
 
@@ -58,7 +51,7 @@ bool result_publish(Jobs *jobs, Job *job, int64_t step, Error *error) {
         (!move(&places.current, &places.replaced, error) && errno != ENOENT) ||
         !move(&places.staged, &places.current, error))
         return false;
-    journal_before(jobs, sync_folder, sql_text(job->id.text));
+    journal_before(jobs, journal_sync_folder, sql_text(job->id.text));
     job->notes.results++;
     job->artifacts_step = step;
     job_touch(jobs, job);

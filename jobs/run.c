@@ -159,20 +159,13 @@ void run_set_execution(Jobs *jobs, Run *run, cJSON *execution) {
     job_set(jobs, run->job, "execution", execution);
 }
 
-static void sync_jobs_folder(Jobs *jobs, const SqlValue *values) {
-    (void)values;
-    Error error;
-    if (!folder_sync(store_path(jobs->store, "jobs").text, &error))
-        log_line("%s", error.message);
-}
-
 static void launch(Jobs *jobs, Run *run) {
     Job *job = run->job;
     run->stage = RUN_WORKING;
     if (run->task == TASK_TRAIN)
         job_set(jobs, job, "attempt", cJSON_CreateNumber((double)++job->notes.launches));
     if (run->task == TASK_PREPARE || job_is_command(job))
-        journal_after(jobs, sync_jobs_folder, sql_text(NULL)); // the launcher creates the job's folder
+        journal_after(jobs, journal_sync_folder, sql_text("")); // the launcher creates the job's folder
     // The ranks begin once this is done, and once the database agrees with the checkpoints that they are offered.
     leftovers_sweep(jobs, job->id.text);
     run->attempt.batch = journal_touch(&jobs->journal);

@@ -174,12 +174,6 @@ static const char *const SHARED_FIELDS[] = {"name",         "workers",  "device"
                                             "nodes",        "priority", "metadata", "stall_timeout_seconds",
                                             "max_restarts", NULL};
 
-static bool is_among(const char *const *names, const char *name) {
-    while (*names && strcmp(*names, name) != 0)
-        names++;
-    return *names;
-}
-
 static bool settle_command_gpus(cJSON *spec, Error *error) {
     int64_t each = json_integer(spec, "gpus_per_worker", -1);
     if (each < 0)
@@ -195,7 +189,8 @@ static bool settle_command_gpus(cJSON *spec, Error *error) {
 // The fields of training are null, and so is a stall limit that was not given: docs/commands.md says what then holds.
 static bool settle_command(const cJSON *given, cJSON *spec, Error *error) {
     for (const Field *field = SPEC_FIELDS; field->name; field++) {
-        if (field->role != FIELD_USED || is_among(COMMAND_FIELDS, field->name) || is_among(SHARED_FIELDS, field->name))
+        if (field->role != FIELD_USED || fields_is_among(COMMAND_FIELDS, field->name) ||
+            fields_is_among(SHARED_FIELDS, field->name))
             continue;
         if (json_get(given, field->name))
             return fail_spec(error, field->name, "%s does not apply to a job with a command", field->name);

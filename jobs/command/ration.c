@@ -1,9 +1,6 @@
 #include "jobs/command/ration.h"
 
 #include <stdarg.h>
-#include <stdio.h>
-
-enum { MAX_MESSAGE_BYTES = 4096 };
 
 static const struct {
     RecordKind record_kind;
@@ -58,15 +55,10 @@ void rations_offer(Jobs *jobs, Job *job, Rations *rations, RationKind kind, cons
 
 void rations_offer_event(Jobs *jobs, Job *job, Rations *rations, const char *type, cJSON *data, const char *format,
                          ...) {
-    char message[MAX_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    rations_offer(jobs, job, rations, RATION_EVENTS, type, job_format_event(data, format, arguments));
     va_end(arguments);
-    cJSON *event = cJSON_CreateObject();
-    cJSON_AddStringToObject(event, "message", message);
-    json_set(event, "data", data ? data : cJSON_CreateObject());
-    rations_offer(jobs, job, rations, RATION_EVENTS, type, event);
 }
 
 void rations_catch_up(Jobs *jobs, Job *job, Rations *rations, bool all) {

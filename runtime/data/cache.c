@@ -104,7 +104,6 @@ bool cache_fetch(const DatasetRequest *request, Digest key, DatasetReport *repor
     Error ignored;
     Path entry;
     Manifest manifest;
-    cache_drafts_sweep(request->cache_folder);
     if (!key.hex[0] || !path_format(&entry, &ignored, "%s/tokens/%s", request->cache_folder, key.hex) ||
         is_missing(entry.text))
         return false;

@@ -12,17 +12,11 @@ static bool is_unset(const cJSON *value) {
            (cJSON_IsArray(value) && !value->child);
 }
 
-static bool is_among(const char *const *names, const char *name) {
-    while (name && *names && strcmp(*names, name) != 0)
-        names++;
-    return name && *names;
-}
-
 // The way the weights began is history, unless it also changed the base model.
 static bool is_history(const cJSON *entry) {
     static const char *const PLAIN_STARTS[] = {"gaussian", "eva", "orthogonal", NULL};
     if (strcmp(entry->string, "init_lora_weights") == 0)
-        return cJSON_IsBool(entry) || is_among(PLAIN_STARTS, cJSON_GetStringValue(entry));
+        return cJSON_IsBool(entry) || fields_is_among(PLAIN_STARTS, cJSON_GetStringValue(entry));
     return strcmp(entry->string, "eva_config") == 0;
 }
 

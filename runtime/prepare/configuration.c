@@ -116,10 +116,12 @@ static void warn_of_unused(const Preparation *job, const Bundle *bundle, const U
 bool prepare_inspection(Preparation *job, Error *error) {
     ModelSource source = {.config = &job->config,
                           .lora = job->lora,
-                          .weights = job->model.name ? &job->weights.tensors : NULL,
+                          .weights = job->model.name && !job->weights.remote ? &job->weights.tensors : NULL,
                           .adapter = job->adapter.name ? &job->adapter_weights.tensors : NULL,
                           .first_new_token = job->first_new_token,
                           .new_tokens = job->new_tokens};
+    if (job->weights.remote) // taken to be as the config says, until they are downloaded
+        return model_inspect(&source, &job->summary, error) || blame_model(job, error);
     // The vocabulary and token ids may have changed since the first parse.
     if (!model_config_parse(job->config_json, &job->config, error) || !model_inspect(&source, &job->summary, error))
         return blame_model(job, error);

@@ -63,6 +63,12 @@ bool fields_expected(const char *path, const char *expected, const cJSON *value,
     return false;
 }
 
+bool fields_is_among(const char *const *names, const char *name) {
+    while (name && *names && strcmp(*names, name) != 0)
+        names++;
+    return name && *names;
+}
+
 bool fields_is_names(const cJSON *value) {
     if (!value || !cJSON_IsArray(value))
         return false;

@@ -63,6 +63,8 @@ void fields_warn(cJSON *warnings, const char *format, ...) PRINTF_LIKE(2);
 bool fields_expected(const char *path, const char *expected, const cJSON *value, Error *error);
 // Whether the value is a list of strings, none of them empty.
 bool fields_is_names(const cJSON *value);
+// `names` ends with NULL. A NULL `name` is not among them.
+bool fields_is_among(const char *const *names, const char *name);
 
 // PEFT's LoraConfig, plus `from` and `merge`. It serves both a spec's `lora` and an adapter_config.json.
 extern const Field LORA_FIELDS[];

@@ -39,22 +39,6 @@ static bool make_plan(Preparation *job, Error *error) {
     return plan_make(json_get(job->spec, "args"), examples, &job->plan, error);
 }
 
-// Weights that are still remote are taken to be as the config says.
-static bool inspect_what_is_here(Preparation *job, Error *error) {
-    if (!job->weights.remote)
-        return prepare_inspection(job, error);
-    ModelSource source = {.config = &job->config,
-                          .lora = job->lora,
-                          .adapter = job->adapter.name ? &job->adapter_weights.tensors : NULL,
-                          .first_new_token = job->first_new_token,
-                          .new_tokens = job->new_tokens};
-    if (model_inspect(&source, &job->summary, error))
-        return true;
-    if (!*error->param)
-        snprintf(error->param, sizeof error->param, "model");
-    return false;
-}
-
 static bool download_adapter(Preparation *job, Error *error) {
     return weight_files_download(&job->adapter_weights, error);
 }
@@ -103,7 +87,7 @@ static const struct {
     {"loading", prepare_adapter},         {"loading", prepare_weights},
     {"loading", prepare_tokenizer},       {"loading", download_adapter},
     {"loading", prepare_adapter_fit},     {"loading", prepare_new_token_modules},
-    {"loading", inspect_what_is_here},    {"tokenizing", prepare_samples},
+    {"loading", prepare_inspection},      {"tokenizing", prepare_samples},
     {"tokenizing", prepare_datasets},     {"planning", make_plan},
     {"loading", download_model},          {"planning", prepare_untrained_warning},
     {"planning", prepare_stop_ids},       {"planning", prepare_model_folder},

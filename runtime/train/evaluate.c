@@ -33,8 +33,10 @@ typedef struct {
 static bool run_batch(Evaluation *evaluation, const Row *rows, int64_t count, Error *error) {
     Trainer *trainer = evaluation->trainer;
     Backend *backend = trainer->backend;
+    for (int64_t i = 0; i < count; i++)
+        trainer_add_row(trainer, &rows[i], false);
     Pass pass;
-    if (!trainer_load_rows(trainer, rows, count, false, &pass, error))
+    if (!trainer_check_taken(count, error) || !trainer_begin_pass(trainer, false, &pass, error))
         return false;
     transformer_evaluate(&pass);
     size_t bytes = pass.batch.targets * sizeof(int32_t);
@@ -87,7 +89,7 @@ static bool run_round(Evaluation *evaluation, int64_t *next, Error *error) {
     }
     *next += count;
     memset(evaluation->round_losses, 0, targets * sizeof(double));
-    int64_t own = trainer_share_rows(trainer, count, trainer->eval_limits);
+    int64_t own = share_rows(trainer->rows, count, trainer_dealing(trainer, trainer->eval_limits));
     int64_t done = 0;
     for (int64_t taken; done < own && !link_pause_requested(trainer->link); done += taken) {
         pulse_set_progress(first + done * count / own, examples, "examples");

@@ -37,10 +37,6 @@ Dealing trainer_dealing(const Trainer *trainer, BatchLimits limits) {
     return (Dealing){limits, batch_cost(&trainer->inputs->config), trainer->group->rank, trainer->group->world};
 }
 
-int64_t trainer_share_rows(Trainer *trainer, int64_t count, BatchLimits limits) {
-    return share_rows(trainer->rows, count, trainer_dealing(trainer, limits));
-}
-
 // Joins the all-gathers of the buckets that begin at or before the stage.
 static void await_weights(void *context, int stage) {
     const Trainer *trainer = context;
@@ -71,12 +67,6 @@ void trainer_add_row(Trainer *trainer, const Row *row, bool training) {
     batch_next(trainer->builder, &ids, &labels);
     token_file_read(training ? trainer->inputs->train : trainer->inputs->eval, row->example, ids, labels);
     batch_add(trainer->builder, row->length, random_derive(step_key, (uint64_t)row->example));
-}
-
-bool trainer_load_rows(Trainer *trainer, const Row *rows, int64_t count, bool training, Pass *pass, Error *error) {
-    for (int64_t i = 0; i < count; i++)
-        trainer_add_row(trainer, &rows[i], training);
-    return trainer_check_taken(count, error) && trainer_begin_pass(trainer, training, pass, error);
 }
 
 bool trainer_check_taken(int64_t rows, Error *error) {

@@ -77,14 +77,10 @@ const void *trainer_view(Trainer *trainer, const void *device, size_t bytes, Err
 // Describes an example. `place` is its slot in a step, or its first target in an evaluation's round.
 Row trainer_row(const Trainer *trainer, const TokenFile *file, int64_t example, int64_t place);
 Dealing trainer_dealing(const Trainer *trainer, BatchLimits limits);
-// Moves this rank's share of the first `count` of `rows` to their front, and returns its size.
-int64_t trainer_share_rows(Trainer *trainer, int64_t count, BatchLimits limits);
 // Uploads the examples in the builder, for the training or the evaluation activations.
 bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *error);
 // Adds a row of a dataset to the builder. In training, dropout is keyed by the step after `progress.step`.
 void trainer_add_row(Trainer *trainer, const Row *row, bool training);
-// Adds the rows, and begins their pass.
-bool trainer_load_rows(Trainer *trainer, const Row *rows, int64_t count, bool training, Pass *pass, Error *error);
 // Fails for a micro-batch that had no room for even one row.
 bool trainer_check_taken(int64_t rows, Error *error);
 // Sends a report, and takes ownership of it. Only the first rank's are sent.
