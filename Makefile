@@ -44,7 +44,10 @@ SOURCES = $(filter-out %main.c $(OPTIONAL_SOURCES),$(call tree,server jobs runti
 ARCHIVE := $(BUILD)/obj/liblockstep.a
 SANITIZED_ARCHIVE := $(BUILD)/asan/liblockstep.a
 
-include $(sort $(call tree,server jobs runtime migrations web,%/rules.mk))
+# The back ends come first, since the collectives and the workers ask what was found for them.
+DEVICE_RULES := $(sort $(call tree,runtime/device,%/rules.mk))
+include $(DEVICE_RULES)
+include $(filter-out $(DEVICE_RULES),$(sort $(call tree,server jobs runtime migrations web,%/rules.mk)))
 include $(sort $(call tree,tests,%/rules.mk))
 
 .PHONY: all help clean build-packages

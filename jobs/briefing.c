@@ -4,7 +4,7 @@
 
 #include "jobs/references.h"
 #include "jobs/run.h"
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 static bool add_preparation(Jobs *jobs, const Job *job, cJSON *start, Error *error) {
     for (const cJSON *member = jobs->user_paths->child; member; member = member->next)

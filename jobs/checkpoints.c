@@ -6,7 +6,7 @@
 
 #include "jobs/internal.h"
 #include "jobs/references.h"
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 // The members of the status that going back restores.
 static const char *const RESTORED[] = {"progress", "last_evaluation", "best_evaluation"};

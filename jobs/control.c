@@ -3,7 +3,7 @@
 #include "jobs/leftovers.h"
 #include "jobs/references.h"
 #include "jobs/run.h"
-#include "jobs/spec.h"
+#include "runtime/common/spec/spec.h"
 
 typedef bool Action(Jobs *jobs, Job *job, const void *argument, Error *error);
 

@@ -8,8 +8,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/logs/view.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/logs/view.h"
 
 enum { LOG_TAIL_BYTES = 2048 };
 // Before the first, agents get to end their own processes, which a launcher might not find.

@@ -4,9 +4,9 @@
 
 #include "jobs/diagnosis.h"
 #include "jobs/process.h"
-#include "runtime/base/files.h"
-#include "runtime/logs/writer.h"
-#include "runtime/protocol/channel.h"
+#include "runtime/common/base/files.h"
+#include "runtime/common/logs/writer.h"
+#include "runtime/common/protocol/channel.h"
 
 typedef struct {
     int descriptor; // of its channel: non-blocking, and -1 while there is none

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 enum { NO_RANK = -1 };
 

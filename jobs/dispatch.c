@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "jobs/run.h"
-#include "runtime/base/clock.h"
-#include "runtime/base/log.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/log.h"
 
 // A job starts on GPUs only on the word of a probe this recent. While jobs wait or someone looks, probes repeat.
 static const double FRESH_SECONDS = 2, REPEAT_SECONDS = 3;

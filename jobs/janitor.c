@@ -8,8 +8,8 @@
 #include "jobs/internal.h"
 #include "jobs/references.h"
 #include "jobs/uploads.h"
-#include "runtime/base/clock.h"
-#include "runtime/base/log.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/log.h"
 
 enum { ROUND_SECONDS = 60, RECORDS_AT_ONCE = 2000 };
 static const double BREATH_SECONDS = 0.002, CHECK_SECONDS = 1;

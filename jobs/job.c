@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "jobs/internal.h"
-#include "runtime/base/clock.h"
-#include "runtime/base/log.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/log.h"
 
 static const char *const STATE_NAMES[JOB_STATE_COUNT] = {
     [JOB_PREPARING] = "preparing", [JOB_QUEUED] = "queued", [JOB_RUNNING] = "running",    [JOB_PAUSED] = "paused",

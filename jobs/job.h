@@ -7,8 +7,8 @@
 #include "jobs/jobs.h"
 #include "jobs/retention.h"
 #include "jobs/schedule.h"
-#include "jobs/spec.h"
 #include "jobs/store.h"
+#include "runtime/common/spec/spec.h"
 
 typedef struct Run Run;
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "jobs/internal.h"
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 
 #define NOTE(name)                                                                                                     \
     { #name, offsetof(Notes, name) }

@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "jobs/run.h"
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/clock.h"
-#include "runtime/base/host.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/host.h"
 
 enum { FIRST_PROBE_SECONDS = 3 };
 // Slurm keeps jobs apart by itself. Under mpirun nothing does, so they take turns.

@@ -2,8 +2,8 @@
 // Resources travel as JSON text, in the shapes that the API serves.
 #pragma once
 
-#include "runtime/base/files.h"
-#include "runtime/base/json.h"
+#include "runtime/common/base/files.h"
+#include "runtime/common/base/json.h"
 
 typedef struct Jobs Jobs;
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "jobs/internal.h"
-#include "runtime/base/clock.h"
-#include "runtime/base/log.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/log.h"
 
 static const double GATHER_SECONDS = 0.05, RETRY_SECONDS = 0.5, LASTING_SECONDS = 3;
 enum { CONGESTED_ENTRIES = 100000 };

@@ -4,7 +4,7 @@
 
 #include "jobs/internal.h"
 #include "jobs/results.h"
-#include "runtime/data/cache_drafts.h"
+#include "runtime/common/protocol/cache_drafts.h"
 
 typedef struct {
     Jobs *jobs;

@@ -5,7 +5,7 @@
 #include "jobs/checkpoints.h"
 #include "jobs/cluster/remote.h"
 #include "jobs/results.h"
-#include "runtime/base/log.h"
+#include "runtime/common/base/log.h"
 
 static const double RESTART_SPACING_SECONDS = 0.25, LONGEST_SPACING_SECONDS = 10;
 

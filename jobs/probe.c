@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/base/files.h"
-#include "runtime/base/host.h"
+#include "runtime/common/base/files.h"
+#include "runtime/common/base/host.h"
 
 static const char PROGRAM[] = "lockstep-worker-cuda";
 // Unless a daemon keeps them ready, the driver first brings up every GPU, for some seconds each.

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 // Agents and launchers have descendants to end first, which SIGKILL would leave running.
 typedef enum { PROCESS_PLAIN, PROCESS_AGENT, PROCESS_MPIRUN, PROCESS_SRUN } ProcessKind;

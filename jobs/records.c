@@ -1,6 +1,6 @@
 // Pages of a job's records. Every query walks an index from its starting point, so it costs what it returns.
 #include "jobs/internal.h"
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 // Each of these takes the job as ?1 and gives ids strictly between ?2 and ?3.
 #define IN_RANGE "job = ?1 AND id > ?2 AND id < ?3"

@@ -6,7 +6,7 @@
 
 #include "jobs/checkpoints.h"
 #include "jobs/run.h"
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/utf8.h"
 
 // For the others to exit, and for a failing rank's peers to tidy up and give their side.
 static const double EXIT_GRACE_SECONDS = 2, ERROR_GRACE_SECONDS = 1;

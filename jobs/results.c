@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "jobs/internal.h"
-#include "runtime/protocol/job_folder.h"
+#include "runtime/common/protocol/job_folder.h"
 
 typedef struct {
     Path staged, current, replaced;

@@ -7,8 +7,8 @@
 
 #include "jobs/cluster/remote.h"
 #include "jobs/leftovers.h"
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/log.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/log.h"
 
 static const double REAP_SECONDS = 3, LAUNCHER_REAP_SECONDS = 8;
 // However short the stall limit, a program gets this long to load and say hello.

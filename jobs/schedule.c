@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "jobs/spec.h"
+#include "runtime/common/spec/spec.h"
 
 int gpu_at(GpuSet set, int place) {
     for (; place > 0; place--)

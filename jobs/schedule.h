@@ -1,7 +1,7 @@
 // Who starts next, and on which GPUs. Pure decisions: nothing here has state or side effects.
 #pragma once
 
-#include "runtime/base/json.h"
+#include "runtime/common/base/json.h"
 
 enum { MAX_GPUS = 64 };
 typedef uint64_t GpuSet; // bit i is the GPU with index i

@@ -14,7 +14,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 
 enum { MAX_IDLE_READERS = 32, RESERVE_BYTES = 4 << 20, LONGEST_INNER_PATH = 512, HANGING_SECONDS = 10 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "jobs/database.h"
-#include "runtime/base/files.h"
+#include "runtime/common/base/files.h"
 
 typedef struct Store Store;
 

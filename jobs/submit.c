@@ -3,8 +3,8 @@
 
 #include "jobs/internal.h"
 #include "jobs/references.h"
-#include "jobs/spec.h"
-#include "runtime/base/hash.h"
+#include "runtime/common/base/hash.h"
+#include "runtime/common/spec/spec.h"
 
 enum { JOB_ID_DIGITS = 12, MAX_KEY_BYTES = 255 };
 

@@ -5,7 +5,7 @@
 
 #include "jobs/leftovers.h"
 #include "jobs/run.h"
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 
 // A longer gap between turns means that the server was stopped or starved, and is not held against any rank.
 static const double LONGEST_TURN_SECONDS = 0.25;

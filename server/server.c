@@ -8,9 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/clock.h"
-#include "runtime/base/host.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/host.h"
 #include "server/api/openapi.h"
 #include "server/http/dispatch.h"
 #include "server/state.h"

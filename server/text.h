@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "runtime/base/json.h"
+#include "runtime/common/base/json.h"
 
 static inline bool text_equals(const char *a, const char *b) {
     return a && b && strcmp(a, b) == 0;

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "jobs/cluster/remote.h"
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/utf8.h"
 
 static const double SHORTEST_SILENCE_SECONDS = 4, LONGEST_SILENCE_SECONDS = 15, BACKLOG_SECONDS = 0.3;
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "jobs/cluster/cluster.h"
-#include "runtime/protocol/channel.h"
+#include "runtime/common/protocol/channel.h"
 
 typedef struct Gate Gate;
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "jobs/cluster/remote.h"
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 void remote_place(const Jobs *jobs, Run *run) {
     const cJSON *spec = run->job->spec;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "jobs/run.h"
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/utf8.h"
 
 // For the rank that failed first to exit too.
 static const double FAILURE_GRACE_SECONDS = 2;

@@ -4,7 +4,7 @@
 
 #include "jobs/command/command.h"
 #include "jobs/run.h"
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 // After this long, ranks that have reported no step are taken to leave reporting to the others.
 static const double SILENT_RANK_SECONDS = 10;

@@ -1,7 +1,7 @@
 // Sums the reports that a program's ranks make of each step. It has no side effects: the caller takes finished steps.
 #pragma once
 
-#include "runtime/base/json.h"
+#include "runtime/common/base/json.h"
 
 typedef enum { COUNT_EXAMPLES, COUNT_TOKENS, COUNT_TARGET_TOKENS, COUNT_KINDS } CountKind;
 

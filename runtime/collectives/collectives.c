@@ -1,6 +1,6 @@
 #include "runtime/collectives/collectives.h"
 
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/pulse.h"
 
 static bool count_issued(Collectives *group, bool issued) {
     group->issued += issued;

@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 typedef struct Collectives Collectives;
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <sched.h>
 
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 
 static const double DEFAULT_STALL_SECONDS = 30, BACKSTOP_MARGIN_SECONDS = 10;
 static const double LONGEST_COUNTED_GAP_SECONDS = 0.5;

@@ -1,7 +1,7 @@
 // How long a rank polls for its peers before it gives up.
 #pragma once
 
-#include "runtime/protocol/link.h"
+#include "runtime/common/protocol/link.h"
 
 typedef struct {
     Link *link; // if set, the time starts again whenever the supervisor says that some rank has advanced

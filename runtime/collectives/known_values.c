@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "runtime/base/random.h"
+#include "runtime/common/base/random.h"
 
 // Large enough for a library to take the path that gradients will. Sums are small, like the step's counters.
 enum { TRIAL_BYTES = 4 << 20, SUM_COUNT = 8 };

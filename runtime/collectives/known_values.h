@@ -2,8 +2,8 @@
 // bytes while every call succeeds.
 #pragma once
 
-#include "runtime/backend/backend.h"
 #include "runtime/collectives/collectives.h"
+#include "runtime/device/backend.h"
 
 // Collective. No rank succeeds unless all got the right values; a wrong one is ERROR_COLLECTIVE_FAILED.
 bool known_values_check(Collectives *group, Backend *backend, Error *error);

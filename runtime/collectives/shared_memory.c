@@ -7,10 +7,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/futex.h"
-#include "runtime/base/host.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/futex.h"
+#include "runtime/common/base/host.h"
+#include "runtime/common/base/pulse.h"
 
 // Small enough that what passes through stays in the processor's shared cache.
 enum { OUTBOX_BYTES = 2 << 20 };

@@ -4,8 +4,8 @@
 // is the supervisor's job.
 #pragma once
 
-#include "runtime/backend/backend.h"
 #include "runtime/collectives/collectives.h"
+#include "runtime/device/backend.h"
 
 enum { SHARED_MEMORY_DESCRIPTOR = 4, SHARED_MEMORY_MOST_RANKS = 64 };
 

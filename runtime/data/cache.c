@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/base/files.h"
-#include "runtime/data/cache_drafts.h"
+#include "runtime/common/base/files.h"
+#include "runtime/common/protocol/cache_drafts.h"
 #include "runtime/data/reader.h"
 #include "runtime/data/token_format.h"
 

@@ -1,8 +1,8 @@
 // Conversations as datasets spell them: OpenAI's `role` and `content`, and ShareGPT's `from` and `value`.
 #pragma once
 
-#include "runtime/base/json_view.h"
-#include "runtime/tokenizer/chat.h"
+#include "runtime/common/base/json_view.h"
+#include "runtime/text/template/chat.h"
 
 // Start from {0}.
 typedef struct {

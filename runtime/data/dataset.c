@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/utf8.h"
 #include "runtime/data/cache.h"
 #include "runtime/data/pipeline.h"
 #include "runtime/data/source.h"

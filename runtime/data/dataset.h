@@ -1,9 +1,9 @@
 // Turns users' dataset files into token files.
 #pragma once
 
-#include "runtime/base/json.h"
-#include "runtime/tokenizer/chat.h"
-#include "runtime/tokenizer/tokenizer.h"
+#include "runtime/common/base/json.h"
+#include "runtime/text/template/chat.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 
 typedef struct {
     const char *path;         // resolved, and already known to be allowed

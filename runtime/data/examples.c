@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/files.h"
-#include "runtime/base/pulse.h"
-#include "runtime/base/random.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/files.h"
+#include "runtime/common/base/pulse.h"
+#include "runtime/common/base/random.h"
 #include "runtime/data/token_writer.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // The keys and column names that mean something in a row, and the shapes of row that they make.
 #pragma once
 
-#include "runtime/base/buffer.h"
+#include "runtime/common/base/buffer.h"
 
 typedef enum {
     FIELD_TEXT,

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "runtime/base/buffer.h"
+#include "runtime/common/base/buffer.h"
 #include "runtime/data/dataset.h"
 
 #define WITH_PANDAS(reader)                                                                                            \

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 // Fails if the first bytes of the file `name` show such a format.
 bool foreign_format_check(const char *name, const char *head, size_t size, Error *error);

@@ -1,7 +1,7 @@
 #include "runtime/data/json_rows.h"
 
-#include "runtime/base/json.h"
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/json.h"
+#include "runtime/common/base/utf8.h"
 
 // Just past the closing quote, or at the terminator.
 static const char *skip_string(const char *at) {

@@ -1,7 +1,7 @@
 // Finds the rows of a JSON array, or of values that follow one another over any number of lines, without parsing them.
 #pragma once
 
-#include "runtime/base/json_view.h"
+#include "runtime/common/base/json_view.h"
 #include "runtime/data/record.h"
 
 typedef enum {

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/data/json_rows.h"
 #include "runtime/data/source.h"
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/utf8.h"
 #include "runtime/data/foreign.h"
 
 enum { BLOCK_BYTES = 1 << 18 };

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "runtime/base/buffer.h"
+#include "runtime/common/base/buffer.h"
 
 typedef struct Source Source;
 

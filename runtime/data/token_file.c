@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/files.h"
+#include "runtime/common/base/files.h"
 #include "runtime/data/token_format.h"
 
 struct TokenFile {

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 enum { LABEL_IGNORED = -100 };
 

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/buffer.h"
-#include "runtime/base/files.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/buffer.h"
+#include "runtime/common/base/files.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/data/token_format.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "runtime/model/activations.h"
 
-#include "runtime/backend/arena.h"
+#include "runtime/device/arena.h"
 #include "runtime/model/batch.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 // Every array of a Batch has at most tokens + 1 elements, and starts on 16 bytes. Keys count as two arrays.
 enum { ARRAYS = 13, ARRAY_ALIGNMENT = 4 };

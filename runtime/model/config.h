@@ -1,8 +1,8 @@
 // A model's architecture, read from a Transformers config.json of version 4 or 5.
 #pragma once
 
-#include "runtime/backend/backend.h"
-#include "runtime/base/json.h"
+#include "runtime/common/base/json.h"
+#include "runtime/device/backend.h"
 
 typedef enum { FAMILY_GPT2, FAMILY_LLAMA, FAMILY_MISTRAL, FAMILY_QWEN2, FAMILY_QWEN3 } ModelFamily;
 

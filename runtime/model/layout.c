@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 #include "runtime/model/inspect.h"
 #include "runtime/model/lora_selection.h"
 

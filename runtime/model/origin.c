@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/pulse.h"
-#include "runtime/base/random.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/pulse.h"
+#include "runtime/common/base/random.h"
 
 const StoredTensor *origin_find_named(const TensorSet *weights, const ModelConfig *config, const char *name) {
     const StoredTensor *stored = tensor_set_find(weights, name);

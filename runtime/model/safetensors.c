@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/base/json.h"
+#include "runtime/common/base/json.h"
 
 enum { MAX_HEADER_BYTES = 100000000 };
 

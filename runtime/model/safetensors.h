@@ -3,8 +3,8 @@
 
 #include <stdint.h>
 
-#include "runtime/backend/dtype.h"
-#include "runtime/base/files.h"
+#include "runtime/common/base/files.h"
+#include "runtime/device/dtype.h"
 
 typedef struct {
     char *name;

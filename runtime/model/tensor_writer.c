@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/files.h"
+#include "runtime/common/base/files.h"
 
 enum { FLUSH_BYTES = 16 << 20 };
 

@@ -1,7 +1,7 @@
 // Writes a safetensors file of fp32 tensors as a stream, so that no copy of the whole exists in memory.
 #pragma once
 
-#include "runtime/base/hash.h"
+#include "runtime/common/base/hash.h"
 #include "runtime/model/layout.h"
 
 typedef struct {

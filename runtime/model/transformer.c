@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/model/linear.h"
 
 // One layer's part in a pass.

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/model/origin.h"
 #include "runtime/model/tensor_writer.h"
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/train/manifest.h"
 #include "runtime/train/state.h"
 

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/clock.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/model/transformer.h"
 
 // The dataset goes by in rounds of consecutive examples, so that memory does not grow with it.

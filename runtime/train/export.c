@@ -5,11 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/pulse.h"
+#include "runtime/common/protocol/job_folder.h"
 #include "runtime/model/lora_selection.h"
 #include "runtime/model/weights_file.h"
-#include "runtime/protocol/job_folder.h"
-#include "runtime/tokenizer/tokenizer.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/train/evaluate.h"
 
 // A hard link costs no time or space, and neither name is ever written to again.

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/protocol/job_folder.h"
+#include "runtime/common/protocol/job_folder.h"
 
 bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *error) {
     return name[0] == '/' ? path_format(path, error, "%s", name)

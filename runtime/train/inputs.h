@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "runtime/base/hash.h"
+#include "runtime/common/base/hash.h"
 #include "runtime/data/token_file.h"
 #include "runtime/model/inspect.h"
 #include "runtime/model/layout.h"

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/pulse.h"
 
 bool lengths_count(const TokenFile *file, Lengths *lengths, Error *error) {
     TokenTotals totals = file ? token_file_totals(file) : (TokenTotals){0};

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "runtime/base/clock.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/evaluate.h"
 #include "runtime/train/memory.h"

@@ -6,7 +6,7 @@
 #define MANIFEST_FILE "checkpoint.json"
 #define MOMENTS_FILE "optimizer.safetensors"
 
-// Also covers the generators of runtime/base/random.h, the order of examples, and dropout's keys and sites.
+// Also covers the generators of runtime/common/base/random.h, the order of examples, and dropout's keys and sites.
 // Version 1 lacks the `owes_` members, and owes nothing.
 enum { CHECKPOINT_VERSION = 2 };
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/backend/arena.h"
+#include "runtime/device/arena.h"
 #include "runtime/train/lengths.h"
 #include "runtime/train/sample.h"
 

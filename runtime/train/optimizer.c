@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 // This rank's slice of a bucket.
 typedef struct {

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/random.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/random.h"
 
 int64_t plan_scale_up(double value, int64_t count) {
     if (!(value > 0) || count == 0)

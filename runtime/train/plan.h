@@ -1,7 +1,7 @@
 // Which examples each step holds. A function of the spec and the number of examples, never of the hardware.
 #pragma once
 
-#include "runtime/base/json.h"
+#include "runtime/common/base/json.h"
 
 typedef struct {
     int64_t examples, batch_size;

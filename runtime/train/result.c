@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/export.h"
 #include "runtime/train/state.h"

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/model/transformer.h"
-#include "runtime/tokenizer/tokenizer.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 
 static const char STOPPED[] = "stop";
 

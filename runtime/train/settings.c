@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 static bool is(const cJSON *args, const char *key, const char *value) {
     return strcmp(json_string(args, key, ""), value) == 0;

@@ -1,6 +1,6 @@
 #include "runtime/train/share.h"
 
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/pulse.h"
 
 double row_cost(const ModelConfig *config, int length, int targets) {
     double width = config->width, queries = (double)config->heads.query * config->heads.size;

@@ -1,8 +1,8 @@
 // How ranks share a set of examples, and cut their shares into micro-batches. Every rank computes the same answer.
 #pragma once
 
+#include "runtime/common/protocol/channel.h"
 #include "runtime/model/config.h"
-#include "runtime/protocol/channel.h"
 
 typedef struct {
     int64_t example; // the dataset index

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/model/origin.h"
 #include "runtime/model/rope.h"
 #include "runtime/model/tensor_writer.h"

@@ -1,6 +1,6 @@
 #include "runtime/train/trainer.h"
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 bool trainer_sum_exchange(Trainer *trainer, double *sums, int64_t count, Error *error) {
     if (!collectives_all_reduce(trainer->group, trainer->exchange, count, error))

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/collectives/collectives.h"
+#include "runtime/common/protocol/link.h"
 #include "runtime/model/pass.h"
-#include "runtime/protocol/link.h"
 #include "runtime/train/inputs.h"
 #include "runtime/train/settings.h"
 #include "runtime/train/share.h"

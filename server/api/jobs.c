@@ -1,5 +1,5 @@
 // Jobs and their pages of records.
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/utf8.h"
 #include "server/api/handlers.h"
 #include "server/text.h"
 

@@ -1,8 +1,8 @@
 // Parts of a log that may still be growing. A large one is sent from its files, so its size costs no memory.
 #include <stdlib.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/logs/view.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/logs/view.h"
 #include "server/api/handlers.h"
 #include "server/text.h"
 

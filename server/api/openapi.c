@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#include "jobs/spec.h"
-#include "runtime/base/hash.h"
+#include "runtime/common/base/hash.h"
+#include "runtime/common/spec/spec.h"
 #include "server/api/handlers.h"
 #include "server/embedded.h"
 #include "server/text.h"

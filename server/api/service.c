@@ -1,5 +1,5 @@
 // The server itself: devices, health, browser sessions and the dashboard's files.
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 #include "server/api/handlers.h"
 #include "server/embedded.h"
 #include "server/text.h"

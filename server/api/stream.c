@@ -2,8 +2,8 @@
 // taken that, so a slow client costs the same as a fast one and misses nothing.
 #include <stdlib.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/clock.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/clock.h"
 #include "server/api/handlers.h"
 #include "server/text.h"
 

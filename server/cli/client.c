@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "runtime/base/files.h"
+#include "runtime/common/base/files.h"
 #include "server/cli/interrupt.h"
 #include "server/text.h"
 

@@ -4,7 +4,7 @@
 
 #include <curl/curl.h>
 
-#include "runtime/base/json.h"
+#include "runtime/common/base/json.h"
 #include "server/cli/settings.h"
 
 struct Client {

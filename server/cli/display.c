@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/base/clock.h"
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/utf8.h"
 #include "server/text.h"
 
 Short short_bytes(double bytes) {

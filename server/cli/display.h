@@ -1,7 +1,7 @@
 // What the commands print. Text from jobs is made printable on the way, so none of it can steer a terminal.
 #pragma once
 
-#include "runtime/base/json.h"
+#include "runtime/common/base/json.h"
 #include "server/cli/settings.h"
 
 typedef struct {

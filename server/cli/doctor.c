@@ -8,7 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 #include "server/cli/commands.h"
 #include "server/cli/interrupt.h"
 #include "server/text.h"

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "jobs/spec.h"
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/utf8.h"
+#include "runtime/common/spec/spec.h"
 #include "server/text.h"
 
 static bool read_small_file(const char *path, Buffer *out, Error *error) {

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "runtime/base/hash.h"
-#include "runtime/base/log.h"
+#include "runtime/common/base/hash.h"
+#include "runtime/common/base/log.h"
 #include "server/cli/commands.h"
 #include "server/cli/input.h"
 #include "server/cli/interrupt.h"

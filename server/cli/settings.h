@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 typedef enum {
     EXIT_DONE = 0,

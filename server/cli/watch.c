@@ -5,8 +5,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "runtime/base/clock.h"
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/utf8.h"
 #include "server/cli/commands.h"
 #include "server/cli/interrupt.h"
 #include "server/text.h"

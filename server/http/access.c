@@ -9,7 +9,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 #include "server/text.h"
 
 static Secret secret_of(const void *bytes, size_t size) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 
 enum { WANTED_DESCRIPTORS = 66048, LEAST_RESERVE = 512, CLOSING_SOCKETS = 16 };
 enum { MOST_OPEN = 32768, MOST_STRANGERS = 1024, MOST_FILES = 4096 };

@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 // Each has a lower limit than the one before, and the first has none.
 typedef enum { USE_URGENT, USE_BRIEF, USE_LASTING } Use;

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "jobs/spec.h"
-#include "runtime/base/clock.h"
-#include "runtime/base/log.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/log.h"
+#include "runtime/common/spec/spec.h"
 #include "server/http/reply.h"
 #include "server/http/upload_form.h"
 #include "server/text.h"

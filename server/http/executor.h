@@ -4,7 +4,7 @@
 #include <microhttpd.h>
 #include <sys/queue.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 typedef struct Executor Executor;
 

@@ -2,7 +2,7 @@
 // Unlike libmicrohttpd's, it needs no connection, so it can be fuzzed, and it says what is wrong with a body.
 #pragma once
 
-#include "runtime/base/buffer.h"
+#include "runtime/common/base/buffer.h"
 
 typedef struct {
     // `filename` is NULL for a part that gives none.

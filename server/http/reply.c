@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/hash.h"
-#include "runtime/base/log.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/hash.h"
+#include "runtime/common/base/log.h"
 #include "server/text.h"
 
 #define JSON_MEDIA_TYPE "application/json"

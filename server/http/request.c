@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "runtime/base/arithmetic.h"
-#include "runtime/base/clock.h"
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/common/base/clock.h"
 #include "server/text.h"
 
 // A client that only closes its sending side, as `nc` does, looks like one that has left. It still gets quick replies.

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/utf8.h"
 #include "server/http/multipart.h"
 #include "server/text.h"
 

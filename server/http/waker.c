@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/clock.h"
-#include "runtime/base/hash.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/hash.h"
 
 enum { TOPICS = 1024, PAUSE_MICROSECONDS = 2000, MAX_PAUSES = 25 };
 

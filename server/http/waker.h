@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 enum { WAKES_PER_TURN = 32 };
 

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/pulse.h"
-#include "runtime/base/random.h"
-#include "runtime/worker/worker.h"
+#include "runtime/common/base/pulse.h"
+#include "runtime/common/base/random.h"
+#include "runtime/programs/worker/worker.h"
 
 enum { BUFFER_BYTES = 12 << 20 };
 

@@ -4,7 +4,8 @@ EXERCISE := $(BUILD)/asan/tests/collectives/exercise.o
 ifneq ($(MPI_LIBS),)
 test-programs: $(BUILD)/asan/exercise-mpi
 
-$(BUILD)/asan/exercise-mpi: $(EXERCISE) $(MPI_OBJECTS:%=$(BUILD)/asan/%) $(SANITIZED_ARCHIVE)
+$(BUILD)/asan/exercise-mpi: $(EXERCISE) $(BUILD)/asan/runtime/programs/worker/mpi_main.o $(MPI_OBJECTS:%=$(BUILD)/asan/%) \
+		$(SANITIZED_ARCHIVE)
 	$(call say,LINK,$@) $(LINK) $(SANITIZE) $(MPI_LIBS)
 endif
 

@@ -1,7 +1,7 @@
 // Opens the back end on the emulated GPU, for cmocka tests.
 #pragma once
 
-#include "runtime/cuda/cuda_backend.h"
+#include "runtime/device/cuda/cuda_backend.h"
 #include "tests/emulation/emulation.h"
 #include "tests/unit/unit.h"
 

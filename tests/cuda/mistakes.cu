@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/cuda/device.cuh"
+#include "runtime/device/cuda/device.cuh"
 
 constexpr int COUNT = 64;
 constexpr size_t BYTES = COUNT * sizeof(float);

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/pulse.h"
-#include "runtime/cuda/staging.h"
+#include "runtime/common/base/pulse.h"
+#include "runtime/device/cuda/staging.h"
 #include "tests/cuda/emulated.h"
 
 enum { ROWS = 4, WIDTH = 8 };

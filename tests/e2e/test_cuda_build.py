@@ -7,13 +7,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-OBJECTS = ROOT / "build/obj/runtime/cuda"
+OBJECTS = ROOT / "build/obj/runtime/device/cuda"
 needs_nvcc = pytest.mark.skipif(not (ROOT / "build/obj/libcuda.a").exists(), reason="needs the CUDA Toolkit")
 
 
 def by_product(suffix):
     """The text of one of the build's by-products, for all the kernels' sources."""
-    return "".join((OBJECTS / f"{source.name}.{suffix}").read_text() for source in ROOT.glob("runtime/cuda/*.cu"))
+    return "".join(
+        (OBJECTS / f"{source.name}.{suffix}").read_text() for source in ROOT.glob("runtime/device/cuda/*.cu")
+    )
 
 
 def programs(pattern, oldest=75):
@@ -53,7 +55,9 @@ def test_attention_does_not_spill_on_gpus_that_the_default_build_leaves_out(arch
     nvcc = output_of("make", "--eval", "which-nvcc: ; @echo $(NVCC)", "which-nvcc").split()
     if f"sm_{arch}" not in output_of(*nvcc, "--list-gpu-code").split():
         pytest.skip("nvcc is older than this GPU")
-    objects = [tmp_path / f"obj/runtime/cuda/{source.name}.o" for source in ROOT.glob("runtime/cuda/flash_*.cu")]
+    objects = [
+        tmp_path / f"obj/runtime/device/cuda/{source.name}.o" for source in ROOT.glob("runtime/device/cuda/flash_*.cu")
+    ]
     output_of("make", f"BUILD={tmp_path}", f"CUDA_ARCHS={arch}", *objects)
     assert spilling("".join(path.with_suffix(".resources").read_text() for path in objects)) == []
 

@@ -41,7 +41,7 @@ def machine(tmp_path):
 
 
 def test_the_make_that_installs_the_compiler_gives_it_the_processors_flags(machine):
-    made = machine.make(machine.folder / "build/obj/runtime/cpu/avx2.o")
+    made = machine.make(machine.folder / "build/obj/runtime/device/cpu/avx2.o")
     assert (made.returncode, made.stderr) == (0, "")
     assert "-mavx2" in made.stdout
 

@@ -1,10 +1,11 @@
-// Takes the place of nvcc's built-ins and of runtime/cuda/hardware.cuh, so that the host's compiler builds the kernels.
+// Takes the place of nvcc's built-ins and of runtime/device/cuda/hardware.cuh, so that the host's compiler builds the
+// kernels.
 #pragma once
 
 #include <math.h>
 #include <string.h>
 
-#include "runtime/cuda/element.h"
+#include "runtime/device/cuda/element.h"
 #include "tests/emulation/device.h"
 
 #define HAS_FLASH_INSTRUCTIONS 1

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 #include "tests/emulation/device.h"
 
 enum { MOST_BLOCKS = 4096, GAP_BYTES = 1 << 13, SOILED_BYTES = 1 << 18, RESTING_BYTES = 1 << 20 };

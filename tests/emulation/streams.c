@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/common/base/arithmetic.h"
 #include "tests/emulation/device.h"
 
 // What the real driver holds before a launch blocks.

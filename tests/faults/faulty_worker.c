@@ -14,10 +14,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "runtime/base/pulse.h"
 #include "runtime/collectives/shared_memory.h"
-#include "runtime/cpu/cpu_backend.h"
-#include "runtime/worker/worker.h"
+#include "runtime/common/base/pulse.h"
+#include "runtime/device/cpu/cpu_backend.h"
+#include "runtime/programs/worker/worker.h"
 
 static const char *fault_path;
 static cJSON *fault; // NULL on the ranks that it spares

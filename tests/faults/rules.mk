@@ -5,7 +5,7 @@ FAULTY := $(BUILD)/faulty
 SANITIZED_LINKS := $(patsubst $(BUILD)/%,$(SANITIZED)/%,$(HELPER_PROGRAMS))
 
 $(SANITIZED)/lockstep: $(BUILD)/asan/server/cli/main.o $(SANITIZED_ARCHIVE)
-$(FAULTY)/lockstep-prepare: $(BUILD)/asan/runtime/prepare/main.o $(SANITIZED_ARCHIVE)
+$(FAULTY)/lockstep-prepare: $(BUILD)/asan/runtime/programs/prepare/main.o $(SANITIZED_ARCHIVE)
 $(FAULTY)/lockstep-worker-cpu: $(BUILD)/asan/tests/faults/faulty_worker.o $(SANITIZED_ARCHIVE)
 $(SANITIZED)/lockstep $(FAULTY)/lockstep-prepare $(FAULTY)/lockstep-worker-cpu:
 	@mkdir -p $(@D)

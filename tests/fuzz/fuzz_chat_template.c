@@ -1,8 +1,8 @@
 // The input is a tokenizer's Jinja template.
 #include <stdlib.h>
 
-#include "runtime/base/utf8.h"
-#include "runtime/tokenizer/chat_format.h"
+#include "runtime/common/base/utf8.h"
+#include "runtime/text/template/chat_format.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/base/files.h"
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/files.h"
+#include "runtime/common/base/utf8.h"
 #include "runtime/data/dataset.h"
 #include "runtime/data/token_file.h"
 #include "tests/fuzz/fuzz.h"

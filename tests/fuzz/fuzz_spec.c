@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "jobs/spec.h"
-#include "runtime/base/utf8.h"
+#include "runtime/common/base/utf8.h"
+#include "runtime/common/spec/spec.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool print_alike(const cJSON *a, const cJSON *b) {

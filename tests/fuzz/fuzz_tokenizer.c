@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/utf8.h"
-#include "runtime/tokenizer/internal.h"
+#include "runtime/common/base/utf8.h"
+#include "runtime/text/tokenizer/internal.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_encoding(const Tokenizer *tokenizer, Encoder *encoder, const char *text, size_t length) {

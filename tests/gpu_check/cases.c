@@ -6,8 +6,8 @@
 // well aligned as a real model's must not need that kernel, or the cases could pass with cuBLASLt never having run.
 #include <string.h>
 
-#include "runtime/cuda/cuda_backend.h"
-#include "runtime/cuda/kernels.h"
+#include "runtime/device/cuda/cuda_backend.h"
+#include "runtime/device/cuda/kernels.h"
 #include "tests/ops/op_cases.h"
 
 static void print_notice(void *context, const char *message) {

@@ -20,7 +20,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 #include "tests/emulation/emulation.h"
 
 enum { MAX_RANKS = 8, MAILBOX_BYTES = 16 << 20, POLLS_IN_PROGRESS = 3 };

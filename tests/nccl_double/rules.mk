@@ -4,7 +4,7 @@
 
 ifneq ($(NCCL_FOUND),)
 EMULATED_COPIES := $(addprefix $(BUILD)/emulated/,lockstep lockstep-prepare lockstep-worker-cpu)
-EMULATED_WORKER := $(patsubst %.c,$(BUILD)/asan/%.o,runtime/cuda/main.c $(NCCL_SOURCES) tests/nccl_double/nccl.c) \
+EMULATED_WORKER := $(patsubst %.c,$(BUILD)/asan/%.o,runtime/programs/worker/cuda_main.c $(NCCL_SOURCES) tests/nccl_double/nccl.c) \
 	$(BUILD)/asan/small-buckets.o $(EMULATED_ARCHIVE) $(SANITIZED_ARCHIVE)
 
 test-programs: emulated-programs $(BUILD)/asan/exercise-nccl

@@ -1,4 +1,4 @@
-// The one list of operation cases, for any back end and compute type. It needs only libm and runtime/backend/dtype.c.
+// The one list of operation cases, for any back end and compute type. It needs only libm and runtime/device/dtype.c.
 //
 // Each case is compared with a plain computation in double precision, within a bound for each element. It must also
 // leave its inputs and the bytes around its tensors alone, give the same bits when run again, and pass with tensors
@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-#include "runtime/backend/backend.h"
+#include "runtime/device/backend.h"
 
 typedef struct {
     const char *family; // run only this one

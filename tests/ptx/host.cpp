@@ -1,5 +1,5 @@
 // What Python calls. It takes plain numbers, so that only the compiler needs to know the layout of the structs.
-#include "runtime/cuda/kernels.h"
+#include "runtime/device/cuda/kernels.h"
 
 extern "C" {
 

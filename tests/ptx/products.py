@@ -17,7 +17,7 @@ from ptx.program import Kernel, parse_kernels
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
-OBJECTS = BUILD / "obj/runtime/cuda"
+OBJECTS = BUILD / "obj/runtime/device/cuda"
 Dim3 = POINTER(c_uint * 3)
 OnLaunch = ctypes.CFUNCTYPE(None, c_char_p, Dim3, Dim3, c_size_t, POINTER(c_void_p))
 
@@ -30,7 +30,7 @@ def built_for_tensor_cores() -> bool:
 def kernels() -> dict[str, Kernel]:
     """By mangled name, from the PTX for capability 8.0 and later."""
     found: dict[str, Kernel] = {}
-    for source in ROOT.glob("runtime/cuda/*.cu"):
+    for source in ROOT.glob("runtime/device/cuda/*.cu"):
         for module in (OBJECTS / f"{source.name}.ptx").read_text().split(".target sm_")[1:]:
             if not module.startswith("75"):
                 found |= parse_kernels(module)

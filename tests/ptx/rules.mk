@@ -24,7 +24,7 @@ ptx-tools: build-packages
 
 # The objects were compiled for a program. With -Bsymbolic they can go into a library as they are.
 $(BUILD)/ptx/host.so: tests/ptx/host.cpp tests/ptx/recorder.cpp \
-		$(patsubst %,$(BUILD)/obj/%.o,$(filter runtime/cuda/flash_%,$(CUDA_KERNELS)))
+		$(patsubst %,$(BUILD)/obj/%.o,$(filter runtime/device/cuda/flash_%,$(CUDA_KERNELS)))
 	@mkdir -p $(@D)
 	$(call say,LINK,$@) $(CXX) -std=c++17 -O2 -I. $(CUDA_CFLAGS) -Wall -Wextra $(WERROR) -fPIC -shared \
 		-Wl,-Bsymbolic,--no-undefined $^ -o $@

@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "runtime/base/files.h"
+#include "runtime/common/base/files.h"
 #include "runtime/data/token_file.h"
 
 static void show_example(const Tokenizer *tokenizer, const int32_t *ids, const int32_t *labels, int length,

@@ -1,7 +1,7 @@
 // What a test over loopback cannot show: a server that listens beyond it, and a session that has run out.
 #include <arpa/inet.h>
 
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 #include "server/http/access.h"
 #include "tests/unit/unit.h"
 

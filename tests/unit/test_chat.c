@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "runtime/tokenizer/chat_format.h"
-#include "runtime/tokenizer/internal.h"
-#include "runtime/tokenizer/jinja/jinja.h"
+#include "runtime/text/template/chat_format.h"
+#include "runtime/text/template/jinja/jinja.h"
+#include "runtime/text/tokenizer/internal.h"
 #include "tests/unit/unit.h"
 
 #define TURNS(content) "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ " content " }}<|im_end|>\n{% endfor %}"

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/cpu/cpu_backend.h"
+#include "runtime/device/cpu/cpu_backend.h"
 #include "tests/ops/op_cases.h"
 #include "tests/unit/unit.h"
 

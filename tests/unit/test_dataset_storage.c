@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/base/files.h"
+#include "runtime/common/base/files.h"
 #include "runtime/data/token_format.h"
 #include "runtime/data/token_writer.h"
 #include "tests/unit/dataset_trial.h"

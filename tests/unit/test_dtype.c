@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "runtime/backend/dtype.h"
+#include "runtime/device/dtype.h"
 #include "tests/unit/unit.h"
 
 static float widen(DType type, uint16_t bits) {

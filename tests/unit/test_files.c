@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/files.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/files.h"
+#include "runtime/common/base/pulse.h"
 #include "tests/unit/unit.h"
 
 // Where a file system has no hard links, an export copies the weights.

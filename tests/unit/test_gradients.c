@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/cpu/cpu_backend.h"
+#include "runtime/device/cpu/cpu_backend.h"
 #include "runtime/model/rope.h"
 #include "runtime/model/transformer.h"
 #include "tests/unit/unit.h"

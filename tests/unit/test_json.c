@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/json.h"
-#include "runtime/base/json_view.h"
-#include "runtime/base/random.h"
+#include "runtime/common/base/json.h"
+#include "runtime/common/base/json_view.h"
+#include "runtime/common/base/random.h"
 #include "tests/unit/unit.h"
 
 static void refuses_what_cjson_would_misread(void **state) {

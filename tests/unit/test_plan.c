@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/backend/dropout.h"
-#include "runtime/base/pulse.h"
+#include "runtime/common/base/pulse.h"
+#include "runtime/device/dropout.h"
 #include "runtime/train/plan.h"
 #include "runtime/train/share.h"
 #include "tests/unit/unit.h"

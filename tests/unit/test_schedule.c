@@ -1,5 +1,5 @@
 #include "jobs/schedule.h"
-#include "runtime/base/random.h"
+#include "runtime/common/base/random.h"
 #include "tests/unit/unit.h"
 
 static Ticket wants(int64_t job, int workers) {

@@ -7,10 +7,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/base/clock.h"
-#include "runtime/base/pulse.h"
 #include "runtime/collectives/shared_memory.h"
-#include "runtime/cpu/cpu_backend.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/pulse.h"
+#include "runtime/device/cpu/cpu_backend.h"
 #include "tests/unit/unit.h"
 
 // cmocka's checks do not work in a child.

@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "jobs/spec.h"
-#include "jobs/spec_fields.h"
+#include "runtime/common/spec/spec.h"
+#include "runtime/common/spec/spec_fields.h"
 #include "tests/unit/unit.h"
 
 static cJSON *warnings;

@@ -5,7 +5,7 @@
 
 #include "jobs/internal.h"
 #include "jobs/uploads.h"
-#include "runtime/base/clock.h"
+#include "runtime/common/base/clock.h"
 #include "tests/unit/unit.h"
 
 #define SPEC(more) "{\"model\": \"m\", \"train_dataset\": \"d.txt\", \"device\": \"cpu\"" more "}"

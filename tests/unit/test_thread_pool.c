@@ -2,9 +2,9 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-#include "runtime/base/clock.h"
-#include "runtime/base/pulse.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/pulse.h"
+#include "runtime/device/cpu/thread_pool.h"
 #include "tests/unit/unit.h"
 
 enum { THREADS = 4, ITEMS = 50, COSTLY = 1 << 20 };

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/files.h"
-#include "runtime/tokenizer/internal.h"
+#include "runtime/common/base/files.h"
+#include "runtime/text/tokenizer/internal.h"
 #include "tests/unit/unit.h"
 
 // In these documents ` stands for a double quote.

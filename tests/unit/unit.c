@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base/files.h"
+#include "runtime/common/base/files.h"
 
 void unit_fail(const char *file, int line, const char *format, ...) {
     char message[4096];

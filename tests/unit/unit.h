@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "runtime/base/error.h"
+#include "runtime/common/base/error.h"
 
 // Both define `fail`. Tests keep Lockstep's, and use cmocka's fail_msg.
 #pragma push_macro("fail")

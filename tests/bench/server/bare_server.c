@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "runtime/base/files.h"
-#include "runtime/base/host.h"
+#include "runtime/common/base/files.h"
+#include "runtime/common/base/host.h"
 
 static enum MHD_Result answer(void *response, struct MHD_Connection *connection, const char *url, const char *method,
                               const char *version, const char *piece, size_t *piece_size, void **state) {

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/base/clock.h"
-#include "runtime/base/files.h"
-#include "runtime/tokenizer/tokenizer.h"
+#include "runtime/common/base/clock.h"
+#include "runtime/common/base/files.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 
 // getrusage would also count the memory of the process that started this one.
 static void print_peak_memory(void) {

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/tokenizer/chat.h"
+#include "runtime/text/template/chat.h"
 
 typedef struct {
     Tokenizer *tokenizer;

@@ -1,4 +1,0 @@
-PROGRAMS += $(BUILD)/lockstep-agent
-
-$(BUILD)/lockstep-agent: $(BUILD)/obj/runtime/agent/main.o $(ARCHIVE)
-	$(call say,LINK,$@) $(LINK)

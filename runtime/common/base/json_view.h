@@ -1,0 +1,43 @@
+// JSON that is read where it lies. A tree takes up to 50 times the memory of its text, and a view takes none.
+#pragma once
+
+#include "runtime/common/base/buffer.h"
+
+// A value within text that json_view has accepted. {0} is a missing one, which counts as null.
+typedef struct {
+    const char *start, *end;
+} JsonView;
+
+typedef enum { JSON_NULL, JSON_BOOLEAN, JSON_NUMBER, JSON_STRING, JSON_LIST, JSON_OBJECT } JsonKind;
+
+typedef struct {
+    int max_depth;
+    bool nan_is_null; // also allows Python's NaN, Infinity and -Infinity
+} JsonRules;
+
+// Checks that one value fills `text`, which needs no terminator. It accepts what cJSON does, less what cJSON would
+// misread: bad UTF-8, \u0000, malformed escapes and repeated keys. With ERROR_INVALID_JSON, `fault` is the offset of
+// the fault, which the message leaves out. Needs memory only for a pointer to each key of the objects that are open.
+bool json_view(const char *text, size_t length, JsonRules rules, JsonView *view, size_t *fault, Error *error);
+
+JsonKind json_view_kind(JsonView view);
+// NaN for what is not a number.
+double json_view_number(JsonView view);
+// Appends a string's text.
+void json_view_append(JsonView string, Buffer *text);
+// Whether `view` is the string `name`, which is ASCII.
+bool json_view_is(JsonView view, const char *name);
+bool json_view_is_any_case(JsonView view, const char *name);
+
+// for (JsonItems items = json_items(list); json_items_next(&items);)
+typedef struct {
+    JsonView key, value; // only an object's items have keys
+    const char *at, *end;
+} JsonItems;
+
+// Anything but a list or an object has no items.
+JsonItems json_items(JsonView view);
+bool json_items_next(JsonItems *items);
+// Missing if there is none.
+JsonView json_view_first(JsonView view);
+JsonView json_view_member(JsonView object, const char *name);

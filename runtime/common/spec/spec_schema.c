@@ -1,0 +1,81 @@
+#include <stdio.h>
+
+#include "runtime/common/spec/spec.h"
+#include "runtime/common/spec/spec_fields.h"
+
+static cJSON *describe_table(const Field *table);
+
+static cJSON *typed(const char *type) {
+    cJSON *schema = cJSON_CreateObject();
+    cJSON_AddStringToObject(schema, "type", type);
+    return schema;
+}
+
+static cJSON *describe_type(const Field *field) {
+    static const char *const TYPE_NAMES[] = {
+        [FIELD_BOOLEAN] = "boolean", [FIELD_INTEGER] = "integer", [FIELD_NUMBER] = "number", [FIELD_STRING] = "string",
+        [FIELD_CHOICE] = "string",   [FIELD_NAMES] = "array",     [FIELD_OBJECT] = "object"};
+    if (field->type == FIELD_CUSTOM)
+        return cJSON_Parse(field->schema ? field->schema : "{}");
+    cJSON *schema = field->section ? describe_table(field->section) : typed(TYPE_NAMES[field->type]);
+    if (field->shorthand)
+        json_set(schema, "type", cJSON_Parse("[\"string\", \"object\"]"));
+    if (field->type == FIELD_NAMES)
+        json_set(schema, "items", typed("string"));
+    if (field->type == FIELD_CHOICE)
+        json_set(schema, "enum", cJSON_Parse(field->choices));
+    if (field->type == FIELD_INTEGER || field->type == FIELD_NUMBER) {
+        cJSON_AddNumberToObject(schema, field->range.above ? "exclusiveMinimum" : "minimum", field->range.minimum);
+        cJSON_AddNumberToObject(schema, field->range.below ? "exclusiveMaximum" : "maximum", field->range.maximum);
+    }
+    return schema;
+}
+
+// Null stands for the default everywhere.
+static void allow_null(cJSON *schema) {
+    cJSON *type = cJSON_GetObjectItemCaseSensitive(schema, "type");
+    if (type && cJSON_IsString(type)) {
+        const char *both[] = {type->valuestring, "null"};
+        json_set(schema, "type", cJSON_CreateStringArray(both, 2));
+    } else if (type) {
+        cJSON_AddItemToArray(type, cJSON_CreateString("null"));
+    }
+    cJSON *values = cJSON_GetObjectItemCaseSensitive(schema, "enum");
+    if (values)
+        cJSON_AddItemToArray(values, cJSON_CreateNull());
+}
+
+static cJSON *describe_field(const Field *field) {
+    static const char *const LEADS[] = {[FIELD_USED] = "",
+                                        [FIELD_FOLDED] = "",
+                                        [FIELD_RENAMED] = "Another name for",
+                                        [FIELD_IGNORED] = "Ignored, with a warning",
+                                        [FIELD_REFUSED] = "Not implemented"};
+    const char *lead = LEADS[field->role], *help = field->help ? field->help : "";
+    const char *separator = !*lead || !*help ? "" : field->role == FIELD_RENAMED ? " " : ": ";
+    char description[256];
+    snprintf(description, sizeof description, "%s%s%s", lead, separator, help);
+
+    cJSON *schema = describe_type(field);
+    cJSON_AddStringToObject(schema, "description", description);
+    if (field->role == FIELD_REFUSED)
+        json_set(schema, "enum", cJSON_Parse(field->neutral ? field->neutral : "[]"));
+    if (field->fallback)
+        json_set(schema, "default", cJSON_Parse(field->fallback));
+    allow_null(schema);
+    return schema;
+}
+
+static cJSON *describe_table(const Field *table) {
+    cJSON *schema = typed("object"), *properties = cJSON_AddObjectToObject(schema, "properties");
+    for (const Field *field = table; field->name; field++)
+        json_set(properties, field->name, describe_field(field));
+    cJSON_AddFalseToObject(schema, "additionalProperties");
+    return schema;
+}
+
+cJSON *spec_schema(void) {
+    cJSON *schema = describe_table(SPEC_FIELDS);
+    json_set(schema, "anyOf", cJSON_Parse("[{\"required\": [\"model\"]}, {\"required\": [\"command\"]}]"));
+    return schema;
+}

@@ -1,7 +1,0 @@
-#include "runtime/cpu/cpu.h"
-
-#ifdef __x86_64__
-#define KERNELS_AVX512
-#define OPERATIONS cpu_avx512_operations
-#include "runtime/cpu/kernels/operations.h"
-#endif

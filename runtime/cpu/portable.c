@@ -1,2 +1,0 @@
-#define OPERATIONS cpu_portable_operations
-#include "runtime/cpu/kernels/operations.h"

@@ -1,0 +1,236 @@
+// The table of operations that the model is written over. The CPU and CUDA back ends fill it in.
+//
+// 1. Pointers in operations are device memory. `void *` holds the back end's compute type; arithmetic is fp32.
+// 2. Matrices are row-major and dense unless a stride is given. Any size from 1 up is valid, and a pointer is only
+//    promised its element's alignment, though buffers and most tensors start on 256 bytes.
+// 3. Operations run in order and may finish later. They allocate nothing and report nothing: a failure sticks, and
+//    the next `download` or `synchronize` returns it.
+// 4. The same operations on the same inputs give the same bits. Gradients of weights are fp32 and are added to.
+// 5. The pulse advances as operations finish.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "runtime/common/base/error.h"
+#include "runtime/device/dropout.h"
+#include "runtime/device/dtype.h"
+
+// out[m, n] = (accumulate ? out : 0) + alpha * a[m, k] * b[k, n] + bias[n]
+typedef struct {
+    void *out;
+    const void *a, *b;
+    const void *bias; // optional; never with `out_f32`, and with `accumulate` only in a 16-bit type
+    int m, n, k;
+    int out_stride, a_stride, b_stride; // elements from one stored row to the next
+    bool transpose_a, transpose_b;      // stored as [k, m], or as [n, k]
+    bool accumulate, out_f32;
+    float alpha;
+} Matmul;
+
+// out[row] = table[indices[row]] + extra_table[extra_indices[row]]
+typedef struct {
+    void *out;
+    const void *table, *extra_table; // the extra one is optional
+    const int32_t *indices, *extra_indices;
+    int rows, width;
+} Gather;
+
+// table_grad[keys[group]] += the rows of d_out listed in rows[starts[group] .. starts[group + 1]), in that order.
+// Keys are distinct, so no two groups write one row.
+typedef struct {
+    float *table_grad;
+    const void *d_out;
+    const int32_t *keys, *starts, *rows;
+    int groups, width;
+} ScatterAdd;
+
+typedef enum { NORM_LAYER, NORM_RMS } NormKind;
+
+// With a branch: sum = residual + dropout(branch), rounded to the compute type, and out = norm(sum).
+// Without: out = norm(residual). `sum` may be `residual`, and `out` may be `branch`.
+typedef struct {
+    void *out, *sum;
+    float *stats; // [rows, 2]: mean (0 for RMS) and reciprocal deviation
+    const void *residual, *branch;
+    const void *weight, *bias; // [width]; RMS has no bias
+    NormKind kind;
+    float epsilon;
+    int rows, width;
+    Dropout dropout;
+} Norm;
+
+// d_residual = (accumulate ? d_residual : 0) + the gradient of the norm's input; d_branch = dropout(d_residual).
+typedef struct {
+    void *d_residual;
+    void *d_branch;                 // optional; may be `d_out`
+    float *weight_grad, *bias_grad; // each optional
+    const void *d_out, *input, *weight;
+    const float *stats;
+    NormKind kind;
+    bool accumulate;
+    int rows, width;
+    Dropout dropout;
+} NormBackward;
+
+// A row of `qkv` is `query` heads, then `key_value` key heads, then as many value heads, each `size` wide.
+typedef struct {
+    int query, key_value, size;
+} Heads;
+
+// RMS norm over each query and key head. Values are copied through.
+typedef struct {
+    void *out;    // like qkv
+    float *stats; // [rows, query + key_value] reciprocal deviations
+    const void *qkv;
+    const void *query_weight, *key_weight; // [size]
+    float epsilon;
+    int rows;
+    Heads heads;
+} HeadNorm;
+
+typedef struct {
+    void *d_qkv;                                // in: the gradient of `out`; out: that of `qkv`
+    float *query_weight_grad, *key_weight_grad; // each optional
+    const void *qkv, *query_weight, *key_weight;
+    const float *stats;
+    int rows;
+    Heads heads;
+} HeadNormBackward;
+
+// Rotates the pairs (i, i + size / 2) of each query and key head in place. The inverse is the backward pass.
+typedef struct {
+    void *qkv;
+    const float *angles;      // [positions, size]: size / 2 cosines, then as many sines
+    const int32_t *positions; // [rows]
+    bool inverse;
+    int rows;
+    Heads heads;
+} Rope;
+
+// Causal attention within each example. Query head h uses key head h / (query / key_value).
+typedef struct {
+    void *out;          // [rows, query * size]
+    float *log_sum_exp; // [rows, query], of the scaled scores before dropout
+    const void *qkv;
+    const int32_t *starts; // [examples + 1]: example e is rows starts[e] .. starts[e + 1]
+    int rows, examples, longest;
+    int window; // a token sees itself and the window - 1 before it; 0 means all before it
+    float scale;
+    Heads heads; // size is at most 256
+    Dropout dropout;
+} Attention;
+
+typedef struct {
+    Attention forward; // as it ran; its outputs are read
+    void *d_qkv;       // overwritten
+    const void *d_out;
+    float *row_dots; // [rows, query] of scratch
+} AttentionBackward;
+
+typedef enum { ACTIVATION_GELU_TANH, ACTIVATION_GELU, ACTIVATION_SILU, ACTIVATION_RELU } ActivationKind;
+
+// out[rows, width] = f(in). Gated: a row of `in` is 2 * width, gate then up, and out = f(gate) * up.
+typedef struct {
+    void *out;
+    const void *in;
+    ActivationKind kind;
+    bool gated;
+    int rows, width;
+} Activation;
+
+typedef struct {
+    void *d_in; // shaped like `in`, and may be `in`
+    const void *in, *d_out;
+    ActivationKind kind;
+    bool gated;
+    int rows, width;
+} ActivationBackward;
+
+// out = (accumulate ? out : 0) + dropout(in). `out` may be `in`.
+typedef struct {
+    void *out;
+    const void *in;
+    bool accumulate;
+    int rows, width;
+    Dropout dropout;
+} ApplyDropout;
+
+// Columns from `vocabulary` up to `stride` are padding: they stay out of the softmax and get a zero gradient.
+typedef struct {
+    void *logits;       // [rows, stride]; with `backward`, overwritten by scale * (softmax - one hot)
+    float *losses;      // [rows]; not finite if any logit of the row is NaN or +infinity
+    int32_t *predicted; // [rows], optional: the first column with the largest logit
+    const int32_t *labels;
+    bool backward;
+    float scale;
+    int rows, vocabulary, stride;
+} CrossEntropy;
+
+// With g = grads * grad_scale:
+//   first = beta1 * first + (1 - beta1) * g;  second = beta2 * second + (1 - beta2) * g * g
+//   master = master * decay - step_size * first / (sqrt(second) / second_correction + epsilon)
+// Then `weights` gets `master` rounded, and `grads` gets zeros. In fp32, `weights` and `master` are the same memory.
+typedef struct {
+    void *weights;
+    float *master, *grads, *first, *second;
+    int64_t count;
+    float grad_scale, decay, step_size, second_correction, epsilon;
+    float beta1, beta2, one_minus_beta1, one_minus_beta2; // the differences are taken in double
+} AdamW;
+
+typedef struct Backend Backend;
+
+typedef struct {
+    void (*close)(Backend *backend);
+
+    // Zeroed, and aligned to 256 bytes. NULL when the device is full, after which the back end is still usable.
+    void *(*allocate)(Backend *backend, size_t bytes);
+    void (*release)(Backend *backend, void *memory, size_t bytes);
+    // What the device has free now.
+    int64_t (*available_memory)(Backend *backend);
+
+    // `from` may be reused at once. Does not wait for earlier operations.
+    void (*upload)(Backend *backend, void *to, const void *from, size_t bytes);
+    // These two wait for all earlier operations.
+    bool (*download)(Backend *backend, void *to, const void *from, size_t bytes, Error *error);
+    bool (*synchronize)(Backend *backend, Error *error);
+    void (*copy)(Backend *backend, void *to, const void *from, size_t bytes);
+    void (*zero)(Backend *backend, void *memory, size_t bytes);
+
+    void (*matmul)(Backend *backend, const Matmul *op);
+    // sums[column] += in[0 .. rows, column]
+    void (*column_sums)(Backend *backend, float *sums, const void *in, int rows, int width);
+    void (*gather)(Backend *backend, const Gather *op);
+    // out[indices[row]] = in[row], for distinct indices
+    void (*scatter)(Backend *backend, void *out, const void *in, const int32_t *indices, int rows, int width);
+    void (*scatter_add)(Backend *backend, const ScatterAdd *op);
+    void (*norm)(Backend *backend, const Norm *op);
+    void (*norm_backward)(Backend *backend, const NormBackward *op);
+    void (*head_norm)(Backend *backend, const HeadNorm *op);
+    void (*head_norm_backward)(Backend *backend, const HeadNormBackward *op);
+    void (*rope)(Backend *backend, const Rope *op);
+    void (*attention)(Backend *backend, const Attention *op);
+    void (*attention_backward)(Backend *backend, const AttentionBackward *op);
+    void (*activation)(Backend *backend, const Activation *op);
+    void (*activation_backward)(Backend *backend, const ActivationBackward *op);
+    void (*dropout)(Backend *backend, const ApplyDropout *op);
+    void (*cross_entropy)(Backend *backend, const CrossEntropy *op);
+    // *total += the sum of the values, or of their squares. Not finite if any value is not.
+    void (*sum)(Backend *backend, double *total, const float *values, int64_t count);
+    void (*sum_squares)(Backend *backend, double *total, const float *values, int64_t count);
+    void (*adamw)(Backend *backend, const AdamW *op);
+} BackendOps;
+
+// The first member of each back end's own state.
+struct Backend {
+    const BackendOps *ops;
+    const char *device; // "cpu" or "cuda"
+    DType dtype;
+    DType fastest_dtype;   // on this device
+    bool tf32;             // only with fp32
+    bool host_memory;      // the host may read and write device memory directly
+    int head_rows;         // target positions per slice of the output head
+    int64_t scratch_bytes; // what the back end holds for itself, whatever the batch
+};

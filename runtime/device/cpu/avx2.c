@@ -1,0 +1,7 @@
+#include "runtime/device/cpu/cpu.h"
+
+#ifdef __x86_64__
+#define KERNELS_AVX2
+#define OPERATIONS cpu_avx2_operations
+#include "runtime/device/cpu/kernels/operations.h"
+#endif

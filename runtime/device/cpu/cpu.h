@@ -1,0 +1,27 @@
+// The CPU back end's state, for the files that implement it.
+#pragma once
+
+#include "runtime/device/backend.h"
+#include "runtime/device/cpu/thread_pool.h"
+
+enum { CPU_SCRATCH_BYTES = 512 << 10, CPU_LARGEST_HEAD = 256, CPU_PARTIAL_SUMS = 1 << 15 };
+
+typedef struct {
+    Backend backend;
+    BackendOps ops;
+    ThreadPool *pool;
+    int threads;
+    // A reduction cuts its input by size alone, sums each piece into here, and then adds the pieces in order.
+    double partial_sums[CPU_PARTIAL_SUMS];
+} Cpu;
+
+static inline Cpu *cpu_of(Backend *backend) {
+    return (Cpu *)backend;
+}
+
+static inline void cpu_run(Backend *backend, Task *task, const void *context, int64_t count, int64_t item_cost) {
+    thread_pool_run(cpu_of(backend)->pool, task, context, count, item_cost);
+}
+
+// The operations that compute: kernels/operations.h, built once for each instruction set.
+extern const BackendOps cpu_avx512_operations, cpu_avx2_operations, cpu_portable_operations;

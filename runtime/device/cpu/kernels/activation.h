@@ -1,0 +1,89 @@
+// Activation functions, plain and gated.
+#pragma once
+
+#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/kernels/vector.h"
+
+typedef struct {
+    Vector value, slope;
+} Activated;
+
+// x * sigmoid(u), where u has the derivative `du`.
+INLINE Activated times_sigmoid(Vector x, Vector u, Vector du) {
+    Vector sigmoid = 1 / (1 + exponential(-u)), value = x * sigmoid;
+    return (Activated){value, multiply_add(value * (1 - sigmoid), du, sigmoid)};
+}
+
+// (1 + tanh(v)) / 2 is sigmoid(2 v).
+INLINE Activated gelu_tanh(Vector x) {
+    const float linear = (float)(M_SQRT2 * M_2_SQRTPI), cubic = linear * 0.044715F;
+    Vector square = x * x;
+    return times_sigmoid(x, x * multiply_add(square, splat(cubic), splat(linear)),
+                         multiply_add(square, splat(3 * cubic), splat(linear)));
+}
+
+// The normal distribution's tail is formula 7.1.26 of Abramowitz and Stegun, good to 1e-7.
+INLINE Activated gelu(Vector x) {
+    static const float coefficients[] = {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F};
+    Vector t = 1 / multiply_add(larger(-x, x), splat(0.3275911F * (float)M_SQRT1_2), splat(1));
+    Vector series = splat(1.061405429F), bell = exponential(-0.5F * x * x);
+    UNROLLED for (int i = 0; i < 4; i++) {
+        series = multiply_add(series, t, splat(coefficients[i]));
+    }
+    Vector tail = 0.5F * series * t * bell, below = choose(x < 0, tail, 1 - tail);
+    return (Activated){x * below, multiply_add(x * bell, splat((float)(M_2_SQRTPI * M_SQRT1_2 / 2)), below)};
+}
+
+INLINE Activated activate(ActivationKind kind, Vector x) {
+    switch (kind) {
+    case ACTIVATION_GELU_TANH:
+        return gelu_tanh(x);
+    case ACTIVATION_GELU:
+        return gelu(x);
+    case ACTIVATION_SILU:
+        return times_sigmoid(x, x, splat(1));
+    default:
+        return (Activated){larger(splat(0), x), choose(x > 0, splat(1), splat(0))};
+    }
+}
+
+static void activate_rows(const void *context, Span span) {
+    const Activation op = *(const Activation *)context;
+    for (int64_t row = span.first; row < span.end; row++) {
+        const float *in = (const float *)op.in + row * op.width * (op.gated ? 2 : 1);
+        float *out = (float *)op.out + row * op.width;
+        for (int i = 0; i < op.width; i += LANES) {
+            int count = op.width - i;
+            Vector value = activate(op.kind, load_some(in + i, count)).value;
+            store_some(out + i, op.gated ? value * load_some(in + op.width + i, count) : value, count);
+        }
+    }
+}
+
+static void activation(Backend *backend, const Activation *op) {
+    cpu_run(backend, activate_rows, op, op->rows, 2 * op->width);
+}
+
+static void activate_backward_rows(const void *context, Span span) {
+    const ActivationBackward op = *(const ActivationBackward *)context;
+    for (int64_t row = span.first; row < span.end; row++) {
+        int64_t at = row * op.width * (op.gated ? 2 : 1);
+        const float *in = (const float *)op.in + at, *d_out = (const float *)op.d_out + row * op.width;
+        float *d_in = (float *)op.d_in + at;
+        for (int i = 0; i < op.width; i += LANES) {
+            int count = op.width - i;
+            Activated activated = activate(op.kind, load_some(in + i, count));
+            Vector gradient = load_some(d_out + i, count);
+            if (op.gated) {
+                Vector up = load_some(in + op.width + i, count);
+                store_some(d_in + op.width + i, gradient * activated.value, count);
+                gradient *= up;
+            }
+            store_some(d_in + i, gradient * activated.slope, count);
+        }
+    }
+}
+
+static void activation_backward(Backend *backend, const ActivationBackward *op) {
+    cpu_run(backend, activate_backward_rows, op, op->rows, 2 * op->width);
+}

@@ -1,0 +1,144 @@
+// The gradients of attention, from scores that are computed again tile by tile.
+#pragma once
+
+#include "runtime/common/base/pulse.h"
+#include "runtime/device/cpu/kernels/attention.h"
+
+// Which gradients a pass computes. "Keys" includes the values.
+typedef enum { OF_QUERIES = 1, OF_KEYS = 2 } Gradients;
+
+static void load_gradients(Block *block, const AttentionBackward *op) {
+    AttentionScratch *scratch = block->scratch;
+    const float *d_out = (const float *)op->d_out + query_offset(block, block->out_stride);
+    const float *out = (const float *)op->forward.out + query_offset(block, block->out_stride);
+    load_queries(block);
+    copy_padded(scratch->queries, block->padded_size,
+                (const float *)op->forward.qkv + query_offset(block, block->stride), block->stride, block->queries,
+                block->size);
+    copy_padded(scratch->d_out, block->padded_size, d_out, block->out_stride, block->queries, block->size);
+    transpose_padded(scratch->d_out_t, BLOCK, scratch->d_out, block->padded_size, block->queries, block->size);
+    for (int query = 0; query < block->queries; query++) {
+        Vector dot = splat(0);
+        for (int i = 0; i < block->size; i += LANES)
+            dot = multiply_add(load(scratch->d_out + query * block->padded_size + i),
+                               load_some(out + query * block->out_stride + i, block->size - i), dot);
+        scratch->row_dots[query] = sum_lanes(dot);
+        scratch->log_sum_exp[query] = op->forward.log_sum_exp[statistic_index(block, query)];
+    }
+}
+
+// Leaves the weights that the forward pass used in `scores`, and the gradient of the unscaled scores in `d_scores`.
+static void differentiate_softmax(const Block *block) {
+    AttentionScratch *scratch = block->scratch;
+    for (int query = 0; query < block->queries; query += LANES) {
+        Vector log_sum_exp = load(scratch->log_sum_exp + query), row_dot = load(scratch->row_dots + query);
+        for (int key = 0; key < block->keys; key++) {
+            float *score = scratch->scores + key * BLOCK + query, *d_score = scratch->d_scores + key * BLOCK + query;
+            Vector weight = exponential(load(score) - log_sum_exp), factor = splat(1);
+            if (block->mask.threshold)
+                factor = dropout_factors(scratch->mask_rows + query, block->mask, block->first_key + key);
+            store(score, weight * factor);
+            store(d_score, weight * multiply_add(load(d_score), factor, -row_dot) * block->op->scale);
+        }
+    }
+}
+
+// to[key, :] += the sum over queries of weights[key, query] * rows[query, :]
+static void add_over_queries(const Block *block, float *to, const float *weights, const float *rows) {
+    multiply_cached(&(Product){.out = to,
+                               .out_stride = block->stride,
+                               .addend = to,
+                               .addend_stride = block->stride,
+                               .a = weights,
+                               .a_row_stride = BLOCK,
+                               .a_depth_stride = 1,
+                               .b = rows,
+                               .b_stride = block->padded_size,
+                               .rows = block->keys,
+                               .columns = block->size,
+                               .depth = block->queries,
+                               .alpha = 1});
+}
+
+// Works through the tiles that the block sees among positions first_key .. end_key.
+static void differentiate_block(Block *block, const AttentionBackward *op, int first_key, int end_key,
+                                Gradients wanted) {
+    AttentionScratch *scratch = block->scratch;
+    first_key = (int)max_i64(first_key, first_visible_tile(block));
+    end_key = (int)min_i64(end_key, block->first_query + block->queries);
+    if (block->queries <= 0 || first_key >= end_key)
+        return;
+    load_gradients(block, op);
+    memset(scratch->result_t, 0, (size_t)block->size * BLOCK * sizeof(float));
+    for (int key = first_key; key < end_key; key += BLOCK) {
+        score_tile(block, key);
+        multiply_by_queries(block, scratch->d_scores, scratch->values, scratch->d_out_t, 1);
+        differentiate_softmax(block);
+        if (wanted & OF_QUERIES)
+            add_over_keys(block, scratch->keys, scratch->d_scores);
+        if (wanted & OF_KEYS) {
+            float *rows = (float *)op->d_qkv + (block->start + key) * block->stride;
+            add_over_queries(block, rows + block->key_column, scratch->d_scores, scratch->queries);
+            add_over_queries(block, rows + block->value_column, scratch->scores, scratch->d_out);
+        }
+    }
+    if (wanted & OF_QUERIES)
+        write_results(block, (float *)op->d_qkv + query_offset(block, block->stride), block->stride);
+}
+
+// A group is one example's key head, with the query heads that use it.
+static void differentiate_group(const AttentionBackward *op, AttentionScratch *scratch, int64_t group, int first_key,
+                                int end_key, Gradients wanted) {
+    const Attention *forward = &op->forward;
+    int64_t example = group / forward->heads.key_value;
+    int members = forward->heads.query / forward->heads.key_value, length = example_length(forward, example);
+    int first_head = (int)(group % forward->heads.key_value) * members;
+    Block block = locate_block(forward, scratch, example, first_head, 0);
+    for (int key = first_key; key < end_key && key < length; key++) {
+        float *row = (float *)op->d_qkv + (block.start + key) * block.stride;
+        memset(row + block.key_column, 0, (size_t)block.size * sizeof *row);
+        memset(row + block.value_column, 0, (size_t)block.size * sizeof *row);
+    }
+    for (int head = first_head; head < first_head + members; head++)
+        for (int query = first_key; query < length; query += BLOCK) {
+            block = locate_block(forward, scratch, example, head, query);
+            differentiate_block(&block, op, first_key, end_key, wanted);
+            pulse_advance();
+        }
+}
+
+static void differentiate_groups(const void *context, Span span) {
+    for (int64_t group = span.first; group < span.end; group++)
+        differentiate_group(context, span.scratch, group, 0, INT32_MAX, OF_QUERIES | OF_KEYS);
+}
+
+static void differentiate_keys(const void *context, Span span) {
+    const AttentionBackward *op = context;
+    int64_t tiles = blocks_per_example(&op->forward);
+    for (int64_t item = span.first; item < span.end; item++) {
+        int first_key = (int)(item % tiles) * BLOCK;
+        differentiate_group(op, span.scratch, item / tiles, first_key, first_key + BLOCK, OF_KEYS);
+    }
+}
+
+static void differentiate_queries(const void *context, Span span) {
+    const AttentionBackward *op = context;
+    for (int64_t item = span.first; item < span.end; item++) {
+        Block block = query_block(&op->forward, span.scratch, item);
+        differentiate_block(&block, op, 0, INT32_MAX, OF_QUERIES);
+    }
+}
+
+// With too few groups to busy the threads, two finer passes each compute the scores. Both ways add the same terms
+// in the same order.
+static void attention_backward(Backend *backend, const AttentionBackward *op) {
+    const Attention *forward = &op->forward;
+    int64_t groups = (int64_t)forward->examples * forward->heads.key_value, tiles = blocks_per_example(forward);
+    int64_t tile_cost = 2 * block_cost(forward) * (forward->heads.query / forward->heads.key_value);
+    if (3 * groups >= 2 * cpu_of(backend)->threads) {
+        cpu_run(backend, differentiate_groups, op, groups, tiles * tile_cost);
+        return;
+    }
+    cpu_run(backend, differentiate_keys, op, groups * tiles, tile_cost);
+    cpu_run(backend, differentiate_queries, op, query_block_count(forward), 2 * block_cost(forward));
+}

@@ -1,0 +1,33 @@
+// Every kernel, as a table named OPERATIONS. Each instruction set's source file includes this once.
+#pragma once
+
+#include "runtime/device/cpu/kernels/activation.h"
+#include "runtime/device/cpu/kernels/attention.h"
+#include "runtime/device/cpu/kernels/attention_backward.h"
+#include "runtime/device/cpu/kernels/loss.h"
+#include "runtime/device/cpu/kernels/matmul.h"
+#include "runtime/device/cpu/kernels/norm.h"
+#include "runtime/device/cpu/kernels/optimizer.h"
+#include "runtime/device/cpu/kernels/rows.h"
+
+const BackendOps OPERATIONS = {
+    .matmul = matmul,
+    .column_sums = column_sums,
+    .gather = gather,
+    .scatter = scatter,
+    .scatter_add = scatter_add,
+    .norm = norm,
+    .norm_backward = norm_backward,
+    .head_norm = head_norm,
+    .head_norm_backward = head_norm_backward,
+    .rope = rope,
+    .attention = attention,
+    .attention_backward = attention_backward,
+    .activation = activation,
+    .activation_backward = activation_backward,
+    .dropout = dropout,
+    .cross_entropy = cross_entropy,
+    .sum = sum,
+    .sum_squares = sum_squares,
+    .adamw = adamw,
+};

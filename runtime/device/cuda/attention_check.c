@@ -1,0 +1,130 @@
+#include "runtime/device/cuda/attention_check.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/device/cuda/queue.h"
+
+// One example spans several tiles and ends within one. The other starts within a tile.
+enum { LONG_ROWS = 141, ROWS = LONG_ROWS + 19, MOST_QUERY_HEADS = 2, MOST_SIZE = 128 };
+enum { MOST_STATISTICS = ROWS * MOST_QUERY_HEADS, MOST_OUTPUTS = MOST_STATISTICS * MOST_SIZE };
+enum { MOST_INPUTS = ROWS * (MOST_QUERY_HEADS + 2) * MOST_SIZE };
+
+// Each array's size is a multiple of 16 bytes, so all are aligned.
+typedef struct {
+    uint16_t qkv[MOST_INPUTS], d_out[MOST_OUTPUTS];
+    uint64_t keys[ROWS];
+    int32_t starts[4];
+} Inputs;
+
+typedef struct {
+    uint16_t out[MOST_OUTPUTS], d_qkv[MOST_INPUTS];
+    float log_sum_exp[MOST_STATISTICS], row_dots[MOST_STATISTICS];
+} Results;
+
+// The host and the device each have one.
+typedef struct {
+    Inputs inputs;
+    Results plain, flash;
+} Trial;
+
+static void fill(uint16_t *array, size_t count, DType dtype, uint64_t key) {
+    for (size_t i = 0; i < count; i++) {
+        float value = (float)random_bits(key, i) * 0x1p-31F - 1;
+        dtype_from_floats(&array[i], dtype, &value, 1);
+    }
+}
+
+static void make_inputs(Inputs *inputs, DType dtype) {
+    fill(inputs->qkv, MOST_INPUTS, dtype, random_derive(0, 1));
+    fill(inputs->d_out, MOST_OUTPUTS, dtype, random_derive(0, 2));
+    for (int row = 0; row < ROWS; row++)
+        inputs->keys[row] = random_derive(1, row);
+    inputs->starts[1] = LONG_ROWS;
+    inputs->starts[2] = ROWS;
+}
+
+// The scale makes the softmax uneven enough that scores in the wrong places would show.
+static AttentionBackward pose(const Inputs *inputs, Results *results, Heads heads) {
+    Attention forward = {.out = results->out,
+                         .log_sum_exp = results->log_sum_exp,
+                         .qkv = inputs->qkv,
+                         .starts = inputs->starts,
+                         .rows = ROWS,
+                         .examples = 2,
+                         .longest = LONG_ROWS,
+                         .scale = 4 / sqrtf((float)heads.size),
+                         .heads = heads,
+                         .dropout = {.probability = 0.1F, .keys = inputs->keys}};
+    return (AttentionBackward){forward, results->d_qkv, inputs->d_out, results->row_dots};
+}
+
+// The largest difference as a share of the largest value wanted; NaN if there is one anywhere.
+static float disagreement(const void *got, const void *wanted, DType dtype, size_t count) {
+    float difference = 0, largest = 0;
+    for (size_t offset = 0; offset < count * dtype_size(dtype); offset += dtype_size(dtype)) {
+        float a, b;
+        dtype_to_floats(&a, (const char *)got + offset, dtype, 1);
+        dtype_to_floats(&b, (const char *)wanted + offset, dtype, 1);
+        if (isnan(a - b))
+            return NAN;
+        difference = fmaxf(difference, fabsf(a - b));
+        largest = fmaxf(largest, fabsf(b));
+    }
+    return difference / largest;
+}
+
+// The two differ by rounding the weights, and then the result: a few units in the last place of the largest values.
+static void judge(const Trial *trial, DType dtype, Heads heads, AttentionVerdict *verdict) {
+    const Results *got = &trial->flash, *wanted = &trial->plain;
+    float tolerance = dtype == DTYPE_BF16 ? 0x1p-5F : 0x1p-8F;
+    size_t queries = (size_t)ROWS * heads.query, vectors = (size_t)ROWS * (heads.query + 2 * heads.key_value);
+    const struct {
+        const char *name;
+        float share;
+    } parts[] = {{"output", disagreement(got->out, wanted->out, dtype, queries * heads.size)},
+                 {"softmax", disagreement(got->log_sum_exp, wanted->log_sum_exp, DTYPE_F32, queries)},
+                 {"gradient", disagreement(got->d_qkv, wanted->d_qkv, dtype, vectors * heads.size)}};
+    verdict->passed = true;
+    for (size_t i = 0; i < COUNT_OF(parts) && verdict->passed; i++)
+        if (!(parts[i].share <= tolerance)) {
+            verdict->passed = false;
+            snprintf(verdict->reason, sizeof verdict->reason, "its %s was off by %.2g of the largest value",
+                     parts[i].name, parts[i].share);
+        }
+}
+
+static bool run(Backend *backend, const Launcher *on, Heads heads, Trial *host, Trial *device,
+                AttentionVerdict *verdict, Error *error) {
+    make_inputs(&host->inputs, on->dtype);
+    backend->ops->upload(backend, &device->inputs, &host->inputs, sizeof host->inputs);
+    AttentionBackward plain = pose(&device->inputs, &device->plain, heads);
+    launch_plain_attention(on, &plain.forward);
+    launch_plain_attention_backward(on, &plain);
+    if (!cuda_succeeded(take_launch_error(), "starting plain attention", error))
+        return false;
+
+    AttentionBackward flash = pose(&device->inputs, &device->flash, heads);
+    launch_flash_attention(on, &flash.forward);
+    launch_flash_attention_backward(on, &flash);
+    cudaError_t launched = take_launch_error();
+    if (!backend->ops->download(backend, host, device, sizeof *host, error))
+        return false;
+    if (launched == cudaSuccess)
+        judge(host, on->dtype, heads, verdict);
+    else
+        snprintf(verdict->reason, sizeof verdict->reason, "it could not start: %s", cudaGetErrorString(launched));
+    return true;
+}
+
+bool attention_check(Backend *backend, const Launcher *on, Heads heads, AttentionVerdict *verdict, Error *error) {
+    Heads few = {.query = heads.query > heads.key_value ? MOST_QUERY_HEADS : 1, .key_value = 1, .size = heads.size};
+    Trial *host = calloc(1, sizeof *host), *device = backend->ops->allocate(backend, sizeof *device);
+    *verdict = (AttentionVerdict){0};
+    bool ran = host && device ? run(backend, on, few, host, device, verdict, error)
+                              : backend->ops->synchronize(backend, error) && fail_memory(error);
+    backend->ops->release(backend, device, sizeof *device);
+    free(host);
+    return ran;
+}

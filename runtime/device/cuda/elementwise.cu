@@ -1,0 +1,245 @@
+// Operations in which each thread takes one pack and needs no other thread.
+#include "runtime/device/cuda/device.cuh"
+
+constexpr int THREADS = 256;
+
+// This thread's pack of a matrix. The last block has threads whose row is past the end.
+struct Place {
+    int row, column;
+    int64_t index;
+};
+
+template <class P> static DEVICE Place place_in_rows_of(int width) {
+    uint64_t pack = uint64_t(blockIdx.x) * THREADS + threadIdx.x, packs = unsigned(width) / P::SIZE;
+    return {int(pack / packs), int(pack % packs) * P::SIZE, int64_t(pack) * P::SIZE};
+}
+
+template <class P, class Kernel, class... Arguments>
+static void launch_over(const Launcher *on, P, int64_t elements, Kernel kernel, Arguments... arguments) {
+    if (elements > 0)
+        launch(on, kernel, unsigned(divide_up(elements / P::SIZE, THREADS)), THREADS, 0, arguments...);
+}
+
+template <int N> static DEVICE Floats<N> operator+(Floats<N> a, const Floats<N> &b) {
+    for (int i = 0; i < N; i++)
+        a[i] += b[i];
+    return a;
+}
+
+template <int N> static DEVICE Floats<N> operator*(Floats<N> a, const Floats<N> &b) {
+    for (int i = 0; i < N; i++)
+        a[i] *= b[i];
+    return a;
+}
+
+// Rows of tables
+
+template <class P> static __global__ void gather(Gather op) {
+    Place at = place_in_rows_of<P>(op.width);
+    if (at.row >= op.rows)
+        return;
+    auto values = P::load(op.table, int64_t(op.indices[at.row]) * op.width + at.column);
+    if (op.extra_table)
+        values = values + P::load(op.extra_table, int64_t(op.extra_indices[at.row]) * op.width + at.column);
+    P::store(op.out, at.index, values);
+}
+
+void launch_gather(const Launcher *on, const Gather *op) {
+    with_pack(on, op->width, {op->out, op->table, op->extra_table},
+              [&](auto pack) { launch_over(on, pack, int64_t(op->rows) * op->width, gather<decltype(pack)>, *op); });
+}
+
+template <class P>
+static __global__ void scatter(void *out, const void *in, const int32_t *indices, int rows, int width) {
+    Place at = place_in_rows_of<P>(width);
+    if (at.row < rows)
+        P::store(out, int64_t(indices[at.row]) * width + at.column, P::load(in, at.index));
+}
+
+void launch_scatter(const Launcher *on, void *out, const void *in, const int32_t *indices, int rows, int width) {
+    with_pack(on, width, {out, in}, [&](auto pack) {
+        launch_over(on, pack, int64_t(rows) * width, scatter<decltype(pack)>, out, in, indices, rows, width);
+    });
+}
+
+template <class P> static __global__ void scatter_add(ScatterAdd op) {
+    Place at = place_in_rows_of<P>(op.width);
+    if (at.row >= op.groups)
+        return;
+    int64_t target = int64_t(op.keys[at.row]) * op.width + at.column;
+    auto total = P::OfFloats::load(op.table_grad, target);
+    int end = op.starts[at.row + 1];
+    // A common token has hundreds of rows, so several loads must be under way at once.
+#pragma unroll 8
+    for (int entry = op.starts[at.row]; entry < end; entry++)
+        total = total + P::load(op.d_out, int64_t(op.rows[entry]) * op.width + at.column);
+    P::OfFloats::store(op.table_grad, target, total);
+}
+
+void launch_scatter_add(const Launcher *on, const ScatterAdd *op) {
+    with_pack(on, op->width, {op->table_grad, op->d_out}, [&](auto pack) {
+        launch_over(on, pack, int64_t(op->groups) * op->width, scatter_add<decltype(pack)>, *op);
+    });
+}
+
+// Rotary positions
+
+// The threads cover the first half of each query and key head.
+template <class P> static __global__ void rope(Rope op) {
+    int size = op.heads.size, half = size / 2, rotated = op.heads.query + op.heads.key_value;
+    Place at = place_in_rows_of<P>(rotated * half);
+    if (at.row >= op.rows)
+        return;
+    int head = at.column / half, column = at.column % half;
+    int64_t index = (int64_t(at.row) * (rotated + op.heads.key_value) + head) * size + column;
+    int64_t angle = int64_t(op.positions[at.row]) * size + column;
+    auto cosines = P::OfFloats::load(op.angles, angle), sines = P::OfFloats::load(op.angles, angle + half);
+    auto low = P::load(op.qkv, index), high = P::load(op.qkv, index + half);
+    for (int i = 0; i < P::SIZE; i++) {
+        float sine = op.inverse ? -sines[i] : sines[i], x = low[i], y = high[i];
+        low[i] = x * cosines[i] - y * sine;
+        high[i] = y * cosines[i] + x * sine;
+    }
+    P::store(op.qkv, index, low);
+    P::store(op.qkv, index + half, high);
+}
+
+void launch_rope(const Launcher *on, const Rope *op) {
+    int half = op->heads.size / 2;
+    int64_t pairs = int64_t(op->rows) * (op->heads.query + op->heads.key_value) * half;
+    with_pack(on, op->heads.size % 2 ? 1 : half, {op->qkv, op->angles},
+              [&](auto pack) { launch_over(on, pack, pairs, rope<decltype(pack)>, *op); });
+}
+
+// Dropout
+
+template <class P> static __global__ void apply_dropout(ApplyDropout op) {
+    Place at = place_in_rows_of<P>(op.width);
+    if (at.row >= op.rows)
+        return;
+    auto values = dropped(P::load(op.in, at.index), op.dropout, at.row, at.column);
+    P::store(op.out, at.index, op.accumulate ? values + P::load(op.out, at.index) : values);
+}
+
+void launch_dropout(const Launcher *on, const ApplyDropout *op) {
+    with_pack(on, op->width, {op->out, op->in}, [&](auto pack) {
+        launch_over(on, pack, int64_t(op->rows) * op->width, apply_dropout<decltype(pack)>, *op);
+    });
+}
+
+// Activations
+
+template <int N> struct Activated { Floats<N> value, slope; };
+
+static DEVICE float sigmoid(float x) {
+    return fast_reciprocal(1 + fast_exp2(-LOG2_E * x));
+}
+
+template <int N> static DEVICE Activated<N> activate(ActivationKind kind, const Floats<N> &in) {
+    Activated<N> out;
+    if (kind == ACTIVATION_GELU_TANH) {
+        // (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 u = x (LINEAR + CUBIC x^2).
+        constexpr float LINEAR = 1.5957691216057308F, CUBIC = LINEAR * 0.044715F;
+        for (int i = 0; i < N; i++) {
+            float x = in[i], share = sigmoid(x * (LINEAR + CUBIC * x * x));
+            out.value[i] = x * share;
+            out.slope[i] = share + x * share * (1 - share) * (LINEAR + 3 * CUBIC * x * x);
+        }
+    } else if (kind == ACTIVATION_GELU) {
+        constexpr float ROOT_HALF = 0.7071067811865476F, PEAK_DENSITY = 0.3989422804014327F;
+        for (int i = 0; i < N; i++) {
+            float x = in[i], share = 0.5F * (1 + erff(x * ROOT_HALF));
+            out.value[i] = x * share;
+            out.slope[i] = share + x * PEAK_DENSITY * fast_exp2(-0.5F * LOG2_E * x * x);
+        }
+    } else if (kind == ACTIVATION_SILU) {
+        for (int i = 0; i < N; i++) {
+            float x = in[i], share = sigmoid(x);
+            out.value[i] = x * share;
+            out.slope[i] = share + x * share * (1 - share);
+        }
+    } else {
+        for (int i = 0; i < N; i++) {
+            out.value[i] = in[i] < 0 ? 0 : in[i];
+            out.slope[i] = in[i] > 0 ? 1 : 0;
+        }
+    }
+    return out;
+}
+
+template <class P> static __global__ void activation(Activation op) {
+    Place at = place_in_rows_of<P>(op.width);
+    if (at.row >= op.rows)
+        return;
+    int64_t gate = op.gated ? at.index + int64_t(at.row) * op.width : at.index;
+    auto in = P::load(op.in, gate), up = in;
+    if (op.gated)
+        up = P::load(op.in, gate + op.width);
+    auto values = activate(op.kind, in).value;
+    P::store(op.out, at.index, op.gated ? values * up : values);
+}
+
+void launch_activation(const Launcher *on, const Activation *op) {
+    with_pack(on, op->width, {op->out, op->in}, [&](auto pack) {
+        launch_over(on, pack, int64_t(op->rows) * op->width, activation<decltype(pack)>, *op);
+    });
+}
+
+template <class P> static __global__ void activation_backward(ActivationBackward op) {
+    Place at = place_in_rows_of<P>(op.width);
+    if (at.row >= op.rows)
+        return;
+    int64_t gate = op.gated ? at.index + int64_t(at.row) * op.width : at.index;
+    auto d_out = P::load(op.d_out, at.index), in = P::load(op.in, gate), up = in;
+    if (op.gated)
+        up = P::load(op.in, gate + op.width);
+    auto activated = activate(op.kind, in);
+    if (op.gated) {
+        P::store(op.d_in, gate + op.width, d_out * activated.value);
+        d_out = d_out * up;
+    }
+    P::store(op.d_in, gate, d_out * activated.slope);
+}
+
+void launch_activation_backward(const Launcher *on, const ActivationBackward *op) {
+    with_pack(on, op->width, {op->d_in, op->in, op->d_out}, [&](auto pack) {
+        launch_over(on, pack, int64_t(op->rows) * op->width, activation_backward<decltype(pack)>, *op);
+    });
+}
+
+// The optimizer
+
+template <class P> static __global__ void adamw(AdamW op, int64_t begin, int64_t end) {
+    using F = typename P::OfFloats;
+    int64_t index = begin + (int64_t(blockIdx.x) * THREADS + threadIdx.x) * P::SIZE;
+    if (index >= end)
+        return;
+    auto master = F::load(op.master, index), grads = F::load(op.grads, index);
+    auto first = F::load(op.first, index), second = F::load(op.second, index);
+    for (int i = 0; i < P::SIZE; i++) {
+        float grad = grads[i] * op.grad_scale;
+        first[i] = op.beta1 * first[i] + op.one_minus_beta1 * grad;
+        second[i] = op.beta2 * second[i] + op.one_minus_beta2 * grad * grad;
+        float denominator = sqrtf(second[i]) / op.second_correction + op.epsilon;
+        master[i] = master[i] * op.decay - op.step_size * first[i] / denominator;
+    }
+    F::store(op.master, index, master);
+    F::store(op.first, index, first);
+    F::store(op.second, index, second);
+    F::store(op.grads, index, {});
+    if (op.weights != op.master)
+        P::store(op.weights, index, master);
+}
+
+// Packs are 16 bytes of the four fp32 arrays, which are nearly all of the traffic.
+void launch_adamw(const Launcher *on, const AdamW *op) {
+    bool aligned = are_aligned({op->master, op->grads, op->first, op->second}) &&
+                   uintptr_t(op->weights) % (4 * dtype_size(on->dtype)) == 0;
+    int64_t packed = aligned ? op->count / 4 * 4 : 0;
+    with_element(on, [&](auto element) {
+        using Wide = Pack<decltype(element), 4>;
+        using Single = Pack<decltype(element), 1>;
+        launch_over(on, Wide(), packed, adamw<Wide>, *op, 0, packed);
+        launch_over(on, Single(), op->count - packed, adamw<Single>, *op, packed, op->count);
+    });
+}

@@ -1,0 +1,286 @@
+// Attention without tensor cores: for fp32, for capability 7.5, for unusual heads, and as the start-up reference.
+//
+// Tiles are held in shared memory as floats. A warp owns ROWS tokens, and 32 are streamed at a time. To take dot
+// products a lane stands for a streamed token; to add up weighted vectors it stands for every 32nd column.
+#include "runtime/device/cuda/attention.cuh"
+
+constexpr int WARPS = 4, THREADS = WARPS * WARP;
+
+// For heads of up to 32 * COLUMNS elements.
+template <int COLUMNS> struct PlainTiles {
+    static constexpr int ROWS = 16 / COLUMNS, OWNED = WARPS * ROWS;
+    // Four more than a multiple of 32, so that lanes reading 16 bytes from different rows use different banks.
+    static constexpr int STRIDE = WARP * COLUMNS + 4;
+    using PerRow = float[ROWS];
+    using Vectors = float[ROWS][COLUMNS];
+
+    alignas(16) float own[2][OWNED][STRIDE];
+    alignas(16) float streamed[WARP][STRIDE];
+    alignas(16) float weights[WARPS][WARP][ROWS];
+    QueryFacts facts[OWNED]; // when the block owns queries
+
+    // Rows past the example's end, and columns up to the next multiple of four, are zero.
+    template <int COUNT>
+    static DEVICE void load(float (&tile)[COUNT][STRIDE], DType type, const void *array, HeadView view, int first,
+                            int length, int size) {
+#pragma unroll 1
+        for (int column = threadIdx.x % WARP; column < (size + 3) / 4 * 4; column += WARP) {
+            int row = threadIdx.x / WARP, present_rows = column < size ? length - first - row : 0;
+            int64_t index = view.at(first + row, column);
+            with_single(type, [&](auto single) {
+#pragma unroll
+                for (int done = 0; done < COUNT; done += WARPS)
+                    tile[row + done][column] =
+                        done < present_rows ? single.load(array, index + done * view.stride)[0] : 0;
+            });
+        }
+    }
+
+    DEVICE void stream(DType type, const void *array, HeadView view, int first, int length, int size) {
+        __syncthreads();
+        load(streamed, type, array, view, first, length, size);
+        __syncthreads();
+    }
+
+    // Of this lane's streamed vector with each of the warp's own in own[which].
+    DEVICE void dots(PerRow &result, int which, int size) const {
+        using Four = Pack<float, 4>;
+        for (float &total : result)
+            total = 0;
+#pragma unroll 1
+        for (int column = 0; column < size; column += 4) {
+            auto other = Four::load(streamed[threadIdx.x % WARP], column);
+            for (int row = 0; row < ROWS; row++) {
+                auto mine = Four::load(own[which][owned(row)], column);
+                for (int i = 0; i < 4; i++)
+                    result[row] += mine[i] * other[i];
+            }
+        }
+    }
+
+    // totals[row] += the streamed vectors, each times its lane's weight[row]. At most once for each `stream`.
+    DEVICE void add_weighted(Vectors &totals, const PerRow &weight, int size) {
+        int lane = threadIdx.x % WARP;
+        auto &table = weights[threadIdx.x / WARP];
+        for (int row = 0; row < ROWS; row++)
+            table[lane][row] = weight[row];
+        __syncwarp();
+        if (lane >= size)
+            return;
+#pragma unroll 2
+        for (int token = 0; token < WARP; token++) {
+            auto factors = Pack<float, ROWS>::load(table[token], 0);
+            for (int i = 0; i < COLUMNS; i++) {
+                float element = i * WARP + lane < size ? streamed[token][i * WARP + lane] : 0;
+                for (int row = 0; row < ROWS; row++)
+                    totals[row][i] += factors[row] * element;
+            }
+        }
+    }
+
+    // Where a warp's row is among the block's.
+    static DEVICE int owned(int row) {
+        return threadIdx.x / WARP * ROWS + row;
+    }
+
+    // Writes the warp's results, times `factor`, by way of its rows of own[0].
+    DEVICE void write_out(DType type, void *array, HeadView view, const Work &work, const Vectors &results,
+                          float factor, int size) {
+        int lane = threadIdx.x % WARP;
+        __syncwarp();
+        for (int row = 0; row < ROWS; row++)
+            for (int i = 0; i < COLUMNS; i++)
+                own[0][owned(row)][i * WARP + lane] = results[row][i] * factor;
+#pragma unroll 1
+        for (int row = owned(0); row < min(owned(ROWS), work.end - work.first); row++)
+#pragma unroll 1
+            for (int column = lane; column < size; column += WARP)
+                store_element(type, array, view.at(work.first + row, column), own[0][row][column]);
+    }
+};
+
+// The factor that dropout gives a query and key.
+static DEVICE float kept(const Attention &op, const DropoutMask &mask, const QueryFacts &facts, int key) {
+    return op.dropout.probability > 0 ? mask.apply(1, facts.dropout_row, key) : 1;
+}
+
+template <class Tiles>
+static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention op, DType type, DropoutMask mask) {
+    Tiles &tiles = *shared_memory<Tiles>();
+    Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
+    if (work.first >= work.end)
+        return;
+    int size = op.heads.size, reach = reach_of(op, work), key_head = work.head / group_size(op);
+    if (threadIdx.x < Tiles::OWNED)
+        tiles.facts[threadIdx.x].dropout_row = dropout_row_of(op, work, work.head, work.first + threadIdx.x);
+    Tiles::load(tiles.own[0], type, op.qkv, queries_of(op, work, work.head), work.first, work.length, size);
+
+    typename Tiles::Vectors out = {};
+    typename Tiles::PerRow peak, total = {}, weight;
+    for (float &highest : peak)
+        highest = -INFINITY;
+    for (int first_key = max(0, work.first - reach + 1); first_key < work.end; first_key += WARP) {
+        int key = first_key + threadIdx.x % WARP;
+        tiles.stream(type, op.qkv, keys_of(op, work, key_head), first_key, work.length, size);
+        tiles.dots(weight, 0, size);
+#pragma unroll
+        for (int row = 0; row < Tiles::ROWS; row++) {
+            float score =
+                sees(work.first + Tiles::owned(row), key, reach) ? weight[row] * op.scale * LOG2_E : -INFINITY;
+            float higher = fmaxf(peak[row], reduce_lanes(score, Larger())), shift = higher == -INFINITY ? 0 : higher;
+            float shrink = fast_exp2(peak[row] - shift), share = fast_exp2(score - shift);
+            peak[row] = higher;
+            total[row] = total[row] * shrink + share;
+            for (float &element : out[row])
+                element *= shrink;
+            weight[row] = share * kept(op, mask, tiles.facts[Tiles::owned(row)], key);
+        }
+        tiles.stream(type, op.qkv, values_of(op, work, key_head), first_key, work.length, size);
+        tiles.add_weighted(out, weight, size);
+    }
+
+#pragma unroll
+    for (int row = 0; row < Tiles::ROWS; row++) {
+        int query = work.first + Tiles::owned(row);
+        float sum = reduce_lanes(total[row], Add()), factor = fast_reciprocal(sum);
+        for (float &element : out[row])
+            element *= factor;
+        if (query < work.end && threadIdx.x % WARP == 0)
+            op.log_sum_exp[statistics_of(op, work, work.head).at(query)] = (peak[row] + log2f(sum)) * LN_2;
+    }
+    tiles.write_out(type, op.out, outputs_of(op, work, work.head), work, out, 1, size);
+}
+
+// One query and key in the backward pass.
+struct PairGradient {
+    float weight;  // of the value in the output, after dropout
+    float d_score; // before scaling
+};
+
+static DEVICE PairGradient differentiate(const Attention &op, const DropoutMask &mask, const QueryFacts &facts, int key,
+                                         float score, float d_weight) {
+    float probability = fast_exp2(score * op.scale * LOG2_E - facts.log2_sum), factor = kept(op, mask, facts, key);
+    return {probability * factor, probability * (d_weight * factor - facts.dot)};
+}
+
+// Also writes `row_dots`, which the next kernel reads.
+template <class Tiles>
+static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(AttentionBackward backward, DType type,
+                                                                             DropoutMask mask) {
+    const Attention &op = backward.forward;
+    Tiles &tiles = *shared_memory<Tiles>();
+    Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
+    if (work.first >= work.end)
+        return;
+    int size = op.heads.size, reach = reach_of(op, work), key_head = work.head / group_size(op);
+    int lane = threadIdx.x % WARP;
+    HeadView queries = queries_of(op, work, work.head), outputs = outputs_of(op, work, work.head);
+    Tiles::load(tiles.own[0], type, op.qkv, queries, work.first, work.length, size);
+    Tiles::load(tiles.own[1], type, backward.d_out, outputs, work.first, work.length, size);
+    if (threadIdx.x < Tiles::OWNED)
+        tiles.facts[threadIdx.x] = facts_of(op, work, work.head, work.first + threadIdx.x);
+    __syncthreads();
+
+#pragma unroll 1
+    for (int row = Tiles::owned(0); row < min(Tiles::owned(Tiles::ROWS), work.end - work.first); row++) {
+        float dot = 0;
+#pragma unroll 1
+        for (int column = lane; column < size; column += WARP)
+            dot += tiles.own[1][row][column] * load_element(type, op.out, outputs.at(work.first + row, column));
+        dot = reduce_lanes(dot, Add());
+        if (lane == 0)
+            tiles.facts[row].dot = backward.row_dots[statistics_of(op, work, work.head).at(work.first + row)] = dot;
+    }
+
+    typename Tiles::Vectors d_queries = {};
+    typename Tiles::PerRow scores, d_weights, d_scores;
+    for (int first_key = max(0, work.first - reach + 1); first_key < work.end; first_key += WARP) {
+        int key = first_key + lane;
+        tiles.stream(type, op.qkv, values_of(op, work, key_head), first_key, work.length, size);
+        tiles.dots(d_weights, 1, size);
+        tiles.stream(type, op.qkv, keys_of(op, work, key_head), first_key, work.length, size);
+        tiles.dots(scores, 0, size);
+#pragma unroll
+        for (int row = 0; row < Tiles::ROWS; row++) {
+            PairGradient pair =
+                differentiate(op, mask, tiles.facts[Tiles::owned(row)], key, scores[row], d_weights[row]);
+            d_scores[row] = sees(work.first + Tiles::owned(row), key, reach) ? pair.d_score : 0;
+        }
+        tiles.add_weighted(d_queries, d_scores, size);
+    }
+    tiles.write_out(type, backward.d_qkv, queries, work, d_queries, op.scale, size);
+}
+
+template <class Tiles>
+static __global__ __launch_bounds__(THREADS, 3) void plain_attention_keys(AttentionBackward backward, DType type,
+                                                                          DropoutMask mask) {
+    const Attention &op = backward.forward;
+    Tiles &tiles = *shared_memory<Tiles>();
+    Work work = find_work<Tiles::OWNED>(op, op.heads.key_value, false);
+    if (work.first >= work.end)
+        return;
+    int size = op.heads.size, reach = reach_of(op, work), group = group_size(op);
+    HeadView keys = keys_of(op, work, work.head), values = values_of(op, work, work.head);
+    Tiles::load(tiles.own[0], type, op.qkv, keys, work.first, work.length, size);
+    Tiles::load(tiles.own[1], type, op.qkv, values, work.first, work.length, size);
+
+    typename Tiles::Vectors d_keys = {}, d_values = {};
+    typename Tiles::PerRow scores, d_weights, weights, d_scores;
+    int end_query = min(work.length, work.end - 1 + reach);
+    for (int head = work.head * group; head < (work.head + 1) * group; head++)
+        for (int first_query = work.first; first_query < end_query; first_query += WARP) {
+            int query = first_query + threadIdx.x % WARP;
+            QueryFacts facts = facts_of(op, work, head, query);
+            if (query < work.length)
+                facts.dot = backward.row_dots[statistics_of(op, work, head).at(query)];
+            tiles.stream(type, op.qkv, queries_of(op, work, head), first_query, work.length, size);
+            tiles.dots(scores, 0, size);
+            tiles.stream(type, backward.d_out, outputs_of(op, work, head), first_query, work.length, size);
+            tiles.dots(d_weights, 1, size);
+#pragma unroll
+            for (int row = 0; row < Tiles::ROWS; row++) {
+                int key = work.first + Tiles::owned(row);
+                PairGradient pair = {0, 0};
+                if (sees(query, key, reach))
+                    pair = differentiate(op, mask, facts, key, scores[row], d_weights[row]);
+                weights[row] = pair.weight;
+                d_scores[row] = pair.d_score;
+            }
+            tiles.add_weighted(d_values, weights, size);
+            // Loaded twice, because a second tile of the largest heads does not fit on every GPU.
+            tiles.stream(type, op.qkv, queries_of(op, work, head), first_query, work.length, size);
+            tiles.add_weighted(d_keys, d_scores, size);
+        }
+    tiles.write_out(type, backward.d_qkv, keys, work, d_keys, op.scale, size);
+    tiles.write_out(type, backward.d_qkv, values, work, d_values, 1, size);
+}
+
+// Calls `action` with a constant for the columns that a lane needs to cover a head.
+template <class Action> static void with_columns(int size, Action action) {
+    if (size <= 2 * WARP)
+        action(std::integral_constant<int, 2>());
+    else if (size <= 4 * WARP)
+        action(std::integral_constant<int, 4>());
+    else
+        action(std::integral_constant<int, 8>());
+}
+
+void launch_plain_attention(const Launcher *on, const Attention *op) {
+    with_columns(op->heads.size, [&](auto columns) {
+        using Tiles = PlainTiles<decltype(columns)::value>;
+        launch(on, plain_attention<Tiles>, attention_blocks(op, Tiles::OWNED, op->heads.query), THREADS, sizeof(Tiles),
+               *op, on->dtype, DropoutMask(op->dropout));
+    });
+}
+
+void launch_plain_attention_backward(const Launcher *on, const AttentionBackward *op) {
+    Heads heads = op->forward.heads;
+    DropoutMask mask(op->forward.dropout);
+    with_columns(heads.size, [&](auto columns) {
+        using Tiles = PlainTiles<decltype(columns)::value>;
+        launch(on, plain_attention_queries<Tiles>, attention_blocks(&op->forward, Tiles::OWNED, heads.query), THREADS,
+               sizeof(Tiles), *op, on->dtype, mask);
+        launch(on, plain_attention_keys<Tiles>, attention_blocks(&op->forward, Tiles::OWNED, heads.key_value), THREADS,
+               sizeof(Tiles), *op, on->dtype, mask);
+    });
+}

@@ -1,0 +1,50 @@
+// The back end's stream: its first error, how far the GPU has got, and every wait by the host.
+//
+// An event, called a mark, follows every few operations. Waits poll the oldest mark, and the pulse advances as marks
+// pass. There are few enough marks that the host waits for one of them before the driver's own queue can fill.
+#pragma once
+
+#include "runtime/device/cuda/cuda_backend.h"
+
+// The driver holds about 1024 launches, and an operation is at most five.
+enum { QUEUE_MARKS = 20, QUEUE_OPERATIONS_PER_MARK = 8 };
+
+typedef struct {
+    cudaEvent_t event;
+    bool follows_work;
+} Mark;
+
+typedef struct {
+    cudaStream_t stream;
+    int gpu;
+    Mark marks[QUEUE_MARKS]; // a ring, of which [passed, issued) are pending
+    int64_t issued, passed;
+    int unmarked_operations;
+    CudaWatcher watcher;
+    void *watcher_context;
+    bool beside_collectives;
+    bool failed; // from then on nothing is queued and nothing is waited for
+    Error error;
+} Queue;
+
+// On the current device. `queue` starts zeroed, and must be closed even if this fails.
+bool queue_open(Queue *queue, int gpu);
+void queue_close(Queue *queue);
+
+// These two keep the first error, and return whether the queue is still sound.
+bool queue_fail(Queue *queue, const Error *error);
+bool queue_check(Queue *queue, cudaError_t status, const char *action);
+// The same answer, with a copy of the error.
+bool queue_report(const Queue *queue, Error *error);
+
+// The error of any launch since the last call, which this clears.
+cudaError_t take_launch_error(void);
+// Call before queuing an operation that launches kernels.
+void queue_begin_launches(const Queue *queue);
+// Call after queuing each operation. It may wait, if the host is far ahead.
+void queue_count_operation(Queue *queue, const char *name);
+
+// A ticket stands for everything queued so far.
+int64_t queue_ticket(Queue *queue);
+bool queue_wait(Queue *queue, int64_t ticket);
+bool queue_drain(Queue *queue);

@@ -1,0 +1,155 @@
+// LoRA's settings, from the spec or from the adapter that it continues.
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/common/spec/fields.h"
+#include "runtime/programs/prepare/preparation.h"
+
+#define CONFIG_FILE "adapter_config.json"
+
+static bool is_unset(const cJSON *value) {
+    return cJSON_IsNull(value) || cJSON_IsFalse(value) || (cJSON_IsObject(value) && !value->child) ||
+           (cJSON_IsArray(value) && !value->child);
+}
+
+// The way the weights began is history, unless it also changed the base model.
+static bool is_history(const cJSON *entry) {
+    static const char *const PLAIN_STARTS[] = {"gaussian", "eva", "orthogonal", NULL};
+    if (strcmp(entry->string, "init_lora_weights") == 0)
+        return cJSON_IsBool(entry) || fields_is_among(PLAIN_STARTS, cJSON_GetStringValue(entry));
+    return strcmp(entry->string, "eva_config") == 0;
+}
+
+// Each PEFT release saves new settings, which mean nothing while they are unset.
+static void drop_inert_settings(cJSON *config) {
+    for (cJSON *entry = config->child, *next; entry; entry = next) {
+        next = entry->next;
+        if (is_history(entry) || (is_unset(entry) && !fields_find(LORA_FIELDS, entry->string)))
+            cJSON_Delete(cJSON_DetachItemViaPointer(config, entry));
+    }
+}
+
+// These only choose among target_modules, and the stored tensors show what they chose. Returns whether any was set.
+static bool drop_narrowing_settings(cJSON *config) {
+    static const char *const NAMES[] = {"exclude_modules", "layers_to_transform", "layers_pattern"};
+    bool narrowed = false;
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        cJSON *value = cJSON_DetachItemFromObjectCaseSensitive(config, NAMES[i]);
+        narrowed = narrowed || (value && !is_unset(value));
+        cJSON_Delete(value);
+    }
+    return narrowed;
+}
+
+// A checkpoint has no adapter_config.json, but its job recorded the same settings.
+static cJSON *read_job_settings(Preparation *job, Error *error) {
+    const Bundle *bundle = &job->adapter;
+    Path path;
+    if (!path_format(&path, error, "%s/prepared.json", bundle->job_folder))
+        return NULL;
+    job->adapter_job = json_read_file(path.text, ERROR_BAD_MODEL, error);
+    const cJSON *recorded = json_get(job->adapter_job, "lora");
+    if (json_bool(recorded, LORA_REPLACES_FROZEN, false) && strchr(bundle->name, '@')) {
+        error_set_field(error, ERROR_BAD_MODEL, bundle->param,
+                        "%s lacks the frozen weights that came with its job's adapter, since a checkpoint holds only "
+                        "what trains; export that step, and name the job",
+                        bundle->name);
+        return NULL;
+    }
+    cJSON *settings = cJSON_Duplicate(recorded, true);
+    cJSON_DeleteItemFromObjectCaseSensitive(settings, LORA_REPLACES_FROZEN);
+    if (job->adapter_job && !settings)
+        fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s trained no adapter; give it as model", bundle->name);
+    return settings;
+}
+
+static cJSON *read_settings(Preparation *job, Error *error) {
+    const Bundle *bundle = &job->adapter;
+    cJSON *config = NULL;
+    if (bundle->job_folder)
+        config = read_job_settings(job, error);
+    else if (bundle_read_json(bundle, CONFIG_FILE, &config, error) && !config)
+        bundle_lacks(bundle, CONFIG_FILE, "", error);
+    if (!config)
+        return NULL;
+    drop_inert_settings(config);
+    job->adapter_is_narrowed = drop_narrowing_settings(config);
+    cJSON *settings = fields_normalize(LORA_FIELDS, config, NULL, error);
+    cJSON_Delete(config);
+    if (!settings) {
+        error_wrap(error, ERROR_BAD_MODEL, CONFIG_FILE " of %s", bundle->name);
+        snprintf(error->param, sizeof error->param, "%s", bundle->param);
+    }
+    return settings;
+}
+
+static bool adopt_settings(Preparation *job, const cJSON *settings, const cJSON *given) {
+    job->lora = cJSON_CreateObject();
+    for (const char *const *name = LORA_SETTINGS; *name; name++) {
+        const cJSON *value = cJSON_GetObjectItemCaseSensitive(settings, *name);
+        if (json_get(given, *name) && !cJSON_Compare(json_get(given, *name), value, true))
+            link_send_event(job->link, "warning", NULL, "lora.%s is ignored: the settings of %s apply", *name,
+                            job->adapter.name);
+        if (!json_set(job->lora, *name, value ? cJSON_Duplicate(value, true) : cJSON_CreateNull()))
+            return false;
+    }
+    return cJSON_AddBoolToObject(job->lora, "merge", json_bool(given, "merge", false));
+}
+
+bool prepare_adapter(Preparation *job, Error *error) {
+    const cJSON *given = json_get(job->spec, "lora");
+    const char *from = json_string(given, "from", NULL);
+    if (!from)
+        return !given || adopt_settings(job, given, given) || fail_memory(error);
+    if (!bundle_open(&job->adapter, job->link, from, "lora.from", CONFIG_FILE, error))
+        return false;
+    cJSON *settings = read_settings(job, error);
+    bool adopted = settings && (adopt_settings(job, settings, given) || fail_memory(error));
+    cJSON_Delete(settings);
+    return adopted && bundle_read_json(&job->adapter, "generation_config.json", &job->adapter_generation_json, error) &&
+           weight_files_open_adapter(&job->adapter_weights, &job->adapter, error);
+}
+
+// PEFT matches the end of a module's path, so a longer name stands for the module too.
+static bool lists_module(const cJSON *names, const char *module) {
+    for (const cJSON *name = names->child; name; name = name->next) {
+        const char *dot = strrchr(name->valuestring, '.');
+        if (strcmp(dot ? dot + 1 : name->valuestring, module) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool prepare_new_token_modules(Preparation *job, Error *error) {
+    if (!job->lora || !job->new_tokens)
+        return true;
+    if (!json_get(job->lora, "modules_to_save") && !json_set(job->lora, "modules_to_save", cJSON_CreateArray()))
+        return fail_memory(error);
+    cJSON *saved = cJSON_GetObjectItemCaseSensitive(job->lora, "modules_to_save");
+    const char *const modules[] = {model_embedding_module(&job->config), MODEL_HEAD_MODULE};
+    bool added = false;
+    for (size_t i = 0; i < COUNT_OF(modules); i++)
+        if (!lists_module(saved, modules[i]) && !(added = cJSON_AddItemToArray(saved, cJSON_CreateString(modules[i]))))
+            return fail_memory(error);
+    if (added)
+        link_send_event(job->link, "notice", NULL,
+                        "The new tokens' rows must train, so lora.modules_to_save now has %s and %s", modules[0],
+                        modules[1]);
+    return true;
+}
+
+static bool has_adapters_base(const Preparation *job) {
+    const char *theirs = json_string(json_get(json_get(job->adapter_job, "plan"), "hashes"), "weights", NULL);
+    if (theirs || job->weights.count)
+        return theirs && strcmp(theirs, job->weights.digest.hex) == 0;
+    return json_integer(job->adapter_job, "seed", 0) == json_integer(json_get(job->spec, "args"), "seed", 0);
+}
+
+// An adapter fits any base of the same shape, and means little on all but its own.
+bool prepare_base_warning(Preparation *job, Error *error) {
+    (void)error;
+    if (job->adapter_job && !has_adapters_base(job))
+        link_send_event(job->link, "warning", NULL, "%s trained its adapter on other base weights: %s",
+                        job->adapter.name, json_string(job->adapter_job, "base_model", "fresh ones"));
+    return true;
+}

@@ -1,0 +1,139 @@
+// PEFT saves an adapter's settings as they were given, and is lenient in reading them. This rewrites them in the strict
+// form that a spec must have, so that they select the same modules.
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/model/layout.h"
+#include "runtime/model/lora_selection.h"
+#include "runtime/programs/prepare/preparation.h"
+
+typedef struct {
+    const Preparation *job;
+    cJSON *modules; // the full name of each module that has a weight
+} Fitter;
+
+static bool add_name(cJSON *names, const char *name) {
+    return cJSON_AddItemToArray(names, cJSON_CreateString(name));
+}
+
+static bool list_modules(Fitter *fitter, Error *error) {
+    ModelConfig untied = fitter->job->config;
+    untied.tied = false;
+    Layout layout;
+    bool listed =
+        layout_build(&untied, NULL, &layout, error) && ((fitter->modules = cJSON_CreateArray()) || fail_memory(error));
+    for (int i = 0; listed && i < layout.tensor_count; i++) {
+        char *name = layout.tensors[i].name, *role = strrchr(name, '.');
+        if (strcmp(role, ".weight") == 0) {
+            *role = '\0';
+            listed = add_name(fitter->modules, name) || fail_memory(error);
+        }
+    }
+    layout_free(&layout);
+    return listed;
+}
+
+static const StoredTensor *find_stored(const Preparation *job, const char *module, const char *role) {
+    char name[2 * TENSOR_NAME_SIZE];
+    snprintf(name, sizeof name, ADAPTER_PREFIX "%s.%s", module, role);
+    return tensor_set_find(&job->adapter_weights.tensors, name);
+}
+
+static void warn_of_idle_name(const Preparation *job, const char *setting, const char *name) {
+    link_send_event(job->link, "warning", NULL,
+                    "\"%s\" in the %s of %s selects no module of this model, so it is left out", name, setting,
+                    job->adapter.name);
+}
+
+// PEFT saves a module that the name ends in whole parts, and all inside it. Its older releases also took a part's end.
+static bool saves(const Fitter *fitter, const char *name, const char *module) {
+    char outer[TENSOR_NAME_SIZE];
+    snprintf(outer, sizeof outer, "%s", module);
+    for (char *end = outer + strlen(outer); end; end = strrchr(outer, '.')) {
+        *end = '\0';
+        if (lora_name_matches(name, outer, true))
+            return true;
+    }
+    return lora_name_matches(name, module, false) && find_stored(fitter->job, module, "weight");
+}
+
+// Keeps the name if it means the same to us, and otherwise spells out its modules.
+static bool fit_saved_name(const Fitter *fitter, const char *name, cJSON *fitted) {
+    bool any = false, same = true;
+    for (const cJSON *module = fitter->modules->child; module; module = module->next) {
+        bool saved = saves(fitter, name, module->valuestring);
+        any = any || saved;
+        same = same && saved == lora_name_matches(name, module->valuestring, false);
+    }
+    if (!any)
+        warn_of_idle_name(fitter->job, "modules_to_save", name);
+    else if (same)
+        return add_name(fitted, name);
+    for (const cJSON *module = fitter->modules->child; module; module = module->next)
+        if (saves(fitter, name, module->valuestring) && !add_name(fitted, module->valuestring))
+            return false;
+    return true;
+}
+
+static bool is_saved(const Fitter *fitter, const char *module) {
+    const cJSON *names = json_get(fitter->job->lora, "modules_to_save"), *name;
+    cJSON_ArrayForEach(name, names) {
+        if (lora_name_matches(name->valuestring, module, false))
+            return true;
+    }
+    return false;
+}
+
+static bool fit_target_name(const Fitter *fitter, const char *name, cJSON *fitted) {
+    for (const cJSON *module = fitter->modules->child; module; module = module->next)
+        if (lora_name_matches(name, module->valuestring, true) && !is_saved(fitter, module->valuestring))
+            return add_name(fitted, name);
+    warn_of_idle_name(fitter->job, "target_modules", name);
+    return true;
+}
+
+static bool fit_list(const Fitter *fitter, const char *setting, bool (*fit)(const Fitter *, const char *, cJSON *)) {
+    const cJSON *names = json_get(fitter->job->lora, setting);
+    if (!names || !cJSON_IsArray(names))
+        return true;
+    cJSON *fitted = cJSON_CreateArray();
+    bool complete = fitted;
+    for (const cJSON *name = names->child; complete && name; name = name->next)
+        complete = fit(fitter, name->valuestring, fitted);
+    return json_set(fitter->job->lora, setting, fitted) && complete;
+}
+
+static bool target_stored_modules(const Fitter *fitter) {
+    cJSON *names = cJSON_CreateArray();
+    bool complete = json_set(fitter->job->lora, "target_modules", names);
+    for (const cJSON *module = fitter->modules->child; complete && module; module = module->next)
+        if (find_stored(fitter->job, module->valuestring, "lora_A.weight"))
+            complete = add_name(names, module->valuestring);
+    return complete;
+}
+
+// A model that was resized to other than its tokenizer's size, or shrunk to it, says so only by its stored rows.
+static bool fit_vocabulary(Preparation *job, Error *error) {
+    const StoredTensor *head = find_stored(job, MODEL_HEAD_MODULE, "weight");
+    if (!head || head->rows == job->config.vocabulary || (head->rows < job->config.vocabulary && job->new_tokens))
+        return true;
+    link_send_event(job->link, "warning", NULL,
+                    "%s resized the embedding from %d to %lld rows. Before PEFT loads an adapter of this job, call "
+                    "resize_token_embeddings(%lld) on the base model",
+                    job->adapter.name, job->config.vocabulary, (long long)head->rows, (long long)head->rows);
+    return (json_set(job->config_json, "vocab_size", cJSON_CreateNumber((double)head->rows)) || fail_memory(error)) &&
+           model_config_parse(job->config_json, &job->config, error);
+}
+
+bool prepare_adapter_fit(Preparation *job, Error *error) {
+    if (!job->adapter.name)
+        return true;
+    Fitter fitter = {.job = job};
+    bool fitted = list_modules(&fitter, error) &&
+                  ((fit_list(&fitter, "modules_to_save", fit_saved_name) &&
+                    (job->adapter_is_narrowed ? target_stored_modules(&fitter)
+                                              : fit_list(&fitter, "target_modules", fit_target_name))) ||
+                   fail_memory(error));
+    cJSON_Delete(fitter.modules);
+    return fitted && fit_vocabulary(job, error);
+}

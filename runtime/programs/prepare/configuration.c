@@ -1,0 +1,132 @@
+// The model: its config with the spec's overrides, and its weights.
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/common/base/arithmetic.h"
+#include "runtime/programs/prepare/preparation.h"
+
+enum { DEFAULT_MAX_LENGTH = 2048 };
+
+static bool read_config(Preparation *job, Error *error) {
+    const char *name = json_string(job->spec, "model", NULL);
+    if (!name)
+        return (job->config_json = cJSON_Duplicate(json_get(json_get(job->spec, "model"), "config"), true)) ||
+               fail_memory(error);
+    if (!bundle_open(&job->model, job->link, name, "model", "config.json", error) ||
+        !bundle_read_json(&job->model, "config.json", &job->config_json, error))
+        return false;
+    if (!job->config_json) {
+        bool adapter = bundle_has(&job->model, "adapter_config.json");
+        return bundle_lacks(&job->model, "config.json",
+                            adapter ? "it holds a LoRA adapter: give it as lora.from, and its base as model" : "",
+                            error);
+    }
+    if (!bundle_read_json(&job->model, "generation_config.json", &job->generation_json, error))
+        return false;
+    const cJSON *stops = json_get(job->generation_json ? job->generation_json : job->config_json, "eos_token_id");
+    return !stops || (job->base_stop_ids = cJSON_Duplicate(stops, true)) || fail_memory(error);
+}
+
+// The parser refuses nonsense in every setting that it reads, and in no other.
+static bool is_setting(const cJSON *config_json, const char *key) {
+    cJSON *spoiled = cJSON_Duplicate(config_json, true);
+    ModelConfig config;
+    Error unused;
+    bool read = !json_set(spoiled, key, cJSON_Parse("[[]]")) || !model_config_parse(spoiled, &config, &unused);
+    cJSON_Delete(spoiled);
+    return read;
+}
+
+// Transformers 5 keeps rope_theta inside an object, where it would hide an override.
+static bool override_nested_theta(cJSON *config_json, const cJSON *theta) {
+    static const char *const HOLDERS[] = {"rope_parameters", "rope_scaling"};
+    for (size_t i = 0; theta && i < COUNT_OF(HOLDERS); i++) {
+        cJSON *holder = cJSON_GetObjectItemCaseSensitive(config_json, HOLDERS[i]);
+        if (json_get(holder, "rope_theta") && !json_set(holder, "rope_theta", cJSON_Duplicate(theta, true)))
+            return false;
+    }
+    return true;
+}
+
+static bool apply_overrides(Preparation *job, Error *error) {
+    const cJSON *overrides = json_get(job->spec, "model_config");
+    for (const cJSON *entry = overrides ? overrides->child : NULL; entry; entry = entry->next) {
+        const char *key = entry->string;
+        if (!cJSON_GetObjectItemCaseSensitive(job->config_json, key) && !is_setting(job->config_json, key))
+            link_send_event(job->link, "warning", NULL,
+                            "model_config.%s is not a setting of this model, so it has no effect on training", key);
+        bool generates = cJSON_GetObjectItemCaseSensitive(job->generation_json, key);
+        if (!json_set(job->config_json, key, cJSON_Duplicate(entry, true)) ||
+            (generates && !json_set(job->generation_json, key, cJSON_Duplicate(entry, true))))
+            return fail_memory(error);
+    }
+    return override_nested_theta(job->config_json, json_get(overrides, "rope_theta")) || fail_memory(error);
+}
+
+static bool choose_max_length(Preparation *job, Error *error) {
+    int context = job->config.context;
+    job->max_length = (int)json_integer(job->spec, "max_length", min_i64(context, DEFAULT_MAX_LENGTH));
+    return job->max_length <= context ||
+           fail_field(error, ERROR_INVALID_SPEC, "max_length", "max_length is %d, but the model's context is %d tokens",
+                      job->max_length, context);
+}
+
+static bool blame_model(const Preparation *job, Error *error) {
+    if (*error->param)
+        return false;
+    snprintf(error->param, sizeof error->param, "model");
+    return job->model.name && fail_within(error, error->code, "%s", job->model.name);
+}
+
+bool prepare_config(Preparation *job, Error *error) {
+    return read_config(job, error) && apply_overrides(job, error) &&
+           (model_config_parse(job->config_json, &job->config, error) || blame_model(job, error)) &&
+           choose_max_length(job, error);
+}
+
+bool prepare_weights(Preparation *job, Error *error) {
+    if (!job->model.name)
+        return true;
+    if (!weight_files_open_model(&job->weights, &job->model, error))
+        return false;
+    if (!job->config.tied || !model_has_own_head(&job->config, &job->weights.tensors))
+        return true;
+    link_send_event(job->link, "notice", NULL,
+                    "The config ties the output head to the embedding, but the stored head differs, so they train "
+                    "apart and the export has tie_word_embeddings false");
+    job->config.tied = false;
+    return json_set(job->config_json, "tie_word_embeddings", cJSON_CreateFalse()) || fail_memory(error);
+}
+
+static void warn_of_unused(const Preparation *job, const Bundle *bundle, const UnusedTensors *unused) {
+    if (!unused->count)
+        return;
+    Buffer names = {0};
+    for (size_t i = 0; i < unused->count && i < COUNT_OF(unused->names); i++)
+        buffer_printf(&names, "%s%.200s", i ? ", " : "", unused->names[i]);
+    if (unused->count > COUNT_OF(unused->names))
+        buffer_printf(&names, " and %zu more", unused->count - COUNT_OF(unused->names));
+    link_send_event(job->link, "warning", NULL,
+                    "%s stores tensors that the model's config has no place for, so they are neither used nor "
+                    "exported: %s",
+                    bundle->name, buffer_text(&names));
+    buffer_free(&names);
+}
+
+bool prepare_inspection(Preparation *job, Error *error) {
+    ModelSource source = {.config = &job->config,
+                          .lora = job->lora,
+                          .weights = job->model.name && !job->weights.remote ? &job->weights.tensors : NULL,
+                          .adapter = job->adapter.name ? &job->adapter_weights.tensors : NULL,
+                          .first_new_token = job->first_new_token,
+                          .new_tokens = job->new_tokens};
+    if (job->weights.remote) // taken to be as the config says, until they are downloaded
+        return model_inspect(&source, &job->summary, error) || blame_model(job, error);
+    // The vocabulary and token ids may have changed since the first parse.
+    if (!model_config_parse(job->config_json, &job->config, error) || !model_inspect(&source, &job->summary, error))
+        return blame_model(job, error);
+    warn_of_unused(job, &job->model, &job->summary.unused_weights);
+    warn_of_unused(job, &job->adapter, &job->summary.unused_in_adapter);
+    return !job->summary.replaces_frozen || json_set(job->lora, LORA_REPLACES_FROZEN, cJSON_CreateTrue()) ||
+           fail_memory(error);
+}

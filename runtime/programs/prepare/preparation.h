@@ -1,0 +1,82 @@
+// One job's preparation: its stages, and what they hand on.
+// It lasts as long as its process, which ends with it, so nothing here is freed.
+#pragma once
+
+#include "runtime/common/protocol/job_folder.h"
+#include "runtime/data/dataset.h"
+#include "runtime/data/token_file.h"
+#include "runtime/model/inspect.h"
+#include "runtime/programs/prepare/weight_files.h"
+#include "runtime/train/plan.h"
+
+typedef struct {
+    const char *param, *file_name; // of the spec's field, and of the token file
+    const cJSON *options;          // NULL if this dataset reads no file
+    const char *display_name;
+    Path input;
+    DatasetReport report;
+    TokenFile *tokens; // NULL if the job has no such dataset
+    Digest digest;
+} PreparedDataset;
+
+typedef struct {
+    Link *link;
+    const cJSON *start, *spec;
+    const char *job_folder;
+    Path model_folder;
+    PreparedDataset train, eval;
+
+    Bundle model, adapter; // `name` is NULL for fresh weights
+    cJSON *config_json, *generation_json;
+    cJSON *base_stop_ids; // the model's eos_token_id before this job changed it, or NULL
+    ModelConfig config;
+    int max_length;
+    cJSON *lora;        // resolved, or NULL
+    cJSON *adapter_job; // the prepared.json of the job that trained the adapter, or NULL
+    cJSON *adapter_generation_json;
+    bool adapter_is_narrowed; // by settings that leave out some of its target_modules
+    WeightFiles weights, adapter_weights;
+    ModelSummary summary;
+
+    Tokenizer *tokenizer;
+    ChatTemplate *chat;
+    Error no_tokenizer, no_chat; // why either is NULL
+    int first_new_token, new_tokens;
+
+    cJSON *samples, *stop_ids;
+    Plan plan;
+} Preparation;
+
+// Does the whole task and sends the plan. Set `link` and zero the rest.
+bool prepare(Preparation *job, Error *error);
+
+// The stages. prepare.c has their order.
+// adapter.c
+bool prepare_adapter(Preparation *job, Error *error);
+bool prepare_new_token_modules(Preparation *job, Error *error);
+bool prepare_base_warning(Preparation *job, Error *error);
+// adapter_fit.c
+bool prepare_adapter_fit(Preparation *job, Error *error);
+// configuration.c
+bool prepare_config(Preparation *job, Error *error);
+bool prepare_weights(Preparation *job, Error *error);
+bool prepare_inspection(Preparation *job, Error *error);
+// datasets.c
+bool prepare_locate_datasets(Preparation *job, Error *error);
+bool prepare_datasets(Preparation *job, Error *error);
+// record.c
+bool prepare_model_folder(Preparation *job, Error *error);
+bool prepare_record(Preparation *job, Error *error);
+// samples.c
+bool prepare_samples(Preparation *job, Error *error);
+// stop_ids.c
+bool prepare_stop_ids(Preparation *job, Error *error);
+// untrained.c
+bool prepare_untrained_warning(Preparation *job, Error *error);
+// vocabulary.c
+bool prepare_tokenizer(Preparation *job, Error *error);
+
+// Whether a config's value, which is an id or a list of them, has this id.
+bool holds_token_id(const cJSON *value, int32_t id);
+// The first example as {tokens, targets, segments: [{text, trained}]}. Appends a short, marked form to `summary`.
+cJSON *preview_example(const TokenFile *tokens, const Tokenizer *tokenizer, Buffer *summary, Error *error);

@@ -1,0 +1,166 @@
+// Writes what the workers read (docs/protocol.md), and reports the plan.
+#include <string.h>
+
+#include "runtime/programs/prepare/preparation.h"
+
+// Builds JSON objects with one check at the end.
+typedef struct {
+    bool failed;
+} Builder;
+
+static cJSON *put(Builder *builder, cJSON *object, const char *key, cJSON *value) {
+    bool stored = json_set(object, key, value);
+    builder->failed |= !stored;
+    return stored ? value : NULL;
+}
+
+static void put_count(Builder *builder, cJSON *object, const char *key, int64_t count) {
+    put(builder, object, key, cJSON_CreateNumber((double)count));
+}
+
+static void put_text(Builder *builder, cJSON *object, const char *key, const char *text) {
+    put(builder, object, key, text ? cJSON_CreateString(text) : cJSON_CreateNull());
+}
+
+static cJSON *describe_file(Builder *builder, const char *path, const Digest *digest) {
+    cJSON *file = cJSON_CreateObject();
+    put_text(builder, file, "path", path);
+    put_text(builder, file, "hash", digest->hex);
+    return file;
+}
+
+static cJSON *describe_tokens(Builder *builder, const PreparedDataset *dataset) {
+    return dataset->tokens ? describe_file(builder, dataset->file_name, &dataset->digest) : cJSON_CreateNull();
+}
+
+static cJSON *describe_rows(Builder *builder, const DatasetReport *report) {
+    cJSON *rows = cJSON_CreateObject();
+    put_count(builder, rows, "read", report->read);
+    put_count(builder, rows, "used", report->used);
+    put_count(builder, rows, "blank", report->blank);
+    put_count(builder, rows, "without_targets", report->without_targets);
+    put_count(builder, rows, "truncated", report->truncated);
+    if (report->held_out)
+        put_count(builder, rows, "held_out", report->held_out);
+    return rows;
+}
+
+static cJSON *describe_dataset(Builder *builder, const PreparedDataset *dataset) {
+    TokenTotals totals = dataset->tokens ? token_file_totals(dataset->tokens) : (TokenTotals){0};
+    cJSON *counts = cJSON_CreateObject();
+    put_count(builder, counts, "num_examples", totals.examples);
+    put_count(builder, counts, "num_tokens", totals.tokens);
+    put_count(builder, counts, "num_target_tokens", totals.targets);
+    put_count(builder, counts, "longest_example_tokens", totals.longest);
+    bool held_out = dataset->tokens && !dataset->options;
+    put(builder, counts, "rows", held_out ? cJSON_CreateNull() : describe_rows(builder, &dataset->report));
+    return counts;
+}
+
+static void put_weights_hash(Builder *builder, cJSON *hashes, const char *key, const WeightFiles *weights) {
+    put_text(builder, hashes, key, weights->count ? weights->digest.hex : NULL);
+}
+
+static cJSON *describe_plan(Builder *builder, const Preparation *job) {
+    cJSON *plan = describe_dataset(builder, &job->train);
+    put_count(builder, plan, "max_length", job->max_length);
+    put_count(builder, plan, "effective_batch_size", job->plan.batch_size);
+    put_count(builder, plan, "steps_per_epoch", job->plan.steps_per_epoch);
+    put_count(builder, plan, "total_steps", job->plan.total_steps);
+    put_count(builder, plan, "parameters", job->summary.parameters);
+    put_count(builder, plan, "trainable_parameters", job->summary.trainable_parameters);
+    put(builder, plan, "evaluation", job->eval.tokens ? describe_dataset(builder, &job->eval) : cJSON_CreateNull());
+    put_text(builder, plan, "hub_commit", job->model.repo ? hub_commit(job->model.repo) : NULL);
+    cJSON *hashes = put(builder, plan, "hashes", cJSON_CreateObject());
+    put_weights_hash(builder, hashes, "weights", &job->weights);
+    put_weights_hash(builder, hashes, "adapter", &job->adapter_weights);
+    put_text(builder, hashes, "train_tokens", job->train.tokens ? job->train.digest.hex : NULL);
+    put_text(builder, hashes, "eval_tokens", job->eval.tokens ? job->eval.digest.hex : NULL);
+    return plan;
+}
+
+static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
+    const Bundle *model = &job->model;
+    const WeightFile *adapter = job->adapter_weights.files;
+    cJSON *prepared = cJSON_CreateObject();
+    put_count(builder, prepared, "version", PREPARED_VERSION);
+    put(builder, prepared, "plan", describe_plan(builder, job));
+    put_text(builder, prepared, "base_model",
+             !model->name  ? NULL
+             : model->repo ? hub_name(model->repo)
+                           : model->folder.text);
+    put_text(builder, prepared, "base_revision",
+             model->repo && strchr(model->name, '@') ? hub_commit(model->repo) : NULL);
+    cJSON *weights = put(builder, prepared, "weights", cJSON_CreateArray());
+    for (size_t i = 0; weights && i < job->weights.count; i++) {
+        const WeightFile *file = &job->weights.files[i];
+        cJSON_AddItemToArray(weights, describe_file(builder, file->recorded_path, &file->digest.contents));
+    }
+    put(builder, prepared, "adapter",
+        adapter ? describe_file(builder, adapter->recorded_path, &adapter->digest.contents) : cJSON_CreateNull());
+    put(builder, prepared, "train_tokens", describe_tokens(builder, &job->train));
+    put(builder, prepared, "eval_tokens", describe_tokens(builder, &job->eval));
+    put(builder, prepared, "lora", job->lora ? cJSON_Duplicate(job->lora, true) : cJSON_CreateNull());
+    put_count(builder, prepared, "seed", json_integer(json_get(job->spec, "args"), "seed", 0));
+    put_count(builder, prepared, "first_new_token", job->first_new_token);
+    put_count(builder, prepared, "new_tokens", job->new_tokens);
+    put(builder, prepared, "samples", cJSON_Duplicate(job->samples, true));
+    put(builder, prepared, "stop_ids", cJSON_Duplicate(job->stop_ids, true));
+    return prepared;
+}
+
+static void summarize_plan(const Preparation *job, const TokenFile *shown, Buffer *text) {
+    TokenTotals totals = token_file_totals(shown);
+    buffer_printf(text, "%lld examples of %lld tokens in all, ", (long long)totals.examples, (long long)totals.tokens);
+    if (job->plan.total_steps)
+        buffer_printf(text, "in %lld steps of %lld; %lld of %lld parameters train.", (long long)job->plan.total_steps,
+                      (long long)job->plan.batch_size, (long long)job->summary.trainable_parameters,
+                      (long long)job->summary.parameters);
+    else
+        buffer_append_text(text, "for evaluation only.");
+    buffer_append_text(text, " The first example, with its targets in «»: ");
+}
+
+static cJSON *compose_message(const Preparation *job, const cJSON *plan, Error *error) {
+    const TokenFile *shown = job->plan.total_steps || !job->eval.tokens ? job->train.tokens : job->eval.tokens;
+    Buffer text = {0}, marked = {0};
+    Builder builder = {0};
+    summarize_plan(job, shown, &text);
+    cJSON *message = channel_message("plan"), *data = put(&builder, message, "data", cJSON_Duplicate(plan, true));
+    put(&builder, data, "example", preview_example(shown, job->tokenizer, &marked, error));
+    put(&builder, message, "plan", cJSON_Duplicate(plan, true));
+    buffer_append_text(&text, buffer_text(&marked));
+    put_text(&builder, message, "message", buffer_text(&text));
+    buffer_free(&text);
+    buffer_free(&marked);
+    if (!builder.failed || fail_memory(error))
+        return message;
+    cJSON_Delete(message);
+    return NULL;
+}
+
+static bool write_json(const char *folder, const char *name, const cJSON *json, Error *error) {
+    Path path;
+    return path_format(&path, error, "%s/%s", folder, name) && json_write_file(path.text, json, error);
+}
+
+bool prepare_model_folder(Preparation *job, Error *error) {
+    const char *folder = job->model_folder.text;
+    return write_json(folder, "config.json", job->config_json, error) &&
+           write_json(folder, "generation_config.json", job->generation_json, error) &&
+           (!job->tokenizer || tokenizer_save(job->tokenizer, folder, error));
+}
+
+bool prepare_record(Preparation *job, Error *error) {
+    Builder builder = {0};
+    cJSON *prepared = describe_preparation(&builder, job), *message = NULL;
+    bool recorded = (!builder.failed || fail_memory(error)) &&
+                    (message = compose_message(job, json_get(prepared, "plan"), error)) &&
+                    write_json(job->job_folder, "prepared.json", prepared, error);
+    cJSON_Delete(prepared);
+    if (recorded)
+        link_send(job->link, message);
+    else
+        cJSON_Delete(message);
+    return recorded;
+}

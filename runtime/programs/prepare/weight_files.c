@@ -1,0 +1,179 @@
+#include "runtime/programs/prepare/weight_files.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MAX_SHARDS = 4096 };
+
+#define MODEL_FILE "model.safetensors"
+#define INDEX_FILE "model.safetensors.index.json"
+#define ADAPTER_FILE "adapter_model.safetensors"
+
+static bool inherit(Path *path, const char *name, const char *job_folder, Error *error) {
+    Path folder, original = *path;
+    return path_format(&folder, error, "%s/" INHERITED_FOLDER, job_folder) && folder_create(folder.text, error) &&
+           path_format(path, error, "%s/%s", folder.text, name) &&
+           (link(original.text, path->text) == 0 || file_copy(original.text, path->text, error)) &&
+           folder_sync(folder.text, error);
+}
+
+static bool open_file(WeightFiles *weights, WeightFile *file, Error *error) {
+    const Bundle *bundle = weights->bundle;
+    const char *job_folder = json_string(bundle->start, "job_folder", "");
+    Path path;
+    if (!bundle_find(bundle, file->name, &path, error) ||
+        (!*path.text && !bundle_lacks(bundle, file->name, "", error)) ||
+        (bundle->job_folder && !inherit(&path, file->name, job_folder, error)))
+        return false;
+    if (!tensor_set_add_file(&weights->tensors, path.text, error)) {
+        snprintf(error->param, sizeof error->param, "%s", bundle->param);
+        return fail_within(error, error->code, "%s of %s", file->name, bundle->name);
+    }
+    if (!(file->path = strdup(path.text)))
+        return fail_memory(error);
+    file->recorded_path = file->path + (bundle->job_folder ? strlen(job_folder) + 1 : 0);
+    return true;
+}
+
+// Adds the file to the list, if the bundle has it.
+static bool list_file(WeightFiles *weights, const char *name, bool *found, Error *error) {
+    FilePlace place;
+    if (!bundle_look(weights->bundle, name, &place, error))
+        return false;
+    if (!(*found = place != FILE_ABSENT))
+        return true;
+    WeightFile *files = realloc(weights->files, (weights->count + 1) * sizeof *files);
+    if (!files)
+        return fail_memory(error);
+    weights->files = files;
+    weights->remote |= place == FILE_REMOTE;
+    files[weights->count] = (WeightFile){.name = strdup(name)};
+    return files[weights->count++].name || fail_memory(error);
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+// The index is untrusted: a shard must be a plain name, and so lie beside it.
+static bool read_shard_names(const Bundle *bundle, const cJSON *index, const char **names, size_t *count,
+                             Error *error) {
+    const cJSON *map = json_get(index, "weight_map");
+    if (!cJSON_IsObject(map) || !map->child)
+        return fail_field(error, ERROR_BAD_MODEL, bundle->param, INDEX_FILE " of %s has no weight_map", bundle->name);
+    for (const cJSON *entry = map->child; entry; entry = entry->next) {
+        const char *name = cJSON_GetStringValue(entry);
+        if (!name || !*name || *name == '.' || strchr(name, '/'))
+            return fail_field(error, ERROR_BAD_MODEL, bundle->param,
+                              INDEX_FILE " of %s gives no plain file name for %s", bundle->name, entry->string);
+        size_t known = *count;
+        while (known > 0 && strcmp(names[known - 1], name) != 0)
+            known--;
+        if (!known && *count == MAX_SHARDS)
+            return fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s has more shards than the limit of %d",
+                              bundle->name, MAX_SHARDS);
+        if (!known)
+            names[(*count)++] = name;
+    }
+    qsort(names, *count, sizeof *names, compare_names);
+    return true;
+}
+
+static bool list_shards(WeightFiles *weights, const cJSON *index, Error *error) {
+    const char *names[MAX_SHARDS];
+    size_t count = 0;
+    if (!read_shard_names(weights->bundle, index, names, &count, error))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        bool found;
+        if (!list_file(weights, names[i], &found, error))
+            return false;
+        if (!found)
+            return bundle_lacks(weights->bundle, names[i], "its " INDEX_FILE " names that shard", error);
+    }
+    return true;
+}
+
+static bool explain_missing_model(const Bundle *bundle, Error *error) {
+    if (bundle_has(bundle, ADAPTER_FILE))
+        return fail_field(error, ERROR_BAD_MODEL, bundle->param,
+                          "%s holds a LoRA adapter, not a whole model; give it as lora.from, and its base as model",
+                          bundle->name);
+    if (bundle_has(bundle, "pytorch_model.bin") || bundle_has(bundle, "pytorch_model.bin.index.json"))
+        return fail_field(error, ERROR_BAD_MODEL, bundle->param,
+                          "%s has only pytorch_model.bin, a pickle, which is not read; convert it to safetensors with "
+                          "AutoModelForCausalLM.from_pretrained(MODEL).save_pretrained(FOLDER)",
+                          bundle->name);
+    return bundle_lacks(bundle, MODEL_FILE, "for fresh weights, give model as {\"config\": {...}}", error);
+}
+
+static bool refresh_digests(WeightFiles *weights, Error *error) {
+    for (size_t i = 0; i < weights->count; i++)
+        if (!file_digest_refresh(&weights->files[i].digest, weights->files[i].path, weights->cache_folder, error))
+            return false;
+    return true;
+}
+
+// Only a head start: whatever fails here is done again, and reported, by the one who waits.
+static void *hash_ahead(void *weights) {
+    Error unused;
+    refresh_digests(weights, &unused);
+    return NULL;
+}
+
+static bool open_files(WeightFiles *weights, Error *error) {
+    for (size_t i = 0; i < weights->count; i++)
+        if (!open_file(weights, &weights->files[i], error))
+            return false;
+    weights->remote = false;
+    weights->cache_folder = json_string(weights->bundle->start, "cache_folder", NULL);
+    weights->hashing = pthread_create(&weights->hasher, NULL, hash_ahead, weights) == 0;
+    return true;
+}
+
+bool weight_files_download(WeightFiles *weights, Error *error) {
+    return !weights->remote || open_files(weights, error);
+}
+
+bool weight_files_await_digests(WeightFiles *weights, Error *error) {
+    if (weights->hashing)
+        pthread_join(weights->hasher, NULL);
+    weights->hashing = false;
+    if (!refresh_digests(weights, error))
+        return false;
+    Hasher hasher;
+    hasher_start(&hasher);
+    for (size_t i = 0; i < weights->count; i++)
+        hasher_add(&hasher, weights->files[i].digest.contents.hex, sizeof(Digest) - 1);
+    weights->digest = weights->count == 1 ? weights->files[0].digest.contents : hasher_digest(&hasher);
+    return true;
+}
+
+bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, Error *error) {
+    if (weights->bundle)
+        return true;
+    weights->bundle = bundle;
+    bool found;
+    cJSON *index = NULL;
+    if (!list_file(weights, MODEL_FILE, &found, error) ||
+        (!found && !bundle_read_json(bundle, INDEX_FILE, &index, error)))
+        return false;
+    bool listed = found || (index ? list_shards(weights, index, error) : explain_missing_model(bundle, error));
+    cJSON_Delete(index);
+    return listed && (weights->remote || open_files(weights, error));
+}
+
+bool weight_files_open_adapter(WeightFiles *weights, const Bundle *bundle, Error *error) {
+    weights->bundle = bundle;
+    bool found;
+    if (!list_file(weights, ADAPTER_FILE, &found, error))
+        return false;
+    if (found)
+        return weights->remote || open_files(weights, error);
+    const char *advice = bundle_has(bundle, MODEL_FILE)            ? "it holds a whole model, so give it as model"
+                         : bundle_has(bundle, "adapter_model.bin") ? "adapter_model.bin is a pickle, which is not read"
+                                                                   : "";
+    return bundle_lacks(bundle, ADAPTER_FILE, advice, error);
+}

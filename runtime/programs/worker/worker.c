@@ -1,0 +1,153 @@
+#include "runtime/programs/worker/worker.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/common/base/pulse.h"
+#include "runtime/train/checkpoint.h"
+#include "runtime/train/evaluate.h"
+#include "runtime/train/export.h"
+#include "runtime/train/loop.h"
+#include "runtime/train/memory.h"
+
+typedef struct {
+    const Platform *platform;
+    Placement placement;
+    Inputs inputs;
+    Collectives alone;
+    Trainer trainer;
+    Ending ending;
+} Worker;
+
+static void leave_with_supervisor(void) {
+    _exit(EXIT_FAILURE);
+}
+
+static bool read_placement(Link *link, Placement *placement, Error *error) {
+    const cJSON *start = link_start(link), *args = json_get(json_get(start, "spec"), "args");
+    int64_t rank = json_integer(start, "rank", 0), world = json_integer(start, "world", 1);
+    if (rank < 0 || rank >= world || world > MAX_RANKS)
+        return fail(error, ERROR_INTERNAL, "cannot be rank %lld of %lld; the limit is %d ranks", (long long)rank,
+                    (long long)world, MAX_RANKS);
+    *placement = (Placement){
+        .rank = (int)rank,
+        .world = (int)world,
+        .local_rank = (int)json_integer(start, "local_rank", rank),
+        .local_world = (int)json_integer(start, "local_world", world),
+        .threads = (int)json_integer(start, "threads", 1),
+        .precision =
+            json_bool(args, "bf16", false) ? DTYPE_BF16 : (json_bool(args, "fp16", false) ? DTYPE_F16 : DTYPE_F32),
+        .tf32 = json_bool(args, "tf32", false),
+        .link = link,
+    };
+    return true;
+}
+
+static bool open_training_files(Worker *worker, Error *error) {
+    const Placement *placement = &worker->placement;
+    const cJSON *start = link_start(placement->link);
+    // A first attempt follows preparation, which has just hashed the files.
+    bool fresh = json_integer(start, "attempt", 1) <= 1 && cJSON_GetArraySize(json_get(start, "checkpoints")) == 0;
+    Verification verification = placement->local_rank > 0 ? VERIFY_NONE : (fresh ? VERIFY_TOUCHED : VERIFY_ALL);
+    return inputs_open_weights(&worker->inputs, verification, error) &&
+           inputs_open_tokens(&worker->inputs, verification, error);
+}
+
+// Precision changes the result, so it is never chosen for the user. An `args.tf32` of false is a choice of fp32.
+static void warn_of_precision(const Placement *placement, const Backend *backend) {
+    const cJSON *args = json_get(json_get(link_start(placement->link), "spec"), "args");
+    const char *asked = precision_name(placement->precision, placement->tf32);
+    const char *given = precision_name(backend->dtype, backend->tf32);
+    if (strcmp(asked, given) != 0)
+        link_send_event(placement->link, "warning", NULL, "%s has no effect on this %s device, which computes in %s",
+                        asked, backend->device, given);
+    else if (backend->dtype == DTYPE_F32 && backend->fastest_dtype != DTYPE_F32 && !json_get(args, "tf32"))
+        link_send_event(placement->link, "warning", NULL,
+                        "the spec sets no precision, so the job computes in fp32 without tensor cores, which is many "
+                        "times slower: set args.%s to true, or args.tf32 to false if you want fp32",
+                        dtype_name(backend->fastest_dtype));
+}
+
+static bool train(Worker *worker, Error *error) {
+    Placement *placement = &worker->placement;
+    Trainer *trainer = &worker->trainer;
+    placement->heads = worker->inputs.config.heads;
+    trainer->link = placement->link;
+    trainer->inputs = &worker->inputs;
+    if (!open_training_files(worker, error) || !(trainer->backend = worker->platform->open_backend(placement, error)))
+        return false;
+    pulse_advance(); // or the time that this took would count against the next phase
+    if (placement->rank == 0)
+        warn_of_precision(placement, trainer->backend);
+    pulse_enter("connecting");
+    worker->alone.world = 1;
+    trainer->group =
+        placement->world == 1 ? &worker->alone : worker->platform->open_collectives(placement, trainer->backend, error);
+    return trainer->group && training_loop(trainer, &worker->ending, error);
+}
+
+// The base is opened only at need, so that most checkpoints can be exported when it is long gone.
+static bool export_checkpoint(Worker *worker, Error *error) {
+    Inputs *inputs = &worker->inputs;
+    const cJSON *start = link_start(worker->placement.link);
+    const cJSON *checkpoint = cJSON_GetArrayItem(json_get(start, "checkpoints"), 0);
+    int64_t step = worker->ending.artifacts_step = json_integer(checkpoint, "step", 0);
+    Path path, predictions;
+    PathKind kind;
+    if (!inputs_path(inputs, PREDICTIONS_FILE, &predictions, error) || !path_inspect(predictions.text, &kind, error) ||
+        (export_reads_sources(inputs) && !inputs_open_weights(inputs, VERIFY_ALL, error)))
+        return false;
+    bool is_last = step == json_integer(json_get(inputs->prepared, "plan"), "total_steps", 0);
+    Export export = {.inputs = inputs,
+                     .seed = (uint64_t)json_integer(json_get(json_get(start, "spec"), "args"), "seed", 0),
+                     .trained_path = path.text,
+                     .with_predictions = is_last && kind == PATH_FILE};
+    return checkpoint_weights(inputs, json_string(checkpoint, "path", ""), &path, error) &&
+           export_artifacts(&export, error);
+}
+
+static void report_ending(Link *link, Ending ending) {
+    cJSON *message = channel_message(ending.paused ? "paused" : "done");
+    if (!ending.paused)
+        cJSON_AddNumberToObject(message, "step", (double)ending.artifacts_step);
+    link_send(link, message);
+}
+
+static void close_worker(Worker *worker) {
+    Trainer *trainer = &worker->trainer;
+    if (trainer->group && trainer->group != &worker->alone)
+        trainer->group->ops->close(trainer->group);
+    if (trainer->backend) {
+        memory_close(trainer);
+        trainer->backend->ops->close(trainer->backend);
+    }
+    inputs_close(&worker->inputs);
+}
+
+int worker_main(const Platform *platform) {
+    static Worker worker;
+    Error error;
+    Link *link = link_open(CHANNEL_DESCRIPTOR, leave_with_supervisor, &error);
+    if (!link) {
+        fprintf(stderr, "%s\n", error.message);
+        return EXIT_FAILURE;
+    }
+    worker.platform = platform;
+    bool exports = strcmp(json_string(link_start(link), "task", ""), "export") == 0;
+    bool succeeded =
+        read_placement(link, &worker.placement, &error) &&
+        inputs_open(json_string(link_start(link), "job_folder", "."), worker.placement.world, &worker.inputs, &error) &&
+        (exports ? export_checkpoint : train)(&worker, &error);
+    // The outcome goes first: closing a broken device or communicator may never return.
+    if (succeeded) {
+        report_ending(link, worker.ending);
+    } else {
+        fprintf(stderr, "%s: %s\n", error_code_name(error.code), error.message);
+        link_send_error(link, &error);
+    }
+    close_worker(&worker);
+    link_close(link);
+    return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,55 @@
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/text/tokenizer/internal.h"
+#include "runtime/text/tokenizer/unicode.h"
+
+// Appends nothing, and returns false, unless every character spells a byte.
+static bool append_byte_level(TokenText token, Buffer *text) {
+    for (size_t at = 0; at < token.length;)
+        if (byte_level_byte(unicode_next(token.bytes, &at)) < 0)
+            return false;
+    for (size_t at = 0; at < token.length;)
+        buffer_append(text, &(char){(char)byte_level_byte(unicode_next(token.bytes, &at))}, 1);
+    return true;
+}
+
+// The same for a token such as <0x0A>.
+static bool append_fallback_byte(TokenText token, Buffer *text) {
+    if (token.length != 6 || memcmp(token.bytes, "<0x", 3) != 0 || !isxdigit((unsigned char)token.bytes[3]) ||
+        !isxdigit((unsigned char)token.bytes[4]) || token.bytes[5] != '>')
+        return false;
+    buffer_append(text, &(char){(char)strtol(token.bytes + 3, NULL, 16)}, 1);
+    return true;
+}
+
+static void append_replaced(const Decoder *decoder, TokenText token, Buffer *text) {
+    const char *at = token.bytes, *end = at + token.length;
+    size_t old_length = decoder->old_text ? strlen(decoder->old_text) : 0;
+    for (const char *found; old_length && (found = memmem(at, (size_t)(end - at), decoder->old_text, old_length));) {
+        buffer_append(text, at, (size_t)(found - at));
+        buffer_append_text(text, decoder->new_text);
+        at = found + old_length;
+    }
+    buffer_append(text, at, (size_t)(end - at));
+}
+
+void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t count, Buffer *text) {
+    const Decoder *decoder = &tokenizer->pipeline.decoder;
+    size_t start = text->length;
+    for (size_t i = 0; i < count; i++) {
+        TokenText token = tokenizer_text(tokenizer, ids[i]);
+        if (!token.bytes)
+            continue;
+        if (decoder->join_with_spaces && text->length > start)
+            buffer_append_text(text, " ");
+        // Tokens beyond the model's vocabulary are plain text, even if they look like spelled bytes.
+        bool spelled = decoder->byte_level && ids[i] < tokenizer->bpe.vocabulary.size;
+        if (!(spelled && append_byte_level(token, text)) &&
+            !(decoder->byte_fallback && append_fallback_byte(token, text)))
+            append_replaced(decoder, token, text);
+    }
+    if (decoder->strip_space && text->length > start && text->data[start] == ' ')
+        memmove(text->data + start, text->data + start + 1, text->length-- - start);
+}

@@ -1,0 +1,31 @@
+// The inside of a Tokenizer, for the files of this folder.
+#pragma once
+
+#include "runtime/text/tokenizer/added.h"
+#include "runtime/text/tokenizer/bpe.h"
+#include "runtime/text/tokenizer/pipeline.h"
+#include "runtime/text/tokenizer/tokenizer.h"
+
+// The two documents are kept as they will be exported, and say all that the tables do.
+struct Tokenizer {
+    cJSON *document; // tokenizer.json
+    cJSON *config;   // tokenizer_config.json, with special tokens as plain strings, and the chat template
+    Bpe bpe;
+    Pipeline pipeline;
+
+    Vocabulary added_texts; // the ids here are indexes into `added`
+    Buffer added;           // of AddedToken
+    Vocabulary beyond_bpe;  // the added tokens that the model's vocabulary lacks
+    AddedFinder raw_finder, normalized_finder;
+};
+
+// Takes over `config`, which may be NULL, even on failure.
+Tokenizer *tokenizer_parse(const char *text, size_t length, cJSON *config, Error *error);
+// Gathers the added tokens of both documents.
+bool tokenizer_read_added_tokens(Tokenizer *tokenizer, Error *error);
+
+// -1 if there is no such token.
+int32_t tokenizer_find(const Tokenizer *tokenizer, const char *text);
+// NULL if `text` is not an added token.
+const AddedToken *tokenizer_find_added(const Tokenizer *tokenizer, const char *text);
+TokenText tokenizer_text(const Tokenizer *tokenizer, int32_t id);

@@ -1,0 +1,245 @@
+#include "runtime/text/tokenizer/pipeline.h"
+
+#include <string.h>
+
+#include "runtime/text/tokenizer/vocabulary.h"
+
+#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+// The library's Digits knows Unicode 17, which adds these two ranges.
+#define DIGIT_PATTERN "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]"
+
+// How to read one type of normalizer, pre-tokenizer, post-processor or decoder. A NULL `read` has no effect.
+typedef struct {
+    const char *type;
+    bool (*read)(Pipeline *pipeline, const cJSON *part, Error *error);
+} PartType;
+
+typedef struct {
+    const char *name, *sequence_key;
+    PartType types[8];
+} Section;
+
+static bool is(const char *text, const char *other) {
+    return strcmp(text, other) == 0;
+}
+
+static bool add_step(Pipeline *pipeline, Step step, Error *error) {
+    if (pipeline->byte_level)
+        return fail(error, ERROR_BAD_MODEL, "a step after ByteLevel is not implemented");
+    if (pipeline->step_count == MAX_STEPS)
+        return fail(error, ERROR_BAD_MODEL, "more than %d steps are not implemented", MAX_STEPS);
+    pipeline->steps[pipeline->step_count++] = step;
+    return true;
+}
+
+static bool add_split(Pipeline *pipeline, Step step, const char *pattern, Error *error) {
+    step.kind = STEP_SPLIT;
+    return add_step(pipeline, step, error) &&
+           pattern_compile(&pipeline->steps[pipeline->step_count - 1].pattern, pattern, error);
+}
+
+static bool read_nfc(Pipeline *pipeline, const cJSON *part, Error *error) {
+    (void)part;
+    return add_step(pipeline, (Step){.kind = STEP_NFC}, error);
+}
+
+static bool read_prepend(Pipeline *pipeline, const cJSON *part, Error *error) {
+    return add_step(pipeline, (Step){.kind = STEP_PREPEND, .new_text = json_string(part, "prepend", "")}, error);
+}
+
+static bool read_replacement(const cJSON *part, const char **old_text, const char **new_text, Error *error) {
+    *old_text = json_string(json_get(part, "pattern"), "String", "");
+    *new_text = json_string(part, "content", "");
+    if (!**old_text)
+        return fail(error, ERROR_BAD_MODEL, "Replace with anything but a String pattern is not implemented");
+    // Chained replacements multiply the text's size.
+    return strlen(*new_text) <= 4 * strlen(*old_text) ||
+           fail(error, ERROR_BAD_MODEL, "Replace with more than four times the text is not implemented");
+}
+
+static bool read_replace(Pipeline *pipeline, const cJSON *part, Error *error) {
+    Step step = {.kind = STEP_REPLACE};
+    return read_replacement(part, &step.old_text, &step.new_text, error) && add_step(pipeline, step, error);
+}
+
+static bool read_byte_level(Pipeline *pipeline, const cJSON *part, Error *error) {
+    if (pipeline->byte_level)
+        return fail(error, ERROR_BAD_MODEL, "a step after ByteLevel is not implemented");
+    if (json_bool(part, "add_prefix_space", true) &&
+        !add_step(pipeline, (Step){.kind = STEP_PREPEND, .new_text = " ", .unless_present = true}, error))
+        return false;
+    if (json_bool(part, "use_regex", true) && !add_split(pipeline, (Step){0}, GPT2_PATTERN, error))
+        return false;
+    pipeline->byte_level = true;
+    return true;
+}
+
+static bool read_digits(Pipeline *pipeline, const cJSON *part, Error *error) {
+    bool singly = json_bool(part, "individual_digits", false);
+    return add_split(pipeline, (Step){0}, singly ? DIGIT_PATTERN : DIGIT_PATTERN "+", error);
+}
+
+static bool read_split(Pipeline *pipeline, const cJSON *part, Error *error) {
+    const char *behavior = json_string(part, "behavior", "none");
+    bool removes = is(behavior, "Removed"), inverted = json_bool(part, "invert", false);
+    if (!removes && !is(behavior, "Isolated"))
+        return fail(error, ERROR_BAD_MODEL, "Split with the behavior %s is not implemented", behavior);
+    const cJSON *pattern = json_get(part, "pattern");
+    Step step = {.drop_matches = removes && !inverted, .drop_gaps = removes && inverted};
+    Buffer literal = {0};
+    pattern_quote(&literal, json_string(pattern, "String", ""));
+    bool ok = literal.failed ? fail_memory(error)
+                             : add_split(pipeline, step, json_string(pattern, "Regex", buffer_text(&literal)), error);
+    buffer_free(&literal);
+    return ok;
+}
+
+// Old files have add_prefix_space in place of a scheme.
+static const char *prepend_scheme(const cJSON *part) {
+    return json_bool(part, "add_prefix_space", true) ? json_string(part, "prepend_scheme", "always") : "never";
+}
+
+static bool read_metaspace(Pipeline *pipeline, const cJSON *part, Error *error) {
+    const char *mark = json_string(part, "replacement", ""), *scheme = prepend_scheme(part);
+    if (!*mark || strlen(mark) > 4)
+        return fail(error, ERROR_BAD_MODEL, "Metaspace needs one character as its replacement");
+    if (!is(scheme, "always") && !is(scheme, "first") && !is(scheme, "never"))
+        return fail(error, ERROR_BAD_MODEL, "the prepend_scheme %s is not implemented", scheme);
+    Step prepend = {.kind = STEP_PREPEND, .new_text = mark, .only_first = is(scheme, "first"), .unless_present = true};
+    if (!add_step(pipeline, (Step){.kind = STEP_REPLACE, .old_text = " ", .new_text = mark}, error) ||
+        (!is(scheme, "never") && !add_step(pipeline, prepend, error)))
+        return false;
+    if (!json_bool(part, "split", true))
+        return true;
+    Buffer word = {0};
+    pattern_quote(&word, mark);
+    buffer_append_text(&word, "[^");
+    pattern_quote(&word, mark);
+    buffer_append_text(&word, "]*");
+    bool ok = word.failed ? fail_memory(error) : add_split(pipeline, (Step){0}, word.data, error);
+    buffer_free(&word);
+    return ok;
+}
+
+static bool add_template_ids(TemplateTokens *tokens, const cJSON *ids, Error *error) {
+    if (!ids || !cJSON_IsArray(ids))
+        return fail(error, ERROR_BAD_MODEL, "TemplateProcessing uses a token that it does not define");
+    for (const cJSON *id = ids->child; id; id = id->next) {
+        if (!json_is_integer(id) || id->valuedouble < 0 || id->valuedouble >= VOCABULARY_LIMIT)
+            return fail(error, ERROR_BAD_MODEL, "TemplateProcessing has an invalid token id");
+        if (tokens->count == MAX_TEMPLATE_TOKENS)
+            return fail(error, ERROR_BAD_MODEL, "TemplateProcessing adds more than %d tokens", MAX_TEMPLATE_TOKENS);
+        tokens->ids[tokens->count++] = id->valueint;
+    }
+    return true;
+}
+
+static bool read_template(Pipeline *pipeline, const cJSON *part, Error *error) {
+    if (pipeline->before.count || pipeline->after.count)
+        return fail(error, ERROR_BAD_MODEL, "a second TemplateProcessing is not implemented");
+    int texts = 0;
+    const cJSON *single = json_get(part, "single"), *item;
+    cJSON_ArrayForEach(item, single) {
+        const char *name = json_string(json_get(item, "SpecialToken"), "id", "");
+        if (json_get(item, "Sequence"))
+            texts++;
+        else if (!add_template_ids(texts ? &pipeline->after : &pipeline->before,
+                                   json_get(json_get(json_get(part, "special_tokens"), name), "ids"), error))
+            return false;
+    }
+    return texts == 1 || fail(error, ERROR_BAD_MODEL, "TemplateProcessing must use the text once");
+}
+
+static bool read_bytes_decoder(Pipeline *pipeline, const cJSON *part, Error *error) {
+    (void)error;
+    bool byte_level = is(json_string(part, "type", ""), "ByteLevel");
+    *(byte_level ? &pipeline->decoder.byte_level : &pipeline->decoder.byte_fallback) = true;
+    return true;
+}
+
+static bool read_replace_decoder(Pipeline *pipeline, const cJSON *part, Error *error) {
+    Decoder *decoder = &pipeline->decoder;
+    if (decoder->old_text)
+        return fail(error, ERROR_BAD_MODEL, "a second Replace decoder is not implemented");
+    return read_replacement(part, &decoder->old_text, &decoder->new_text, error);
+}
+
+static bool read_metaspace_decoder(Pipeline *pipeline, const cJSON *part, Error *error) {
+    Decoder *decoder = &pipeline->decoder;
+    decoder->old_text = json_string(part, "replacement", "");
+    decoder->new_text = " ";
+    decoder->strip_space = !is(prepend_scheme(part), "never");
+    return *decoder->old_text || fail(error, ERROR_BAD_MODEL, "Metaspace needs one character as its replacement");
+}
+
+static bool read_strip_decoder(Pipeline *pipeline, const cJSON *part, Error *error) {
+    int64_t leading = json_integer(part, "start", 0);
+    pipeline->decoder.strip_space = leading == 1;
+    return (is(json_string(part, "content", ""), " ") && leading <= 1 && json_integer(part, "stop", 0) == 0) ||
+           fail(error, ERROR_BAD_MODEL, "a Strip decoder of more than one leading space is not implemented");
+}
+
+static const Section normalizer = {
+    "normalizer", "normalizers", {{"NFC", read_nfc}, {"Prepend", read_prepend}, {"Replace", read_replace}}};
+static const Section pre_tokenizer = {
+    "pre_tokenizer",
+    "pretokenizers",
+    {{"ByteLevel", read_byte_level}, {"Split", read_split}, {"Digits", read_digits}, {"Metaspace", read_metaspace}}};
+static const Section post_processor = {
+    "post_processor", "processors", {{"ByteLevel", NULL}, {"TemplateProcessing", read_template}}};
+static const Section decoder = {"decoder",
+                                "decoders",
+                                {{"ByteLevel", read_bytes_decoder},
+                                 {"ByteFallback", read_bytes_decoder},
+                                 {"Replace", read_replace_decoder},
+                                 {"Metaspace", read_metaspace_decoder},
+                                 {"Fuse", NULL},
+                                 {"Strip", read_strip_decoder}}};
+
+static bool read_part(Pipeline *pipeline, const Section *section, const cJSON *part, Error *error) {
+    const char *type = json_string(part, "type", "without a type");
+    if (is(type, "Sequence")) {
+        const cJSON *parts = json_get(part, section->sequence_key), *inner;
+        cJSON_ArrayForEach(inner, parts) {
+            if (!read_part(pipeline, section, inner, error))
+                return false;
+        }
+        return true;
+    }
+    for (const PartType *known = section->types; known->type; known++)
+        if (is(type, known->type))
+            return !known->read || known->read(pipeline, part, error);
+    return fail(error, ERROR_BAD_MODEL, "the %s %s is not implemented", section->name, type);
+}
+
+static bool read_section(Pipeline *pipeline, const Section *section, const cJSON *document, Error *error) {
+    const cJSON *part = json_get(document, section->name);
+    return !part || read_part(pipeline, section, part, error);
+}
+
+bool pipeline_read(Pipeline *pipeline, const cJSON *document, Error *error) {
+    pipeline->decoder.join_with_spaces = !json_get(document, decoder.name);
+    return add_step(pipeline, (Step){.kind = STEP_ADDED_TOKENS}, error) &&
+           read_section(pipeline, &normalizer, document, error) &&
+           add_step(pipeline, (Step){.kind = STEP_NORMALIZED_TOKENS}, error) &&
+           read_section(pipeline, &pre_tokenizer, document, error) &&
+           read_section(pipeline, &post_processor, document, error) &&
+           read_section(pipeline, &decoder, document, error);
+}
+
+void pipeline_free(Pipeline *pipeline) {
+    for (size_t i = 0; i < pipeline->step_count; i++)
+        pattern_free(&pipeline->steps[i].pattern);
+}
+
+bool step_rewrite(const Step *step, Rewrite *rewrite, Span *span) {
+    if (step->kind == STEP_NFC)
+        return rewrite_nfc(rewrite, span);
+    if (step->kind == STEP_REPLACE)
+        return rewrite_replace(rewrite, span, step->old_text, step->new_text);
+    size_t length = strlen(step->new_text);
+    bool present = span->length >= length && memcmp(span->text, step->new_text, length) == 0;
+    if (span->length == 0 || (step->only_first && !span->first) || (step->unless_present && present))
+        return true;
+    return rewrite_prepend(rewrite, span, step->new_text);
+}

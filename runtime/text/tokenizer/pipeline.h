@@ -1,0 +1,54 @@
+// What tokenizer.json says about the text before BPE and after it, reduced to a few kinds of step.
+#pragma once
+
+#include "runtime/common/base/json.h"
+#include "runtime/text/tokenizer/pattern.h"
+#include "runtime/text/tokenizer/rewrite.h"
+
+enum { MAX_STEPS = 16, MAX_TEMPLATE_TOKENS = 8 };
+
+typedef enum {
+    STEP_ADDED_TOKENS,
+    STEP_NORMALIZED_TOKENS,
+    STEP_NFC,
+    STEP_PREPEND,
+    STEP_REPLACE,
+    STEP_SPLIT,
+} StepKind;
+
+// Each step hands the pieces that it makes to the next, and the last one hands them to BPE as words.
+typedef struct {
+    StepKind kind;
+    const char *old_text, *new_text; // to replace or prepend; they point into the document
+    bool only_first, unless_present; // of prepending
+    Pattern pattern;
+    bool drop_matches, drop_gaps; // of splitting
+} Step;
+
+typedef struct {
+    int32_t ids[MAX_TEMPLATE_TOKENS];
+    size_t count;
+} TemplateTokens;
+
+typedef struct {
+    bool byte_level, byte_fallback;
+    const char *old_text, *new_text; // replaced in each token, unless NULL
+    bool strip_space;                // at the start of the whole text
+    bool join_with_spaces;           // the library's way when there is no decoder
+} Decoder;
+
+// Start from {0}.
+typedef struct {
+    Step steps[MAX_STEPS];
+    size_t step_count;
+    bool byte_level;
+    TemplateTokens before, after; // what the post-processor puts around a text
+    Decoder decoder;
+} Pipeline;
+
+// `document` must outlive the pipeline.
+bool pipeline_read(Pipeline *pipeline, const cJSON *document, Error *error);
+void pipeline_free(Pipeline *pipeline);
+
+// Runs a step of the kinds NFC, PREPEND and REPLACE. Fails only for lack of memory.
+bool step_rewrite(const Step *step, Rewrite *rewrite, Span *span);

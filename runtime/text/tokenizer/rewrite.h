@@ -1,0 +1,40 @@
+// The steps that change text, and the bookkeeping that leads from their output back to the caller's text.
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/common/base/buffer.h"
+
+// A run of valid UTF-8 on its way to becoming tokens.
+typedef struct {
+    const char *text;
+    size_t length;
+    size_t start;         // its offset in the caller's text
+    const uint32_t *ends; // for each byte, the offset just past its source; NULL while bytes map one to one
+    bool first;           // nothing comes before it
+} Span;
+
+// The offset in the caller's text that matches `offset` in the span.
+static inline size_t span_source(const Span *span, size_t offset) {
+    return span->ends && offset ? span->ends[offset - 1] : span->start + offset;
+}
+
+static inline Span span_slice(const Span *span, size_t from, size_t to) {
+    return (Span){.text = span->text + from,
+                  .length = to - from,
+                  .start = span_source(span, from),
+                  .ends = span->ends ? span->ends + from : NULL,
+                  .first = span->first && from == 0};
+}
+
+// The memory behind a rewritten span. Start from {0}.
+typedef struct {
+    Buffer text, ends;
+    bool track; // keep `ends`; without it, a rewritten span's offsets mean nothing
+} Rewrite;
+
+// Each points `span` at the result, which lasts until `rewrite` is used again. They fail only for lack of memory.
+bool rewrite_prepend(Rewrite *rewrite, Span *span, const char *prefix);
+bool rewrite_replace(Rewrite *rewrite, Span *span, const char *old_text, const char *new_text);
+bool rewrite_nfc(Rewrite *rewrite, Span *span);
+void rewrite_free(Rewrite *rewrite);

@@ -1,0 +1,56 @@
+// BPE tokenizers from tokenizer.json, and the built-in byte tokenizer.
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/common/base/hash.h"
+#include "runtime/common/base/json.h"
+
+// Read-only once set up, and then shared between threads.
+typedef struct Tokenizer Tokenizer;
+// One thread's scratch memory and cache.
+typedef struct Encoder Encoder;
+
+// Start from {0}. Encoding appends.
+typedef struct {
+    int32_t *ids;
+    uint32_t *ends; // with ENCODE_ENDS: for each token, the byte offset in the text just past it
+    size_t count, capacity;
+} Tokens;
+
+enum {
+    ENCODE_SPECIAL = 1, // add the tokenizer's own special tokens, such as BOS, unless the text already has them
+    ENCODE_ENDS = 2,
+};
+
+// Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and chat_template.jinja.
+// A fault in the files is ERROR_BAD_MODEL, and names what is not implemented. Any other code blames the machine.
+Tokenizer *tokenizer_load(const char *folder, Error *error);
+// Ids 0 to 255 are bytes, and 256 is EOS.
+Tokenizer *tokenizer_bytes(Error *error);
+void tokenizer_free(Tokenizer *tokenizer);
+
+// Takes the dictionary of Transformers' add_special_tokens. New tokens get the ids from tokenizer_size on.
+bool tokenizer_add_special_tokens(Tokenizer *tokenizer, const cJSON *special_tokens, Error *error);
+// Writes files that tokenizer_load and Transformers' AutoTokenizer read back as this tokenizer.
+bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error);
+// Saves the tokenizer of the folder `from`, if it has one, as this release would, whichever release wrote it there.
+bool tokenizer_export(const char *from, const char *to, Error *error);
+
+// One more than the largest id.
+int tokenizer_size(const Tokenizer *tokenizer);
+// The id of "eos_token", "bos_token", "pad_token" or "unk_token", or -1.
+int32_t tokenizer_special_id(const Tokenizer *tokenizer, const char *role);
+// For tokenizers whose files do not name the token, as GPT-2's: the model's config does.
+bool tokenizer_set_special_id(Tokenizer *tokenizer, const char *role, int32_t id, Error *error);
+// Changes whenever encoding could.
+Digest tokenizer_digest(const Tokenizer *tokenizer);
+// Appends the text, special tokens included. Bytes that form no character are kept; unknown ids give nothing.
+// Where encoding prepends a space, as for Llama 2, one leading space is dropped.
+void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t count, Buffer *text);
+
+Encoder *encoder_create(const Tokenizer *tokenizer, Error *error);
+void encoder_free(Encoder *encoder);
+// `text` must be valid UTF-8.
+bool encoder_encode(Encoder *encoder, const char *text, size_t length, int flags, Tokens *tokens, Error *error);
+void tokens_free(Tokens *tokens);
