@@ -2,6 +2,8 @@
 C_FILES = $(call tree,server jobs runtime tests,%.c %.h %.cu %.cuh %.cpp %.hpp)
 TIDY_FILES = $(filter-out $(UNTIDIED_SOURCES),$(filter %.c,$(C_FILES)))
 LINT_TOOLS := $(CACHE)/lint
+TYPED_PYTHON += $(filter-out tests/lint/test_%,$(wildcard tests/lint/*.py))
+PYTEST_FOLDERS += tests/lint
 
 .PHONY: lint lint-tools lint-format lint-tidy lint-python lint-layers format
 lint: lint-format lint-tidy lint-python lint-layers ## Run the formatters' checks, linters and type checkers
@@ -26,11 +28,8 @@ lint-python: lint-tools
 	$(LINT_TOOLS)/bin/ruff format --check .
 	$(if $(TYPED_PYTHON),$(LINT_TOOLS)/bin/mypy $(TYPED_PYTHON))
 
-# Includes point one way: server -> jobs -> runtime.
-lint-layers:
-	! grep -rnE '#include ("(server|jobs|tests)/|<(sqlite3|microhttpd)\.h)' runtime
-	! grep -rnE '#include ("(server|tests)/|<microhttpd\.h)' jobs
-	! grep -rnE '#include ("tests/|<sqlite3\.h)' server
+lint-layers: all
+	$(call say,LAYERS,check) PYTHONPATH=tests $(PYTHON) -B -m lint.structure $(BUILD)/obj
 
 format: lint-tools ## Format the C and Python sources
 	clang-format-14 -i $(C_FILES)

@@ -1,0 +1,53 @@
+"""Which folder may use which."""
+
+# A folder may use itself and what its row names, which must stand above it: so the folders form no cycle.
+# `*` matches any folders above. A header grants only itself and the functions that it declares.
+FOLDERS = {
+    "runtime/common/base": "",
+    "runtime/common/logs": "runtime/common/base",
+    "runtime/common/protocol": "runtime/common/base",
+    "runtime/common/spec": "runtime/common/base runtime/common/protocol",
+    # The engine
+    "runtime/device": "runtime/common/*",
+    "runtime/device/cpu/kernels": "runtime/common/base runtime/device",
+    "runtime/device/cpu": "runtime/common/base runtime/device runtime/device/cpu/kernels",
+    "runtime/device/cuda": "runtime/common/* runtime/device",
+    "runtime/collectives": "runtime/common/* runtime/device",
+    "runtime/collectives/mpi": "runtime/common/* runtime/device runtime/collectives",
+    "runtime/collectives/nccl": "runtime/common/* runtime/device runtime/device/cuda runtime/collectives",
+    "runtime/text/tokenizer": "runtime/common/base",
+    "runtime/text/template/jinja": "runtime/common/base",
+    "runtime/text/template": "runtime/common/base runtime/text/*",
+    "runtime/data": "runtime/common/* runtime/text/*",
+    "runtime/model": "runtime/common/* runtime/device",
+    "runtime/train": "runtime/common/* runtime/device runtime/collectives runtime/text/* runtime/data* runtime/model*",
+    # The programs, none of which uses another
+    "runtime/programs/agent": "runtime/common/*",
+    "runtime/programs/prepare/hub": "runtime/common/*",
+    "runtime/programs/prepare": "runtime/common/* runtime/device runtime/text/* runtime/data* runtime/model* "
+    "runtime/train runtime/programs/prepare/hub",
+    "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/train",
+    # The jobs
+    "jobs/cluster": "runtime/common/*",
+    "jobs/command": "runtime/common/*",
+    "jobs": "runtime/common/* jobs/*",
+    # The server
+    "server/http": "runtime/common/* jobs/jobs.h",
+    "server/api": "runtime/common/* jobs/jobs.h server/http",
+    "server": "runtime/common/* jobs/jobs.h server/*",
+    "server/cli": "runtime/common/* jobs/jobs.h server",
+}
+
+STORE = "jobs/store"  # the one tree that may hold SQL
+
+# A library's header, the start of its symbols, and the one tree that may use either.
+LIBRARIES = [
+    ("sqlite3.h", "sqlite3_", STORE),
+    ("microhttpd.h", "MHD_", "server"),
+]
+
+FAMILIES = "runtime/model/families"
+MAY_NAME_A_FAMILY = {
+    "runtime/text/template/chat_format.c",  # chat templates are named after the models that they came with
+    "server/cli/doctor.c",  # submits a job as a user would, and a job names its model
+}
