@@ -112,14 +112,14 @@ static void describe_route(cJSON *paths, const Route *route) {
         cJSON_AddArrayToObject(operation, "security");
 }
 
-bool openapi_print(Buffer *out, Error *error) {
+bool openapi_print(const Route *routes, size_t route_count, Buffer *out, Error *error) {
     cJSON *document = json_parse((const char *)API_FILES[0].bytes, API_FILES[0].size, JSON_MAX_DEPTH, error);
     if (!document)
         return fail_within(error, ERROR_INTERNAL, "%s", API_FILES[0].name);
     cJSON_AddStringToObject(object_at(document, "info"), "version", LOCKSTEP_VERSION);
     json_set(object_at(object_at(document, "components"), "schemas"), "Spec", spec_schema());
-    for (size_t i = 0; i < ROUTE_COUNT; i++)
-        describe_route(object_at(document, "paths"), &ROUTES[i]);
+    for (size_t i = 0; i < route_count; i++)
+        describe_route(object_at(document, "paths"), &routes[i]);
     json_print(out, document);
     buffer_append_text(out, "\n");
     cJSON_Delete(document);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/common/base/buffer.h"
+#include "server/http/route.h"
 
 // Anyone may ask for the document, so it is made once and every reply shares it.
-bool openapi_print(Buffer *out, Error *error);
+bool openapi_print(const Route *routes, size_t route_count, Buffer *out, Error *error);

@@ -29,14 +29,14 @@ static void add_device(void *out, const char *json, size_t length) {
     cJSON_Delete(device);
 }
 
-static void add_requests(Buffer *out, const Traffic *traffic) {
+static void add_requests(Buffer *out, const Server *server) {
     describe(out, "http_requests_total", "counter", "Requests answered, by the API's operation and class of status.");
-    for (size_t route = 0; route <= ROUTE_COUNT; route++) {
+    for (size_t route = 0; route <= server->route_count; route++) {
         for (int status = 0; status < TRAFFIC_STATUS_CLASSES; status++) {
-            long long count = traffic->replies[route][status];
+            long long count = server->traffic.replies[route][status];
             if (count)
                 buffer_printf(out, "lockstep_http_requests_total{operation=\"%s\",status=\"%dxx\"} %lld\n",
-                              route < ROUTE_COUNT ? ROUTES[route].operation : "unknown", status, count);
+                              route < server->route_count ? server->routes[route].operation : "unknown", status, count);
         }
     }
 }
@@ -66,7 +66,7 @@ bool api_get_prometheus(Request *request, Error *error) {
     describe(out, "device_jobs", "gauge", "Jobs that hold each device.");
     jobs_devices(request->jobs, add_device, out);
     add_single(out, "open_streams", "gauge", "Clients that are following a job.", server->traffic.open_streams);
-    add_requests(out, &server->traffic);
+    add_requests(out, server);
     add_durations(out, &server->traffic);
     return true;
 }

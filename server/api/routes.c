@@ -1,3 +1,5 @@
+#include "server/api/routes.h"
+
 #include "server/api/handlers.h"
 
 #define CHOICES(...)                                                                                                   \

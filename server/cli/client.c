@@ -13,7 +13,7 @@ enum { CONNECT_SECONDS = 10, SILENCE_SECONDS = 300, MAX_REFUSAL_BYTES = 64 << 10
 
 typedef struct {
     Client *client;
-    const Call *call;
+    const ApiCall *call;
     Buffer url, body, refusal;
     struct curl_slist *headers;
     curl_mime *form;
@@ -22,7 +22,7 @@ typedef struct {
     Error *error;
 } Transfer;
 
-bool client_open(Client *client, const Settings *settings, Error *error) {
+bool client_open(Client *client, const CliSettings *settings, Error *error) {
     *client = (Client){
         .curl = curl_easy_init(), .url = settings->url, .token = settings->token, .ca_cert = settings->ca_cert};
     return client->curl || fail_memory(error);
@@ -40,7 +40,7 @@ static long status_of(const Client *client) {
 
 static size_t receive(char *bytes, size_t size, size_t count, void *context) {
     Transfer *transfer = context;
-    const Call *call = transfer->call;
+    const ApiCall *call = transfer->call;
     if (status_of(transfer->client) < 300)
         transfer->sink_failed = !call->sink(call->context, bytes, size * count, transfer->error);
     else if (transfer->refusal.length < MAX_REFUSAL_BYTES)
@@ -74,7 +74,7 @@ static bool add_header(Transfer *transfer, const char *start, const char *value,
 }
 
 static bool attach_body(Transfer *transfer, Error *error) {
-    const Call *call = transfer->call;
+    const ApiCall *call = transfer->call;
     CURL *curl = transfer->client->curl;
     if (call->upload) {
         transfer->form = curl_mime_init(curl);
@@ -95,7 +95,7 @@ static bool attach_body(Transfer *transfer, Error *error) {
 
 static bool configure(Transfer *transfer, Error *error) {
     const Client *client = transfer->client;
-    const Call *call = transfer->call;
+    const ApiCall *call = transfer->call;
     size_t length = strlen(client->url);
     buffer_append(&transfer->url, client->url, length - (length && client->url[length - 1] == '/'));
     if (call->job_id) {
@@ -161,7 +161,7 @@ static bool perform(Transfer *transfer, Error *error) {
                                       *transfer->curl_message ? transfer->curl_message : curl_easy_strerror(result));
 }
 
-bool client_call(Client *client, const Call *call, Error *error) {
+bool client_call(Client *client, const ApiCall *call, Error *error) {
     Transfer transfer = {.client = client, .call = call, .error = error};
     bool done = configure(&transfer, error) && perform(&transfer, error);
     curl_easy_setopt(client->curl, CURLOPT_ERRORBUFFER, NULL);
@@ -178,7 +178,7 @@ static bool keep_body(void *body, const char *bytes, size_t size, Error *error) 
     return !((Buffer *)body)->failed || fail_memory(error);
 }
 
-cJSON *client_fetch(Client *client, Call call, Error *error) {
+cJSON *client_fetch(Client *client, ApiCall call, Error *error) {
     Buffer body = {0};
     call.sink = keep_body;
     call.context = &body;

@@ -25,12 +25,12 @@ typedef struct {
     const char *idempotency_key;
     BodySink *sink;
     void *context;
-} Call;
+} ApiCall;
 
-bool client_open(Client *client, const Settings *settings, Error *error);
+bool client_open(Client *client, const CliSettings *settings, Error *error);
 void client_close(Client *client);
 
 // Gives up, with an error, when the user interrupts.
-bool client_call(Client *client, const Call *call, Error *error);
+bool client_call(Client *client, const ApiCall *call, Error *error);
 // The same for a reply that is JSON, which the caller deletes. It needs no sink.
-cJSON *client_fetch(Client *client, Call call, Error *error);
+cJSON *client_fetch(Client *client, ApiCall call, Error *error);

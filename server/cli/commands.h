@@ -3,9 +3,9 @@
 
 #include <string.h>
 
+#include "server/api/server.h"
 #include "server/cli/client.h"
 #include "server/cli/display.h"
-#include "server/server.h"
 
 // serve.c and doctor.c
 CommandFunction command_serve, command_run, command_doctor;

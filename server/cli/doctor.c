@@ -21,7 +21,7 @@ static const char SPEC[] =
     " \"n_head\": 1, \"n_layer\": 2}}, \"tokenizer\": \"bytes\", \"train_dataset\": \"rows.txt\", \"max_restarts\": 0,"
     " \"args\": {\"max_steps\": 6, \"effective_batch_size\": 8, \"learning_rate\": 0.003}}";
 
-typedef enum { CHECK_OK, CHECK_WARNING, CHECK_FAILED } Verdict;
+typedef enum { CHECK_OK, CHECK_WARNING, CHECK_FAILED } CheckVerdict;
 
 typedef struct {
     bool json, failed;
@@ -30,7 +30,7 @@ typedef struct {
     cJSON *reference; // the first job that succeeded
 } Doctor;
 
-PRINTF_LIKE(4) static void report(Doctor *doctor, Verdict verdict, const char *subject, const char *format, ...) {
+PRINTF_LIKE(4) static void report(Doctor *doctor, CheckVerdict verdict, const char *subject, const char *format, ...) {
     static const char *const VERDICTS[] = {[CHECK_OK] = "ok", [CHECK_WARNING] = "warning", [CHECK_FAILED] = "failed"};
     char message[2048];
     va_list arguments;
@@ -198,7 +198,7 @@ static bool check_training(Doctor *doctor, Error *error) {
     return checked;
 }
 
-ExitCode command_doctor(const Settings *settings) {
+ExitCode command_doctor(const CliSettings *settings) {
     interrupt_catch();
     Doctor doctor = {.json = settings->json};
     check_disk(&doctor, settings->data_dir);

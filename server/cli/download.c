@@ -41,7 +41,7 @@ static bool fetch(Download *download, const char *name, Error *error) {
     Buffer path = {0};
     buffer_append_text(&path, "/artifacts/");
     text_append_escaped(&path, name);
-    Call call = {.job_id = download->id, .path = path.data, .sink = write_bytes, .context = &target};
+    ApiCall call = {.job_id = download->id, .path = path.data, .sink = write_bytes, .context = &target};
     bool fetched = path.failed ? fail_memory(error) : client_call(download->client, &call, error);
     buffer_free(&path);
     if (!fetched)
@@ -78,7 +78,7 @@ static bool save_all(Download *download, const cJSON *names, Error *error) {
 
 // An array of strings, or NULL.
 static cJSON *list_names(Client *client, const char *id, const Words *given, Error *error) {
-    cJSON *page = client_fetch(client, (Call){.job_id = id, .path = "/artifacts"}, error);
+    cJSON *page = client_fetch(client, (ApiCall){.job_id = id, .path = "/artifacts"}, error);
     if (!page)
         return NULL;
     cJSON *names = cJSON_CreateStringArray(given->items, (int)given->count);
@@ -100,7 +100,7 @@ bool download_artifacts(Client *client, const char *id, const Words *given, cons
     return saved;
 }
 
-ExitCode command_download(Client *client, const Settings *settings) {
+ExitCode command_download(Client *client, const CliSettings *settings) {
     const char *id = settings->operands.items[0], *folder = settings->output ? settings->output : id;
     Words names = {.count = settings->operands.count - 1};
     memcpy(names.items, settings->operands.items + 1, names.count * sizeof *names.items);

@@ -13,7 +13,7 @@ static bool upload_dataset(Client *client, cJSON *spec, const char *key, Error *
         return false;
     if (!is_local)
         return true;
-    cJSON *file = client_fetch(client, (Call){.path = "/v1/files", .upload = path}, error);
+    cJSON *file = client_fetch(client, (ApiCall){.path = "/v1/files", .upload = path}, error);
     bool replaced = file && (json_set(has_options ? dataset : spec, has_options ? "path" : key,
                                       cJSON_CreateString(json_string(file, "id", ""))) ||
                              fail_memory(error));
@@ -21,7 +21,7 @@ static bool upload_dataset(Client *client, cJSON *spec, const char *key, Error *
     return replaced;
 }
 
-static cJSON *submit(Client *client, const Settings *settings, Error *error) {
+static cJSON *submit(Client *client, const CliSettings *settings, Error *error) {
     if (settings->upload && settings->idempotency_key) {
         error_set(error, ERROR_INVALID_REQUEST,
                   "--upload makes a new spec each time, so --idempotency-key cannot match");
@@ -31,12 +31,12 @@ static cJSON *submit(Client *client, const Settings *settings, Error *error) {
     if (spec && (!settings->upload || (upload_dataset(client, spec, "train_dataset", error) &&
                                        upload_dataset(client, spec, "eval_dataset", error))))
         job = client_fetch(
-            client, (Call){.path = "/v1/jobs", .body = spec, .idempotency_key = settings->idempotency_key}, error);
+            client, (ApiCall){.path = "/v1/jobs", .body = spec, .idempotency_key = settings->idempotency_key}, error);
     cJSON_Delete(spec);
     return job;
 }
 
-ExitCode command_submit(Client *client, const Settings *settings) {
+ExitCode command_submit(Client *client, const CliSettings *settings) {
     Error error;
     cJSON *job = submit(client, settings, &error);
     if (!job)
@@ -47,7 +47,7 @@ ExitCode command_submit(Client *client, const Settings *settings) {
     return code;
 }
 
-static bool write_query(Buffer *path, const Settings *settings, Error *error) {
+static bool write_query(Buffer *path, const CliSettings *settings, Error *error) {
     buffer_printf(path, "/v1/jobs?limit=%lld&state=", (long long)settings->limit);
     text_append_escaped(path, settings->state ? settings->state : "");
     for (size_t i = 0; i < settings->metadata.count; i++) {
@@ -65,10 +65,11 @@ static bool write_query(Buffer *path, const Settings *settings, Error *error) {
     return !path->failed || fail_memory(error);
 }
 
-ExitCode command_jobs(Client *client, const Settings *settings) {
+ExitCode command_jobs(Client *client, const CliSettings *settings) {
     Error error;
     Buffer path = {0};
-    cJSON *page = write_query(&path, settings, &error) ? client_fetch(client, (Call){.path = path.data}, &error) : NULL;
+    cJSON *page =
+        write_query(&path, settings, &error) ? client_fetch(client, (ApiCall){.path = path.data}, &error) : NULL;
     buffer_free(&path);
     if (!page)
         return display_error(&error);
@@ -82,9 +83,9 @@ ExitCode command_jobs(Client *client, const Settings *settings) {
     return EXIT_DONE;
 }
 
-ExitCode command_show(Client *client, const Settings *settings) {
+ExitCode command_show(Client *client, const CliSettings *settings) {
     Error error;
-    cJSON *job = client_fetch(client, (Call){.job_id = settings->operands.items[0]}, &error);
+    cJSON *job = client_fetch(client, (ApiCall){.job_id = settings->operands.items[0]}, &error);
     if (!job)
         return display_error(&error);
     (settings->json ? display_json : display_job)(job);
@@ -93,11 +94,11 @@ ExitCode command_show(Client *client, const Settings *settings) {
 }
 
 // Deletes `body`.
-static ExitCode act(Client *client, const Settings *settings, const char *action, cJSON *body) {
+static ExitCode act(Client *client, const CliSettings *settings, const char *action, cJSON *body) {
     const char *id = settings->operands.items[0];
     Error error;
     cJSON *job = body || fail_memory(&error)
-                     ? client_fetch(client, (Call){.job_id = id, .path = action, .body = body}, &error)
+                     ? client_fetch(client, (ApiCall){.job_id = id, .path = action, .body = body}, &error)
                      : NULL;
     cJSON_Delete(body);
     if (!job)
@@ -110,15 +111,15 @@ static ExitCode act(Client *client, const Settings *settings, const char *action
     return settings->follow ? watch_job(client, id, settings->json) : EXIT_DONE;
 }
 
-ExitCode command_cancel(Client *client, const Settings *settings) {
+ExitCode command_cancel(Client *client, const CliSettings *settings) {
     return act(client, settings, "/cancel", cJSON_CreateObject());
 }
 
-ExitCode command_pause(Client *client, const Settings *settings) {
+ExitCode command_pause(Client *client, const CliSettings *settings) {
     return act(client, settings, "/pause", cJSON_CreateObject());
 }
 
-ExitCode command_resume(Client *client, const Settings *settings) {
+ExitCode command_resume(Client *client, const CliSettings *settings) {
     cJSON *changes = cJSON_CreateObject();
     if (settings->workers != NOT_GIVEN)
         cJSON_AddNumberToObject(changes, "workers", (double)settings->workers);

@@ -19,14 +19,14 @@ static bool print_log(Client *client, const char *id, const char *rank, int64_t 
         buffer_printf(&path, "&tail=%lld", (long long)tail);
     bool printed = path.failed
                        ? fail_memory(error)
-                       : client_call(client, &(Call){.job_id = id, .path = path.data, .sink = print_bytes}, error);
+                       : client_call(client, &(ApiCall){.job_id = id, .path = path.data, .sink = print_bytes}, error);
     buffer_free(&path);
     return printed;
 }
 
 static bool follow_log(Client *client, const char *id, const char *rank, int64_t tail, Error *error) {
     for (;; usleep(POLL_MICROSECONDS)) {
-        cJSON *job = client_fetch(client, (Call){.job_id = id}, error);
+        cJSON *job = client_fetch(client, (ApiCall){.job_id = id}, error);
         bool ended = job_has_ended(job), printed = job && print_log(client, id, rank, tail, error);
         cJSON_Delete(job);
         if (!printed && error->code == ERROR_QUEUE_FULL)
@@ -37,7 +37,7 @@ static bool follow_log(Client *client, const char *id, const char *rank, int64_t
     }
 }
 
-ExitCode command_logs(Client *client, const Settings *settings) {
+ExitCode command_logs(Client *client, const CliSettings *settings) {
     const char *id = settings->operands.items[0], *rank = settings->rank;
     Error error;
     // An offset belongs to one file, so following cannot leave the choice of it to the server.

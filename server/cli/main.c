@@ -3,7 +3,7 @@
 #include "server/cli/commands.h"
 #include "server/text.h"
 
-static const Command COMMANDS[] = {
+static const CliCommand COMMANDS[] = {
     {"serve", "", "Start the server and its dashboard", FLAGS_LISTEN | FLAGS_DATA | FLAGS_ENGINE | FLAGS_TOKEN,
      .run = command_serve},
     {"run", "SPEC", "Run one job to its end, with no server to start first",
@@ -31,7 +31,7 @@ static void print_overview(FILE *out) {
     fprintf(out, "\n`lockstep COMMAND --help` lists a command's flags, and `lockstep --version` prints the version.\n");
 }
 
-static ExitCode ask_server(const Command *command, const Settings *settings) {
+static ExitCode ask_server(const CliCommand *command, const CliSettings *settings) {
     Client client;
     Error error;
     if (!client_open(&client, settings, &error))
@@ -41,8 +41,8 @@ static ExitCode ask_server(const Command *command, const Settings *settings) {
     return code;
 }
 
-static ExitCode run_command(const Command *command, char **words) {
-    static Settings settings;
+static ExitCode run_command(const CliCommand *command, char **words) {
+    static CliSettings settings;
     Error error;
     if (!settings_parse(command, words, &settings, &error)) {
         display_error(&error);

@@ -37,7 +37,7 @@ static bool resolve_folders(const Words *given, JobsOptions *options, Error *err
     return true;
 }
 
-static Server *start_server(const Settings *settings, bool quiet, Error *error) {
+static Server *start_server(const CliSettings *settings, bool quiet, Error *error) {
     if (settings->allow_commands && !settings->token) {
         error_set(error, ERROR_INVALID_REQUEST, "--allow-commands lets clients run any program, so it needs --token");
         return NULL;
@@ -67,7 +67,7 @@ static Server *start_server(const Settings *settings, bool quiet, Error *error) 
     return resolve_folders(&settings->allowed_paths, &options.jobs, error) ? server_start(&options, error) : NULL;
 }
 
-ExitCode command_serve(const Settings *settings) {
+ExitCode command_serve(const CliSettings *settings) {
     interrupt_catch();
     Error error;
     Server *server = start_server(settings, false, &error);
@@ -113,7 +113,7 @@ static void pause_interrupted(Client *client, const char *id, const char *data_d
     Buffer folder = {0};
     append_word(&folder, data_dir);
     client->ignores_interrupts = true;
-    cJSON *job = client_fetch(client, (Call){.job_id = id, .path = "/pause", .body = nothing}, &error);
+    cJSON *job = client_fetch(client, (ApiCall){.job_id = id, .path = "/pause", .body = nothing}, &error);
     if (job)
         fprintf(stderr,
                 "Saving the job; a second interrupt stops at once. To go on with it later:\n"
@@ -126,9 +126,9 @@ static void pause_interrupted(Client *client, const char *id, const char *data_d
     buffer_free(&folder);
 }
 
-static ExitCode run_job(Client *client, const Settings *settings, const cJSON *spec) {
+static ExitCode run_job(Client *client, const CliSettings *settings, const cJSON *spec) {
     Error error;
-    cJSON *job = client_fetch(client, (Call){.path = "/v1/jobs", .body = spec}, &error);
+    cJSON *job = client_fetch(client, (ApiCall){.path = "/v1/jobs", .body = spec}, &error);
     if (!job)
         return display_error(&error);
     const char *id = json_string(job, "id", "");
@@ -146,7 +146,7 @@ static ExitCode run_job(Client *client, const Settings *settings, const cJSON *s
 }
 
 // The server is this command's own: on a free port, behind a token that no one else learns.
-static ExitCode run_with_own_server(Settings settings, const cJSON *spec) {
+static ExitCode run_with_own_server(CliSettings settings, const cJSON *spec) {
     Error error;
     unsigned char noise[32];
     if (getentropy(noise, sizeof noise) != 0) {
@@ -172,7 +172,7 @@ static ExitCode run_with_own_server(Settings settings, const cJSON *spec) {
     return code;
 }
 
-ExitCode command_run(const Settings *settings) {
+ExitCode command_run(const CliSettings *settings) {
     Error error;
     cJSON *spec = input_read_spec(settings->operands.items[0], &error);
     bool ready = spec && (!settings->output || check_output(settings->output, &error));

@@ -19,7 +19,7 @@ typedef struct {
     int64_t minimum, maximum; // a `maximum` of 0 sets no bound
 } Flag;
 
-#define AT(member) offsetof(Settings, member)
+#define AT(member) offsetof(CliSettings, member)
 
 static const Flag FLAGS[] = {
     {"host", "ADDRESS", FLAGS_LISTEN, FLAG_TEXT, AT(host), "Listen here; beyond loopback it needs a token",
@@ -97,7 +97,7 @@ static bool store_count(const Flag *flag, const char *text, int64_t *count, Erro
 }
 
 // `text` is writable if the flag is a secret.
-static bool store(const Flag *flag, const char *text, Settings *settings, Error *error) {
+static bool store(const Flag *flag, const char *text, CliSettings *settings, Error *error) {
     void *place = (char *)settings + flag->offset;
     switch (flag->type) {
     case FLAG_SWITCH:
@@ -117,7 +117,7 @@ static bool store(const Flag *flag, const char *text, Settings *settings, Error 
     }
 }
 
-static bool store_default(const Flag *flag, Settings *settings, Error *error) {
+static bool store_default(const Flag *flag, CliSettings *settings, Error *error) {
     const char *value = flag->variable ? getenv(flag->variable) : NULL;
     // An empty token is kept, to be refused: it is usually a variable that someone forgot to set.
     if (!value || (!*value && flag->type != FLAG_SECRET))
@@ -130,7 +130,7 @@ static bool store_default(const Flag *flag, Settings *settings, Error *error) {
     return stored;
 }
 
-static const Flag *find_flag(const Command *command, const char *word, size_t length) {
+static const Flag *find_flag(const CliCommand *command, const char *word, size_t length) {
     for (const Flag *flag = FLAGS; flag < FLAGS + COUNT_OF(FLAGS); flag++) {
         bool named = word[1] == '-' ? length == 2 + strlen(flag->name) && text_after(word + 2, flag->name)
                                     : length == 2 && word[1] == flag->letter;
@@ -141,7 +141,7 @@ static const Flag *find_flag(const Command *command, const char *word, size_t le
 }
 
 // Reads `--name`, `--name value` or `--name=value`, and leaves `*cursor` at the last word that it used.
-static bool read_flag(const Command *command, char ***cursor, Settings *settings, Error *error) {
+static bool read_flag(const CliCommand *command, char ***cursor, CliSettings *settings, Error *error) {
     const char *word = **cursor;
     int length = (int)strcspn(word, "=");
     const Flag *flag = find_flag(command, word, (size_t)length);
@@ -155,7 +155,7 @@ static bool read_flag(const Command *command, char ***cursor, Settings *settings
                  : fail(error, ERROR_INVALID_REQUEST, "--%s needs a value: %s", flag->name, flag->value_name);
 }
 
-static bool check_operands(const Command *command, const Words *given, Error *error) {
+static bool check_operands(const CliCommand *command, const Words *given, Error *error) {
     size_t required = *command->operands != '\0';
     if (given->count < required)
         return fail(error, ERROR_INVALID_REQUEST, "%s needs a %.*s", command->name,
@@ -164,8 +164,8 @@ static bool check_operands(const Command *command, const Words *given, Error *er
            fail(error, ERROR_INVALID_REQUEST, "%s does not expect \"%s\"", command->name, given->items[required]);
 }
 
-bool settings_parse(const Command *command, char **words, Settings *settings, Error *error) {
-    *settings = (Settings){0};
+bool settings_parse(const CliCommand *command, char **words, CliSettings *settings, Error *error) {
+    *settings = (CliSettings){0};
     for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
         if (!store_default(&FLAGS[i], settings, error))
             return false;
@@ -195,7 +195,7 @@ static void print_flag(const Flag *flag) {
     printf("\n");
 }
 
-void settings_print_help(const Command *command) {
+void settings_print_help(const CliCommand *command) {
     printf("Usage: lockstep %s [FLAG...]%s%s\n\n%s.\n\n", command->name, *command->operands ? " " : "",
            command->operands, command->summary);
     for (size_t i = 0; i < COUNT_OF(FLAGS); i++)

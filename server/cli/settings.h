@@ -53,11 +53,11 @@ typedef struct {
     Words metadata;
     int64_t limit, tail, workers, nodes, memory_limit_bytes;
     bool json, follow, upload, allow_commands, help;
-} Settings;
+} CliSettings;
 
 typedef struct Client Client;
-typedef ExitCode CommandFunction(const Settings *settings);
-typedef ExitCode ClientFunction(Client *client, const Settings *settings);
+typedef ExitCode CommandFunction(const CliSettings *settings);
+typedef ExitCode ClientFunction(Client *client, const CliSettings *settings);
 
 typedef struct {
     const char *name;
@@ -66,9 +66,9 @@ typedef struct {
     unsigned flags; // a mask of FlagGroup
     CommandFunction *run;
     ClientFunction *ask; // in place of `run`, for a command that talks to a server
-} Command;
+} CliCommand;
 
 // Reads the words after the command's name, and the flags' environment variables. Tokens are wiped from both, where
 // other processes could read them and workers would inherit them. Token files are read here too.
-bool settings_parse(const Command *command, char **words, Settings *settings, Error *error);
-void settings_print_help(const Command *command);
+bool settings_parse(const CliCommand *command, char **words, CliSettings *settings, Error *error);
+void settings_print_help(const CliCommand *command);

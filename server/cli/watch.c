@@ -60,7 +60,7 @@ static void print_progress(Watch *watch) {
 static cJSON *fetch_after(Watch *watch, const char *kind, int64_t after, Error *error) {
     char path[64];
     snprintf(path, sizeof path, "/%s?after=%lld", kind, (long long)after);
-    return client_fetch(watch->client, (Call){.job_id = watch->id, .path = path}, error);
+    return client_fetch(watch->client, (ApiCall){.job_id = watch->id, .path = path}, error);
 }
 
 // Prints two pages as one list, by id.
@@ -114,14 +114,14 @@ static bool pass_stream(Watch *watch, Error *error) {
     char path[64];
     snprintf(path, sizeof path, "/stream?format=ndjson&after=%lld", (long long)watch->last_record);
     buffer_clear(&watch->line);
-    return client_call(watch->client, &(Call){.job_id = watch->id, .path = path, .sink = pass_lines, .context = watch},
-                       error);
+    return client_call(watch->client,
+                       &(ApiCall){.job_id = watch->id, .path = path, .sink = pass_lines, .context = watch}, error);
 }
 
 // The job is read before its records, so when it has ended they are complete.
 static bool look(Watch *watch, Error *error) {
     cJSON_Delete(watch->job);
-    if (!(watch->job = client_fetch(watch->client, (Call){.job_id = watch->id}, error)))
+    if (!(watch->job = client_fetch(watch->client, (ApiCall){.job_id = watch->id}, error)))
         return false;
     watch->contact_time = clock_monotonic();
     if (watch->json)
@@ -190,6 +190,6 @@ ExitCode watch_job(Client *client, const char *id, bool json) {
     return code;
 }
 
-ExitCode command_watch(Client *client, const Settings *settings) {
+ExitCode command_watch(Client *client, const CliSettings *settings) {
     return watch_job(client, settings->operands.items[0], settings->json);
 }

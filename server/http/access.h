@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "server/server.h"
+#include "server/http/options.h"
 
 // Each includes the ones before it.
 typedef enum { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE } Access;

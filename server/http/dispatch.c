@@ -18,7 +18,7 @@ typedef struct {
     Buffer body;
     int64_t body_bytes, body_share; // that have come, and of the server's quota
     int64_t discarded_bytes;
-    Task task;
+    ExecutorTask task;
 } Exchange;
 
 static bool has_reply(const Request *request) {
@@ -56,17 +56,19 @@ static bool serves_path(const Route *route, Request *request) {
 
 static const Route *find_route(Request *request) {
     const char *method = text_equals(request->method, "HEAD") ? "GET" : request->method;
-    for (size_t i = 0; i < ROUTE_COUNT; i++)
-        if (text_equals(ROUTES[i].method, method) && serves_path(&ROUTES[i], request))
-            return &ROUTES[i];
+    const Route *routes = request->server->routes;
+    for (size_t i = 0; i < request->server->route_count; i++)
+        if (text_equals(routes[i].method, method) && serves_path(&routes[i], request))
+            return &routes[i];
     return NULL;
 }
 
 static void refuse_unrouted(Request *request) {
     Buffer methods = {0};
-    for (size_t i = 0; i < ROUTE_COUNT; i++)
-        if (!strstr(ROUTES[i].path, "{path}") && serves_path(&ROUTES[i], request))
-            buffer_printf(&methods, "%s%s", methods.length ? ", " : "", ROUTES[i].method);
+    const Route *routes = request->server->routes;
+    for (size_t i = 0; i < request->server->route_count; i++)
+        if (!strstr(routes[i].path, "{path}") && serves_path(&routes[i], request))
+            buffer_printf(&methods, "%s%s", methods.length ? ", " : "", routes[i].method);
     Error error;
     if (methods.length) {
         error_set(&error, ERROR_INVALID_REQUEST, "%.200s takes %s, not %.20s", request->url, methods.data,
@@ -224,7 +226,7 @@ static enum MHD_Result answer(Exchange *exchange) {
     drop_body(exchange);
     connection_begin_reply(request->client);
     enum MHD_Result result = reply_send(request);
-    size_t index = request->route ? (size_t)(request->route - ROUTES) : ROUTE_COUNT;
+    size_t index = request->route ? (size_t)(request->route - server->routes) : server->route_count;
     traffic_count(&server->traffic, index, request->reply.status, clock_monotonic() - request->start_time);
     if (!server->options.jobs.quiet && request->route && !is_read(request))
         log_line("%s %.200s %u", request->method, request->url, request->reply.status);
@@ -237,8 +239,8 @@ static enum MHD_Result conclude(Exchange *exchange) {
     if (has_reply(request))
         return answer(exchange);
     request->start_time = clock_monotonic();
-    exchange->task = (Task){.connection = request->connection, .run = run_handler, .context = exchange};
-    Work work = request->route->work;
+    exchange->task = (ExecutorTask){.connection = request->connection, .run = run_handler, .context = exchange};
+    WorkKind work = request->route->work;
     Error error;
     if (work != WORK_INSTANT &&
         !connection_claim(request->client, work == WORK_STOP ? USE_URGENT : USE_BRIEF, 0, &error))

@@ -6,17 +6,17 @@
 struct Executor {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    STAILQ_HEAD(, Task) tasks;
+    STAILQ_HEAD(, ExecutorTask) tasks;
     bool stopping;
     size_t thread_count;
     pthread_t threads[EXECUTOR_MAX_THREADS];
 };
 
-static Task *take_task(Executor *executor) {
+static ExecutorTask *take_task(Executor *executor) {
     pthread_mutex_lock(&executor->lock);
     while (STAILQ_EMPTY(&executor->tasks) && !executor->stopping)
         pthread_cond_wait(&executor->changed, &executor->lock);
-    Task *task = STAILQ_FIRST(&executor->tasks);
+    ExecutorTask *task = STAILQ_FIRST(&executor->tasks);
     if (task)
         STAILQ_REMOVE_HEAD(&executor->tasks, link);
     pthread_mutex_unlock(&executor->lock);
@@ -24,7 +24,7 @@ static Task *take_task(Executor *executor) {
 }
 
 static void *run_tasks(void *executor) {
-    for (Task *task; (task = take_task(executor));) {
+    for (ExecutorTask *task; (task = take_task(executor));) {
         task->run(task->context);
         MHD_resume_connection(task->connection);
     }
@@ -47,7 +47,7 @@ Executor *executor_start(size_t threads, Error *error) {
     return NULL;
 }
 
-bool executor_submit(Executor *executor, Task *task) {
+bool executor_submit(Executor *executor, ExecutorTask *task) {
     pthread_mutex_lock(&executor->lock);
     bool accepted = !executor->stopping;
     if (accepted) {

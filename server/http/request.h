@@ -4,7 +4,7 @@
 #include <microhttpd.h>
 
 #include "server/http/route.h"
-#include "server/state.h"
+#include "server/http/state.h"
 
 enum { MAX_REPLY_HEADERS = 6 };
 

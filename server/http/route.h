@@ -31,7 +31,7 @@ typedef enum {
     WORK_CHANGE,
     WORK_STOP, // never refused for load
     WORK_KINDS
-} Work;
+} WorkKind;
 
 // Fills in the request's reply. After a failure, the reply is made from `error` instead.
 typedef bool Handler(Request *request, Error *error);
@@ -41,7 +41,7 @@ typedef struct {
     const char *path; // {id} and {name} each stand for one segment, and a last {path} for all the rest
     const char *operation, *summary;
     Handler *handle;
-    Work work;
+    WorkKind work;
     bool public;  // needs no token. Otherwise GET needs ACCESS_READ, and the rest ACCESS_WRITE
     bool creates; // answers 201
     const Parameter *parameters;
@@ -51,7 +51,3 @@ typedef struct {
     const char *gives_list_of; // in place of `gives`
     const char *media_type;    // when it is not JSON
 } Route;
-
-// The first match wins.
-extern const Route ROUTES[];
-extern const size_t ROUTE_COUNT;

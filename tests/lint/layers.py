@@ -32,10 +32,10 @@ FOLDERS = {
     "jobs/command": "runtime/common/*",
     "jobs": "runtime/common/* jobs/*",
     # The server
-    "server/http": "runtime/common/* jobs/jobs.h",
-    "server/api": "runtime/common/* jobs/jobs.h server/http",
-    "server": "runtime/common/* jobs/jobs.h server/*",
-    "server/cli": "runtime/common/* jobs/jobs.h server",
+    "server": "runtime/common/*",
+    "server/http": "runtime/common/* jobs/jobs.h server",
+    "server/api": "runtime/common/* jobs/jobs.h server server/http",
+    "server/cli": "runtime/common/* jobs/jobs.h server server/api/server.h",
 }
 
 STORE = "jobs/store"  # the one tree that may hold SQL

@@ -8,10 +8,11 @@
 #include "server/http/route.h"
 #include "server/http/traffic.h"
 #include "server/http/waker.h"
-#include "server/server.h"
 
-struct Server {
+typedef struct Server {
     ServerOptions options;
+    const Route *routes; // the first match wins
+    size_t route_count;
     char url[320];
     int port;
     double start_time; // Unix seconds
@@ -25,4 +26,4 @@ struct Server {
     Waker *waker;
     Executor *executors[WORK_KINDS]; // none for WORK_INSTANT
     struct MHD_Daemon *daemon;
-};
+} Server;

@@ -1,4 +1,4 @@
-#include "server/server.h"
+#include "server/api/server.h"
 
 #include <microhttpd.h>
 #include <netdb.h>
@@ -12,8 +12,9 @@
 #include "runtime/common/base/clock.h"
 #include "runtime/common/base/host.h"
 #include "server/api/openapi.h"
+#include "server/api/routes.h"
 #include "server/http/dispatch.h"
-#include "server/state.h"
+#include "server/http/state.h"
 
 enum {
     IDLE_SECONDS = 120,
@@ -110,7 +111,7 @@ static bool start_daemon(Server *server, int listener, Error *error) {
 
 static bool start_executors(Server *server, Error *error) {
     static const size_t THREADS[WORK_KINDS] = {[WORK_READ] = 8, [WORK_SCAN] = 4, [WORK_CHANGE] = 8, [WORK_STOP] = 4};
-    for (Work work = WORK_INSTANT + 1; work < WORK_KINDS; work++)
+    for (WorkKind work = WORK_INSTANT + 1; work < WORK_KINDS; work++)
         if (!(server->executors[work] = executor_start(THREADS[work], error)))
             return false;
     return true;
@@ -118,8 +119,9 @@ static bool start_executors(Server *server, Error *error) {
 
 static bool start_parts(Server *server, Error *error) {
     connections_init(&server->connections, server->options.token, server->options.key_path);
-    int listener =
-        load_tls(server, error) && openapi_print(&server->openapi, error) ? open_listener(server, error) : -1;
+    if (!load_tls(server, error) || !openapi_print(ROUTES, ROUTE_COUNT, &server->openapi, error))
+        return false;
+    int listener = open_listener(server, error);
     if (listener < 0)
         return false;
     server->waker = waker_start(error);
@@ -139,6 +141,8 @@ Server *server_start(const ServerOptions *options, Error *error) {
         return NULL;
     }
     server->options = *options;
+    server->routes = ROUTES;
+    server->route_count = ROUTE_COUNT;
     server->start_time = clock_unix();
     bool started = start_parts(server, error);
     server->options.token = server->options.read_token = NULL;
@@ -164,7 +168,7 @@ void server_stop(Server *server) {
     if (server->jobs)
         serve_while_jobs_save(server);
     // The daemon may stop only when no connection is suspended, and these are all that suspend them.
-    for (Work work = 0; work < WORK_KINDS; work++)
+    for (WorkKind work = 0; work < WORK_KINDS; work++)
         if (server->executors[work])
             executor_stop(server->executors[work]);
     if (server->waker)
@@ -173,7 +177,7 @@ void server_stop(Server *server) {
         MHD_stop_daemon(server->daemon);
     if (server->jobs)
         jobs_close(server->jobs);
-    for (Work work = 0; work < WORK_KINDS; work++)
+    for (WorkKind work = 0; work < WORK_KINDS; work++)
         free(server->executors[work]);
     free(server->waker);
     buffer_free(&server->certificate);

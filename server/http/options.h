@@ -1,9 +1,6 @@
-// The HTTP service over one data folder.
 #pragma once
 
 #include "jobs/jobs.h"
-
-typedef struct Server Server;
 
 // The strings must outlive the server, except for the tokens.
 typedef struct {
@@ -16,9 +13,3 @@ typedef struct {
     int64_t max_upload_bytes;
     JobsOptions jobs; // the server sets `on_change` and `context`, and follows `quiet` too
 } ServerOptions;
-
-// Requests are accepted once this returns.
-Server *server_start(const ServerOptions *options, Error *error);
-const char *server_url(const Server *server);
-// Has running jobs save, answering requests meanwhile, then frees everything.
-void server_stop(Server *server);
