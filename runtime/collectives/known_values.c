@@ -12,7 +12,7 @@ typedef struct {
     Backend *backend;
     void *device, *host; // TRIAL_BYTES each
     int slice;           // floats per rank
-} Trial;
+} GroupTrial;
 
 // Whole numbers, small enough that their sum over 4,096 ranks is exact in fp32 in any order.
 static float known_value(int rank, int index) {
@@ -26,16 +26,16 @@ static float known_sum(int world, int index) {
     return sum;
 }
 
-static void send_up(const Trial *trial, size_t bytes) {
+static void send_up(const GroupTrial *trial, size_t bytes) {
     trial->backend->ops->upload(trial->backend, trial->device, trial->host, bytes);
 }
 
-static bool fetch(const Trial *trial, size_t bytes, Error *error) {
+static bool fetch(const GroupTrial *trial, size_t bytes, Error *error) {
     collectives_join(trial->group);
     return trial->backend->ops->download(trial->backend, trial->host, trial->device, bytes, error);
 }
 
-static size_t send_up_own_values(const Trial *trial) {
+static size_t send_up_own_values(const GroupTrial *trial) {
     float *values = trial->host;
     int count = trial->slice * trial->group->world;
     for (int i = 0; i < count; i++)
@@ -44,14 +44,14 @@ static size_t send_up_own_values(const Trial *trial) {
     return count * sizeof *values;
 }
 
-static bool is_right_sum(const Trial *trial, const char *operation, int index, double got, Error *error) {
+static bool is_right_sum(const GroupTrial *trial, const char *operation, int index, double got, Error *error) {
     double expected = known_sum(trial->group->world, index);
     return got == expected ||
            fail(error, ERROR_COLLECTIVE_FAILED, "%s gave rank %d wrong bytes: element %d is %.17g, not %.17g",
                 operation, trial->group->rank, index, got, expected);
 }
 
-static bool try_all_gather(const Trial *trial, Error *error) {
+static bool try_all_gather(const GroupTrial *trial, Error *error) {
     const float *values = trial->host;
     size_t bytes = send_up_own_values(trial);
     if (!collectives_all_gather(trial->group, trial->device, trial->slice * sizeof *values, error) ||
@@ -66,7 +66,7 @@ static bool try_all_gather(const Trial *trial, Error *error) {
     return true;
 }
 
-static bool try_reduce_scatter(const Trial *trial, Error *error) {
+static bool try_reduce_scatter(const GroupTrial *trial, Error *error) {
     const float *values = trial->host;
     size_t bytes = send_up_own_values(trial);
     if (!collectives_reduce_scatter(trial->group, trial->device, trial->slice, error) || !fetch(trial, bytes, error))
@@ -77,7 +77,7 @@ static bool try_reduce_scatter(const Trial *trial, Error *error) {
     return true;
 }
 
-static bool try_all_reduce(const Trial *trial, Error *error) {
+static bool try_all_reduce(const GroupTrial *trial, Error *error) {
     double *values = trial->host;
     for (int i = 0; i < SUM_COUNT; i++)
         values[i] = known_value(trial->group->rank, i);
@@ -92,16 +92,16 @@ static bool try_all_reduce(const Trial *trial, Error *error) {
 }
 
 // A rank that saw a wrong value does not come here, so the others cannot go on without it.
-static bool agree(const Trial *trial, Error *error) {
+static bool agree(const GroupTrial *trial, Error *error) {
     return collectives_all_reduce(trial->group, trial->device, 1, error) && fetch(trial, sizeof(double), error);
 }
 
 bool known_values_check(Collectives *group, Backend *backend, Error *error) {
-    Trial trial = {.group = group,
-                   .backend = backend,
-                   .device = backend->ops->allocate(backend, TRIAL_BYTES),
-                   .host = malloc(TRIAL_BYTES),
-                   .slice = TRIAL_BYTES / (int)sizeof(float) / group->world};
+    GroupTrial trial = {.group = group,
+                        .backend = backend,
+                        .device = backend->ops->allocate(backend, TRIAL_BYTES),
+                        .host = malloc(TRIAL_BYTES),
+                        .slice = TRIAL_BYTES / (int)sizeof(float) / group->world};
     bool passed = ((trial.device && trial.host) || fail_memory(error)) && try_all_gather(&trial, error) &&
                   try_reduce_scatter(&trial, error) && try_all_reduce(&trial, error) && agree(&trial, error);
     free(trial.host);

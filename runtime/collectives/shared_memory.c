@@ -19,11 +19,11 @@ static const double SPIN_SECONDS = 200e-6;
 typedef struct {
     int64_t sequence, bytes;
     char operation[16];
-} Call;
+} PostedCall;
 
 typedef struct {
     _Alignas(64) _Atomic int64_t round; // `call` is that of this round
-    Call call;
+    PostedCall call;
 } Arrival;
 
 // The start of the file. The outboxes follow it, and then what `share` gives out.
@@ -43,7 +43,7 @@ typedef struct {
     Board *board;
     void *shared;
     size_t shared_bytes;
-    Call call;
+    PostedCall call;
     int64_t round; // meetings so far
     bool spins;
 } SharedMemory;
@@ -66,7 +66,7 @@ static const void *incoming(const SharedMemory *self, int rank) {
 
 static SharedMemory *begin_call(Collectives *group, const char *operation, int64_t bytes) {
     SharedMemory *self = (SharedMemory *)group;
-    self->call = (Call){.sequence = self->call.sequence + 1, .bytes = bytes};
+    self->call = (PostedCall){.sequence = self->call.sequence + 1, .bytes = bytes};
     snprintf(self->call.operation, sizeof self->call.operation, "%s", operation);
     return self;
 }
@@ -76,7 +76,7 @@ static void report_mismatch(SharedMemory *self, const Arrival *arrivals, int fir
     Board *board = self->board;
     if (atomic_flag_test_and_set(&board->blamed))
         return;
-    const Call *a = &arrivals[first].call, *b = &arrivals[second].call;
+    const PostedCall *a = &arrivals[first].call, *b = &arrivals[second].call;
     error_set(&board->mismatch, ERROR_COLLECTIVE_MISMATCH,
               "rank %d called %s of %lld bytes as its collective %lld, but rank %d called %s of %lld bytes as its "
               "collective %lld",

@@ -4,6 +4,7 @@
 
 #include "runtime/common/base/utf8.h"
 #include "runtime/text/tokenizer/internal.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_encoding(const Tokenizer *tokenizer, Encoder *encoder, const char *text, size_t length) {

@@ -3,6 +3,7 @@
 #include "runtime/text/template/chat_format.h"
 #include "runtime/text/template/jinja/jinja.h"
 #include "runtime/text/tokenizer/internal.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 #include "tests/unit/unit.h"
 
 #define TURNS(content) "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ " content " }}<|im_end|>\n{% endfor %}"

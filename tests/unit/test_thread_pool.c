@@ -4,7 +4,7 @@
 
 #include "runtime/common/base/clock.h"
 #include "runtime/common/base/pulse.h"
-#include "runtime/device/cpu/thread_pool.h"
+#include "runtime/device/cpu/base/thread_pool.h"
 #include "tests/unit/unit.h"
 
 enum { THREADS = 4, ITEMS = 50, COSTLY = 1 << 20 };

@@ -4,6 +4,7 @@
 
 #include "runtime/common/base/files.h"
 #include "runtime/text/tokenizer/internal.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 #include "tests/unit/unit.h"
 
 // In these documents ` stands for a double quote.

@@ -24,7 +24,7 @@ static const char *const CALL_NAMES[] = {[CALL_REDUCE_SCATTER] = "reduce_scatter
 
 typedef struct {
     int64_t kind, bytes;
-} Call;
+} MpiCall;
 
 typedef struct {
     Collectives base;
@@ -82,9 +82,9 @@ static bool agree_on(MpiGroup *group, CallKind kind, int64_t bytes, Error *error
     if (group->failed)
         return fail(error, ERROR_COLLECTIVE_FAILED, "%s follows a collective that failed", CALL_NAMES[kind]);
     group->operation = CALL_NAMES[kind];
-    if (!gather_to_inbox(group, &(Call){.kind = kind, .bytes = bytes}, sizeof(Call), error))
+    if (!gather_to_inbox(group, &(MpiCall){.kind = kind, .bytes = bytes}, sizeof(MpiCall), error))
         return false;
-    const Call *calls = group->inbox;
+    const MpiCall *calls = group->inbox;
     for (int rank = 1; rank < group->base.world; rank++) {
         if (calls[rank].kind == calls[0].kind && calls[rank].bytes == calls[0].bytes)
             continue;

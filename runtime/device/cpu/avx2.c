@@ -1,4 +1,4 @@
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
 
 #ifdef __x86_64__
 #define KERNELS_AVX2

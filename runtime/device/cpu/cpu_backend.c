@@ -5,9 +5,9 @@
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/host.h"
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
+#include "runtime/device/cpu/base/pages.h"
 #include "runtime/device/cpu/openblas.h"
-#include "runtime/device/cpu/pages.h"
 
 // Each slice of the head reads all its weights again, so slices are as tall as a usual micro-batch.
 enum { HEAD_ROWS = 512, COPY_BLOCK = 256 << 10 };

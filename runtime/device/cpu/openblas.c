@@ -7,7 +7,7 @@
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/pulse.h"
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
 
 // OpenBLAS rounds differently for different cuts, so these never depend on the number of threads.
 enum { TILE_ROWS = 512, TILE_COLUMNS = 384, TILE_DEPTH = 3072 };

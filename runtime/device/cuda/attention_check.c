@@ -16,18 +16,18 @@ typedef struct {
     uint16_t qkv[MOST_INPUTS], d_out[MOST_OUTPUTS];
     uint64_t keys[ROWS];
     int32_t starts[4];
-} Inputs;
+} TrialInputs;
 
 typedef struct {
     uint16_t out[MOST_OUTPUTS], d_qkv[MOST_INPUTS];
     float log_sum_exp[MOST_STATISTICS], row_dots[MOST_STATISTICS];
-} Results;
+} TrialResults;
 
 // The host and the device each have one.
 typedef struct {
-    Inputs inputs;
-    Results plain, flash;
-} Trial;
+    TrialInputs inputs;
+    TrialResults plain, flash;
+} AttentionTrial;
 
 static void fill(uint16_t *array, size_t count, DType dtype, uint64_t key) {
     for (size_t i = 0; i < count; i++) {
@@ -36,7 +36,7 @@ static void fill(uint16_t *array, size_t count, DType dtype, uint64_t key) {
     }
 }
 
-static void make_inputs(Inputs *inputs, DType dtype) {
+static void make_inputs(TrialInputs *inputs, DType dtype) {
     fill(inputs->qkv, MOST_INPUTS, dtype, random_derive(0, 1));
     fill(inputs->d_out, MOST_OUTPUTS, dtype, random_derive(0, 2));
     for (int row = 0; row < ROWS; row++)
@@ -46,7 +46,7 @@ static void make_inputs(Inputs *inputs, DType dtype) {
 }
 
 // The scale makes the softmax uneven enough that scores in the wrong places would show.
-static AttentionBackward pose(const Inputs *inputs, Results *results, Heads heads) {
+static AttentionBackward pose(const TrialInputs *inputs, TrialResults *results, Heads heads) {
     Attention forward = {.out = results->out,
                          .log_sum_exp = results->log_sum_exp,
                          .qkv = inputs->qkv,
@@ -76,8 +76,8 @@ static float disagreement(const void *got, const void *wanted, DType dtype, size
 }
 
 // The two differ by rounding the weights, and then the result: a few units in the last place of the largest values.
-static void judge(const Trial *trial, DType dtype, Heads heads, AttentionVerdict *verdict) {
-    const Results *got = &trial->flash, *wanted = &trial->plain;
+static void judge(const AttentionTrial *trial, DType dtype, Heads heads, AttentionVerdict *verdict) {
+    const TrialResults *got = &trial->flash, *wanted = &trial->plain;
     float tolerance = dtype == DTYPE_BF16 ? 0x1p-5F : 0x1p-8F;
     size_t queries = (size_t)ROWS * heads.query, vectors = (size_t)ROWS * (heads.query + 2 * heads.key_value);
     const struct {
@@ -95,7 +95,7 @@ static void judge(const Trial *trial, DType dtype, Heads heads, AttentionVerdict
         }
 }
 
-static bool run(Backend *backend, const Launcher *on, Heads heads, Trial *host, Trial *device,
+static bool run(Backend *backend, const Launcher *on, Heads heads, AttentionTrial *host, AttentionTrial *device,
                 AttentionVerdict *verdict, Error *error) {
     make_inputs(&host->inputs, on->dtype);
     backend->ops->upload(backend, &device->inputs, &host->inputs, sizeof host->inputs);
@@ -120,7 +120,7 @@ static bool run(Backend *backend, const Launcher *on, Heads heads, Trial *host, 
 
 bool attention_check(Backend *backend, const Launcher *on, Heads heads, AttentionVerdict *verdict, Error *error) {
     Heads few = {.query = heads.query > heads.key_value ? MOST_QUERY_HEADS : 1, .key_value = 1, .size = heads.size};
-    Trial *host = calloc(1, sizeof *host), *device = backend->ops->allocate(backend, sizeof *device);
+    AttentionTrial *host = calloc(1, sizeof *host), *device = backend->ops->allocate(backend, sizeof *device);
     *verdict = (AttentionVerdict){0};
     bool ran = host && device ? run(backend, on, few, host, device, verdict, error)
                               : backend->ops->synchronize(backend, error) && fail_memory(error);

@@ -14,7 +14,7 @@ enum { BF16_CAPABILITY = 80, TF32_CAPABILITY = 80 };
 typedef struct {
     Backend base;
     CudaOptions options;
-    Queue queue;
+    CudaQueue queue;
     Staging staging;
     void *scratch; // the kernels' and cuBLASLt's in turn
     Launcher launcher;
@@ -41,20 +41,20 @@ PRINTF_LIKE(2) static void notify(const Cuda *cuda, const char *format, ...) {
 // failure it may never drain, and memory is left to the end of the process.
 
 static void zero(Backend *backend, void *memory, size_t bytes) {
-    Queue *queue = &cuda_of(backend)->queue;
+    CudaQueue *queue = &cuda_of(backend)->queue;
     if (!queue->failed && bytes > 0 && queue_check(queue, cudaMemsetAsync(memory, 0, bytes, queue->stream), "zero"))
         queue_count_operation(queue, "zero");
 }
 
 static void copy(Backend *backend, void *to, const void *from, size_t bytes) {
-    Queue *queue = &cuda_of(backend)->queue;
+    CudaQueue *queue = &cuda_of(backend)->queue;
     if (!queue->failed && bytes > 0 &&
         queue_check(queue, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, queue->stream), "copy"))
         queue_count_operation(queue, "copy");
 }
 
 static void *allocate(Backend *backend, size_t bytes) {
-    Queue *queue = &cuda_of(backend)->queue;
+    CudaQueue *queue = &cuda_of(backend)->queue;
     void *memory = NULL;
     if (!queue_drain(queue))
         return NULL;
@@ -71,7 +71,7 @@ static void *allocate(Backend *backend, size_t bytes) {
 
 static void release(Backend *backend, void *memory, size_t bytes) {
     (void)bytes;
-    Queue *queue = &cuda_of(backend)->queue;
+    CudaQueue *queue = &cuda_of(backend)->queue;
     if (memory && queue_drain(queue))
         queue_check(queue, cudaFree(memory), "freeing memory");
 }
@@ -273,7 +273,7 @@ static bool select_gpu(int index, Gpu *gpu, Error *error) {
 }
 
 static bool acquire(Cuda *cuda, Error *error) {
-    Queue *queue = &cuda->queue;
+    CudaQueue *queue = &cuda->queue;
     if (!queue_open(queue, cuda->options.gpu) || !staging_open(&cuda->staging, queue) ||
         !queue_check(queue, cudaMalloc(&cuda->scratch, KERNEL_SCRATCH_BYTES), "allocating its workspace"))
         return queue_report(queue, error);
@@ -367,7 +367,7 @@ int64_t cuda_backend_plain_products(Backend *backend) {
 }
 
 void cuda_backend_await(Backend *backend, cudaEvent_t event) {
-    Queue *queue = &cuda_of(backend)->queue;
+    CudaQueue *queue = &cuda_of(backend)->queue;
     if (!queue->failed)
         queue_check(queue, cudaStreamWaitEvent(queue->stream, event, 0), "waiting for another stream");
 }

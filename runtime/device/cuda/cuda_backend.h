@@ -4,8 +4,7 @@
 // that would last for ever. The host blocks inside the driver only while that loads a kernel for its first launch.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
+#include "runtime/device/cuda/queue.h"
 #include "runtime/device/placement.h"
 
 typedef struct {
@@ -31,13 +30,7 @@ cudaStream_t cuda_backend_stream(Backend *backend);
 // An operation that holds later ones back until the event, as it is recorded now, has happened.
 void cuda_backend_await(Backend *backend, cudaEvent_t event);
 
-// Called on each turn of every host wait. It sets `*waiting` if the stream is held up by other ranks, which the back
-// end publishes in the pulse until the wait ends. Returning false ends the wait, and the error sticks.
-typedef bool (*CudaWatcher)(void *context, bool *waiting, Error *error);
 // Replaces the watcher. NULL removes it.
 void cuda_backend_watch(Backend *backend, CudaWatcher watcher, void *context);
 // While a collective is in flight a launch may wait for it unwatched, so the pulse says `waiting` during launches.
 void cuda_backend_note_collectives(Backend *backend, bool in_flight);
-
-// Whether `status` is success. If not, the error names `action`, with ERROR_OUT_OF_MEMORY or ERROR_DEVICE_FAILED.
-bool cuda_succeeded(cudaError_t status, const char *action, Error *error);

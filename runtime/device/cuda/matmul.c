@@ -20,12 +20,12 @@ typedef struct {
     Problem problem;
     bool supported;
     cublasLtMatmulAlgo_t algorithm;
-} Choice;
+} ChosenAlgorithm;
 
 struct Multiplier {
     cublasLtHandle_t handle;
     cublasComputeType_t arithmetic;
-    Choice choices[CACHE_SETS][CACHE_WAYS]; // each set has its newest first
+    ChosenAlgorithm choices[CACHE_SETS][CACHE_WAYS]; // each set has its newest first
 };
 
 typedef struct {
@@ -127,7 +127,7 @@ static cublasStatus_t state_preference(cublasLtMatmulPreference_t preference, co
     return status;
 }
 
-static cublasStatus_t ask_heuristic(cublasLtHandle_t handle, Description *description, Choice *choice) {
+static cublasStatus_t ask_heuristic(cublasLtHandle_t handle, Description *description, ChosenAlgorithm *choice) {
     cublasLtMatmulPreferenceOpaque_t preference = {0};
     cublasLtMatmulHeuristicResult_t best = {0};
     int found = 0;
@@ -142,7 +142,7 @@ static cublasStatus_t ask_heuristic(cublasLtHandle_t handle, Description *descri
     return has_none ? CUBLAS_STATUS_SUCCESS : status;
 }
 
-static Choice *cache_set(Multiplier *multiplier, const Problem *problem) {
+static ChosenAlgorithm *cache_set(Multiplier *multiplier, const Problem *problem) {
     uint32_t words[sizeof *problem / sizeof(uint32_t)];
     memcpy(words, problem, sizeof words);
     uint64_t hash = 0;
@@ -151,8 +151,8 @@ static Choice *cache_set(Multiplier *multiplier, const Problem *problem) {
     return multiplier->choices[hash % CACHE_SETS];
 }
 
-static cublasStatus_t choose(Multiplier *multiplier, Description *description, Choice *choice) {
-    Choice *set = cache_set(multiplier, &choice->problem);
+static cublasStatus_t choose(Multiplier *multiplier, Description *description, ChosenAlgorithm *choice) {
+    ChosenAlgorithm *set = cache_set(multiplier, &choice->problem);
     for (int way = 0; way < CACHE_WAYS; way++)
         if (memcmp(&set[way].problem, &choice->problem, sizeof(Problem)) == 0) {
             *choice = set[way];
@@ -168,7 +168,7 @@ static cublasStatus_t choose(Multiplier *multiplier, Description *description, C
 
 MatmulResult multiplier_run(Multiplier *multiplier, const Launcher *on, const Matmul *op, Error *error) {
     Description description = {0};
-    Choice choice = {.problem = problem_of(op)};
+    ChosenAlgorithm choice = {.problem = problem_of(op)};
     // No preference covers the bias, and on some GPUs the heuristic's choice faults on one that is less aligned.
     if (op->bias && choice.problem.bias_alignment < LEAST_BIAS_ALIGNMENT)
         return MATMUL_UNSUPPORTED;

@@ -9,14 +9,14 @@ struct MatmulTiles {
     float a[TILE][TILE + 1], b[TILE][TILE + 1];
 };
 
-struct Operand {
+struct PlainOperand {
     const void *elements;
     int stride, extent; // the extent is m or n
     bool depth_is_contiguous;
 };
 
-static DEVICE void load_operand(float (&tile)[TILE][TILE + 1], DType type, Operand from, int first, int first_depth,
-                                int k) {
+static DEVICE void load_operand(float (&tile)[TILE][TILE + 1], DType type, PlainOperand from, int first,
+                                int first_depth, int k) {
     int lane = threadIdx.x % WARP;
     for (int line = threadIdx.x / WARP; line < TILE; line += WARPS) {
         int depth = from.depth_is_contiguous ? lane : line, offset = from.depth_is_contiguous ? line : lane;

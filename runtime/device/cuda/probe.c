@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     int64_t free_bytes, used_bytes;
     bool taken; // by a process that the driver lists, or that keeps others out
-} Usage;
+} GpuUsage;
 
 static Nvml nvml_open(void) {
     Nvml nvml = {0};
@@ -44,34 +44,34 @@ static Nvml nvml_open(void) {
 }
 
 // By UUID, because NVML's numbering ignores CUDA_VISIBLE_DEVICES.
-static bool usage_from_nvml(const Nvml *nvml, const char *uuid, Usage *usage) {
+static bool usage_from_nvml(const Nvml *nvml, const char *uuid, GpuUsage *usage) {
     void *device;
     NvmlMemory memory;
     if (!nvml->ready || nvml->find(uuid, &device) != NVML_SUCCESS || nvml->memory(device, &memory) != NVML_SUCCESS)
         return false;
     unsigned room = 0; // so that any process at all is one too many
-    *usage = (Usage){.free_bytes = (int64_t)memory.free,
-                     .used_bytes = (int64_t)memory.used,
-                     .taken = nvml->processes(device, &room, NULL) == NVML_INSUFFICIENT_SIZE};
+    *usage = (GpuUsage){.free_bytes = (int64_t)memory.free,
+                        .used_bytes = (int64_t)memory.used,
+                        .taken = nvml->processes(device, &room, NULL) == NVML_INSUFFICIENT_SIZE};
     return true;
 }
 
 // Opens a context, and gives it back before the next GPU's.
-static cudaError_t usage_from_runtime(int index, Usage *usage) {
+static cudaError_t usage_from_runtime(int index, GpuUsage *usage) {
     size_t free_bytes = 0, total_bytes = 0;
     cudaError_t status = cudaSetDevice(index);
     if (status == cudaSuccess) {
         status = cudaMemGetInfo(&free_bytes, &total_bytes);
         cudaDeviceReset();
     }
-    *usage = (Usage){.free_bytes = (int64_t)free_bytes,
-                     .used_bytes = (int64_t)(total_bytes - free_bytes),
-                     .taken = status == cudaErrorDevicesUnavailable || status == cudaErrorMemoryAllocation};
+    *usage = (GpuUsage){.free_bytes = (int64_t)free_bytes,
+                        .used_bytes = (int64_t)(total_bytes - free_bytes),
+                        .taken = status == cudaErrorDevicesUnavailable || status == cudaErrorMemoryAllocation};
     return usage->taken ? cudaSuccess : status;
 }
 
 // A container does not see processes outside it, so memory counts too, beyond what the driver and a desktop hold.
-static bool is_busy(const Usage *usage) {
+static bool is_busy(const GpuUsage *usage) {
     const char *share = getenv("LOCKSTEP_SHARE_GPUS");
     if (share && strcmp(share, "1") == 0)
         return false;
@@ -103,7 +103,7 @@ static bool add_gpu(cJSON *devices, const Nvml *nvml, int index, Error *error) {
     if (properties.major * 10 + properties.minor < OLDEST_CAPABILITY)
         return fail(error, ERROR_DEVICE_FAILED, "GPU %d (%s) has compute capability %s, and Lockstep needs %d.%d",
                     index, properties.name, capability, OLDEST_CAPABILITY / 10, OLDEST_CAPABILITY % 10);
-    Usage usage;
+    GpuUsage usage;
     if (!usage_from_nvml(nvml, uuid, &usage) && !is_usable(index, usage_from_runtime(index, &usage), error))
         return false;
 

@@ -11,14 +11,14 @@ bool cuda_succeeded(cudaError_t status, const char *action, Error *error) {
                 action, cudaGetErrorString(status), cudaGetErrorName(status));
 }
 
-bool queue_fail(Queue *queue, const Error *error) {
+bool queue_fail(CudaQueue *queue, const Error *error) {
     if (!queue->failed)
         queue->error = *error;
     queue->failed = true;
     return false;
 }
 
-bool queue_check(Queue *queue, cudaError_t status, const char *action) {
+bool queue_check(CudaQueue *queue, cudaError_t status, const char *action) {
     Error error;
     if (cuda_succeeded(status, action, &error))
         return !queue->failed;
@@ -26,13 +26,13 @@ bool queue_check(Queue *queue, cudaError_t status, const char *action) {
     return queue_fail(queue, &error);
 }
 
-bool queue_report(const Queue *queue, Error *error) {
+bool queue_report(const CudaQueue *queue, Error *error) {
     if (queue->failed)
         *error = queue->error;
     return !queue->failed;
 }
 
-bool queue_open(Queue *queue, int gpu) {
+bool queue_open(CudaQueue *queue, int gpu) {
     queue->gpu = gpu;
     cudaError_t status = cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking);
     for (int i = 0; i < QUEUE_MARKS && status == cudaSuccess; i++)
@@ -41,7 +41,7 @@ bool queue_open(Queue *queue, int gpu) {
 }
 
 // Neither call waits for pending work.
-void queue_close(Queue *queue) {
+void queue_close(CudaQueue *queue) {
     for (int i = 0; i < QUEUE_MARKS; i++)
         if (queue->marks[i].event)
             cudaEventDestroy(queue->marks[i].event);
@@ -57,7 +57,7 @@ static void pause_after(double idle_seconds) {
         nanosleep(&(struct timespec){.tv_nsec = idle_seconds < 0.1 ? 20000 : 1000000}, NULL);
 }
 
-static bool pass_oldest_mark(Queue *queue) {
+static bool pass_oldest_mark(CudaQueue *queue) {
     const Mark *mark = &queue->marks[queue->passed % QUEUE_MARKS];
     cudaError_t status = cudaEventQuery(mark->event);
     if (status == cudaErrorNotReady || !queue_check(queue, status, "running its queued work"))
@@ -69,7 +69,7 @@ static bool pass_oldest_mark(Queue *queue) {
 }
 
 // The watcher is asked after the last mark too: a collective that failed may still have left the stream.
-bool queue_wait(Queue *queue, int64_t ticket) {
+bool queue_wait(CudaQueue *queue, int64_t ticket) {
     bool published = false;
     double idle_since = clock_monotonic();
     while (!queue->failed && queue->passed < ticket) {
@@ -89,7 +89,7 @@ bool queue_wait(Queue *queue, int64_t ticket) {
     return !queue->failed;
 }
 
-int64_t queue_ticket(Queue *queue) {
+int64_t queue_ticket(CudaQueue *queue) {
     if (!queue_wait(queue, queue->issued - QUEUE_MARKS + 1))
         return queue->issued;
     Mark *mark = &queue->marks[queue->issued++ % QUEUE_MARKS];
@@ -99,7 +99,7 @@ int64_t queue_ticket(Queue *queue) {
     return queue->issued;
 }
 
-bool queue_drain(Queue *queue) {
+bool queue_drain(CudaQueue *queue) {
     return queue_wait(queue, queue_ticket(queue));
 }
 
@@ -111,11 +111,11 @@ cudaError_t take_launch_error(void) {
 
 // The driver loads a kernel at its first launch, and for that waits until the GPU is idle. Beside a collective, that is
 // a wait for the other ranks. Which launch is a first cannot be told for cuBLASLt's kernels, so all of them count.
-void queue_begin_launches(const Queue *queue) {
+void queue_begin_launches(const CudaQueue *queue) {
     pulse_set_waiting(queue->beside_collectives);
 }
 
-void queue_count_operation(Queue *queue, const char *name) {
+void queue_count_operation(CudaQueue *queue, const char *name) {
     pulse_set_waiting(false);
     if (queue_check(queue, take_launch_error(), name) && ++queue->unmarked_operations == QUEUE_OPERATIONS_PER_MARK)
         queue_ticket(queue);

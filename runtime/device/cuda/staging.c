@@ -6,7 +6,7 @@
 
 enum { COPY_ALIGNMENT = 256 };
 
-bool staging_open(Staging *staging, Queue *queue) {
+bool staging_open(Staging *staging, CudaQueue *queue) {
     cudaError_t status = cudaMallocHost((void **)&staging->memory, (size_t)STAGING_SEGMENTS * STAGING_SEGMENT_BYTES);
     return queue_check(queue, status, "pinning host memory");
 }
@@ -16,7 +16,7 @@ void staging_close(Staging *staging) {
 }
 
 // Room for at most a segment, or NULL once the queue has failed. The copy must be queued before the next call.
-static char *reserve(Staging *staging, Queue *queue, size_t bytes) {
+static char *reserve(Staging *staging, CudaQueue *queue, size_t bytes) {
     if (staging->used + bytes > STAGING_SEGMENT_BYTES) {
         staging->tickets[staging->segment] = queue_ticket(queue);
         staging->segment = (staging->segment + 1) % STAGING_SEGMENTS;
@@ -29,13 +29,13 @@ static char *reserve(Staging *staging, Queue *queue, size_t bytes) {
     return room;
 }
 
-static void queue_copy(Queue *queue, void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind) {
+static void queue_copy(CudaQueue *queue, void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind) {
     const char *name = kind == cudaMemcpyHostToDevice ? "upload" : "download";
     queue_check(queue, cudaMemcpyAsync(to, from, bytes, kind, queue->stream), name);
     queue_count_operation(queue, name);
 }
 
-void staging_upload(Staging *staging, Queue *queue, void *to, const void *from, size_t bytes) {
+void staging_upload(Staging *staging, CudaQueue *queue, void *to, const void *from, size_t bytes) {
     for (size_t done = 0; done < bytes; done += STAGING_SEGMENT_BYTES) {
         size_t piece = min_i64((int64_t)(bytes - done), STAGING_SEGMENT_BYTES);
         char *room = reserve(staging, queue, piece);
@@ -46,7 +46,7 @@ void staging_upload(Staging *staging, Queue *queue, void *to, const void *from, 
     }
 }
 
-bool staging_download(Staging *staging, Queue *queue, void *to, const void *from, size_t bytes) {
+bool staging_download(Staging *staging, CudaQueue *queue, void *to, const void *from, size_t bytes) {
     for (size_t done = 0; done < bytes; done += STAGING_SEGMENT_BYTES) {
         size_t piece = min_i64((int64_t)(bytes - done), STAGING_SEGMENT_BYTES);
         char *room = reserve(staging, queue, piece);

@@ -14,11 +14,11 @@ typedef struct {
 } Staging;
 
 // `staging` starts zeroed. Failures stick to the queue.
-bool staging_open(Staging *staging, Queue *queue);
+bool staging_open(Staging *staging, CudaQueue *queue);
 // Only once the queue has drained.
 void staging_close(Staging *staging);
 
 // Waits only if the whole ring is still in use.
-void staging_upload(Staging *staging, Queue *queue, void *to, const void *from, size_t bytes);
+void staging_upload(Staging *staging, CudaQueue *queue, void *to, const void *from, size_t bytes);
 // Waits for everything queued.
-bool staging_download(Staging *staging, Queue *queue, void *to, const void *from, size_t bytes);
+bool staging_download(Staging *staging, CudaQueue *queue, void *to, const void *from, size_t bytes);

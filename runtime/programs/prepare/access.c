@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/programs/prepare/hub/hub.h"
+#include "runtime/programs/prepare/hub/settings.h"
 
 // Fails only if the machine is to blame, since the path may then well be there. Otherwise errno says why it is not.
 static bool resolve(const char *path, Path *resolved, bool *exists, Error *error) {

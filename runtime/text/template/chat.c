@@ -75,8 +75,8 @@ static bool set_up(ChatTemplate *chat, Tokenizer *tokenizer, const char *name, E
 
     static const ChatMessage sample[] = {{"user", "", false}, {"assistant", "", false}};
     Buffer unused = {0};
-    chat_format_render(&chat->format, tokens_of(chat), (Conversation){sample, COUNT_OF(sample), false}, &chat->sample,
-                       &unused);
+    chat_format_render(&chat->format, tokens_of(chat), (ChatConversation){sample, COUNT_OF(sample), false},
+                       &chat->sample, &unused);
     chat_format_jinja(&chat->format, &chat->jinja);
     if (chat->sample.failed || chat->jinja.failed ||
         (name && !json_set(tokenizer->config, "chat_template", cJSON_CreateString(chat->jinja.data))))
@@ -129,12 +129,11 @@ int32_t chat_template_end_of_turn(const ChatTemplate *chat) {
 
 size_t chat_template_special_ids(const ChatTemplate *chat, int32_t *ids, size_t capacity) {
     const Tokenizer *tokenizer = chat->tokenizer;
-    const AddedToken *added = (const void *)tokenizer->added.data;
     size_t count = 0;
     for (int32_t i = 0; i < tokenizer->added_texts.size && count < capacity; i++) {
         TokenText text = vocabulary_text(&tokenizer->added_texts, i);
         if (memmem(chat->sample.data, chat->sample.length, text.bytes, text.length))
-            ids[count++] = added[i].id;
+            ids[count++] = added_tokens(tokenizer)[i].id;
     }
     return count;
 }
@@ -154,7 +153,7 @@ static void mark_tokens(const Tokens *tokens, const Buffer *ranges, Buffer *trai
 
 bool chat_encode(const ChatTemplate *chat, Encoder *encoder, const ChatMessage *messages, size_t count,
                  bool generation_prompt, Tokens *tokens, Buffer *trained, Error *error) {
-    Conversation conversation = {messages, count, generation_prompt};
+    ChatConversation conversation = {messages, count, generation_prompt};
     tokens->count = 0;
     if (!chat_format_check(&chat->format, conversation, error))
         return false;

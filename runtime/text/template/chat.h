@@ -1,15 +1,11 @@
 // Chat templates: conversations to the token ids of Transformers' apply_chat_template.
 #pragma once
 
+#include "runtime/text/template/chat_message.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
 // Read-only, and shared between threads. It must not outlive its tokenizer.
 typedef struct ChatTemplate ChatTemplate;
-
-typedef struct {
-    const char *role, *content;
-    bool train; // whether this turn's content and end-of-turn token are targets
-} ChatMessage;
 
 // With a NULL `name`, recognises the tokenizer's own template. An unknown one is refused with the names on offer.
 // A named template also becomes the tokenizer's own, so that tokenizer_save exports it.

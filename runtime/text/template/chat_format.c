@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 #define ROLE_TURNS(open, close) .turn = {open, close}, .answer = {open, close}
 #define CHATML                                                                                                         \
@@ -42,7 +42,7 @@ const ChatFormat chat_formats[] = {
     {.name = NULL},
 };
 
-int conversation_traits(Conversation conversation) {
+int conversation_traits(ChatConversation conversation) {
     int traits = conversation.count && has_role(conversation.messages, "system") ? CHAT_SYSTEM : 0;
     size_t first = traits ? 1 : 0;
     if (first == conversation.count)
@@ -60,7 +60,7 @@ int conversation_traits(Conversation conversation) {
     return traits;
 }
 
-bool chat_format_check(const ChatFormat *format, Conversation conversation, Error *error) {
+bool chat_format_check(const ChatFormat *format, ChatConversation conversation, Error *error) {
     if (conversation.count == 0)
         return fail(error, ERROR_BAD_DATASET, "the conversation has no messages");
     for (size_t i = 0; i < conversation.count; i++) {

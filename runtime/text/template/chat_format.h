@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#include "runtime/text/template/chat.h"
+#include "runtime/common/base/buffer.h"
+#include "runtime/text/template/chat_message.h"
 
 // What sets a conversation apart from users and assistants taking turns. A format may allow each or not.
 enum {
@@ -49,7 +50,7 @@ typedef struct {
     const ChatMessage *messages;
     size_t count;
     bool generation_prompt;
-} Conversation;
+} ChatConversation;
 
 typedef struct {
     size_t start, end;
@@ -60,11 +61,11 @@ static inline bool has_role(const ChatMessage *message, const char *role) {
 }
 
 // The CHAT_ flags that apply.
-int conversation_traits(Conversation conversation);
+int conversation_traits(ChatConversation conversation);
 // Refuses what the format does not allow, with ERROR_BAD_DATASET.
-bool chat_format_check(const ChatFormat *format, Conversation conversation, Error *error);
+bool chat_format_check(const ChatFormat *format, ChatConversation conversation, Error *error);
 // Appends the text of a conversation that passed the check, and to `trained` a TextRange for each trained turn.
-void chat_format_render(const ChatFormat *format, ChatTokens tokens, Conversation conversation, Buffer *text,
+void chat_format_render(const ChatFormat *format, ChatTokens tokens, ChatConversation conversation, Buffer *text,
                         Buffer *trained);
 // Appends a Jinja template that renders as the format does.
 void chat_format_jinja(const ChatFormat *format, Buffer *out);

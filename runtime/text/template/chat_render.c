@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "runtime/text/template/chat_format.h"
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 typedef struct {
     const ChatFormat *format;
@@ -160,7 +160,7 @@ static void append_message(Renderer *renderer, size_t index) {
         append_turn(renderer, message, renderer->system && system_goes_here);
 }
 
-void chat_format_render(const ChatFormat *format, ChatTokens tokens, Conversation conversation, Buffer *text,
+void chat_format_render(const ChatFormat *format, ChatTokens tokens, ChatConversation conversation, Buffer *text,
                         Buffer *trained) {
     ChatMessage default_system = {"system", format->default_system, false};
     bool has_system = has_role(conversation.messages, "system");

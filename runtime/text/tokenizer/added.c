@@ -1,6 +1,6 @@
 #include "runtime/text/tokenizer/added.h"
 
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 typedef struct {
     uint32_t child, sibling;

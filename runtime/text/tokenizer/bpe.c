@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 bool bpe_add_merge(Bpe *bpe, const char *text, size_t left_length, size_t length, Error *error) {
     Merge merge = {.left = vocabulary_find(&bpe->vocabulary, text, left_length),

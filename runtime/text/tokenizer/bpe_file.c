@@ -5,20 +5,20 @@
 #include <string.h>
 
 #include "runtime/common/base/utf8.h"
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 // The text that is still to be read.
 typedef struct {
     const char *at, *end;
-} Cursor;
+} TextCursor;
 
-static void skip_spaces(Cursor *cursor) {
+static void skip_spaces(TextCursor *cursor) {
     while (cursor->at < cursor->end &&
            (*cursor->at == ' ' || *cursor->at == '\n' || *cursor->at == '\r' || *cursor->at == '\t'))
         cursor->at++;
 }
 
-static bool take(Cursor *cursor, char wanted) {
+static bool take(TextCursor *cursor, char wanted) {
     skip_spaces(cursor);
     if (cursor->at == cursor->end || *cursor->at != wanted)
         return false;
@@ -27,7 +27,7 @@ static bool take(Cursor *cursor, char wanted) {
 }
 
 // The four digits of a \u escape, or -1.
-static int32_t read_code_unit(Cursor *cursor) {
+static int32_t read_code_unit(TextCursor *cursor) {
     int32_t unit = 0;
     for (int i = 0; i < 4; i++, cursor->at++) {
         if (cursor->at == cursor->end || !isxdigit((unsigned char)*cursor->at))
@@ -38,7 +38,7 @@ static int32_t read_code_unit(Cursor *cursor) {
 }
 
 // The character that the text after a backslash stands for, or -1.
-static int32_t read_escape(Cursor *cursor) {
+static int32_t read_escape(TextCursor *cursor) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     if (cursor->at == cursor->end)
         return -1;
@@ -57,7 +57,7 @@ static int32_t read_escape(Cursor *cursor) {
 }
 
 // Appends a string's value to `out`, unless that is NULL.
-static bool read_string(Cursor *cursor, Buffer *out) {
+static bool read_string(TextCursor *cursor, Buffer *out) {
     if (!take(cursor, '"'))
         return false;
     for (;;) {
@@ -79,7 +79,7 @@ static bool read_string(Cursor *cursor, Buffer *out) {
 }
 
 // Moves to the comma or bracket after a value, which it does not check.
-static bool skip_value(Cursor *cursor) {
+static bool skip_value(TextCursor *cursor) {
     for (size_t depth = 0; cursor->at < cursor->end;) {
         char c = *cursor->at;
         if (c == '"') {
@@ -96,7 +96,7 @@ static bool skip_value(Cursor *cursor) {
 }
 
 // Moves from the start of an object to the value of its member `name`.
-static bool enter_member(Cursor *cursor, const char *name) {
+static bool enter_member(TextCursor *cursor, const char *name) {
     if (!take(cursor, '{'))
         return false;
     Buffer key = {0};
@@ -113,7 +113,7 @@ static bool enter_member(Cursor *cursor, const char *name) {
 }
 
 // Narrows `file` to the value of model.NAME.
-static bool find_table(Cursor file, const char *name, Cursor *table) {
+static bool find_table(TextCursor file, const char *name, TextCursor *table) {
     if (!enter_member(&file, "model") || !enter_member(&file, name))
         return false;
     table->at = file.at;
@@ -124,7 +124,7 @@ static bool find_table(Cursor file, const char *name, Cursor *table) {
     return true;
 }
 
-static bool read_vocabulary_entry(Cursor *cursor, Bpe *bpe, Buffer *text, Error *error) {
+static bool read_vocabulary_entry(TextCursor *cursor, Bpe *bpe, Buffer *text, Error *error) {
     if (!read_string(cursor, text) || !take(cursor, ':'))
         return fail(error, ERROR_BAD_MODEL, "expected a token and its id");
     skip_spaces(cursor);
@@ -138,7 +138,7 @@ static bool read_vocabulary_entry(Cursor *cursor, Bpe *bpe, Buffer *text, Error 
 }
 
 // Either ["left", "right"] or "left right".
-static bool read_merge(Cursor *cursor, Bpe *bpe, Buffer *text, Error *error) {
+static bool read_merge(TextCursor *cursor, Bpe *bpe, Buffer *text, Error *error) {
     size_t left_length;
     if (take(cursor, '[')) {
         bool has_left = read_string(cursor, text);
@@ -158,12 +158,12 @@ static bool read_merge(Cursor *cursor, Bpe *bpe, Buffer *text, Error *error) {
 typedef struct {
     const char *name;
     char open, close;
-    bool (*read_entry)(Cursor *cursor, Bpe *bpe, Buffer *text, Error *error);
-    Cursor text;
-} Table;
+    bool (*read_entry)(TextCursor *cursor, Bpe *bpe, Buffer *text, Error *error);
+    TextCursor text;
+} BpeTable;
 
-static bool read_table(const Table *table, Bpe *bpe, Error *error) {
-    Cursor cursor = table->text;
+static bool read_table(const BpeTable *table, Bpe *bpe, Error *error) {
+    TextCursor cursor = table->text;
     if (!take(&cursor, table->open))
         return fail(error, ERROR_BAD_MODEL, "model.%s must start with %c", table->name, table->open);
     Buffer text = {0};
@@ -183,7 +183,7 @@ static bool read_table(const Table *table, Bpe *bpe, Error *error) {
 }
 
 // Parses the file with a 0 in place of each table.
-static cJSON *parse_around(Cursor file, Cursor first, Cursor second, Error *error) {
+static cJSON *parse_around(TextCursor file, TextCursor first, TextCursor second, Error *error) {
     if (second.at < first.at)
         return parse_around(file, second, first, error);
     Buffer rest = {0};
@@ -201,7 +201,7 @@ static cJSON *parse_around(Cursor file, Cursor first, Cursor second, Error *erro
     return document;
 }
 
-static bool keep_table_text(cJSON *document, const Table *table, Error *error) {
+static bool keep_table_text(cJSON *document, const BpeTable *table, Error *error) {
     cJSON *member = cJSON_GetObjectItemCaseSensitive(cJSON_GetObjectItemCaseSensitive(document, "model"), table->name);
     if (!member)
         return fail(error, ERROR_BAD_MODEL, "the model has no %s", table->name);
@@ -225,9 +225,9 @@ static void explain(const char *text, size_t length, Error *error) {
 }
 
 cJSON *bpe_file_parse(const char *text, size_t length, Bpe *bpe, Error *error) {
-    Cursor file = {text, text + length};
-    Table vocabulary = {.name = "vocab", .open = '{', .close = '}', .read_entry = read_vocabulary_entry};
-    Table merges = {.name = "merges", .open = '[', .close = ']', .read_entry = read_merge};
+    TextCursor file = {text, text + length};
+    BpeTable vocabulary = {.name = "vocab", .open = '{', .close = '}', .read_entry = read_vocabulary_entry};
+    BpeTable merges = {.name = "merges", .open = '[', .close = ']', .read_entry = read_merge};
     if (utf8_valid_prefix(text, length) < length || !find_table(file, vocabulary.name, &vocabulary.text) ||
         !find_table(file, merges.name, &merges.text)) {
         explain(text, length, error);

@@ -1,7 +1,7 @@
 // Merges one word: always the pair of lowest rank, and the leftmost of equals.
 #include "runtime/common/base/pulse.h"
 #include "runtime/text/tokenizer/bpe.h"
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 enum { ABSORBED = -1, BLOCK = 16, MERGES_PER_PULSE = 1 << 16 };
 

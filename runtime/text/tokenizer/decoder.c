@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "runtime/text/tokenizer/internal.h"
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/tokenizer/tokenizer.h"
+#include "runtime/text/unicode.h"
 
 // Appends nothing, and returns false, unless every character spells a byte.
 static bool append_byte_level(TokenText token, Buffer *text) {

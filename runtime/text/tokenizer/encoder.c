@@ -4,7 +4,8 @@
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/text/tokenizer/internal.h"
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/tokenizer/tokenizer.h"
+#include "runtime/text/unicode.h"
 
 enum { CACHE_ENTRIES = 1 << 14, CACHED_BYTES = 25, CACHED_TOKENS = 9, PIECES_PER_PULSE = 1 << 16 };
 // The scratch memory of a longer text is given back, so that one huge row does not stay with every thread.
@@ -95,7 +96,7 @@ static int64_t merge_through_cache(Encoder *encoder, const char *text, size_t le
     return count;
 }
 
-static bool encode_piece(Encoder *encoder, const Span *word, size_t from, size_t to, bool whole) {
+static bool encode_piece(Encoder *encoder, const TextSpan *word, size_t from, size_t to, bool whole) {
     const Bpe *bpe = &encoder->tokenizer->bpe;
     size_t length = to - from;
     if (length > UINT32_MAX)
@@ -119,7 +120,7 @@ static bool encode_piece(Encoder *encoder, const Span *word, size_t from, size_t
     return true;
 }
 
-static bool encode_word(Encoder *encoder, const Span *word) {
+static bool encode_word(Encoder *encoder, const TextSpan *word) {
     const Bpe *bpe = &encoder->tokenizer->bpe;
     if (word->length <= CACHED_BYTES)
         return encode_piece(encoder, word, 0, word->length, bpe->ignore_merges);
@@ -141,18 +142,18 @@ static bool encode_word(Encoder *encoder, const Span *word) {
     return encode_piece(encoder, word, from, word->length, false);
 }
 
-static bool run_step(Encoder *encoder, size_t index, Span *span);
+static bool run_step(Encoder *encoder, size_t index, TextSpan *span);
 
 // Hands a part of the span to the step after `index`.
-static inline bool pass_on(Encoder *encoder, size_t index, const Span *span, size_t from, size_t to) {
+static inline bool pass_on(Encoder *encoder, size_t index, const TextSpan *span, size_t from, size_t to) {
     if (from == to)
         return true;
-    Span part = span_slice(span, from, to);
+    TextSpan part = span_slice(span, from, to);
     return index + 1 == encoder->tokenizer->pipeline.step_count ? encode_word(encoder, &part)
                                                                 : run_step(encoder, index + 1, &part);
 }
 
-static bool cut_out_tokens(Encoder *encoder, size_t index, const Span *span, const AddedFinder *finder) {
+static bool cut_out_tokens(Encoder *encoder, size_t index, const TextSpan *span, const AddedFinder *finder) {
     size_t done = 0;
     for (AddedMatch match; added_finder_next(finder, span->text, span->length, done, &match); done = match.end)
         if (!pass_on(encoder, index, span, done, match.start) ||
@@ -161,8 +162,8 @@ static bool cut_out_tokens(Encoder *encoder, size_t index, const Span *span, con
     return pass_on(encoder, index, span, done, span->length);
 }
 
-static bool split(Encoder *encoder, size_t index, const Span *span) {
-    const Step *step = &encoder->tokenizer->pipeline.steps[index];
+static bool split(Encoder *encoder, size_t index, const TextSpan *span) {
+    const TextStep *step = &encoder->tokenizer->pipeline.steps[index];
     const char *subject = unicode_with_stand_ins(span->text, span->length, &encoder->rewrites[index].text);
     if (!subject)
         return fail_memory(encoder->error);
@@ -174,9 +175,9 @@ static bool split(Encoder *encoder, size_t index, const Span *span) {
     return true;
 }
 
-static bool run_step(Encoder *encoder, size_t index, Span *span) {
+static bool run_step(Encoder *encoder, size_t index, TextSpan *span) {
     const Tokenizer *tokenizer = encoder->tokenizer;
-    const Step *step = &tokenizer->pipeline.steps[index];
+    const TextStep *step = &tokenizer->pipeline.steps[index];
     switch (step->kind) {
     case STEP_ADDED_TOKENS:
         return cut_out_tokens(encoder, index, span, &tokenizer->raw_finder);
@@ -233,7 +234,7 @@ bool encoder_encode(Encoder *encoder, const char *text, size_t length, int flags
     encoder->error = error;
     matcher_expect(&encoder->matcher, length);
     size_t start = tokens->count;
-    bool ok = (length == 0 || run_step(encoder, 0, &(Span){.text = text, .length = length, .first = true})) &&
+    bool ok = (length == 0 || run_step(encoder, 0, &(TextSpan){.text = text, .length = length, .first = true})) &&
               (!(flags & ENCODE_SPECIAL) || add_template_tokens(encoder, start, length));
     if (!ok)
         tokens->count = start;

@@ -1,23 +1,26 @@
-// The inside of a Tokenizer, for the files of this folder.
+// The inside of a Tokenizer, for the files of runtime/text.
 #pragma once
 
 #include "runtime/text/tokenizer/added.h"
 #include "runtime/text/tokenizer/bpe.h"
 #include "runtime/text/tokenizer/pipeline.h"
-#include "runtime/text/tokenizer/tokenizer.h"
 
 // The two documents are kept as they will be exported, and say all that the tables do.
-struct Tokenizer {
+typedef struct Tokenizer {
     cJSON *document; // tokenizer.json
     cJSON *config;   // tokenizer_config.json, with special tokens as plain strings, and the chat template
     Bpe bpe;
-    Pipeline pipeline;
+    TextPipeline pipeline;
 
     Vocabulary added_texts; // the ids here are indexes into `added`
     Buffer added;           // of AddedToken
     Vocabulary beyond_bpe;  // the added tokens that the model's vocabulary lacks
     AddedFinder raw_finder, normalized_finder;
-};
+} Tokenizer;
+
+static inline AddedToken *added_tokens(const Tokenizer *tokenizer) {
+    return (void *)tokenizer->added.data;
+}
 
 // Takes over `config`, which may be NULL, even on failure.
 Tokenizer *tokenizer_parse(const char *text, size_t length, cJSON *config, Error *error);

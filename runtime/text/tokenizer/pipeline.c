@@ -11,7 +11,7 @@
 // How to read one type of normalizer, pre-tokenizer, post-processor or decoder. A NULL `read` has no effect.
 typedef struct {
     const char *type;
-    bool (*read)(Pipeline *pipeline, const cJSON *part, Error *error);
+    bool (*read)(TextPipeline *pipeline, const cJSON *part, Error *error);
 } PartType;
 
 typedef struct {
@@ -23,7 +23,7 @@ static bool is(const char *text, const char *other) {
     return strcmp(text, other) == 0;
 }
 
-static bool add_step(Pipeline *pipeline, Step step, Error *error) {
+static bool add_step(TextPipeline *pipeline, TextStep step, Error *error) {
     if (pipeline->byte_level)
         return fail(error, ERROR_BAD_MODEL, "a step after ByteLevel is not implemented");
     if (pipeline->step_count == MAX_STEPS)
@@ -32,19 +32,19 @@ static bool add_step(Pipeline *pipeline, Step step, Error *error) {
     return true;
 }
 
-static bool add_split(Pipeline *pipeline, Step step, const char *pattern, Error *error) {
+static bool add_split(TextPipeline *pipeline, TextStep step, const char *pattern, Error *error) {
     step.kind = STEP_SPLIT;
     return add_step(pipeline, step, error) &&
            pattern_compile(&pipeline->steps[pipeline->step_count - 1].pattern, pattern, error);
 }
 
-static bool read_nfc(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_nfc(TextPipeline *pipeline, const cJSON *part, Error *error) {
     (void)part;
-    return add_step(pipeline, (Step){.kind = STEP_NFC}, error);
+    return add_step(pipeline, (TextStep){.kind = STEP_NFC}, error);
 }
 
-static bool read_prepend(Pipeline *pipeline, const cJSON *part, Error *error) {
-    return add_step(pipeline, (Step){.kind = STEP_PREPEND, .new_text = json_string(part, "prepend", "")}, error);
+static bool read_prepend(TextPipeline *pipeline, const cJSON *part, Error *error) {
+    return add_step(pipeline, (TextStep){.kind = STEP_PREPEND, .new_text = json_string(part, "prepend", "")}, error);
 }
 
 static bool read_replacement(const cJSON *part, const char **old_text, const char **new_text, Error *error) {
@@ -57,35 +57,35 @@ static bool read_replacement(const cJSON *part, const char **old_text, const cha
            fail(error, ERROR_BAD_MODEL, "Replace with more than four times the text is not implemented");
 }
 
-static bool read_replace(Pipeline *pipeline, const cJSON *part, Error *error) {
-    Step step = {.kind = STEP_REPLACE};
+static bool read_replace(TextPipeline *pipeline, const cJSON *part, Error *error) {
+    TextStep step = {.kind = STEP_REPLACE};
     return read_replacement(part, &step.old_text, &step.new_text, error) && add_step(pipeline, step, error);
 }
 
-static bool read_byte_level(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_byte_level(TextPipeline *pipeline, const cJSON *part, Error *error) {
     if (pipeline->byte_level)
         return fail(error, ERROR_BAD_MODEL, "a step after ByteLevel is not implemented");
     if (json_bool(part, "add_prefix_space", true) &&
-        !add_step(pipeline, (Step){.kind = STEP_PREPEND, .new_text = " ", .unless_present = true}, error))
+        !add_step(pipeline, (TextStep){.kind = STEP_PREPEND, .new_text = " ", .unless_present = true}, error))
         return false;
-    if (json_bool(part, "use_regex", true) && !add_split(pipeline, (Step){0}, GPT2_PATTERN, error))
+    if (json_bool(part, "use_regex", true) && !add_split(pipeline, (TextStep){0}, GPT2_PATTERN, error))
         return false;
     pipeline->byte_level = true;
     return true;
 }
 
-static bool read_digits(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_digits(TextPipeline *pipeline, const cJSON *part, Error *error) {
     bool singly = json_bool(part, "individual_digits", false);
-    return add_split(pipeline, (Step){0}, singly ? DIGIT_PATTERN : DIGIT_PATTERN "+", error);
+    return add_split(pipeline, (TextStep){0}, singly ? DIGIT_PATTERN : DIGIT_PATTERN "+", error);
 }
 
-static bool read_split(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_split(TextPipeline *pipeline, const cJSON *part, Error *error) {
     const char *behavior = json_string(part, "behavior", "none");
     bool removes = is(behavior, "Removed"), inverted = json_bool(part, "invert", false);
     if (!removes && !is(behavior, "Isolated"))
         return fail(error, ERROR_BAD_MODEL, "Split with the behavior %s is not implemented", behavior);
     const cJSON *pattern = json_get(part, "pattern");
-    Step step = {.drop_matches = removes && !inverted, .drop_gaps = removes && inverted};
+    TextStep step = {.drop_matches = removes && !inverted, .drop_gaps = removes && inverted};
     Buffer literal = {0};
     pattern_quote(&literal, json_string(pattern, "String", ""));
     bool ok = literal.failed ? fail_memory(error)
@@ -99,14 +99,15 @@ static const char *prepend_scheme(const cJSON *part) {
     return json_bool(part, "add_prefix_space", true) ? json_string(part, "prepend_scheme", "always") : "never";
 }
 
-static bool read_metaspace(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_metaspace(TextPipeline *pipeline, const cJSON *part, Error *error) {
     const char *mark = json_string(part, "replacement", ""), *scheme = prepend_scheme(part);
     if (!*mark || strlen(mark) > 4)
         return fail(error, ERROR_BAD_MODEL, "Metaspace needs one character as its replacement");
     if (!is(scheme, "always") && !is(scheme, "first") && !is(scheme, "never"))
         return fail(error, ERROR_BAD_MODEL, "the prepend_scheme %s is not implemented", scheme);
-    Step prepend = {.kind = STEP_PREPEND, .new_text = mark, .only_first = is(scheme, "first"), .unless_present = true};
-    if (!add_step(pipeline, (Step){.kind = STEP_REPLACE, .old_text = " ", .new_text = mark}, error) ||
+    TextStep prepend = {
+        .kind = STEP_PREPEND, .new_text = mark, .only_first = is(scheme, "first"), .unless_present = true};
+    if (!add_step(pipeline, (TextStep){.kind = STEP_REPLACE, .old_text = " ", .new_text = mark}, error) ||
         (!is(scheme, "never") && !add_step(pipeline, prepend, error)))
         return false;
     if (!json_bool(part, "split", true))
@@ -116,7 +117,7 @@ static bool read_metaspace(Pipeline *pipeline, const cJSON *part, Error *error) 
     buffer_append_text(&word, "[^");
     pattern_quote(&word, mark);
     buffer_append_text(&word, "]*");
-    bool ok = word.failed ? fail_memory(error) : add_split(pipeline, (Step){0}, word.data, error);
+    bool ok = word.failed ? fail_memory(error) : add_split(pipeline, (TextStep){0}, word.data, error);
     buffer_free(&word);
     return ok;
 }
@@ -134,7 +135,7 @@ static bool add_template_ids(TemplateTokens *tokens, const cJSON *ids, Error *er
     return true;
 }
 
-static bool read_template(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_template(TextPipeline *pipeline, const cJSON *part, Error *error) {
     if (pipeline->before.count || pipeline->after.count)
         return fail(error, ERROR_BAD_MODEL, "a second TemplateProcessing is not implemented");
     int texts = 0;
@@ -150,21 +151,21 @@ static bool read_template(Pipeline *pipeline, const cJSON *part, Error *error) {
     return texts == 1 || fail(error, ERROR_BAD_MODEL, "TemplateProcessing must use the text once");
 }
 
-static bool read_bytes_decoder(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_bytes_decoder(TextPipeline *pipeline, const cJSON *part, Error *error) {
     (void)error;
     bool byte_level = is(json_string(part, "type", ""), "ByteLevel");
     *(byte_level ? &pipeline->decoder.byte_level : &pipeline->decoder.byte_fallback) = true;
     return true;
 }
 
-static bool read_replace_decoder(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_replace_decoder(TextPipeline *pipeline, const cJSON *part, Error *error) {
     Decoder *decoder = &pipeline->decoder;
     if (decoder->old_text)
         return fail(error, ERROR_BAD_MODEL, "a second Replace decoder is not implemented");
     return read_replacement(part, &decoder->old_text, &decoder->new_text, error);
 }
 
-static bool read_metaspace_decoder(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_metaspace_decoder(TextPipeline *pipeline, const cJSON *part, Error *error) {
     Decoder *decoder = &pipeline->decoder;
     decoder->old_text = json_string(part, "replacement", "");
     decoder->new_text = " ";
@@ -172,7 +173,7 @@ static bool read_metaspace_decoder(Pipeline *pipeline, const cJSON *part, Error 
     return *decoder->old_text || fail(error, ERROR_BAD_MODEL, "Metaspace needs one character as its replacement");
 }
 
-static bool read_strip_decoder(Pipeline *pipeline, const cJSON *part, Error *error) {
+static bool read_strip_decoder(TextPipeline *pipeline, const cJSON *part, Error *error) {
     int64_t leading = json_integer(part, "start", 0);
     pipeline->decoder.strip_space = leading == 1;
     return (is(json_string(part, "content", ""), " ") && leading <= 1 && json_integer(part, "stop", 0) == 0) ||
@@ -196,7 +197,7 @@ static const Section decoder = {"decoder",
                                  {"Fuse", NULL},
                                  {"Strip", read_strip_decoder}}};
 
-static bool read_part(Pipeline *pipeline, const Section *section, const cJSON *part, Error *error) {
+static bool read_part(TextPipeline *pipeline, const Section *section, const cJSON *part, Error *error) {
     const char *type = json_string(part, "type", "without a type");
     if (is(type, "Sequence")) {
         const cJSON *parts = json_get(part, section->sequence_key), *inner;
@@ -212,27 +213,27 @@ static bool read_part(Pipeline *pipeline, const Section *section, const cJSON *p
     return fail(error, ERROR_BAD_MODEL, "the %s %s is not implemented", section->name, type);
 }
 
-static bool read_section(Pipeline *pipeline, const Section *section, const cJSON *document, Error *error) {
+static bool read_section(TextPipeline *pipeline, const Section *section, const cJSON *document, Error *error) {
     const cJSON *part = json_get(document, section->name);
     return !part || read_part(pipeline, section, part, error);
 }
 
-bool pipeline_read(Pipeline *pipeline, const cJSON *document, Error *error) {
+bool pipeline_read(TextPipeline *pipeline, const cJSON *document, Error *error) {
     pipeline->decoder.join_with_spaces = !json_get(document, decoder.name);
-    return add_step(pipeline, (Step){.kind = STEP_ADDED_TOKENS}, error) &&
+    return add_step(pipeline, (TextStep){.kind = STEP_ADDED_TOKENS}, error) &&
            read_section(pipeline, &normalizer, document, error) &&
-           add_step(pipeline, (Step){.kind = STEP_NORMALIZED_TOKENS}, error) &&
+           add_step(pipeline, (TextStep){.kind = STEP_NORMALIZED_TOKENS}, error) &&
            read_section(pipeline, &pre_tokenizer, document, error) &&
            read_section(pipeline, &post_processor, document, error) &&
            read_section(pipeline, &decoder, document, error);
 }
 
-void pipeline_free(Pipeline *pipeline) {
+void pipeline_free(TextPipeline *pipeline) {
     for (size_t i = 0; i < pipeline->step_count; i++)
         pattern_free(&pipeline->steps[i].pattern);
 }
 
-bool step_rewrite(const Step *step, Rewrite *rewrite, Span *span) {
+bool step_rewrite(const TextStep *step, Rewrite *rewrite, TextSpan *span) {
     if (step->kind == STEP_NFC)
         return rewrite_nfc(rewrite, span);
     if (step->kind == STEP_REPLACE)

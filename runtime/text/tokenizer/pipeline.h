@@ -23,7 +23,7 @@ typedef struct {
     bool only_first, unless_present; // of prepending
     Pattern pattern;
     bool drop_matches, drop_gaps; // of splitting
-} Step;
+} TextStep;
 
 typedef struct {
     int32_t ids[MAX_TEMPLATE_TOKENS];
@@ -39,16 +39,16 @@ typedef struct {
 
 // Start from {0}.
 typedef struct {
-    Step steps[MAX_STEPS];
+    TextStep steps[MAX_STEPS];
     size_t step_count;
     bool byte_level;
     TemplateTokens before, after; // what the post-processor puts around a text
     Decoder decoder;
-} Pipeline;
+} TextPipeline;
 
 // `document` must outlive the pipeline.
-bool pipeline_read(Pipeline *pipeline, const cJSON *document, Error *error);
-void pipeline_free(Pipeline *pipeline);
+bool pipeline_read(TextPipeline *pipeline, const cJSON *document, Error *error);
+void pipeline_free(TextPipeline *pipeline);
 
 // Runs a step of the kinds NFC, PREPEND and REPLACE. Fails only for lack of memory.
-bool step_rewrite(const Step *step, Rewrite *rewrite, Span *span);
+bool step_rewrite(const TextStep *step, Rewrite *rewrite, TextSpan *span);

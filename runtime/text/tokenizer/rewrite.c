@@ -4,7 +4,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 static void start(Rewrite *rewrite) {
     buffer_clear(&rewrite->text);
@@ -15,21 +15,22 @@ static void track_end(Rewrite *rewrite, size_t source) {
     buffer_append(&rewrite->ends, &(uint32_t){(uint32_t)source}, sizeof(uint32_t));
 }
 
-static void keep(Rewrite *rewrite, const Span *span, size_t from, size_t to) {
+static void keep(Rewrite *rewrite, const TextSpan *span, size_t from, size_t to) {
     buffer_append(&rewrite->text, span->text + from, to - from);
     for (size_t at = from; rewrite->track && at < to; at++)
         track_end(rewrite, span_source(span, at + 1));
 }
 
 // Only the last new byte reaches the end of what it replaces, so that a token which stops short of it ends inside.
-static void substitute(Rewrite *rewrite, const Span *span, size_t from, size_t to, const char *text, size_t length) {
+static void substitute(Rewrite *rewrite, const TextSpan *span, size_t from, size_t to, const char *text,
+                       size_t length) {
     buffer_append(&rewrite->text, text, length);
     for (size_t i = 1; rewrite->track && i <= length; i++)
         track_end(rewrite, span_source(span, i < length && from < to ? to - 1 : to));
 }
 
 // Keeps the text from `done` on, and hands the result over.
-static bool finish(Rewrite *rewrite, Span *span, size_t done) {
+static bool finish(Rewrite *rewrite, TextSpan *span, size_t done) {
     keep(rewrite, span, done, span->length);
     span->text = rewrite->text.data;
     span->length = rewrite->text.length;
@@ -37,13 +38,13 @@ static bool finish(Rewrite *rewrite, Span *span, size_t done) {
     return !rewrite->text.failed && !rewrite->ends.failed;
 }
 
-bool rewrite_prepend(Rewrite *rewrite, Span *span, const char *prefix) {
+bool rewrite_prepend(Rewrite *rewrite, TextSpan *span, const char *prefix) {
     start(rewrite);
     substitute(rewrite, span, 0, 0, prefix, strlen(prefix));
     return finish(rewrite, span, 0);
 }
 
-bool rewrite_replace(Rewrite *rewrite, Span *span, const char *old_text, const char *new_text) {
+bool rewrite_replace(Rewrite *rewrite, TextSpan *span, const char *old_text, const char *new_text) {
     size_t old_length = strlen(old_text), new_length = strlen(new_text), done = 0;
     start(rewrite);
     for (const char *found; (found = memmem(span->text + done, span->length - done, old_text, old_length));) {
@@ -70,7 +71,7 @@ static bool joins_previous(int32_t character) {
 
 // A cluster is a character and those that join it. NFC never reaches across two. Moves `*at` past one, and returns
 // whether NFC might change it.
-static bool skip_cluster(const Span *span, size_t *at) {
+static bool skip_cluster(const TextSpan *span, size_t *at) {
     int32_t base = unicode_next(span->text, at);
     size_t base_end = *at;
     for (size_t next = *at; next < span->length && joins_previous(unicode_next(span->text, &next));)
@@ -128,7 +129,7 @@ static bool compose_cluster(const char *text, size_t length, Buffer *out, Buffer
 }
 
 // The start of the next cluster that holds a character from FIRST_MARK on.
-static size_t skip_plain_text(const Span *span, size_t from) {
+static size_t skip_plain_text(const TextSpan *span, size_t from) {
     size_t at = from;
     while (at < span->length && (unsigned char)span->text[at] < FIRST_MARK_LEAD)
         at++;
@@ -137,7 +138,7 @@ static size_t skip_plain_text(const Span *span, size_t from) {
     return at;
 }
 
-bool rewrite_nfc(Rewrite *rewrite, Span *span) {
+bool rewrite_nfc(Rewrite *rewrite, TextSpan *span) {
     Buffer composed = {0}, scratch = {0};
     size_t done = 0;
     bool ok = true;

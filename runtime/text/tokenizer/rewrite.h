@@ -12,19 +12,19 @@ typedef struct {
     size_t start;         // its offset in the caller's text
     const uint32_t *ends; // for each byte, the offset just past its source; NULL while bytes map one to one
     bool first;           // nothing comes before it
-} Span;
+} TextSpan;
 
 // The offset in the caller's text that matches `offset` in the span.
-static inline size_t span_source(const Span *span, size_t offset) {
+static inline size_t span_source(const TextSpan *span, size_t offset) {
     return span->ends && offset ? span->ends[offset - 1] : span->start + offset;
 }
 
-static inline Span span_slice(const Span *span, size_t from, size_t to) {
-    return (Span){.text = span->text + from,
-                  .length = to - from,
-                  .start = span_source(span, from),
-                  .ends = span->ends ? span->ends + from : NULL,
-                  .first = span->first && from == 0};
+static inline TextSpan span_slice(const TextSpan *span, size_t from, size_t to) {
+    return (TextSpan){.text = span->text + from,
+                      .length = to - from,
+                      .start = span_source(span, from),
+                      .ends = span->ends ? span->ends + from : NULL,
+                      .first = span->first && from == 0};
 }
 
 // The memory behind a rewritten span. Start from {0}.
@@ -34,7 +34,7 @@ typedef struct {
 } Rewrite;
 
 // Each points `span` at the result, which lasts until `rewrite` is used again. They fail only for lack of memory.
-bool rewrite_prepend(Rewrite *rewrite, Span *span, const char *prefix);
-bool rewrite_replace(Rewrite *rewrite, Span *span, const char *old_text, const char *new_text);
-bool rewrite_nfc(Rewrite *rewrite, Span *span);
+bool rewrite_prepend(Rewrite *rewrite, TextSpan *span, const char *prefix);
+bool rewrite_replace(Rewrite *rewrite, TextSpan *span, const char *old_text, const char *new_text);
+bool rewrite_nfc(Rewrite *rewrite, TextSpan *span);
 void rewrite_free(Rewrite *rewrite);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/text/tokenizer/internal.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 
 // In the order in which Transformers gives them ids.
 static const char *const roles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
@@ -16,20 +17,6 @@ static bool is_role(const char *name) {
         if (strcmp(name, roles[i]) == 0)
             return true;
     return false;
-}
-
-static AddedToken *added_tokens(const Tokenizer *tokenizer) {
-    return (void *)tokenizer->added.data;
-}
-
-const AddedToken *tokenizer_find_added(const Tokenizer *tokenizer, const char *text) {
-    int32_t index = vocabulary_find(&tokenizer->added_texts, text, strlen(text));
-    return index < 0 ? NULL : &added_tokens(tokenizer)[index];
-}
-
-int32_t tokenizer_find(const Tokenizer *tokenizer, const char *text) {
-    const AddedToken *added = tokenizer_find_added(tokenizer, text);
-    return added ? added->id : vocabulary_find(&tokenizer->bpe.vocabulary, text, strlen(text));
 }
 
 // A token is a string, or an object with "content" and flags. NULL for anything else.
@@ -73,7 +60,7 @@ static bool put_if_new(Tokenizer *tokenizer, const cJSON *token, Error *error) {
 }
 
 static bool index_token(Tokenizer *tokenizer, TokenText text, AddedToken token, Rewrite *rewrites) {
-    Span span = {.text = text.bytes, .length = text.length, .first = true};
+    TextSpan span = {.text = text.bytes, .length = text.length, .first = true};
     if (!token.normalized)
         return added_finder_put(&tokenizer->raw_finder, span.text, span.length, token);
     for (size_t i = 1; tokenizer->pipeline.steps[i].kind != STEP_NORMALIZED_TOKENS; i++)
@@ -216,11 +203,6 @@ bool tokenizer_add_special_tokens(Tokenizer *tokenizer, const cJSON *special_tok
             return false;
     }
     return (!extras || set_extras(tokenizer, extras, error)) && publish_tokens(tokenizer, error);
-}
-
-int32_t tokenizer_special_id(const Tokenizer *tokenizer, const char *role) {
-    const char *content = content_of(json_get(tokenizer->config, role));
-    return content ? tokenizer_find(tokenizer, content) : -1;
 }
 
 bool tokenizer_set_special_id(Tokenizer *tokenizer, const char *role, int32_t id, Error *error) {

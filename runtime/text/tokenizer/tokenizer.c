@@ -1,171 +1,10 @@
-// Loading and saving.
+// Looking tokens up. files.c builds a tokenizer, and special.c adds to it.
+#include "runtime/text/tokenizer/tokenizer.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/common/base/files.h"
-#include "runtime/common/base/utf8.h"
-#include "runtime/text/tokenizer/bpe_file.h"
 #include "runtime/text/tokenizer/internal.h"
-#include "runtime/text/tokenizer/unicode.h"
-
-static bool check_template_ids(const Tokenizer *tokenizer, const TemplateTokens *tokens, Error *error) {
-    for (size_t i = 0; i < tokens->count; i++)
-        if (!tokenizer_text(tokenizer, tokens->ids[i]).bytes)
-            return fail(error, ERROR_BAD_MODEL, "TemplateProcessing adds the id %d, which no token has",
-                        tokens->ids[i]);
-    return true;
-}
-
-// Left unsaid, Transformers 4 would add token_type_ids, which GPT-2 embeds and the other families refuse. It would also
-// turn off the prefix space of a pre-tokenizer that stands alone.
-static bool override_old_defaults(Tokenizer *tokenizer) {
-    static const char *const inputs[] = {"input_ids", "attention_mask"};
-    bool prefix_space = json_bool(json_get(tokenizer->document, "pre_tokenizer"), "add_prefix_space", false);
-    return json_set(tokenizer->config, "model_input_names", cJSON_CreateStringArray(inputs, COUNT_OF(inputs))) &&
-           (!prefix_space || json_set(tokenizer->config, "add_prefix_space", cJSON_CreateTrue()));
-}
-
-// Transformers' classes for single models rebuild the pipeline by their own rules and these settings. Its general
-// class takes tokenizer.json as it is, and so encodes as the model was trained.
-static bool make_documents_general(Tokenizer *tokenizer, Error *error) {
-    static const char *const superseded[] = {"added_tokens_decoder", "add_bos_token", "add_eos_token",
-                                             "add_prefix_space",     "auto_map",      "legacy",
-                                             "tokenizer_file",       "vocab_size",    "fast_tokenizer_files"};
-    for (size_t i = 0; i < COUNT_OF(superseded); i++)
-        cJSON_DeleteItemFromObjectCaseSensitive(tokenizer->config, superseded[i]);
-    return (json_set(tokenizer->config, "tokenizer_class", cJSON_CreateString("PreTrainedTokenizerFast")) &&
-            json_set(tokenizer->document, "truncation", cJSON_CreateNull()) &&
-            json_set(tokenizer->document, "padding", cJSON_CreateNull()) && override_old_defaults(tokenizer)) ||
-           fail_memory(error);
-}
-
-static bool build(Tokenizer *tokenizer, const char *text, size_t length, Error *error) {
-    if (!tokenizer->config)
-        return fail_memory(error);
-    if (json_bool(tokenizer->config, "split_special_tokens", false))
-        return fail(error, ERROR_BAD_MODEL, "split_special_tokens in tokenizer_config.json is not implemented");
-    tokenizer->document = bpe_file_parse(text, length, &tokenizer->bpe, error);
-    Pipeline *pipeline = &tokenizer->pipeline;
-    return tokenizer->document && pipeline_read(pipeline, tokenizer->document, error) &&
-           bpe_finish(&tokenizer->bpe, json_get(tokenizer->document, "model"), pipeline->byte_level, error) &&
-           tokenizer_read_added_tokens(tokenizer, error) && check_template_ids(tokenizer, &pipeline->before, error) &&
-           check_template_ids(tokenizer, &pipeline->after, error) && make_documents_general(tokenizer, error);
-}
-
-Tokenizer *tokenizer_parse(const char *text, size_t length, cJSON *config, Error *error) {
-    Tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
-    if (!tokenizer) {
-        cJSON_Delete(config);
-        fail_memory(error);
-        return NULL;
-    }
-    tokenizer->config = config ? config : cJSON_CreateObject();
-    if (build(tokenizer, text, length, error))
-        return tokenizer;
-    tokenizer_free(tokenizer);
-    return NULL;
-}
-
-static bool find_file(const char *folder, const char *name, Path *path, bool *found, Error *error) {
-    PathKind kind;
-    if (!path_format(path, error, "%s/%s", folder, name) || !path_inspect(path->text, &kind, error))
-        return false;
-    *found = kind != PATH_ABSENT;
-    return true;
-}
-
-// Copies the members of a JSON file, if it exists, over those of `config`.
-static bool overlay_file(cJSON *config, const char *folder, const char *name, Error *error) {
-    Path path;
-    bool found;
-    if (!find_file(folder, name, &path, &found, error))
-        return false;
-    if (!found)
-        return true;
-    cJSON *file = json_read_file(path.text, ERROR_BAD_MODEL, error);
-    if (!file)
-        return false;
-    bool ok = true;
-    for (const cJSON *member = file->child; ok && member; member = member->next)
-        ok = json_set(config, member->string, cJSON_Duplicate(member, true)) || fail_memory(error);
-    cJSON_Delete(file);
-    return ok;
-}
-
-static bool overlay_chat_template(cJSON *config, const char *folder, Error *error) {
-    Path path;
-    MappedFile file;
-    bool found;
-    if (!find_file(folder, "chat_template.jinja", &path, &found, error))
-        return false;
-    if (!found)
-        return true;
-    if (!file_map(path.text, ERROR_BAD_MODEL, &file, error))
-        return false;
-    Buffer text = {0};
-    buffer_append(&text, file.data, file.size);
-    file_unmap(&file);
-    bool ok = utf8_valid_prefix(text.data, strlen(buffer_text(&text))) == text.length ||
-              fail(error, ERROR_BAD_MODEL, "%s is not UTF-8 text", path.text);
-    if (ok && (text.failed || !json_set(config, "chat_template", cJSON_CreateString(text.data))))
-        ok = fail_memory(error);
-    buffer_free(&text);
-    return ok;
-}
-
-// As in Transformers, a config that lists its added tokens supersedes special_tokens_map.json.
-static cJSON *read_config(const char *folder, Error *error) {
-    cJSON *config = cJSON_CreateObject();
-    if ((config || fail_memory(error)) && overlay_file(config, folder, "tokenizer_config.json", error) &&
-        (json_get(config, "added_tokens_decoder") || overlay_file(config, folder, "special_tokens_map.json", error)) &&
-        overlay_chat_template(config, folder, error))
-        return config;
-    cJSON_Delete(config);
-    return NULL;
-}
-
-Tokenizer *tokenizer_load(const char *folder, Error *error) {
-    Path path;
-    MappedFile file;
-    bool found;
-    if (!find_file(folder, "tokenizer.json", &path, &found, error))
-        return NULL;
-    if (!found) {
-        error_set(error, ERROR_BAD_MODEL,
-                  "%s has no tokenizer.json; Transformers' AutoTokenizer writes one with save_pretrained", folder);
-        return NULL;
-    }
-    if (!file_map(path.text, ERROR_BAD_MODEL, &file, error))
-        return NULL;
-    cJSON *config = read_config(folder, error);
-    Tokenizer *tokenizer = config ? tokenizer_parse(file.data, file.size, config, error) : NULL;
-    if (config && !tokenizer)
-        error_wrap(error, ERROR_BAD_MODEL, "%s", path.text);
-    file_unmap(&file);
-    return tokenizer;
-}
-
-#define BYTE_LEVEL                                                                                                     \
-    "{\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"trim_offsets\": false, \"use_regex\": false}"
-
-Tokenizer *tokenizer_bytes(Error *error) {
-    static const char config_text[] = "{\"eos_token\": \"<|endoftext|>\", \"clean_up_tokenization_spaces\": false}";
-    Buffer text = {0};
-    buffer_append_text(&text, "{\"version\": \"1.0\", \"normalizer\": null, \"pre_tokenizer\": " BYTE_LEVEL
-                              ", \"post_processor\": null, \"decoder\": " BYTE_LEVEL
-                              ", \"model\": {\"type\": \"BPE\", \"merges\": [], \"vocab\": {");
-    for (int byte = 0; byte < 256; byte++)
-        buffer_printf(&text, "\"\\u%04x\": %d%s", byte_level_character((unsigned char)byte), byte,
-                      byte < 255 ? ", " : "}}}");
-    Tokenizer *tokenizer = NULL;
-    cJSON *config = text.failed ? NULL : cJSON_Parse(config_text);
-    if (config)
-        tokenizer = tokenizer_parse(text.data, text.length, config, error);
-    else
-        fail_memory(error);
-    buffer_free(&text);
-    return tokenizer;
-}
 
 void tokenizer_free(Tokenizer *tokenizer) {
     if (!tokenizer)
@@ -182,31 +21,6 @@ void tokenizer_free(Tokenizer *tokenizer) {
     free(tokenizer);
 }
 
-bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error) {
-    Path path;
-    if (!folder_create(folder, error) || !path_format(&path, error, "%s/tokenizer.json", folder) ||
-        !json_write_file(path.text, tokenizer->document, error) ||
-        !path_format(&path, error, "%s/tokenizer_config.json", folder) ||
-        !json_write_file(path.text, tokenizer->config, error))
-        return false;
-    const char *chat_template = json_string(tokenizer->config, "chat_template", NULL);
-    return !chat_template || (path_format(&path, error, "%s/chat_template.jinja", folder) &&
-                              file_replace(path.text, chat_template, strlen(chat_template), error));
-}
-
-bool tokenizer_export(const char *from, const char *to, Error *error) {
-    Path path;
-    bool found;
-    if (!find_file(from, "tokenizer.json", &path, &found, error))
-        return false;
-    if (!found)
-        return true;
-    Tokenizer *tokenizer = tokenizer_load(from, error);
-    bool saved = tokenizer && tokenizer_save(tokenizer, to, error);
-    tokenizer_free(tokenizer);
-    return saved;
-}
-
 int tokenizer_size(const Tokenizer *tokenizer) {
     return tokenizer->beyond_bpe.size ? tokenizer->beyond_bpe.size : tokenizer->bpe.vocabulary.size;
 }
@@ -214,6 +28,21 @@ int tokenizer_size(const Tokenizer *tokenizer) {
 TokenText tokenizer_text(const Tokenizer *tokenizer, int32_t id) {
     const Vocabulary *model = &tokenizer->bpe.vocabulary;
     return vocabulary_text(id < model->size ? model : &tokenizer->beyond_bpe, id);
+}
+
+const AddedToken *tokenizer_find_added(const Tokenizer *tokenizer, const char *text) {
+    int32_t index = vocabulary_find(&tokenizer->added_texts, text, strlen(text));
+    return index < 0 ? NULL : &added_tokens(tokenizer)[index];
+}
+
+int32_t tokenizer_find(const Tokenizer *tokenizer, const char *text) {
+    const AddedToken *added = tokenizer_find_added(tokenizer, text);
+    return added ? added->id : vocabulary_find(&tokenizer->bpe.vocabulary, text, strlen(text));
+}
+
+int32_t tokenizer_special_id(const Tokenizer *tokenizer, const char *role) {
+    const char *text = json_string(tokenizer->config, role, "");
+    return *text ? tokenizer_find(tokenizer, text) : -1;
 }
 
 static void hash_text(Hasher *hasher, const char *text) {

@@ -13,7 +13,7 @@
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/clock.h"
 #include "runtime/common/base/host.h"
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
 #include "runtime/device/cpu/cpu_backend.h"
 
 enum { ROUNDS = 9, CHAINS = 12, CHAIN_LENGTH = 100000, WEIGHTS = 128 << 20, ACTIVATIONS = 32 << 20 };

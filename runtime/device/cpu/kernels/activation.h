@@ -1,21 +1,21 @@
 // Activation functions, plain and gated.
 #pragma once
 
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
 #include "runtime/device/cpu/kernels/vector.h"
 
 typedef struct {
     Vector value, slope;
-} Activated;
+} ActivatedVector;
 
 // x * sigmoid(u), where u has the derivative `du`.
-INLINE Activated times_sigmoid(Vector x, Vector u, Vector du) {
+INLINE ActivatedVector times_sigmoid(Vector x, Vector u, Vector du) {
     Vector sigmoid = 1 / (1 + exponential(-u)), value = x * sigmoid;
-    return (Activated){value, multiply_add(value * (1 - sigmoid), du, sigmoid)};
+    return (ActivatedVector){value, multiply_add(value * (1 - sigmoid), du, sigmoid)};
 }
 
 // (1 + tanh(v)) / 2 is sigmoid(2 v).
-INLINE Activated gelu_tanh(Vector x) {
+INLINE ActivatedVector gelu_tanh(Vector x) {
     const float linear = (float)(M_SQRT2 * M_2_SQRTPI), cubic = linear * 0.044715F;
     Vector square = x * x;
     return times_sigmoid(x, x * multiply_add(square, splat(cubic), splat(linear)),
@@ -23,7 +23,7 @@ INLINE Activated gelu_tanh(Vector x) {
 }
 
 // The normal distribution's tail is formula 7.1.26 of Abramowitz and Stegun, good to 1e-7.
-INLINE Activated gelu(Vector x) {
+INLINE ActivatedVector gelu(Vector x) {
     static const float coefficients[] = {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F};
     Vector t = 1 / multiply_add(larger(-x, x), splat(0.3275911F * (float)M_SQRT1_2), splat(1));
     Vector series = splat(1.061405429F), bell = exponential(-0.5F * x * x);
@@ -31,10 +31,10 @@ INLINE Activated gelu(Vector x) {
         series = multiply_add(series, t, splat(coefficients[i]));
     }
     Vector tail = 0.5F * series * t * bell, below = choose(x < 0, tail, 1 - tail);
-    return (Activated){x * below, multiply_add(x * bell, splat((float)(M_2_SQRTPI * M_SQRT1_2 / 2)), below)};
+    return (ActivatedVector){x * below, multiply_add(x * bell, splat((float)(M_2_SQRTPI * M_SQRT1_2 / 2)), below)};
 }
 
-INLINE Activated activate(ActivationKind kind, Vector x) {
+INLINE ActivatedVector activate(ActivationKind kind, Vector x) {
     switch (kind) {
     case ACTIVATION_GELU_TANH:
         return gelu_tanh(x);
@@ -43,7 +43,7 @@ INLINE Activated activate(ActivationKind kind, Vector x) {
     case ACTIVATION_SILU:
         return times_sigmoid(x, x, splat(1));
     default:
-        return (Activated){larger(splat(0), x), choose(x > 0, splat(1), splat(0))};
+        return (ActivatedVector){larger(splat(0), x), choose(x > 0, splat(1), splat(0))};
     }
 }
 
@@ -72,7 +72,7 @@ static void activate_backward_rows(const void *context, Span span) {
         float *d_in = (float *)op.d_in + at;
         for (int i = 0; i < op.width; i += LANES) {
             int count = op.width - i;
-            Activated activated = activate(op.kind, load_some(in + i, count));
+            ActivatedVector activated = activate(op.kind, load_some(in + i, count));
             Vector gradient = load_some(d_out + i, count);
             if (op.gated) {
                 Vector up = load_some(in + op.width + i, count);

@@ -5,7 +5,7 @@
 
 #include <float.h>
 
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
 #include "runtime/device/cpu/kernels/masks.h"
 #include "runtime/device/cpu/kernels/tile.h"
 
@@ -33,39 +33,40 @@ typedef struct {
     int head, size, padded_size;
     int first_query, queries, first_key, keys;
     Mask mask;
-} Block;
+} ScoreBlock;
 
 static int example_length(const Attention *op, int64_t example) {
     return op->starts[example + 1] - op->starts[example];
 }
 
-static Block locate_block(const Attention *op, AttentionScratch *scratch, int64_t example, int head, int first_query) {
+static ScoreBlock locate_block(const Attention *op, AttentionScratch *scratch, int64_t example, int head,
+                               int first_query) {
     Heads heads = op->heads;
     int64_t key_head = heads.query + head / (heads.query / heads.key_value);
-    return (Block){.op = op,
-                   .scratch = scratch,
-                   .start = op->starts[example],
-                   .stride = (heads.query + 2 * heads.key_value) * heads.size,
-                   .out_stride = heads.query * heads.size,
-                   .key_column = key_head * heads.size,
-                   .value_column = (key_head + heads.key_value) * heads.size,
-                   .head = head,
-                   .size = heads.size,
-                   .padded_size = (int)round_up(heads.size, LANES),
-                   .first_query = first_query,
-                   .queries = (int)min_i64(BLOCK, example_length(op, example) - first_query)};
+    return (ScoreBlock){.op = op,
+                        .scratch = scratch,
+                        .start = op->starts[example],
+                        .stride = (heads.query + 2 * heads.key_value) * heads.size,
+                        .out_stride = heads.query * heads.size,
+                        .key_column = key_head * heads.size,
+                        .value_column = (key_head + heads.key_value) * heads.size,
+                        .head = head,
+                        .size = heads.size,
+                        .padded_size = (int)round_up(heads.size, LANES),
+                        .first_query = first_query,
+                        .queries = (int)min_i64(BLOCK, example_length(op, example) - first_query)};
 }
 
 // Where the block's queries begin in a matrix with this stride.
-static int64_t query_offset(const Block *block, int64_t stride) {
+static int64_t query_offset(const ScoreBlock *block, int64_t stride) {
     return (block->start + block->first_query) * stride + block->head * block->size;
 }
 
-static int64_t statistic_index(const Block *block, int query) {
+static int64_t statistic_index(const ScoreBlock *block, int query) {
     return (block->start + block->first_query + query) * block->op->heads.query + block->head;
 }
 
-static void load_queries(Block *block) {
+static void load_queries(ScoreBlock *block) {
     transpose_padded(block->scratch->queries_t, BLOCK,
                      (const float *)block->op->qkv + query_offset(block, block->stride), block->stride, block->queries,
                      block->size);
@@ -75,12 +76,13 @@ static void load_queries(Block *block) {
     }
 }
 
-static int first_visible_tile(const Block *block) {
+static int first_visible_tile(const ScoreBlock *block) {
     return block->op->window ? (int)max_i64(0, block->first_query - block->op->window + 1) / BLOCK * BLOCK : 0;
 }
 
 // to[key, query] = alpha * rows[key, :] . columns_t[:, query]
-static void multiply_by_queries(const Block *block, float *to, const float *rows, const float *columns_t, float alpha) {
+static void multiply_by_queries(const ScoreBlock *block, float *to, const float *rows, const float *columns_t,
+                                float alpha) {
     multiply_cached(&(Product){.out = to,
                                .out_stride = BLOCK,
                                .a = rows,
@@ -95,7 +97,7 @@ static void multiply_by_queries(const Block *block, float *to, const float *rows
 }
 
 // result_t[:, query] += the sum over keys of rows[key, :] * weights[key, query]
-static void add_over_keys(const Block *block, const float *rows, const float *weights) {
+static void add_over_keys(const ScoreBlock *block, const float *rows, const float *weights) {
     multiply_cached(&(Product){.out = block->scratch->result_t,
                                .out_stride = BLOCK,
                                .addend = block->scratch->result_t,
@@ -111,7 +113,7 @@ static void add_over_keys(const Block *block, const float *rows, const float *we
                                .alpha = 1});
 }
 
-static void hide_scores(const Block *block) {
+static void hide_scores(const ScoreBlock *block) {
     int window = block->op->window ? block->op->window : INT32_MAX;
     if (block->first_key < block->first_query && block->first_query + BLOCK - block->first_key <= window)
         return;
@@ -124,7 +126,7 @@ static void hide_scores(const Block *block) {
 }
 
 // Copies a tile's keys and values, whose rows lie too far apart to stay in the nearest cache, and scores them.
-static void score_tile(Block *block, int first_key) {
+static void score_tile(ScoreBlock *block, int first_key) {
     AttentionScratch *scratch = block->scratch;
     block->first_key = first_key;
     block->keys = first_key < block->first_query ? BLOCK : block->queries;
@@ -136,7 +138,7 @@ static void score_tile(Block *block, int first_key) {
     hide_scores(block);
 }
 
-static void scale_results(const Block *block, int query, Vector factor) {
+static void scale_results(const ScoreBlock *block, int query, Vector factor) {
     for (int i = 0; i < block->size; i++) {
         float *result = block->scratch->result_t + i * BLOCK + query;
         store(result, load(result) * factor);
@@ -144,7 +146,7 @@ static void scale_results(const Block *block, int query, Vector factor) {
 }
 
 // Turns scores into weights relative to each query's highest score so far, and rescales what came before.
-static void advance_softmax(const Block *block) {
+static void advance_softmax(const ScoreBlock *block) {
     AttentionScratch *scratch = block->scratch;
     for (int query = 0; query < block->queries; query += LANES) {
         float *scores = scratch->scores + query;
@@ -166,7 +168,7 @@ static void advance_softmax(const Block *block) {
 }
 
 // Transposes the results back, by way of `queries`, into rows that need no padding.
-static void write_results(const Block *block, float *to, int64_t stride) {
+static void write_results(const ScoreBlock *block, float *to, int64_t stride) {
     float *rows = block->scratch->queries;
     transpose_padded(rows, block->padded_size, block->scratch->result_t, BLOCK, block->size, block->queries);
     for (int query = 0; query < block->queries; query++)
@@ -174,7 +176,7 @@ static void write_results(const Block *block, float *to, int64_t stride) {
             store_some(to + query * stride + i, load(rows + query * block->padded_size + i), block->size - i);
 }
 
-static void attend_block(Block *block) {
+static void attend_block(ScoreBlock *block) {
     AttentionScratch *scratch = block->scratch;
     load_queries(block);
     memset(scratch->result_t, 0, (size_t)block->size * BLOCK * sizeof(float));
@@ -207,7 +209,7 @@ static int64_t block_cost(const Attention *op) {
 }
 
 // Later blocks cost more, so they come first. A block beyond its example's end has no queries.
-static Block query_block(const Attention *op, AttentionScratch *scratch, int64_t item) {
+static ScoreBlock query_block(const Attention *op, AttentionScratch *scratch, int64_t item) {
     int64_t blocks = blocks_per_example(op), head = item / blocks;
     return locate_block(op, scratch, head / op->heads.query, (int)(head % op->heads.query),
                         (int)(blocks - 1 - item % blocks) * BLOCK);
@@ -215,7 +217,7 @@ static Block query_block(const Attention *op, AttentionScratch *scratch, int64_t
 
 static void attend_blocks(const void *context, Span span) {
     for (int64_t item = span.first; item < span.end; item++) {
-        Block block = query_block(context, span.scratch, item);
+        ScoreBlock block = query_block(context, span.scratch, item);
         if (block.queries > 0)
             attend_block(&block);
     }

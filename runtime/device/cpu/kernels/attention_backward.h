@@ -7,7 +7,7 @@
 // Which gradients a pass computes. "Keys" includes the values.
 typedef enum { OF_QUERIES = 1, OF_KEYS = 2 } Gradients;
 
-static void load_gradients(Block *block, const AttentionBackward *op) {
+static void load_gradients(ScoreBlock *block, const AttentionBackward *op) {
     AttentionScratch *scratch = block->scratch;
     const float *d_out = (const float *)op->d_out + query_offset(block, block->out_stride);
     const float *out = (const float *)op->forward.out + query_offset(block, block->out_stride);
@@ -28,7 +28,7 @@ static void load_gradients(Block *block, const AttentionBackward *op) {
 }
 
 // Leaves the weights that the forward pass used in `scores`, and the gradient of the unscaled scores in `d_scores`.
-static void differentiate_softmax(const Block *block) {
+static void differentiate_softmax(const ScoreBlock *block) {
     AttentionScratch *scratch = block->scratch;
     for (int query = 0; query < block->queries; query += LANES) {
         Vector log_sum_exp = load(scratch->log_sum_exp + query), row_dot = load(scratch->row_dots + query);
@@ -44,7 +44,7 @@ static void differentiate_softmax(const Block *block) {
 }
 
 // to[key, :] += the sum over queries of weights[key, query] * rows[query, :]
-static void add_over_queries(const Block *block, float *to, const float *weights, const float *rows) {
+static void add_over_queries(const ScoreBlock *block, float *to, const float *weights, const float *rows) {
     multiply_cached(&(Product){.out = to,
                                .out_stride = block->stride,
                                .addend = to,
@@ -61,7 +61,7 @@ static void add_over_queries(const Block *block, float *to, const float *weights
 }
 
 // Works through the tiles that the block sees among positions first_key .. end_key.
-static void differentiate_block(Block *block, const AttentionBackward *op, int first_key, int end_key,
+static void differentiate_block(ScoreBlock *block, const AttentionBackward *op, int first_key, int end_key,
                                 Gradients wanted) {
     AttentionScratch *scratch = block->scratch;
     first_key = (int)max_i64(first_key, first_visible_tile(block));
@@ -93,7 +93,7 @@ static void differentiate_group(const AttentionBackward *op, AttentionScratch *s
     int64_t example = group / forward->heads.key_value;
     int members = forward->heads.query / forward->heads.key_value, length = example_length(forward, example);
     int first_head = (int)(group % forward->heads.key_value) * members;
-    Block block = locate_block(forward, scratch, example, first_head, 0);
+    ScoreBlock block = locate_block(forward, scratch, example, first_head, 0);
     for (int key = first_key; key < end_key && key < length; key++) {
         float *row = (float *)op->d_qkv + (block.start + key) * block.stride;
         memset(row + block.key_column, 0, (size_t)block.size * sizeof *row);
@@ -124,7 +124,7 @@ static void differentiate_keys(const void *context, Span span) {
 static void differentiate_queries(const void *context, Span span) {
     const AttentionBackward *op = context;
     for (int64_t item = span.first; item < span.end; item++) {
-        Block block = query_block(&op->forward, span.scratch, item);
+        ScoreBlock block = query_block(&op->forward, span.scratch, item);
         differentiate_block(&block, op, 0, INT32_MAX, OF_QUERIES);
     }
 }

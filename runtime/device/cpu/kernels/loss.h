@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/common/base/arithmetic.h"
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
 #include "runtime/device/cpu/kernels/vector.h"
 
 INLINE Vector load_logits(const float *logits, int64_t count) {

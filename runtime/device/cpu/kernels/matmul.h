@@ -7,7 +7,7 @@
 #pragma once
 
 #include "runtime/common/base/pulse.h"
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
 #include "runtime/device/cpu/kernels/tile.h"
 
 // A slab fits well within the second-level cache that usually comes with vectors of this width.

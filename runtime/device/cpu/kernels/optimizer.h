@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/common/base/arithmetic.h"
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
 #include "runtime/device/cpu/kernels/vector.h"
 
 // These passes are as fast as memory. The processor's own prefetching starts afresh at each small page, so they

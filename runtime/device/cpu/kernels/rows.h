@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/common/base/arithmetic.h"
-#include "runtime/device/cpu/cpu.h"
+#include "runtime/device/cpu/base/cpu.h"
 #include "runtime/device/cpu/kernels/masks.h"
 
 // A sum over rows is shared out by columns, this many to an item, so that it is taken in one order.
@@ -18,10 +18,10 @@ typedef struct {
     const float *in;
     const int32_t *indices; // only for scatter
     int rows, width;
-} Rows;
+} RowTransfer;
 
 static void sum_strips(const void *context, Span span) {
-    const Rows *op = context;
+    const RowTransfer *op = context;
     for (int64_t first = span.first * STRIP; first < span.end * STRIP; first += STRIP) {
         int64_t width = min_i64(STRIP, op->width - first);
         float sums[STRIP] = {0};
@@ -32,8 +32,8 @@ static void sum_strips(const void *context, Span span) {
 }
 
 static void column_sums(Backend *backend, float *sums, const void *in, int rows, int width) {
-    cpu_run(backend, sum_strips, &(Rows){.out = sums, .in = in, .rows = rows, .width = width}, divide_up(width, STRIP),
-            (int64_t)rows * STRIP);
+    cpu_run(backend, sum_strips, &(RowTransfer){.out = sums, .in = in, .rows = rows, .width = width},
+            divide_up(width, STRIP), (int64_t)rows * STRIP);
 }
 
 static void gather_rows(const void *context, Span span) {
@@ -54,14 +54,14 @@ static void gather(Backend *backend, const Gather *op) {
 }
 
 static void scatter_rows(const void *context, Span span) {
-    const Rows *op = context;
+    const RowTransfer *op = context;
     int64_t width = op->width;
     for (int64_t row = span.first; row < span.end; row++)
         memcpy(op->out + op->indices[row] * width, op->in + row * width, (size_t)width * sizeof(float));
 }
 
 static void scatter(Backend *backend, void *out, const void *in, const int32_t *indices, int rows, int width) {
-    cpu_run(backend, scatter_rows, &(Rows){out, in, indices, rows, width}, rows, width);
+    cpu_run(backend, scatter_rows, &(RowTransfer){out, in, indices, rows, width}, rows, width);
 }
 
 static void scatter_add_groups(const void *context, Span span) {

@@ -37,9 +37,9 @@ typedef struct {
 typedef struct {
     const float *a[TILE_ROWS], *b;
     int64_t at, a_step, b_step;
-} Cursor;
+} TileCursor;
 
-INLINE void add_step(Vector sums[TILE_ROWS][TILE_VECTORS], Cursor *cursor, Form form) {
+INLINE void add_step(Vector sums[TILE_ROWS][TILE_VECTORS], TileCursor *cursor, Form form) {
     Vector columns[TILE_VECTORS];
     UNROLLED for (int v = 0; v < form.vectors; v++) {
         columns[v] = load(cursor->b + v * LANES);
@@ -69,9 +69,9 @@ INLINE void store_sums(Product to, Vector sums[TILE_ROWS][TILE_VECTORS], Form fo
 
 INLINE void multiply_in_registers(const Product *tile, Fetches fetches, Form form) {
     Vector sums[TILE_ROWS][TILE_VECTORS];
-    Cursor cursor = {.b = tile->b,
-                     .a_step = form.dense ? 1 : tile->a_depth_stride,
-                     .b_step = form.dense ? TILE_COLUMNS : tile->b_stride};
+    TileCursor cursor = {.b = tile->b,
+                         .a_step = form.dense ? 1 : tile->a_depth_stride,
+                         .b_step = form.dense ? TILE_COLUMNS : tile->b_stride};
     UNROLLED for (int row = 0; row < form.height; row++) {
         cursor.a[row] = tile->a + min_i64(row, tile->rows - 1) * tile->a_row_stride;
         UNROLLED for (int v = 0; v < form.vectors; v++) {

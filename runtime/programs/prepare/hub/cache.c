@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/programs/prepare/hub/hub.h"
+#include "runtime/programs/prepare/hub/settings.h"
 
 bool hub_is_commit(const char *text) {
     return strspn(text, "0123456789abcdef") == HUB_COMMIT_DIGITS && !text[HUB_COMMIT_DIGITS];

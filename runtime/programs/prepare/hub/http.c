@@ -31,7 +31,7 @@ typedef struct {
     int64_t received;
     double last_heard;
     bool sink_failed;
-} Request;
+} HubRequest;
 
 // The URL's scheme, host and port.
 static bool describe_origin(const char *url, Buffer *origin) {
@@ -94,7 +94,7 @@ bool hub_client_was_answered(const HubClient *client) {
 
 static size_t on_header(char *bytes, size_t one, size_t size, void *argument) {
     (void)one;
-    Request *request = argument;
+    HubRequest *request = argument;
     curl_easy_getinfo(request->curl, CURLINFO_RESPONSE_CODE, &request->reply->last.status);
     hub_reply_take_header(request->reply, bytes, size);
     return size;
@@ -102,7 +102,7 @@ static size_t on_header(char *bytes, size_t one, size_t size, void *argument) {
 
 static size_t on_body(char *bytes, size_t one, size_t size, void *argument) {
     (void)one;
-    Request *request = argument;
+    HubRequest *request = argument;
     const HubReply *reply = request->reply;
     if (!request->sink || (reply->last.status != 200 && reply->last.status != 206))
         return (request->received += (int64_t)size) <= MAX_ERROR_BODY ? size : 0;
@@ -113,7 +113,7 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *argument) {
     return request->sink_failed ? 0 : size;
 }
 
-static void configure(const HubClient *client, Request *request, const char *url) {
+static void configure(const HubClient *client, HubRequest *request, const char *url) {
     CURL *curl = request->curl;
     char range[32];
     snprintf(range, sizeof range, "%lld-", (long long)request->from);
@@ -139,7 +139,7 @@ static void configure(const HubClient *client, Request *request, const char *url
 }
 
 // libcurl's own stall check averages over whole seconds, which is too coarse for short stall timeouts.
-static bool transfer(HubClient *client, Request *request) {
+static bool transfer(HubClient *client, HubRequest *request) {
     double patience = request->sink ? client->settings->download_seconds : client->settings->answer_seconds;
     for (int running = 1, left;;) {
         CURLMcode code = curl_multi_perform(client->multi, &running);
@@ -158,7 +158,7 @@ static bool transfer(HubClient *client, Request *request) {
 }
 
 // Replaces `url` with where the response redirects to, or empties it.
-static bool ask_once(HubClient *client, Request *request, Buffer *url) {
+static bool ask_once(HubClient *client, HubRequest *request, Buffer *url) {
     if (url->failed || !(request->curl = curl_easy_init()))
         return fail_memory(request->error);
     hub_reply_next_response(request->reply);
@@ -184,7 +184,7 @@ static bool redirect_describes_file(const HubClient *client, const HubReply *rep
            (reply->size >= 0 || !is_at_hub(client, next));
 }
 
-static bool ask(HubClient *client, const char *route, Request *request) {
+static bool ask(HubClient *client, const char *route, HubRequest *request) {
     HubReply *reply = request->reply;
     *reply = (HubReply){.size = -1};
     Buffer url = {0};
@@ -203,11 +203,11 @@ static bool ask(HubClient *client, const char *route, Request *request) {
 }
 
 bool hub_client_head(HubClient *client, const char *route, HubReply *reply, Error *error) {
-    return ask(client, route, &(Request){.reply = reply, .error = error});
+    return ask(client, route, &(HubRequest){.reply = reply, .error = error});
 }
 
 bool hub_client_get(HubClient *client, const char *route, int64_t from, HubSink *sink, void *context, HubReply *reply,
                     Error *error) {
     return ask(client, route,
-               &(Request){.sink = sink, .context = context, .from = from, .reply = reply, .error = error});
+               &(HubRequest){.sink = sink, .context = context, .from = from, .reply = reply, .error = error});
 }

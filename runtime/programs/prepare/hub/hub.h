@@ -8,8 +8,6 @@ typedef struct HubRepo HubRepo;
 
 // Whether the text has the shape `name` or `org/name`, perhaps with `@revision`.
 bool hub_is_id(const char *text);
-// The folder need not exist.
-bool hub_cache_folder(Path *folder, Error *error);
 
 // Pins the revision to a commit by asking for `probe`, a file that must exist. If the Hub cannot answer, the cached
 // commit serves. No silence on the network lasts over `patience_seconds`. Users hear of waits through `link`.

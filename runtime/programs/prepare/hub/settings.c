@@ -9,8 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/programs/prepare/hub/hub.h"
-
 enum { DEFAULT_TIMEOUT_SECONDS = 10 };
 
 static const char *variable(const char *name, const char *fallback) {

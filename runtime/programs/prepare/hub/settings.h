@@ -13,3 +13,5 @@ typedef struct {
 } HubSettings;
 
 bool hub_settings_read(HubSettings *settings, double patience_seconds, Error *error);
+// The folder need not exist.
+bool hub_cache_folder(Path *folder, Error *error);

@@ -3,7 +3,7 @@
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/text/template/jinja/machine.h"
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 static bool is(const char *name, const char *other) {
     return strcmp(name, other) == 0;

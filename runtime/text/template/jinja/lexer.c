@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/text/template/jinja/machine.h"
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 enum { MAX_SOURCE_BYTES = 1 << 16 };
 

@@ -9,8 +9,8 @@
 
 enum { MAX_BYTES = 1 << 22, MAX_DEPTH = 100 };
 
-struct Block {
-    struct Block *older;
+struct HeapBlock {
+    struct HeapBlock *older;
     max_align_t bytes[];
 };
 
@@ -39,7 +39,7 @@ void *machine_allocate(Machine *machine, size_t size) {
         machine_fail(machine, "it needs too much memory");
     if (!machine_spend(machine, 1 + size / 64))
         return NULL;
-    struct Block *block = calloc(1, sizeof *block + size);
+    struct HeapBlock *block = calloc(1, sizeof *block + size);
     if (!block) {
         machine->failed = !fail_memory(machine->error);
         return NULL;
@@ -51,7 +51,7 @@ void *machine_allocate(Machine *machine, size_t size) {
 
 void machine_release(Machine *machine) {
     while (machine->blocks) {
-        struct Block *block = machine->blocks;
+        struct HeapBlock *block = machine->blocks;
         machine->blocks = block->older;
         free(block);
     }

@@ -50,7 +50,7 @@ typedef struct {
     size_t at; // the next lexeme
     Binding *variables;
     Buffer *out;
-    struct Block *blocks; // all memory, freed when the run ends
+    struct HeapBlock *blocks; // all memory, freed when the run ends
     size_t bytes, *budget;
     int depth;
     bool failed;

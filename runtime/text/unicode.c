@@ -1,4 +1,4 @@
-#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/text/unicode.h"
 
 #include <utf8proc.h>
 

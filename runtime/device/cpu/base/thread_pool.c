@@ -1,4 +1,4 @@
-#include "runtime/device/cpu/thread_pool.h"
+#include "runtime/device/cpu/base/thread_pool.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -10,7 +10,7 @@
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/futex.h"
 #include "runtime/common/base/pulse.h"
-#include "runtime/device/cpu/pages.h"
+#include "runtime/device/cpu/base/pages.h"
 
 enum { SPAN_COST = 1 << 15, SHARED_COST = 4 * SPAN_COST };
 // Long enough to bridge the gap between two operations of a step.
@@ -24,7 +24,7 @@ typedef struct {
 
 struct ThreadPool {
     // The loop in hand. A helper may read it only while it holds one of its spans.
-    Task *task;
+    SpanTask *task;
     const void *context;
     int64_t count, span_items, spans;
 
@@ -89,7 +89,7 @@ static void *help(void *argument) {
     }
 }
 
-void thread_pool_run(ThreadPool *pool, Task *task, const void *context, int64_t count, int64_t item_cost) {
+void thread_pool_run(ThreadPool *pool, SpanTask *task, const void *context, int64_t count, int64_t item_cost) {
     if (count <= 0)
         return;
     unsigned before = flush_subnormals();

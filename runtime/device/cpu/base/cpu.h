@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/device/backend.h"
-#include "runtime/device/cpu/thread_pool.h"
+#include "runtime/device/cpu/base/thread_pool.h"
 
 enum { CPU_SCRATCH_BYTES = 512 << 10, CPU_LARGEST_HEAD = 256, CPU_PARTIAL_SUMS = 1 << 15 };
 
@@ -19,7 +19,7 @@ static inline Cpu *cpu_of(Backend *backend) {
     return (Cpu *)backend;
 }
 
-static inline void cpu_run(Backend *backend, Task *task, const void *context, int64_t count, int64_t item_cost) {
+static inline void cpu_run(Backend *backend, SpanTask *task, const void *context, int64_t count, int64_t item_cost) {
     thread_pool_run(cpu_of(backend)->pool, task, context, count, item_cost);
 }
 

@@ -18,11 +18,11 @@ typedef struct {
     void *scratch; // the running thread's own, aligned to 256 bytes
 } Span;
 
-typedef void Task(const void *context, Span span);
+typedef void SpanTask(const void *context, Span span);
 
 // `scratch_bytes` is for each thread, and a multiple of 256.
 ThreadPool *thread_pool_open(int threads, size_t scratch_bytes, Error *error);
 void thread_pool_close(ThreadPool *pool);
 // Covers items 0 .. count. `item_cost` is roughly the floats that one item streams through; it decides how long a
 // span is, and whether the work is worth waking anyone for.
-void thread_pool_run(ThreadPool *pool, Task *task, const void *context, int64_t count, int64_t item_cost);
+void thread_pool_run(ThreadPool *pool, SpanTask *task, const void *context, int64_t count, int64_t item_cost);
