@@ -1,0 +1,64 @@
+"""A data folder that an earlier release wrote opens whole, and its jobs finish."""
+
+import contextlib
+import json
+import shutil
+
+import pytest
+
+from support.commands import allow_commands
+from support.service import Service
+from support.tiny import assert_same_training
+from upgrade.release import HOME, KEY, KEYED, NEVER_STARTED, PAUSED, RELEASES, answer, finish, jobs_by_name
+
+ROUNDING = 1e-5  # the release may have run other kernels; those of x86 differ by less than 2e-6 here
+
+
+@pytest.fixture(params=["eefc637"])
+def home(request, tmp_path):
+    shutil.unpack_archive(RELEASES / f"{request.param}.tar.xz", tmp_path)
+    return tmp_path
+
+
+def serving(home):
+    return contextlib.closing(allow_commands(lambda *flags: Service(home, *flags)))
+
+
+def recorded(home, name):
+    return json.loads((home / name).read_text().replace(str(HOME), str(home)))
+
+
+def without_additions(new, old):
+    """A later release may add members to an object, and nothing else."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: without_additions(value, old[key]) for key, value in new.items() if key in old}
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return list(map(without_additions, new, old))
+    return new
+
+
+def assert_finishes_as_the_release_did(service, home):
+    outcomes = finish(service)
+    for name, old in recorded(home, "outcomes.json").items():
+        old["rounded"] = {field: pytest.approx(values, rel=ROUNDING) for field, values in old["rounded"].items()}
+        assert without_additions(outcomes[name], old) == old, name
+
+
+def test_all_that_the_release_served_is_served(home):
+    with serving(home) as service:
+        jobs = jobs_by_name(service)
+        jobs["interrupted"].wait("running")
+        for path, old in recorded(home, "replies.json").items():
+            assert without_additions(answer(service, path), old) == old, path
+        assert service.request("POST", "/v1/jobs", KEYED, KEY).json()["id"] == jobs["command"].id
+
+
+def test_unfinished_jobs_end_as_if_nothing_had_happened(home):
+    with serving(home) as service:
+        jobs = jobs_by_name(service)
+        specs = {name: job.show()["spec"] for name, job in jobs.items()}
+        assert_finishes_as_the_release_did(service, home)
+        for name in PAUSED:
+            assert_same_training(jobs[name], service.run(**specs[name]), ROUNDING)
+        for name in NEVER_STARTED:
+            assert_same_training(jobs[name], service.run(**specs[name]), 0)
