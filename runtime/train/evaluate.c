@@ -152,16 +152,16 @@ static bool run_and_save_predictions(Evaluation *evaluation, Error *error) {
 
 // Returns the score.
 static double report(Trainer *trainer, const double *sums, double seconds) {
-    const Settings *settings = &trainer->settings;
+    const Arguments *args = &trainer->spec->args;
     Progress *progress = &trainer->progress;
     double loss = sums[SUM_LOSS] / sums[SUM_TARGETS], accuracy = sums[SUM_CORRECT] / sums[SUM_TARGETS];
     double score =
-        (settings->best_metric == METRIC_ACCURACY ? accuracy : loss) * (settings->greater_is_better ? -1 : 1);
+        (strcmp(args->metric_for_best_model, "accuracy") == 0 ? accuracy : loss) * (args->greater_is_better ? -1 : 1);
 
     cJSON *message = channel_message("evaluation"), *record = cJSON_AddObjectToObject(message, "record");
     cJSON_AddBoolToObject(message, "best", score < progress->best_score);
     cJSON_AddNumberToObject(record, "step", (double)progress->step);
-    cJSON_AddNumberToObject(record, "epoch", plan_epoch(&settings->plan, progress->step));
+    cJSON_AddNumberToObject(record, "epoch", plan_epoch(&trainer->plan, progress->step));
     cJSON_AddNumberToObject(record, "time", clock_unix());
     cJSON_AddNumberToObject(record, "loss", loss);
     cJSON_AddNumberToObject(record, "perplexity", exp(loss));
@@ -188,7 +188,7 @@ bool evaluate(Trainer *trainer, double *score, Error *error) {
         .losses = malloc(tokens * sizeof(float)),
         .predicted = malloc(tokens * sizeof(int32_t)),
         .labels = malloc(tokens * sizeof(int32_t)),
-        .collects = trainer->settings.save_predictions && trainer->progress.step == trainer->settings.plan.total_steps,
+        .collects = trainer->spec->save_predictions && trainer->progress.step == trainer->plan.total_steps,
         .descriptor = -1,
     };
     bool evaluated;

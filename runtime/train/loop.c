@@ -13,7 +13,7 @@
 
 static void incur_observation(Trainer *trainer) {
     Progress *progress = &trainer->progress;
-    bool due = settings_evaluates_at(&trainer->settings, progress->step);
+    bool due = timetable_evaluates_at(&trainer->timetable, progress->step);
     progress->owes_evaluation = due && trainer->inputs->eval;
     progress->owes_samples = (due || progress->step == 0) && sample_size(trainer).tokens > 0;
 }
@@ -41,17 +41,18 @@ static bool observe(Trainer *trainer, Wishes *wishes, double *score, Error *erro
 
 // What follows a step's update, or is left of that after a resume: observing, then saving.
 static bool close_step(Trainer *trainer, Wishes wishes, bool *paused, Error *error) {
-    const Settings *settings = &trainer->settings;
+    const Arguments *args = &trainer->spec->args;
     Progress *progress = &trainer->progress;
     double score = INFINITY;
     if (!observe(trainer, &wishes, &score, error))
         return false;
-    bool more = progress->step < settings->plan.total_steps || owes_observation(progress);
+    bool more = progress->step < trainer->plan.total_steps || owes_observation(progress);
     *paused = more && wishes.pause;
     if (progress->step == 0)
         return true;
     bool improved = score < progress->best_checkpoint_score;
-    bool keep = settings_saves_at(settings, progress->step) || (improved && settings->save_best);
+    bool saves_best = args->load_best_model_at_end || args->save_strategy == STRATEGY_BEST;
+    bool keep = timetable_saves_at(&trainer->timetable, progress->step) || (improved && saves_best);
     if (keep && improved) {
         progress->best_checkpoint_score = score;
         progress->best_checkpoint_step = progress->step;
@@ -60,14 +61,13 @@ static bool close_step(Trainer *trainer, Wishes wishes, bool *paused, Error *err
 }
 
 static bool run_steps(Trainer *trainer, bool *paused, Error *error) {
-    const Settings *settings = &trainer->settings;
     Progress *progress = &trainer->progress;
-    double saved_at = clock_monotonic(), interval = settings->recovery_interval_seconds;
+    double saved_at = clock_monotonic(), interval = trainer->spec->recovery_interval_seconds;
     if (progress->step == 0)
         incur_observation(trainer);
     if (owes_observation(progress) && !close_step(trainer, (Wishes){0}, paused, error))
         return false;
-    while (progress->step < settings->plan.total_steps && !*paused) {
+    while (progress->step < trainer->plan.total_steps && !*paused) {
         Wishes wishes = {.save_recovery = interval > 0 && clock_monotonic() - saved_at >= interval};
         if (!step_run(trainer, &wishes, error))
             return false;
@@ -85,9 +85,10 @@ bool training_loop(Trainer *trainer, Ending *ending, Error *error) {
     double barrier = 0; // no rank leaves the group while another still uses it
     *ending = (Ending){0};
     pulse_enter("loading");
-    return settings_read(json_get(link_start(trainer->link), "spec"), train ? token_file_totals(train).examples : 0,
-                         &trainer->settings, error) &&
-           memory_open(trainer, error) && memory_fit(trainer, error) && checkpoint_resume(trainer, error) &&
+    if (!plan_make(&trainer->spec->args, train ? token_file_totals(train).examples : 0, &trainer->plan, error))
+        return false;
+    trainer->timetable = timetable_make(&trainer->spec->args, &trainer->plan);
+    return memory_open(trainer, error) && memory_fit(trainer, error) && checkpoint_resume(trainer, error) &&
            run_steps(trainer, &ending->paused, error) &&
            (ending->paused || result_export(trainer, &ending->artifacts_step, error)) &&
            trainer_sum(trainer, &barrier, 1, error) && trainer->backend->ops->synchronize(trainer->backend, error);

@@ -62,7 +62,7 @@ static size_t place_state(Trainer *trainer, void *memory) {
         trainer->model.frozen = arena_take(&arena, frozen_bytes(trainer));
     if (layout->config.family != FAMILY_GPT2)
         trainer->rope_angles = arena_take(&arena, sizeof(float) * trainer->longest * layout->config.heads.size);
-    if (trainer->settings.plan.total_steps == 0)
+    if (trainer->plan.total_steps == 0)
         return arena.used;
     size_t shard_bytes = layout->trainable_count / trainer->group->world * sizeof(float);
     trainer->model.grads = arena_take(&arena, layout->trainable_count * sizeof(float));
@@ -125,7 +125,7 @@ static bool fail_to_fit(Fit *fit, bool over_limit, Error *error) {
     const Trainer *trainer = fit->trainer;
     const Demand *demand = larger_demand(fit);
     const TokenFile *file = demand == &fit->train ? trainer->inputs->train : trainer->inputs->eval;
-    bool automatic = trainer->settings.auto_find_batch_size;
+    bool automatic = trainer->spec->args.auto_find_batch_size;
     char what[128], obstacle[128] = "the device could not allocate that";
     if (!automatic)
         snprintf(what, sizeof what, "a micro-batch of %d tokens for %s", demand->shape.tokens,
@@ -138,7 +138,7 @@ static bool fail_to_fit(Fit *fit, bool over_limit, Error *error) {
         snprintf(what, sizeof what, "one sample of %d tokens", demand->fewest_tokens);
     if (over_limit)
         snprintf(obstacle, sizeof obstacle, "%s %lld",
-                 trainer->settings.memory_limit_bytes ? "memory_limit_bytes is" : "the free memory is only",
+                 trainer->spec->memory_limit_bytes ? "memory_limit_bytes is" : "the free memory is only",
                  (long long)fit->limit);
     return fail(error, ERROR_OUT_OF_MEMORY,
                 "%s needs %lld bytes (%.0f MiB) on each worker, %zu of them whatever the batch, but %s. "
@@ -149,13 +149,13 @@ static bool fail_to_fit(Fit *fit, bool over_limit, Error *error) {
 }
 
 static bool make_room(Fit *fit, bool over_limit, Error *error) {
-    return (fit->trainer->settings.auto_find_batch_size && shrink(fit, larger_demand(fit))) ||
+    return (fit->trainer->spec->args.auto_find_batch_size && shrink(fit, larger_demand(fit))) ||
            fail_to_fit(fit, over_limit, error);
 }
 
 static bool agree_on_limit(Fit *fit, Error *error) {
     Trainer *trainer = fit->trainer;
-    if ((fit->limit = trainer->settings.memory_limit_bytes))
+    if ((fit->limit = trainer->spec->memory_limit_bytes))
         return true;
     double limits[MAX_RANKS] = {0};
     Backend *backend = trainer->backend;
@@ -203,7 +203,7 @@ static bool allocate(Fit *fit, Error *error) {
     trainer->train_limits = (BatchLimits){fit->train.examples, fit->train.shape.tokens};
     trainer->eval_limits = (BatchLimits){fit->eval.examples, fit->eval.shape.tokens};
 
-    const Plan *plan = &trainer->settings.plan;
+    const Plan *plan = &trainer->plan;
     int64_t window = min_i64(min_i64(plan->batch_size, plan->examples), STEP_WINDOW_ROWS);
     trainer->rows = calloc((size_t)max_i64(window, EVALUATION_ROUND_ROWS), sizeof(Row));
     if (!trainer->rows)
@@ -230,7 +230,7 @@ static void report_changes(Fit *fit) {
                         "To fit in memory, a micro-batch holds %d tokens (up to %lld examples) instead of %d (%lld). "
                         "The effective batch stays %lld.",
                         train->shape.tokens, (long long)to, train->wanted.tokens, (long long)from,
-                        (long long)fit->trainer->settings.plan.batch_size);
+                        (long long)fit->trainer->plan.batch_size);
     }
     if (train->shape.kind != train->wanted.kind)
         link_send_event(link, "notice", NULL, "To fit in memory, gradient_checkpointing is on. It changes no result.");
@@ -244,10 +244,10 @@ static void report_changes(Fit *fit) {
 
 static void report_execution(Fit *fit) {
     Trainer *trainer = fit->trainer;
-    bool trains = trainer->settings.plan.total_steps > 0;
+    bool trains = trainer->plan.total_steps > 0;
     const Demand *shown = trains ? &fit->train : &fit->eval;
     int64_t examples = max_i64(1, examples_in(shown, shown->shape.tokens));
-    int64_t accumulation = trains ? divide_up(trainer->settings.plan.batch_size, examples * trainer->group->world) : 1;
+    int64_t accumulation = trains ? divide_up(trainer->plan.batch_size, examples * trainer->group->world) : 1;
     trainer->train_limits.examples = examples; // no tighter than before, and what metrics report
 
     cJSON *message = channel_message("execution"), *execution = cJSON_AddObjectToObject(message, "execution");
@@ -280,12 +280,13 @@ static void choose_first_rung(Fit *fit, Demand *demand, const char *tokens_name,
 
 static void measure(Fit *fit) {
     Trainer *trainer = fit->trainer;
-    const Settings *settings = &trainer->settings;
+    const Arguments *args = &trainer->spec->args;
     const Collectives *group = trainer->group;
     int64_t eval_examples = trainer->inputs->eval ? token_file_totals(trainer->inputs->eval).examples : 0;
-    state_demand(fit, &fit->train, settings->recompute ? PASS_RECOMPUTING : PASS_TRAINING, settings->train_batch_size,
-                 settings->plan.batch_size, (SampleSize){0});
-    state_demand(fit, &fit->eval, PASS_FORWARD_ONLY, settings->eval_batch_size, eval_examples, sample_size(trainer));
+    state_demand(fit, &fit->train, args->gradient_checkpointing ? PASS_RECOMPUTING : PASS_TRAINING,
+                 args->per_device_train_batch_size, trainer->plan.batch_size, (SampleSize){0});
+    state_demand(fit, &fit->eval, PASS_FORWARD_ONLY, args->per_device_eval_batch_size, eval_examples,
+                 sample_size(trainer));
     choose_first_rung(fit, &fit->train, "micro_batch_tokens", "head_slice");
     choose_first_rung(fit, &fit->eval, "eval_batch_tokens", "eval_head_slice");
 
@@ -312,7 +313,7 @@ static bool fit_and_allocate(Fit *fit, Error *error) {
 
 bool memory_fit(Trainer *trainer, Error *error) {
     Fit fit = {.trainer = trainer};
-    const TokenFile *train = trainer->settings.plan.total_steps > 0 ? trainer->inputs->train : NULL;
+    const TokenFile *train = trainer->plan.total_steps > 0 ? trainer->inputs->train : NULL;
     bool fitted = lengths_count(train, &fit.train.lengths, error) &&
                   lengths_count(trainer->inputs->eval, &fit.eval.lengths, error) && fit_and_allocate(&fit, error);
     lengths_free(&fit.train.lengths);

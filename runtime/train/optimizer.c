@@ -52,20 +52,20 @@ void optimizer_zero_grads(Trainer *trainer) {
 }
 
 bool optimizer_update(Trainer *trainer, double learning_rate, double grad_scale, Error *error) {
-    const Settings *settings = &trainer->settings;
+    const Arguments *args = &trainer->spec->args;
     const Layout *layout = trainer->model.layout;
     double step = (double)trainer->progress.step;
     AdamW undecayed = {.grad_scale = (float)grad_scale,
                        .decay = 1,
-                       .step_size = (float)(learning_rate / (1 - pow(settings->beta1, step))),
-                       .second_correction = (float)sqrt(1 - pow(settings->beta2, step)),
-                       .epsilon = (float)settings->epsilon,
-                       .beta1 = (float)settings->beta1,
-                       .beta2 = (float)settings->beta2,
-                       .one_minus_beta1 = (float)(1 - settings->beta1),
-                       .one_minus_beta2 = (float)(1 - settings->beta2)};
+                       .step_size = (float)(learning_rate / (1 - pow(args->adam_beta1, step))),
+                       .second_correction = (float)sqrt(1 - pow(args->adam_beta2, step)),
+                       .epsilon = (float)args->adam_epsilon,
+                       .beta1 = (float)args->adam_beta1,
+                       .beta2 = (float)args->adam_beta2,
+                       .one_minus_beta1 = (float)(1 - args->adam_beta1),
+                       .one_minus_beta2 = (float)(1 - args->adam_beta2)};
     AdamW decayed = undecayed;
-    decayed.decay = (float)(1 - learning_rate * settings->weight_decay);
+    decayed.decay = (float)(1 - learning_rate * args->weight_decay);
 
     for (int i = layout->bucket_count - 1; i >= 0; i--) { // in the order that the next pass needs them
         const Bucket *bucket = &layout->buckets[i];

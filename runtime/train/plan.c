@@ -35,26 +35,25 @@ int64_t plan_scale_up(double value, int64_t count) {
     return (int64_t)product;
 }
 
-bool plan_make(const cJSON *args, int64_t examples, Plan *plan, Error *error) {
-    int64_t batch_size = max_i64(1, json_integer(args, "effective_batch_size", 1));
+bool plan_make(const Arguments *args, int64_t examples, Plan *plan, Error *error) {
+    int64_t batch_size = max_i64(1, args->effective_batch_size);
     *plan = (Plan){.examples = examples,
                    .batch_size = batch_size,
-                   .seed = (uint64_t)json_integer(args, "data_seed", json_integer(args, "seed", 42)),
-                   .shuffle = json_bool(args, "shuffle", true)};
-    if (!json_bool(args, "do_train", true))
+                   .seed = (uint64_t)(args->has.data_seed ? args->data_seed : args->seed),
+                   .shuffle = args->shuffle};
+    if (!args->do_train)
         return true;
     if (examples == 0)
         return fail_field(error, ERROR_BAD_DATASET, "train_dataset", "the training dataset has no examples");
-    plan->examples_per_epoch = examples - (json_bool(args, "dataloader_drop_last", false) ? examples % batch_size : 0);
+    plan->examples_per_epoch = examples - (args->dataloader_drop_last ? examples % batch_size : 0);
     if (plan->examples_per_epoch == 0)
         return fail_field(
             error, ERROR_BAD_DATASET, "args.dataloader_drop_last",
             "dataloader_drop_last leaves no step: %lld examples are fewer than the effective batch of %lld",
             (long long)examples, (long long)batch_size);
     plan->steps_per_epoch = divide_up(plan->examples_per_epoch, batch_size);
-    int64_t max_steps = json_integer(args, "max_steps", -1);
     plan->total_steps =
-        max_steps > 0 ? max_steps : plan_scale_up(json_number(args, "num_train_epochs", 3), plan->steps_per_epoch);
+        args->max_steps > 0 ? args->max_steps : plan_scale_up(args->num_train_epochs, plan->steps_per_epoch);
     return true;
 }
 

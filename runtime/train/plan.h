@@ -1,7 +1,7 @@
 // Which examples each step holds. A function of the spec and the number of examples, never of the hardware.
 #pragma once
 
-#include "runtime/common/base/json.h"
+#include "runtime/common/spec/arguments.h"
 
 typedef struct {
     int64_t examples, batch_size;
@@ -11,8 +11,8 @@ typedef struct {
     bool shuffle;
 } Plan;
 
-// `args` is the normalized spec's. Without `do_train` the plan has no steps and `examples` may be 0.
-bool plan_make(const cJSON *args, int64_t examples, Plan *plan, Error *error);
+// Without `do_train` the plan has no steps and `examples` may be 0.
+bool plan_make(const Arguments *args, int64_t examples, Plan *plan, Error *error);
 
 // Steps count from 1.
 int64_t plan_step_size(const Plan *plan, int64_t step);

@@ -22,7 +22,7 @@ static bool choose_checkpoint(const Trainer *trainer, int64_t step, Choice *choi
 // No further attempt would mend a damaged best checkpoint, so it gives way to the last step.
 static bool choose(const Trainer *trainer, Choice *choice, Error *error) {
     int64_t last = trainer->progress.step, best = trainer->progress.best_checkpoint_step;
-    if (trainer->settings.load_best && best && best != last) {
+    if (trainer->spec->args.load_best_model_at_end && best && best != last) {
         if (!checkpoint_is_kept(trainer, best))
             error_set(error, ERROR_BAD_CHECKPOINT, "it was pruned for a better one, which was damaged");
         else if (choose_checkpoint(trainer, best, choice, error))
@@ -57,9 +57,9 @@ static void tell_of(const Trainer *trainer, const Export *export, int64_t step) 
 
 static bool export_choice(const Trainer *trainer, const Choice *choice, Error *error) {
     Export export = {.inputs = trainer->inputs,
-                     .seed = trainer->settings.seed,
+                     .seed = trainer->spec->args.seed,
                      .trained_path = choice->weights.text[0] ? choice->weights.text : NULL,
-                     .with_predictions = trainer->settings.save_predictions && trainer->inputs->eval};
+                     .with_predictions = trainer->spec->save_predictions && trainer->inputs->eval};
     if (!export_artifacts(&export, error))
         return false;
     tell_of(trainer, &export, choice->step);

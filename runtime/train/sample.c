@@ -18,8 +18,7 @@ typedef struct {
 } Sample;
 
 static int length_limit(const Trainer *trainer, int prompt_length) {
-    return (int)min_i64((int64_t)prompt_length + trainer->settings.sample_max_new_tokens,
-                        trainer->inputs->config.context);
+    return (int)min_i64((int64_t)prompt_length + trainer->spec->sample_max_new_tokens, trainer->inputs->config.context);
 }
 
 SampleSize sample_size(const Trainer *trainer) {
@@ -36,7 +35,7 @@ SampleSize sample_size(const Trainer *trainer) {
 static void check_length(const Trainer *trainer, Sample *sample) {
     if (sample->length >= sample->limit || sample->length == 0)
         sample->finish_reason =
-            sample->length - sample->prompt_length >= trainer->settings.sample_max_new_tokens ? "length" : "context";
+            sample->length - sample->prompt_length >= trainer->spec->sample_max_new_tokens ? "length" : "context";
 }
 
 static void extend(const Trainer *trainer, Sample *sample, int32_t id) {

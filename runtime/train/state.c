@@ -60,7 +60,7 @@ static bool load_weights(Trainer *trainer, const ModelSource *source, Error *err
         const Tensor *tensor = &layout->tensors[i];
         pulse_set_progress(i, layout->tensor_count, "tensors");
         Origin origin;
-        bool opened = origin_open(source, layout, tensor, trainer->settings.seed, &origin, error);
+        bool opened = origin_open(source, layout, tensor, trainer->spec->args.seed, &origin, error);
         for (int64_t first = 0; opened && first < tensor_elements(tensor); first += STAGING_FLOATS)
             // Ranks that share the frozen weights take turns at loading them.
             if (tensor->trainable || !trainer->frozen_is_shared ||

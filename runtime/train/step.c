@@ -29,12 +29,11 @@ static double loss_scale(const Trainer *trainer) {
 static Row row_in_slot(const void *context, int64_t slot) {
     const Step *step = context;
     const Trainer *trainer = step->trainer;
-    return trainer_row(trainer, trainer->inputs->train, plan_example(&trainer->settings.plan, step->number, slot),
-                       slot);
+    return trainer_row(trainer, trainer->inputs->train, plan_example(&trainer->plan, step->number, slot), slot);
 }
 
 static void count_plan(Step *step) {
-    step->examples = plan_step_size(&step->trainer->settings.plan, step->number);
+    step->examples = plan_step_size(&step->trainer->plan, step->number);
     for (int64_t slot = 0; slot < step->examples; slot++) {
         share_pulse(slot, step->examples);
         Row row = row_in_slot(step, slot);
@@ -154,7 +153,7 @@ static void report(const Step *step, double grad_norm, double learning_rate, dou
         double value;
     } fields[] = {
         {"step", (double)step->number},
-        {"epoch", plan_epoch(&trainer->settings.plan, step->number)},
+        {"epoch", plan_epoch(&trainer->plan, step->number)},
         {"time", clock_unix()},
         {"loss", step->sums[SUM_LOSS] / step->sums[SUM_TARGETS]},
         {"grad_norm", grad_norm},
@@ -165,7 +164,7 @@ static void report(const Step *step, double grad_norm, double learning_rate, dou
         {"examples_seen", (double)progress->examples},
         {"tokens_seen", (double)progress->tokens},
         {"target_tokens_seen", (double)progress->targets},
-        {"effective_batch_size", (double)trainer->settings.plan.batch_size},
+        {"effective_batch_size", (double)trainer->plan.batch_size},
         {"micro_batch_size", (double)trainer->train_limits.examples},
         {"workers", trainer->group->world},
         {"tokens_per_second", step->sums[SUM_TOKENS] / seconds},
@@ -186,9 +185,10 @@ bool step_run(Trainer *trainer, Wishes *wishes, Error *error) {
         return false;
     *wishes = (Wishes){.pause = step.sums[SUM_PAUSE] > 0, .save_recovery = step.sums[SUM_RECOVERY] > 0};
 
-    double grad_norm = sqrt(step.sums[SUM_SQUARED_NORM]) / loss_scale(trainer), most = trainer->settings.max_grad_norm;
+    double grad_norm = sqrt(step.sums[SUM_SQUARED_NORM]) / loss_scale(trainer),
+           most = trainer->spec->args.max_grad_norm;
     double clipping = most > 0 ? fmin(1, most / (grad_norm + 1e-6)) : 1;
-    double learning_rate = settings_learning_rate(&trainer->settings, step.number);
+    double learning_rate = timetable_learning_rate(&trainer->timetable, step.number);
     progress->step = step.number;
     progress->examples += (int64_t)step.sums[SUM_EXAMPLES];
     progress->tokens += (int64_t)step.sums[SUM_TOKENS];

@@ -62,7 +62,7 @@ bool trainer_begin_pass(Trainer *trainer, bool training, Pass *pass, Error *erro
 
 void trainer_add_row(Trainer *trainer, const Row *row, bool training) {
     uint64_t step_key =
-        random_derive(random_derive(trainer->settings.seed, RANDOM_DROPOUT), trainer->progress.step + 1);
+        random_derive(random_derive(trainer->spec->args.seed, RANDOM_DROPOUT), trainer->progress.step + 1);
     int32_t *ids, *labels;
     batch_next(trainer->builder, &ids, &labels);
     token_file_read(training ? trainer->inputs->train : trainer->inputs->eval, row->example, ids, labels);

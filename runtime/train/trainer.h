@@ -3,10 +3,11 @@
 
 #include "runtime/collectives/collectives.h"
 #include "runtime/common/protocol/link.h"
+#include "runtime/common/spec/spec.h"
 #include "runtime/model/pass.h"
 #include "runtime/train/inputs.h"
-#include "runtime/train/settings.h"
 #include "runtime/train/share.h"
+#include "runtime/train/timetable.h"
 
 enum {
     STAGING_FLOATS = 1 << 19,   // a piece of a tensor on its way between a file and the device
@@ -38,10 +39,12 @@ typedef struct {
 
 typedef struct {
     Link *link;
+    const Spec *spec;
     const Inputs *inputs;
     Backend *backend;
     Collectives *group;
-    Settings settings;
+    Plan plan;
+    Timetable timetable;
     Progress progress;
     int64_t resumed_step, saved_step; // where this attempt began, and the last step that a checkpoint holds
 

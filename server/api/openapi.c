@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "runtime/common/base/hash.h"
-#include "runtime/common/spec/spec.h"
+#include "runtime/common/spec/schema.h"
 #include "server/api/handlers.h"
 #include "server/embedded.h"
 #include "server/text.h"

@@ -1,4 +1,4 @@
-// Whatever is accepted normalizes to itself, and whatever is refused gets a message in valid UTF-8.
+// Whatever is accepted parses and loads to itself, and whatever is refused gets a message in valid UTF-8.
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,30 +6,44 @@
 #include "runtime/common/spec/spec.h"
 #include "tests/fuzz/fuzz.h"
 
-static bool print_alike(const cJSON *a, const cJSON *b) {
-    Buffer first = {0}, second = {0};
-    json_print(&first, a);
-    json_print(&second, b);
-    bool alike = strcmp(buffer_text(&first), buffer_text(&second)) == 0;
-    buffer_free(&first);
-    buffer_free(&second);
+static bool print_alike(const Spec *a, const Spec *b) {
+    const Spec *specs[] = {a, b};
+    Buffer texts[2] = {{0}};
+    for (int i = 0; i < 2; i++) {
+        cJSON *json = spec_to_json(specs[i]);
+        json_print(&texts[i], json);
+        cJSON_Delete(json);
+    }
+    bool alike = strcmp(buffer_text(&texts[0]), buffer_text(&texts[1])) == 0;
+    buffer_free(&texts[0]);
+    buffer_free(&texts[1]);
     return alike;
+}
+
+static void check_accepted(const Spec *spec) {
+    Error error;
+    Spec again, loaded, resumed;
+    cJSON *stored = spec_to_json(spec);
+    if (!spec_parse(stored, &again, NULL, &error) || !print_alike(spec, &again) ||
+        !spec_load(stored, &loaded, &error) || !print_alike(spec, &loaded))
+        abort();
+    spec_resumed(spec, json_get(spec->model_config, "resume"), &resumed, &error);
+    cJSON_Delete(stored);
+    spec_free(&again);
+    spec_free(&loaded);
+    spec_free(&resumed);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Error error = {0};
-    cJSON *spec = json_parse((const char *)data, size, JSON_MAX_DEPTH, &error), *warnings = cJSON_CreateArray();
-    cJSON *normalized = spec ? spec_normalize(spec, warnings, &error) : NULL;
-    cJSON *again = normalized ? spec_normalize(normalized, NULL, &error) : NULL;
-    size_t length = strlen(error.message);
-    if (normalized ? !again || !print_alike(normalized, again)
-                   : !length || utf8_valid_prefix(error.message, length) != length)
+    Spec spec = {0};
+    cJSON *given = json_parse((const char *)data, size, JSON_MAX_DEPTH, &error), *warnings = cJSON_CreateArray();
+    if (given && spec_parse(given, &spec, warnings, &error))
+        check_accepted(&spec);
+    else if (!*error.message || error.message[utf8_valid_prefix(error.message, strlen(error.message))])
         abort();
-    if (normalized)
-        spec_apply_resume(normalized, json_get(json_get(spec, "model_config"), "resume"), &error);
-    cJSON_Delete(spec);
+    spec_free(&spec);
+    cJSON_Delete(given);
     cJSON_Delete(warnings);
-    cJSON_Delete(normalized);
-    cJSON_Delete(again);
     return 0;
 }

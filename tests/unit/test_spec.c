@@ -1,8 +1,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/common/spec/schema.h"
 #include "runtime/common/spec/spec.h"
-#include "runtime/common/spec/spec_fields.h"
+#include "runtime/text/template/chat_format.h"
 #include "tests/unit/unit.h"
 
 static cJSON *warnings;
@@ -19,6 +20,23 @@ static cJSON *parse(const char *text) {
     return value;
 }
 
+static cJSON *printed(bool made, Spec *spec) {
+    cJSON *json = made ? spec_to_json(spec) : NULL;
+    if (made)
+        spec_free(spec);
+    return json;
+}
+
+static cJSON *parsed(const cJSON *given, cJSON *lines) {
+    Spec spec;
+    return printed(spec_parse(given, &spec, lines, &error), &spec);
+}
+
+static cJSON *loaded(const cJSON *stored) {
+    Spec spec;
+    return printed(spec_load(stored, &spec, &error), &spec);
+}
+
 // A spec with a model, a dataset and these members.
 static cJSON *normalize(const char *members) {
     char text[2048];
@@ -30,7 +48,7 @@ static cJSON *normalize(const char *members) {
         cJSON_AddStringToObject(spec, "train_dataset", "t.txt");
     cJSON_Delete(warnings);
     warnings = cJSON_CreateArray();
-    cJSON *normalized = spec_normalize(spec, warnings, &error);
+    cJSON *normalized = parsed(spec, warnings);
     cJSON_Delete(spec);
     return normalized;
 }
@@ -82,9 +100,11 @@ static void fills_in_and_settles_values(void **state) {
         cJSON *spec = normalize(CASES[i][0]);
         assert_ok(spec, &error);
         assert_member(spec, CASES[i][1], CASES[i][2]);
-        cJSON *again = spec_normalize(spec, NULL, &error);
+        cJSON *again = parsed(spec, NULL), *back = loaded(spec);
         assert_ok(again, &error);
         assert_true(cJSON_Compare(spec, again, true));
+        assert_true(cJSON_Compare(spec, back, true));
+        cJSON_Delete(back);
         cJSON_Delete(spec);
         cJSON_Delete(again);
     }
@@ -167,9 +187,65 @@ static void ignored_fields_warn_and_are_not_kept(void **state) {
     assert_int_equal(cJSON_GetArraySize(warnings), 0);
 }
 
-static bool resume(cJSON *spec, const char *text) {
+static void members_hold_what_the_json_says(void **state) {
+    (void)state;
+    cJSON *given = parse("{'model': 'm', 'train_dataset': 't', 'device': 'cuda', 'eval_dataset': {'split': 0.25}, "
+                         "'args': {'lr_scheduler_type': 'constant_with_warmup', 'eval_strategy': 'epoch', "
+                         "'save_strategy': 'best', 'tf32': false}}");
+    Spec spec;
+    assert_ok(spec_parse(given, &spec, NULL, &error), &error);
+    assert_string_equal(spec_model_name(&spec), "m");
+    assert_string_equal(spec.train_dataset.path, "t");
+    assert_near(spec.eval_dataset.split, 0.25, 0);
+    assert_int_equal(spec.workers, SPEC_AUTO_WORKERS);
+    assert_int_equal(spec.device, SPEC_DEVICE_CUDA);
+    assert_int_equal(spec.args.seed, 42);
+    assert_int_equal(spec.args.lr_scheduler_type, SCHEDULE_CONSTANT_WITH_WARMUP);
+    assert_int_equal(spec.args.eval_strategy, STRATEGY_EPOCH);
+    assert_int_equal(spec.args.save_strategy, STRATEGY_BEST);
+    assert_true(spec.args.has.tf32 && !spec.args.tf32);
+    assert_false(spec.args.has.data_seed || spec.has.lora);
+    spec_free(&spec);
+    cJSON_Delete(given);
+}
+
+static void a_stored_spec_is_filled_in_and_not_judged_again(void **state) {
+    (void)state;
+    static const char *const CASES[][3] = {
+        {"{'model': 'm'}", "args.seed", "42"},
+        {"{'model': 'm', 'args': {'seed': 7}}", "args.adam_beta2", "0.999"},
+        {"{'model': 'm', 'train_dataset': {'path': 't'}}", "train_dataset.append_eos", "true"},
+        {"{'model': 'm', 'lora': {'r': 100000}}", "lora.r", "100000"},
+        {"{'model': 'm', 'lora': {'r': 2}}", "lora.lora_alpha", "8"},
+        {"{'model': 'm', 'lora': {'from': 'a'}}", "lora.lora_alpha", "null"},
+        {"{'model': 'm'}", "stall_timeout_seconds", "30"},
+        {"{'command': ['true']}", "stall_timeout_seconds", "null"},
+        {"{'command': ['true']}", "max_restarts", "0"},
+        {"{'command': ['true']}", "priority", "0"},
+        {"{'command': ['true']}", "args", "null"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        cJSON *stored = parse(CASES[i][0]), *spec = loaded(stored);
+        assert_ok(spec, &error);
+        assert_member(spec, CASES[i][1], CASES[i][2]);
+        cJSON_Delete(stored);
+        cJSON_Delete(spec);
+    }
+    cJSON *damaged = parse("{'model': 'm', 'args': {'seed': 'x'}}");
+    assert_null(loaded(damaged));
+    assert_contains(error.message, "seed");
+    cJSON_Delete(damaged);
+}
+
+static bool resume(cJSON **stored, const char *text) {
     cJSON *changes = parse(text);
-    bool applied = spec_apply_resume(spec, changes, &error);
+    Spec spec, resumed;
+    assert_ok(spec_load(*stored, &spec, &error), &error);
+    bool applied = spec_resumed(&spec, changes, &resumed, &error);
+    cJSON_Delete(*stored);
+    *stored = spec_to_json(applied ? &resumed : &spec);
+    spec_free(&spec);
+    spec_free(&resumed);
     cJSON_Delete(changes);
     return applied;
 }
@@ -177,15 +253,15 @@ static bool resume(cJSON *spec, const char *text) {
 static void a_resume_changes_the_layout_and_keeps_the_batch(void **state) {
     (void)state;
     cJSON *spec = normalize("'workers': 2, 'devices': [0, 1]");
-    assert_false(resume(spec, "{'workers': 3}"));
-    assert_false(resume(spec, "{'workers': 1, 'max_length': 8}"));
+    assert_false(resume(&spec, "{'workers': 3}"));
+    assert_false(resume(&spec, "{'workers': 1, 'max_length': 8}"));
     assert_string_equal(error.param, "max_length");
     assert_member(spec, "workers", "2");
-    assert_ok(resume(spec, "{'workers': 3, 'device': 'cpu'}"), &error);
+    assert_ok(resume(&spec, "{'workers': 3, 'device': 'cpu'}"), &error);
     assert_member(spec, "workers", "3");
     assert_member(spec, "devices", "null");
     assert_member(spec, "args.effective_batch_size", "16");
-    assert_ok(resume(spec, "{'workers': 1, 'devices': [1]}"), &error);
+    assert_ok(resume(&spec, "{'workers': 1, 'devices': [1]}"), &error);
     assert_member(spec, "device", "'cuda'");
     cJSON_Delete(spec);
 }
@@ -193,7 +269,7 @@ static void a_resume_changes_the_layout_and_keeps_the_batch(void **state) {
 static void check_table(const Field *table) {
     for (const Field *field = table; field->name; field++) {
         assert_ptr_equal(fields_find(table, field->name), field);
-        const char *const literals[] = {field->fallback, field->choices, field->neutral, field->schema};
+        const char *const literals[] = {field->fallback, field->neutral, field->schema};
         for (size_t i = 0; i < COUNT_OF(literals); i++)
             if (literals[i])
                 cJSON_Delete(parse(literals[i]));
@@ -201,6 +277,9 @@ static void check_table(const Field *table) {
             assert_non_null(fields_find(table, field->help));
         if (field->role == FIELD_USED)
             assert_non_null(field->help);
+        // A C type that FIELD_TYPE_OF does not know is taken for a section.
+        assert_int_equal(field->type == FIELD_SECTION, field->section != NULL);
+        assert_true(field->type != FIELD_ENUM || field->choices);
         if (field->section)
             check_table(field->section);
     }
@@ -217,11 +296,22 @@ static void the_table_is_well_formed_and_gives_a_schema(void **state) {
     cJSON_Delete(schema);
 }
 
+static void every_named_chat_template_can_be_asked_for(void **state) {
+    (void)state;
+    size_t count = 0;
+    for (; chat_formats[count].name; count++)
+        assert_string_equal(SPEC_CHAT_TEMPLATES[count], chat_formats[count].name);
+    assert_null(SPEC_CHAT_TEMPLATES[count]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(fills_in_and_settles_values),
         cmocka_unit_test(refusals_name_the_field_and_the_way_out),
         cmocka_unit_test(ignored_fields_warn_and_are_not_kept),
+        cmocka_unit_test(members_hold_what_the_json_says),
+        cmocka_unit_test(a_stored_spec_is_filled_in_and_not_judged_again),
+        cmocka_unit_test(every_named_chat_template_can_be_asked_for),
         cmocka_unit_test(a_resume_changes_the_layout_and_keeps_the_batch),
         cmocka_unit_test(the_table_is_well_formed_and_gives_a_schema),
     };

@@ -1,31 +1,16 @@
 #include "runtime/common/spec/fields.h"
 
-#include <ctype.h>
-#include <stdarg.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "runtime/common/base/arithmetic.h"
-#include "runtime/common/base/utf8.h"
+#define MEMBER(c_type, field, record) (*(c_type *)((char *)(record) + (field)->offset))
+#define HAS(field, record) (*(bool *)((char *)(record) + (field)->has_offset))
 
-enum { NAME_LIMIT = 64, QUOTE_LIMIT = 80 };
-
-typedef struct {
-    const Field *root;
-    cJSON *warnings;
-    Error *error;
-} Walk;
-
-typedef struct {
-    char text[128];
-} FieldPath;
-
-static cJSON *normalize_object(const Walk *walk, const Field *table, const char *parent, const cJSON *object);
-
-static FieldPath join(const char *parent, const char *name) {
-    FieldPath path;
-    snprintf(path.text, sizeof path.text, "%.40s%s%.80s", parent, *parent ? "." : "", name);
-    return path;
+int choice_index(const char *const *names, const char *name) {
+    for (int i = 0; name && names[i]; i++)
+        if (strcmp(names[i], name) == 0)
+            return i;
+    return -1;
 }
 
 const Field *fields_find(const Field *table, const char *name) {
@@ -35,261 +20,172 @@ const Field *fields_find(const Field *table, const char *name) {
     return NULL;
 }
 
-void fields_warn(cJSON *warnings, const char *format, ...) {
-    char text[512];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    utf8_repair(text, strlen(text));
-    if (warnings)
-        cJSON_AddItemToArray(warnings, cJSON_CreateString(text));
+const Field *field_meant(const Field *table, const Field *field) {
+    return field && field->role == FIELD_RENAMED ? fields_find(table, field->help) : field;
 }
 
-static Buffer quote(const cJSON *value) {
-    Buffer text = {0};
-    json_print(&text, value);
-    if (text.length > QUOTE_LIMIT) {
-        text.length = utf8_valid_prefix(text.data, QUOTE_LIMIT);
-        buffer_append_text(&text, "...");
-    }
-    return text;
+bool field_is_member(const Field *field) {
+    return field->role == FIELD_USED || field->role == FIELD_FOLDED;
 }
 
-bool fields_expected(const char *path, const char *expected, const cJSON *value, Error *error) {
-    Buffer given = quote(value);
-    fail_spec(error, path, "%s must be %s, not %s", path, expected, buffer_text(&given));
-    buffer_free(&given);
-    return false;
+bool field_is_set(const Field *field, const void *record) {
+    return field_is_member(field) && HAS(field, record);
 }
 
-bool fields_is_among(const char *const *names, const char *name) {
-    while (name && *names && strcmp(*names, name) != 0)
-        names++;
-    return name && *names;
-}
-
-bool fields_is_names(const cJSON *value) {
-    if (!value || !cJSON_IsArray(value))
-        return false;
-    for (const cJSON *item = value->child; item; item = item->next)
-        if (!cJSON_IsString(item) || !*item->valuestring)
-            return false;
-    return true;
-}
-
-// Levenshtein distance from the start of what was typed, whatever its letter case.
-static int64_t edit_distance(const char *typed, const char *name) {
-    int64_t row[NAME_LIMIT + 1];
-    size_t length = strnlen(typed, NAME_LIMIT);
-    for (size_t j = 0; j <= length; j++)
-        row[j] = (int64_t)j;
-    for (; *name; name++) {
-        int64_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            int64_t substitution = diagonal + (tolower((unsigned char)typed[j - 1]) != *name);
-            diagonal = row[j];
-            row[j] = min_i64(substitution, min_i64(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[length];
-}
-
-// Whether what was typed is the name's initials (lr) or some of its words (num_epochs).
-static bool abbreviates(const char *typed, const char *name) {
-    char initials[NAME_LIMIT] = {name[0]};
-    for (size_t count = 1, i = 0; name[i] && count < NAME_LIMIT - 1; i++)
-        if (name[i] == '_')
-            initials[count++] = name[i + 1];
-    if (strcasecmp(typed, initials) == 0)
-        return true;
-    for (size_t length; *typed; typed += length + (typed[length] == '_'))
-        if ((length = strcspn(typed, "_")) < 3 || !memmem(name, strlen(name), typed, length))
-            return false;
-    return true;
-}
-
-typedef struct {
-    int64_t cost;
-    FieldPath path;
-} Suggestion;
-
-// A name in the wrong object is a likely slip, so all tables are searched; the one in use wins a tie.
-static void suggest(const Field *table, const char *parent, const char *typed, const char *typed_in, Suggestion *best) {
-    bool here = strcmp(parent, typed_in) == 0;
-    for (const Field *field = table; field->name; field++) {
-        int64_t distance = edit_distance(typed, field->name);
-        bool close = distance <= (strlen(typed) > 3);
-        if (distance > 1 && field->role == FIELD_USED && abbreviates(typed, field->name)) {
-            distance = 2;
-            close = true;
-        }
-        int64_t cost = 2 * distance + !here + (field->role != FIELD_USED);
-        if (cost < best->cost && (here || close))
-            *best = (Suggestion){cost, join(parent, field->name)};
-        if (field->section)
-            suggest(field->section, field->name, typed, typed_in, best);
-    }
-}
-
-static bool refuse_unknown(const Walk *walk, const char *parent, const char *name) {
-    FieldPath path = join(parent, name);
-    Suggestion nearest = {.cost = INT64_MAX};
-    suggest(walk->root, "", name, parent, &nearest);
-    return fail_spec(walk->error, path.text, "%s is not a known field; the nearest is %s", path.text,
-                     nearest.path.text);
-}
-
-static bool is_listed(const char *list_json, const cJSON *value) {
-    cJSON *list = cJSON_Parse(list_json);
-    bool listed = false;
-    for (const cJSON *item = list ? list->child : NULL; item && !listed; item = item->next)
-        listed = cJSON_Compare(item, value, true);
-    cJSON_Delete(list);
-    return listed;
-}
-
-static bool check_neutral(const Field *field, const char *path, const cJSON *value, Error *error) {
-    if (field->neutral && is_listed(field->neutral, value))
-        return true;
-    Buffer given = quote(value);
-    fail_spec(error, path, "%s = %s is not implemented%s%s", path, buffer_text(&given), field->help ? "; " : "",
-              field->help ? field->help : "");
-    buffer_free(&given);
-    return false;
-}
-
-static bool check_number(const Field *field, const char *path, const cJSON *value, Error *error) {
-    FieldRange range = field->range;
-    bool whole = field->type == FIELD_INTEGER;
-    double number = value->valuedouble;
-    if ((whole ? json_is_integer(value) : cJSON_IsNumber(value)) &&
-        (range.above ? number > range.minimum : number >= range.minimum) &&
-        (range.below ? number < range.maximum : number <= range.maximum))
-        return true;
-    char expected[160];
-    snprintf(expected, sizeof expected, "%s, %s %.16g and %s %.16g", whole ? "a whole number" : "a number",
-             range.above ? "above" : "at least", range.minimum, range.below ? "below" : "at most", range.maximum);
-    return fields_expected(path, expected, value, error);
-}
-
-static bool check_choice(const Field *field, const char *path, const cJSON *value, Error *error) {
-    char expected[256];
-    snprintf(expected, sizeof expected, "one of %s", field->choices);
-    return is_listed(field->choices, value) || fields_expected(path, expected, value, error);
-}
-
-static bool check_type(const Field *field, const char *path, const cJSON *value, Error *error) {
+void field_unset(const Field *field, void *record) {
+    if (!field_is_set(field, record))
+        return;
+    HAS(field, record) = false;
     switch (field->type) {
+    case FIELD_JSON:
+        cJSON_Delete(MEMBER(cJSON *, field, record));
+        MEMBER(cJSON *, field, record) = NULL;
+        break;
     case FIELD_BOOLEAN:
-        return cJSON_IsBool(value) || fields_expected(path, "true or false", value, error);
+        MEMBER(bool, field, record) = false;
+        break;
     case FIELD_INTEGER:
+        MEMBER(int64_t, field, record) = 0;
+        break;
     case FIELD_NUMBER:
-        return check_number(field, path, value, error);
+        MEMBER(double, field, record) = 0;
+        break;
     case FIELD_STRING:
-        return (cJSON_IsString(value) && *value->valuestring) ||
-               fields_expected(path, "a string that is not empty", value, error);
-    case FIELD_CHOICE:
-        return check_choice(field, path, value, error);
-    case FIELD_NAMES:
-        return fields_is_names(value) || fields_expected(path, "a list of strings that are not empty", value, error);
-    case FIELD_OBJECT:
+        free(MEMBER(char *, field, record));
+        MEMBER(char *, field, record) = NULL;
+        break;
+    case FIELD_ENUM:
+        MEMBER(unsigned, field, record) = 0;
+        break;
     case FIELD_SECTION:
-        return cJSON_IsObject(value) ||
-               fields_expected(path, field->shorthand ? "a string or an object" : "an object", value, error);
-    case FIELD_CUSTOM:
+        fields_free(field->section, &MEMBER(char, field, record));
         break;
     }
-    return true;
 }
 
-// Deals with the members that the result will not hold.
-static bool screen_member(const Walk *walk, const Field *table, const char *parent, const cJSON *member) {
-    const Field *field = fields_find(table, member->string);
-    if (!field)
-        return refuse_unknown(walk, parent, member->string);
-    if (cJSON_IsNull(member))
+void fields_free(const Field *table, void *record) {
+    for (const Field *field = table; field->name; field++)
+        field_unset(field, record);
+}
+
+static bool has_type(const Field *field, const cJSON *value) {
+    const char *text = cJSON_GetStringValue(value);
+    switch (field->type) {
+    case FIELD_JSON:
         return true;
-    FieldPath path = join(parent, field->name);
-    if (field->role == FIELD_IGNORED)
-        fields_warn(walk->warnings, "%s is ignored: %s", path.text,
-                    field->help ? field->help : "it cannot change the result");
-    return field->role != FIELD_REFUSED || check_neutral(field, path.text, member, walk->error);
+    case FIELD_BOOLEAN:
+        return cJSON_IsBool(value);
+    case FIELD_INTEGER:
+        return json_is_integer(value) || (text && field->zero_name && strcmp(text, field->zero_name) == 0);
+    case FIELD_NUMBER:
+        return cJSON_IsNumber(value);
+    case FIELD_STRING:
+        return text;
+    case FIELD_ENUM:
+        return choice_index(field->choices, text) >= 0;
+    case FIELD_SECTION:
+        return cJSON_IsObject(value) || (text && field->shorthand);
+    }
+    return false;
 }
 
-// Finds the member that sets the field, under any of its spellings.
-static bool find_given(const Walk *walk, const Field *table, const Field *field, const char *parent,
-                       const cJSON *object, const cJSON **given) {
-    *given = json_get(object, field->name);
-    for (const Field *other = table; other->name; other++) {
-        bool same = other->role == FIELD_RENAMED && strcmp(other->help, field->name) == 0;
-        const cJSON *value = same ? json_get(object, other->name) : NULL;
-        if (value && *given && !cJSON_Compare(value, *given, true))
-            return fail_spec(walk->error, join(parent, other->name).text,
-                             "%s is another name for %s, and their values differ", join(parent, other->name).text,
-                             join(parent, field->name).text);
-        if (value)
-            *given = value;
+bool field_set(const Field *field, const cJSON *value, void *record, Error *error) {
+    if (!has_type(field, value))
+        return fail_field(error, ERROR_INVALID_SPEC, field->name, "%s has a value of the wrong type", field->name);
+    field_unset(field, record);
+    HAS(field, record) = true;
+    switch (field->type) {
+    case FIELD_JSON:
+        return (MEMBER(cJSON *, field, record) = cJSON_Duplicate(value, true)) || fail_memory(error);
+    case FIELD_BOOLEAN:
+        MEMBER(bool, field, record) = cJSON_IsTrue(value);
+        break;
+    case FIELD_INTEGER:
+        MEMBER(int64_t, field, record) = cJSON_IsNumber(value) ? (int64_t)value->valuedouble : 0;
+        break;
+    case FIELD_NUMBER:
+        MEMBER(double, field, record) = value->valuedouble;
+        break;
+    case FIELD_STRING:
+        return (MEMBER(char *, field, record) = strdup(value->valuestring)) || fail_memory(error);
+    case FIELD_ENUM:
+        MEMBER(unsigned, field, record) = (unsigned)choice_index(field->choices, value->valuestring);
+        break;
+    case FIELD_SECTION:
+        record = &MEMBER(char, field, record);
+        return cJSON_IsString(value) ? field_set(fields_find(field->section, field->shorthand), value, record, error)
+                                     : fields_read(field->section, value, record, error);
     }
     return true;
 }
 
-static bool store_section(const Walk *walk, const Field *field, const cJSON *given, cJSON *result) {
-    cJSON *section = normalize_object(walk, field->section, field->name, given);
-    return section && (json_set(result, field->name, section) || fail_memory(walk->error));
-}
-
-static bool store_shorthand(const Walk *walk, const Field *field, const cJSON *given, cJSON *result) {
-    cJSON *longhand = cJSON_CreateObject();
-    bool stored = cJSON_AddStringToObject(longhand, field->shorthand, given->valuestring)
-                      ? store_section(walk, field, longhand, result)
-                      : fail_memory(walk->error);
-    cJSON_Delete(longhand);
-    return stored;
-}
-
-static bool store_field(const Walk *walk, const Field *field, const char *parent, const cJSON *given, cJSON *result) {
-    if (given && field->shorthand && cJSON_IsString(given))
-        return store_shorthand(walk, field, given, result);
-    if (given) {
-        FieldPath path = join(parent, given->string);
-        if (!check_type(field, path.text, given, walk->error) ||
-            (field->check && !field->check(given, path.text, walk->error)))
-            return false;
-    }
-    if (field->section && (given || field->fallback))
-        return store_section(walk, field, given, result);
-    cJSON *value = given ? cJSON_Duplicate(given, true) : cJSON_Parse(field->fallback ? field->fallback : "null");
-    return json_set(result, field->name, value) || fail_memory(walk->error);
-}
-
-static bool fill_object(const Walk *walk, const Field *table, const char *parent, const cJSON *object, cJSON *result) {
-    for (const cJSON *member = object ? object->child : NULL; member; member = member->next)
-        if (!screen_member(walk, table, parent, member))
-            return false;
-    for (const Field *field = table; field->name; field++) {
-        if (field->role != FIELD_USED && field->role != FIELD_FOLDED)
+bool fields_read(const Field *table, const cJSON *object, void *record, Error *error) {
+    if (!cJSON_IsObject(object))
+        return fail(error, ERROR_INVALID_SPEC, "expected a JSON object");
+    for (const cJSON *value = object->child; value; value = value->next) {
+        const Field *field = field_meant(table, fields_find(table, value->string));
+        if (!field || !field_is_member(field))
             continue;
-        const cJSON *given;
-        if (!find_given(walk, table, field, parent, object, &given))
-            return false;
-        if ((given || field->role == FIELD_USED) && !store_field(walk, field, parent, given, result))
+        if (cJSON_IsNull(value))
+            HAS(field, record) |= (field->flags & FIELD_NULL_IS_ZERO) != 0;
+        else if (!field_set(field, value, record, error))
             return false;
     }
     return true;
 }
 
-static cJSON *normalize_object(const Walk *walk, const Field *table, const char *parent, const cJSON *object) {
-    cJSON *result = cJSON_CreateObject();
-    if (result ? fill_object(walk, table, parent, object, result) : fail_memory(walk->error))
-        return result;
-    cJSON_Delete(result);
+static bool set_default(const Field *field, void *record, Error *error) {
+    cJSON *value = cJSON_Parse(field->fallback);
+    bool set = value ? field_set(field, value, record, error) : fail_memory(error);
+    cJSON_Delete(value);
+    return set;
+}
+
+bool fields_fill(const Field *table, void *record, Error *error) {
+    for (const Field *field = table; field->name; field++) {
+        if (field->fallback && !field_is_set(field, record) && !set_default(field, record, error))
+            return false;
+        if (field->section && field_is_set(field, record) &&
+            !fields_fill(field->section, &MEMBER(char, field, record), error))
+            return false;
+    }
+    return true;
+}
+
+cJSON *field_to_json(const Field *field, const void *record) {
+    if (!field_is_set(field, record))
+        return cJSON_CreateNull();
+    switch (field->type) {
+    case FIELD_JSON:
+        return cJSON_Duplicate(MEMBER(cJSON *, field, record), true);
+    case FIELD_BOOLEAN:
+        return cJSON_CreateBool(MEMBER(bool, field, record));
+    case FIELD_INTEGER:
+        return field->zero_name && MEMBER(int64_t, field, record) == 0
+                   ? cJSON_CreateString(field->zero_name)
+                   : cJSON_CreateNumber((double)MEMBER(int64_t, field, record));
+    case FIELD_NUMBER:
+        return cJSON_CreateNumber(MEMBER(double, field, record));
+    case FIELD_STRING:
+        return cJSON_CreateString(MEMBER(char *, field, record));
+    case FIELD_ENUM:
+        return cJSON_CreateString(field->choices[MEMBER(unsigned, field, record)]);
+    case FIELD_SECTION:
+        return fields_to_json(field->section, &MEMBER(char, field, record), 0);
+    }
     return NULL;
 }
 
-cJSON *fields_normalize(const Field *table, const cJSON *object, cJSON *warnings, Error *error) {
-    if (cJSON_IsObject(object))
-        return normalize_object(&(Walk){table, warnings, error}, table, "", object);
-    error_set(error, ERROR_INVALID_SPEC, "expected a JSON object");
-    return NULL;
+cJSON *fields_to_json(const Field *table, const void *record, unsigned except) {
+    cJSON *object = cJSON_CreateObject();
+    for (const Field *field = table; object && field->name; field++) {
+        if (field->role != FIELD_USED || field->flags & except)
+            continue;
+        cJSON *value = field_to_json(field, record);
+        if (!cJSON_AddItemToObjectCS(object, field->name, value)) {
+            cJSON_Delete(object);
+            return NULL;
+        }
+    }
+    return object;
 }

@@ -1,27 +1,39 @@
-// Validates JSON objects against tables of fields. One row gives a field's type, range, default and description.
+// Structs that are read from JSON and printed back by a table of fields.
+//
+// A .def file has one row for each field: FIELD(C type, name, default as JSON, help, more members of Field...). The
+// rows make the struct, its `has` (false where the JSON is null, and the member is then zero), and the table.
 #pragma once
+
+#include <stddef.h>
 
 #include "runtime/common/base/json.h"
 
 typedef enum {
-    FIELD_USED,    // validated, and kept in the result with its default filled in
-    FIELD_FOLDED,  // validated and kept only if given; the table's owner folds it into other fields
+    FIELD_USED,    // a member, with its default filled in
+    FIELD_FOLDED,  // a member that is never printed: the table's owner folds it into other fields
     FIELD_RENAMED, // another spelling of the field that `help` names
     FIELD_IGNORED, // cannot change the result: dropped with a warning
     FIELD_REFUSED, // not implemented: dropped if it is null or one of `neutral`, and refused otherwise
 } FieldRole;
 
 typedef enum {
-    FIELD_CUSTOM, // `check` alone decides, and `schema` describes it
+    FIELD_JSON, // a cJSON *: an object, unless the row has a `schema`
     FIELD_BOOLEAN,
     FIELD_INTEGER,
     FIELD_NUMBER,
-    FIELD_STRING, // not empty
-    FIELD_CHOICE,
-    FIELD_NAMES, // a list of strings
-    FIELD_OBJECT,
-    FIELD_SECTION, // an object with a table of its own
+    FIELD_STRING,  // not empty
+    FIELD_ENUM,    // the index of one of `choices`
+    FIELD_SECTION, // a struct with a table of its own
 } FieldType;
+
+typedef enum {
+    FIELD_FOR_COMMANDS = 1 << 0, // only a job with a command takes it,
+    FIELD_FOR_ALL = 1 << 1,      // or any job; with neither flag, only a job with a model
+    FIELD_RESUMABLE = 1 << 2,    // a resume may change it
+    FIELD_NAMES_INPUT = 1 << 3,  // it says where an input lies, and nothing about what is made of it
+    FIELD_OF_ADAPTER = 1 << 4,   // an adapter that is continued brings its own
+    FIELD_NULL_IS_ZERO = 1 << 5, // and not the default
+} FieldFlag;
 
 typedef struct {
     double minimum, maximum;
@@ -31,18 +43,37 @@ typedef struct {
 typedef struct Field Field;
 struct Field {
     const char *name; // NULL ends a table
+    FieldRole role;
     FieldType type;
+    unsigned flags;
+    size_t offset, has_offset;
     const char *fallback; // the default, as JSON; NULL for null
     const char *help;     // what it means, or what to do instead
-    FieldRole role;
     FieldRange range;
-    const char *choices;   // a JSON array of strings
-    const char *neutral;   // a JSON array
-    const Field *section;  // for FIELD_SECTION,
-    const char *shorthand; // and the member that a plain string stands for
-    const char *schema;    // JSON Schema
+    const char *const *choices; // for an enum or a string, ending with NULL
+    const char *zero_name;      // a word that stands for an integer's 0
+    const char *neutral;        // a JSON array
+    const Field *section;       // for FIELD_SECTION,
+    const char *shorthand;      // and the member that a plain string stands for
+    const char *schema;         // JSON Schema, where `check` alone decides
     bool (*check)(const cJSON *value, const char *path, Error *error);
 };
+
+// What FIELD is defined as, to make a struct's members, its `has`, and the rows of its table.
+#define FIELD_MEMBER(c_type, member, ...) c_type member;
+#define FIELD_PRESENCE(c_type, member, ...) bool member;
+#define FIELD_ROW(record, c_type, member, default_json, ...)                                                           \
+    {#member,                                                                                                          \
+     .type = FIELD_TYPE_OF((record){0}.member),                                                                        \
+     .offset = offsetof(record, member),                                                                               \
+     .has_offset = offsetof(record, has.member),                                                                       \
+     .fallback = (default_json),                                                                                       \
+     .help = __VA_ARGS__},
+// clang-format off
+#define FIELD_TYPE_OF(value)                                                                                           \
+    _Generic((value), cJSON *: FIELD_JSON, bool: FIELD_BOOLEAN, int64_t: FIELD_INTEGER, double: FIELD_NUMBER,          \
+             char *: FIELD_STRING, unsigned: FIELD_ENUM, default: FIELD_SECTION)
+// clang-format on
 
 #define FIELD_RANGE(low, high) .range = {.minimum = (low), .maximum = (high)}
 #define FIELD_IGNORE(field_name)                                                                                       \
@@ -52,21 +83,27 @@ struct Field {
 #define FIELD_RENAME(field_name, new_name)                                                                             \
     { field_name, .role = FIELD_RENAMED, .help = (new_name) }
 
-#define fail_spec(error, path, ...) fail_field(error, ERROR_INVALID_SPEC, path, __VA_ARGS__)
+#define FIELD_SET(record, member, value) ((record)->member = (value), (record)->has.member = true)
+#define FIELD_UNSET(record, member) ((record)->member = 0, (record)->has.member = false)
 
-// Returns the object with every used field, in the table's order. A null member counts as missing.
-// Errors are ERROR_INVALID_SPEC with the field's dotted path. `warnings`, an array, may be NULL.
-cJSON *fields_normalize(const Field *table, const cJSON *object, cJSON *warnings, Error *error);
+// A record is the table's struct. It starts zeroed, and owns its strings and JSON even after a failure.
+
+// Sets the fields that the object gives, and checks only their types. A null member counts as missing.
+bool fields_read(const Field *table, const cJSON *object, void *record, Error *error);
+// Gives each field that is unset its default.
+bool fields_fill(const Field *table, void *record, Error *error);
+// Every used field that has none of the flags in `except`, in the table's order. NULL for lack of memory.
+cJSON *fields_to_json(const Field *table, const void *record, unsigned except);
+void fields_free(const Field *table, void *record);
+
 const Field *fields_find(const Field *table, const char *name);
-void fields_warn(cJSON *warnings, const char *format, ...) PRINTF_LIKE(2);
-// Fails with "PATH must be EXPECTED, not VALUE".
-bool fields_expected(const char *path, const char *expected, const cJSON *value, Error *error);
-// Whether the value is a list of strings, none of them empty.
-bool fields_is_names(const cJSON *value);
-// `names` ends with NULL. A NULL `name` is not among them.
-bool fields_is_among(const char *const *names, const char *name);
+// The field that a renamed one stands for, or else the field itself.
+const Field *field_meant(const Field *table, const Field *field);
+bool field_is_member(const Field *field);
+bool field_is_set(const Field *field, const void *record);
+cJSON *field_to_json(const Field *field, const void *record);
+bool field_set(const Field *field, const cJSON *value, void *record, Error *error);
+void field_unset(const Field *field, void *record);
 
-// PEFT's LoraConfig, plus `from` and `merge`. It serves both a spec's `lora` and an adapter_config.json.
-extern const Field LORA_FIELDS[];
-// The fields that an adapter brings with it, ending with NULL.
-extern const char *const LORA_SETTINGS[];
+// The place of `name` among `names`, which end with NULL, or -1. `name` may be NULL.
+int choice_index(const char *const *names, const char *name);

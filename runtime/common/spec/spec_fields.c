@@ -3,13 +3,15 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/text/template/chat_format.h"
+#include "runtime/common/spec/validation.h"
 
 enum { MAX_NAME_BYTES = 256, MAX_SAMPLE_PROMPTS = 32, MAX_METADATA_PAIRS = 64, MAX_METADATA_BYTES = 4096 };
 
-static bool is_text(const cJSON *value) {
-    return cJSON_IsString(value) && *value->valuestring;
-}
+static const char *const DEVICES[] = {"auto", "cpu", "cuda", NULL}; // in the order of their enum
+
+const char *const SPEC_CHAT_TEMPLATES[] = {"chatml",       "qwen2",        "qwen2.5",      "qwen3",  "smollm",
+                                           "llama3",       "llama3.1",     "llama3.2",     "llama2", "mistral",
+                                           "mistral-2023", "mistral-v0.3", "mistral-nemo", "zephyr", NULL};
 
 static bool is_integer_within(const cJSON *value, double minimum, double maximum) {
     return json_is_integer(value) && value->valuedouble >= minimum && value->valuedouble <= maximum;
@@ -21,12 +23,8 @@ static bool check_name(const cJSON *value, const char *path, Error *error) {
            fail_spec(error, path, "%s has %zu bytes, and the limit is %d", path, length, MAX_NAME_BYTES);
 }
 
-static bool check_delimiter(const cJSON *value, const char *path, Error *error) {
-    return strlen(value->valuestring) == 1 || fields_expected(path, "one ASCII character", value, error);
-}
-
 static bool check_model(const cJSON *value, const char *path, Error *error) {
-    return is_text(value) || (cJSON_IsObject(json_get(value, "config")) && cJSON_GetArraySize(value) == 1) ||
+    return fields_is_text(value) || (cJSON_IsObject(json_get(value, "config")) && cJSON_GetArraySize(value) == 1) ||
            fields_expected(path, "a folder, a Hub id, a job's id or {\"config\": {...}}", value, error);
 }
 
@@ -85,26 +83,14 @@ static bool check_sample_prompts(const cJSON *value, const char *path, Error *er
         const cJSON *messages = json_get(prompt, "messages");
         char where[128];
         snprintf(where, sizeof where, "%s.%d", path, index);
-        if (!is_text(prompt) && !is_conversation(messages ? messages : prompt))
+        if (!fields_is_text(prompt) && !is_conversation(messages ? messages : prompt))
             return fields_expected(where, "a string, or a list of messages with a role and content", prompt, error);
     }
     return true;
 }
 
-static bool check_chat_template(const cJSON *value, const char *path, Error *error) {
-    Buffer expected = {0};
-    bool known = false;
-    for (const ChatFormat *format = chat_formats; format->name; format++) {
-        known = known || strcmp(format->name, value->valuestring) == 0;
-        buffer_printf(&expected, "%s%s", expected.length ? ", " : "one of ", format->name);
-    }
-    known = known || fields_expected(path, buffer_text(&expected), value, error);
-    buffer_free(&expected);
-    return known;
-}
-
 static bool is_token(const cJSON *value) {
-    return is_text(value) || *json_string(value, "content", "");
+    return fields_is_text(value) || *json_string(value, "content", "");
 }
 
 static bool check_special_tokens(const cJSON *value, const char *path, Error *error) {
@@ -116,15 +102,14 @@ static bool check_special_tokens(const cJSON *value, const char *path, Error *er
                                        "sep_token",
                                        "pad_token",
                                        "cls_token",
-                                       "mask_token"};
-    const size_t lists = 2;
+                                       "mask_token",
+                                       NULL};
+    const int lists = 2;
     for (const cJSON *entry = value->child; entry; entry = entry->next) {
         char where[128];
         snprintf(where, sizeof where, "%s.%s", path, entry->string);
-        size_t key = 0;
-        while (key < COUNT_OF(KEYS) && strcmp(KEYS[key], entry->string) != 0)
-            key++;
-        if (key == COUNT_OF(KEYS))
+        int key = choice_index(KEYS, entry->string);
+        if (key < 0)
             return fail_spec(error, where, "%s is not a known role; list other tokens in %s.%s", where, path, KEYS[0]);
         bool valid = key < lists ? cJSON_IsArray(entry) : is_token(entry);
         for (const cJSON *token = key < lists ? entry->child : NULL; token; token = token->next)
@@ -136,7 +121,7 @@ static bool check_special_tokens(const cJSON *value, const char *path, Error *er
 }
 
 static bool check_command(const cJSON *value, const char *path, Error *error) {
-    bool valid = cJSON_IsArray(value) && is_text(value->child);
+    bool valid = cJSON_IsArray(value) && fields_is_text(value->child);
     for (const cJSON *word = value->child; valid && word; word = word->next)
         valid = cJSON_IsString(word);
     return valid || fields_expected(path, "a list of strings, the program first (no shell splits it)", value, error);
@@ -154,70 +139,9 @@ static bool check_environment(const cJSON *value, const char *path, Error *error
     return true;
 }
 
-static const Field DATASET_FIELDS[] = {
-    {"path", FIELD_STRING, .help = "A file, or the id of an uploaded one"},
-    {"format", FIELD_CHOICE, NULL, "Default: found from the file's name and contents",
-     .choices = "[\"text\", \"jsonl\", \"json\", \"csv\", \"tsv\"]"},
-    {"text_field", FIELD_STRING, .help = "The column or member that holds the text"},
-    {"encoding", FIELD_STRING, .help = "An iconv name; default: found from the file's contents"},
-    {"delimiter", FIELD_STRING, NULL, "What parts a table's cells; default: found from the file's contents",
-     .check = check_delimiter},
-    {"skip", FIELD_INTEGER, "0", "Rows to leave out at the start", FIELD_RANGE(0, JSON_MAX_INTEGER)},
-    {"limit", FIELD_INTEGER, NULL, "The most rows to read after those", FIELD_RANGE(1, JSON_MAX_INTEGER)},
-    {"concatenate", FIELD_BOOLEAN, "false", .help = "Join all rows and cut them into examples of max_length"},
-    {"append_eos", FIELD_BOOLEAN, "true", .help = "End each text with the EOS token"},
-    {"split", FIELD_NUMBER, NULL, "For eval_dataset, in place of a path: the share of training rows to hold out",
-     .range = {0, 1, .above = true, .below = true}},
-    {0},
-};
-
 const Field SPEC_FIELDS[] = {
-    {"name", FIELD_STRING, NULL, "A label for people", .check = check_name},
-    {"model", FIELD_CUSTOM, NULL, "A folder, a Hub id, job-ID, job-ID@step, or {\"config\": {...}} for fresh weights",
-     .schema = "{\"type\": [\"string\", \"object\"], \"properties\": {\"config\": {\"type\": \"object\"}}}",
-     .check = check_model},
-    {"model_config", FIELD_OBJECT, .help = "Values that override the model's config"},
-    {"tokenizer", FIELD_STRING, .help = "A folder, a Hub id, job-ID or \"bytes\"; default: the model's"},
-    {"train_dataset", FIELD_SECTION, NULL, "The training rows", .section = DATASET_FIELDS, .shorthand = "path"},
-    {"eval_dataset", FIELD_SECTION, NULL, "The evaluation rows", .section = DATASET_FIELDS, .shorthand = "path"},
-    {"max_length", FIELD_INTEGER, NULL, "Tokens kept per example; default: the model's context, at most 2048",
-     FIELD_RANGE(2, 1 << 24)},
-    {"workers", FIELD_CUSTOM, "\"auto\"", "A count, or \"auto\" for every GPU or one CPU worker",
-     .schema = "{\"type\": [\"integer\", \"string\"], \"minimum\": 1, \"pattern\": \"^auto$\"}",
-     .check = check_workers},
-    {"device", FIELD_CHOICE, "\"auto\"", "Where to compute", .choices = "[\"auto\", \"cpu\", \"cuda\"]"},
-    {"devices", FIELD_CUSTOM, NULL, "The GPUs to use, by index",
-     .schema = "{\"type\": \"array\", \"items\": {\"type\": \"integer\", \"minimum\": 0}}", .check = check_devices},
-    {"args", FIELD_SECTION, "{}", "Transformers' TrainingArguments", .section = SPEC_ARGUMENT_FIELDS},
-    {"lora", FIELD_SECTION, NULL, "PEFT's LoraConfig; without it every weight trains", .section = LORA_FIELDS},
-    {"special_tokens", FIELD_OBJECT, NULL, "Tokens to add, as add_special_tokens takes them",
-     .check = check_special_tokens},
-    {"chat_template", FIELD_STRING, NULL, "A template's name, where the tokenizer's own is not recognised",
-     .check = check_chat_template},
-    {"assistant_only_loss", FIELD_BOOLEAN, "true", .help = "Chat and prompt rows train on the answers alone"},
-    {"sample_prompts", FIELD_CUSTOM, NULL, "Prompts or conversations to continue before training and at evaluations",
-     .schema = "{\"type\": \"array\", \"items\": {\"type\": [\"string\", \"array\", \"object\"]}}",
-     .check = check_sample_prompts},
-    {"sample_max_new_tokens", FIELD_INTEGER, "48", "The longest continuation", FIELD_RANGE(1, 4096)},
-    {"memory_limit_bytes", FIELD_INTEGER, NULL, "Per worker; default: what is free", FIELD_RANGE(1, JSON_MAX_INTEGER)},
-    {"stall_timeout_seconds", FIELD_NUMBER, "30", "How long a worker may make no progress", FIELD_RANGE(0.5, 1e6)},
-    {"gpu_start_timeout_seconds", FIELD_NUMBER, "300", "The same while CUDA and NCCL start, if it is longer",
-     FIELD_RANGE(0.5, 1e6)},
-    {"max_restarts", FIELD_INTEGER, "3", "Restarts in a row that get no further", FIELD_RANGE(0, 1e6)},
-    {"recovery_interval_seconds", FIELD_NUMBER, "600", "Time between recovery checkpoints; 0 for none",
-     FIELD_RANGE(0, 1e9)},
-    {"save_predictions", FIELD_BOOLEAN, "false", .help = "Write predictions.jsonl at the final evaluation"},
-    {"priority", FIELD_INTEGER, "0", "Higher starts first", FIELD_RANGE(-1e9, 1e9)},
-    {"metadata", FIELD_OBJECT, "{}", "Free pairs of strings", .check = check_metadata},
-    {"dry_run", FIELD_BOOLEAN, "false", .help = "Stop once the plan is made"},
-    {"nodes", FIELD_INTEGER, NULL, "Spread the workers over this many of the cluster's hosts",
-     FIELD_RANGE(1, SPEC_MAX_WORKERS)},
-    {"command", FIELD_CUSTOM, NULL, "A program and its arguments, to run in place of a model",
-     .schema = "{\"type\": \"array\", \"items\": {\"type\": \"string\"}, \"minItems\": 1}", .check = check_command},
-    {"cwd", FIELD_STRING, .help = "Where the command runs; default: where the server was started"},
-    {"env", FIELD_OBJECT, NULL, "Variables for the command", .check = check_environment},
-    {"gpus_per_worker", FIELD_INTEGER, NULL, "GPUs for each of the command's processes; default: one, if there are any",
-     FIELD_RANGE(0, 64)},
+#define FIELD(...) FIELD_ROW(Spec, __VA_ARGS__)
+#include "runtime/common/spec/spec_fields.def"
 
     FIELD_REFUSE("packing", "[false]", "use train_dataset.concatenate; batches have no padding either way"),
     FIELD_REFUSE("max_seq_length", NULL, "use max_length"),

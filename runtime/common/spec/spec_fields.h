@@ -1,11 +1,24 @@
-// The job spec's table of fields.
+// A job's spec as a struct, and its table of fields.
 #pragma once
 
 #include "runtime/common/protocol/channel.h"
-#include "runtime/common/spec/fields.h"
+#include "runtime/common/spec/arguments.h"
+#include "runtime/common/spec/dataset_spec.h"
+#include "runtime/common/spec/lora_spec.h"
 
-enum { SPEC_MAX_WORKERS = MAX_RANKS, SPEC_MAX_BATCH = 1 << 24 };
+enum { SPEC_MAX_WORKERS = MAX_RANKS, SPEC_AUTO_WORKERS = 0 };
+
+typedef enum { SPEC_DEVICE_AUTO, SPEC_DEVICE_CPU, SPEC_DEVICE_CUDA } SpecDevice;
+
+typedef struct {
+#define FIELD FIELD_MEMBER
+#include "runtime/common/spec/spec_fields.def"
+    struct {
+#define FIELD FIELD_PRESENCE
+#include "runtime/common/spec/spec_fields.def"
+    } has;
+} Spec;
 
 extern const Field SPEC_FIELDS[];
-// Transformers' TrainingArguments, of versions 4 and 5.
-extern const Field SPEC_ARGUMENT_FIELDS[];
+// Ends with NULL.
+extern const char *const SPEC_CHAT_TEMPLATES[];

@@ -112,15 +112,17 @@ static bool run_program(Agent *agent, const cJSON *start, const char *rendezvous
     Program program = {.agent = agent, .reports = {-1, -1}, .dumps = memfd_create("lockstep-stacks", MFD_CLOEXEC)};
     bool started = (program.dumps >= 0 && pipe2(program.reports, O_CLOEXEC | O_NONBLOCK) == 0) ||
                    fail_errno(error, ERROR_INTERNAL, "cannot create the pipe for reports");
-    ProgramContext context = {start, rendezvous, .reports = program.reports[1], .dumps = program.dumps};
-    started = started && environment_prepare(&context, error) &&
-              start_program(&program, json_get(json_get(start, "spec"), "command"), error);
+    Spec spec = {0};
+    ProgramContext context = {start, &spec, rendezvous, .reports = program.reports[1], .dumps = program.dumps};
+    started = started && spec_load(json_get(start, "spec"), &spec, error) && environment_prepare(&context, error) &&
+              start_program(&program, spec.command, error);
     if (started)
         attend(&program);
     close(program.reports[0]);
     close(program.reports[1]);
     close(program.dumps);
     buffer_free(&program.line);
+    spec_free(&spec);
     return started;
 }
 

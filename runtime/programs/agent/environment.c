@@ -25,7 +25,7 @@ static bool set_descriptor_path(const char *name, int descriptor) {
     return set_text(name, &value);
 }
 
-static bool set_like_torchrun(const cJSON *start, const char *rendezvous) {
+static bool set_like_torchrun(const ProgramContext *context) {
     static const char *const COPIED[][2] = {{"RANK", "rank"},
                                             {"ROLE_RANK", "rank"},
                                             {"WORLD_SIZE", "world"},
@@ -34,15 +34,16 @@ static bool set_like_torchrun(const cJSON *start, const char *rendezvous) {
                                             {"LOCAL_WORLD_SIZE", "local_world"},
                                             {"GROUP_RANK", "node_rank"},
                                             {"GROUP_WORLD_SIZE", "nodes"}};
+    const cJSON *start = context->start;
     bool set = true;
     for (size_t i = 0; i < COUNT_OF(COPIED); i++)
         set &= set_number(COPIED[i][0], json_integer(start, COPIED[i][1], 0));
     char *host;
-    return set && set_number("MASTER_PORT", strtol(rendezvous, &host, 10)) &&
+    return set && set_number("MASTER_PORT", strtol(context->rendezvous, &host, 10)) &&
            setenv("MASTER_ADDR", host + (*host == ' '), true) == 0 && setenv("ROLE_NAME", "default", true) == 0 &&
            setenv("TORCHELASTIC_RUN_ID", json_string(start, "job_id", ""), true) == 0 &&
            set_number("TORCHELASTIC_RESTART_COUNT", json_integer(start, "attempt", 1) - 1) &&
-           set_number("TORCHELASTIC_MAX_RESTARTS", json_integer(json_get(start, "spec"), "max_restarts", 0));
+           set_number("TORCHELASTIC_MAX_RESTARTS", context->spec->max_restarts);
 }
 
 // The indexes count the GPUs that this process sees, which its own CUDA_VISIBLE_DEVICES may have chosen.
@@ -67,7 +68,7 @@ static bool set_rank_variables(const ProgramContext *context, const char *folder
     const cJSON *start = context->start;
     // Trainer would take LOCAL_RANK as a reason to use only one of the GPUs.
     bool alone_with_many = json_integer(start, "world", 1) == 1 && cJSON_GetArraySize(json_get(start, "gpus")) > 1;
-    return (alone_with_many || set_like_torchrun(start, context->rendezvous)) && show_gpus(json_get(start, "gpus")) &&
+    return (alone_with_many || set_like_torchrun(context)) && show_gpus(json_get(start, "gpus")) &&
            (getenv("OMP_NUM_THREADS") || set_number("OMP_NUM_THREADS", json_integer(start, "threads", 1))) &&
            setenv("PYTHONUNBUFFERED", "1", false) == 0 && setenv("LOCKSTEP_JOB_DIR", folder, true) == 0 &&
            setenv("LOCKSTEP_JOB_ID", json_string(start, "job_id", ""), true) == 0 &&
@@ -88,9 +89,9 @@ static bool offer_python_module(Error *error) {
     return set_text("PYTHONPATH", &value) || fail_memory(error);
 }
 
-static bool enter_folder(const cJSON *start, Error *error) {
-    const char *base = json_string(start, "base_folder", "."),
-               *given = json_string(json_get(start, "spec"), "cwd", ".");
+static bool enter_folder(const ProgramContext *context, Error *error) {
+    const char *base = json_string(context->start, "base_folder", ".");
+    const char *given = context->spec->cwd ? context->spec->cwd : ".";
     Path path, resolved;
     if (!(given[0] == '/' ? path_format(&path, error, "%s", given) : path_format(&path, error, "%s/%s", base, given)))
         return false;
@@ -104,11 +105,11 @@ static bool enter_folder(const cJSON *start, Error *error) {
 bool environment_prepare(const ProgramContext *context, Error *error) {
     Path folder;
     if (!path_format(&folder, error, "%s/artifacts", json_string(context->start, "job_folder", ".")) ||
-        !folder_create(folder.text, error) || !enter_folder(context->start, error))
+        !folder_create(folder.text, error) || !enter_folder(context, error))
         return false;
     bool set = set_rank_variables(context, folder.text);
     const cJSON *variable;
-    cJSON_ArrayForEach(variable, json_get(json_get(context->start, "spec"), "env")) {
+    cJSON_ArrayForEach(variable, context->spec->env) {
         set &= setenv(variable->string, variable->valuestring, true) == 0;
     }
     return set ? offer_python_module(error) : fail_memory(error);

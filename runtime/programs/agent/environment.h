@@ -2,10 +2,11 @@
 #pragma once
 
 #include "runtime/common/base/files.h"
-#include "runtime/common/base/json.h"
+#include "runtime/common/spec/spec.h"
 
 typedef struct {
     const cJSON *start;     // the supervisor's message
+    const Spec *spec;       // from that message
     const char *rendezvous; // "PORT HOST" of rank 0
     int reports, dumps;     // this process's descriptors, which the program opens by their paths
 } ProgramContext;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/common/spec/fields.h"
+#include "runtime/common/spec/validation.h"
 #include "runtime/programs/prepare/preparation.h"
 
 #define CONFIG_FILE "adapter_config.json"
@@ -16,7 +16,7 @@ static bool is_unset(const cJSON *value) {
 static bool is_history(const cJSON *entry) {
     static const char *const PLAIN_STARTS[] = {"gaussian", "eva", "orthogonal", NULL};
     if (strcmp(entry->string, "init_lora_weights") == 0)
-        return cJSON_IsBool(entry) || fields_is_among(PLAIN_STARTS, cJSON_GetStringValue(entry));
+        return cJSON_IsBool(entry) || choice_index(PLAIN_STARTS, cJSON_GetStringValue(entry)) >= 0;
     return strcmp(entry->string, "eva_config") == 0;
 }
 
@@ -63,7 +63,7 @@ static cJSON *read_job_settings(Preparation *job, Error *error) {
     return settings;
 }
 
-static cJSON *read_settings(Preparation *job, Error *error) {
+static bool read_settings(Preparation *job, LoraSpec *settings, Error *error) {
     const Bundle *bundle = &job->adapter;
     cJSON *config = NULL;
     if (bundle->job_folder)
@@ -71,43 +71,48 @@ static cJSON *read_settings(Preparation *job, Error *error) {
     else if (bundle_read_json(bundle, CONFIG_FILE, &config, error) && !config)
         bundle_lacks(bundle, CONFIG_FILE, "", error);
     if (!config)
-        return NULL;
+        return false;
     drop_inert_settings(config);
     job->adapter_is_narrowed = drop_narrowing_settings(config);
-    cJSON *settings = fields_normalize(LORA_FIELDS, config, NULL, error);
+    bool read = fields_validate(LORA_FIELDS, config, NULL, error) &&
+                fields_read(LORA_FIELDS, config, settings, error) && fields_fill(LORA_FIELDS, settings, error);
     cJSON_Delete(config);
-    if (!settings) {
+    if (!read) {
         error_wrap(error, ERROR_BAD_MODEL, CONFIG_FILE " of %s", bundle->name);
         snprintf(error->param, sizeof error->param, "%s", bundle->param);
     }
-    return settings;
+    return read;
 }
 
-static bool adopt_settings(Preparation *job, const cJSON *settings, const cJSON *given) {
-    job->lora = cJSON_CreateObject();
-    for (const char *const *name = LORA_SETTINGS; *name; name++) {
-        const cJSON *value = cJSON_GetObjectItemCaseSensitive(settings, *name);
-        if (json_get(given, *name) && !cJSON_Compare(json_get(given, *name), value, true))
-            link_send_event(job->link, "warning", NULL, "lora.%s is ignored: the settings of %s apply", *name,
-                            job->adapter.name);
-        if (!json_set(job->lora, *name, value ? cJSON_Duplicate(value, true) : cJSON_CreateNull()))
-            return false;
-    }
-    return cJSON_AddBoolToObject(job->lora, "merge", json_bool(given, "merge", false));
+static bool adopt_setting(Preparation *job, const Field *field, const LoraSpec *settings, Error *error) {
+    cJSON *given = field_to_json(field, job->lora), *theirs = field_to_json(field, settings);
+    bool adopted = (given && theirs) || fail_memory(error);
+    if (adopted && !cJSON_IsNull(given) && !cJSON_Compare(given, theirs, true))
+        link_send_event(job->link, "warning", NULL, "lora.%s is ignored: the settings of %s apply", field->name,
+                        job->adapter.name);
+    field_unset(field, job->lora);
+    adopted = adopted && (cJSON_IsNull(theirs) || field_set(field, theirs, job->lora, error));
+    cJSON_Delete(given);
+    cJSON_Delete(theirs);
+    return adopted;
+}
+
+static bool adopt_settings(Preparation *job, Error *error) {
+    LoraSpec settings = {0};
+    bool adopted = read_settings(job, &settings, error);
+    for (const Field *field = LORA_FIELDS; adopted && field->name; field++)
+        adopted = !(field->flags & FIELD_OF_ADAPTER) || adopt_setting(job, field, &settings, error);
+    fields_free(LORA_FIELDS, &settings);
+    return adopted;
 }
 
 bool prepare_adapter(Preparation *job, Error *error) {
-    const cJSON *given = json_get(job->spec, "lora");
-    const char *from = json_string(given, "from", NULL);
-    if (!from)
-        return !given || adopt_settings(job, given, given) || fail_memory(error);
-    if (!bundle_open(&job->adapter, job->link, from, "lora.from", CONFIG_FILE, error))
-        return false;
-    cJSON *settings = read_settings(job, error);
-    bool adopted = settings && (adopt_settings(job, settings, given) || fail_memory(error));
-    cJSON_Delete(settings);
-    return adopted && bundle_read_json(&job->adapter, "generation_config.json", &job->adapter_generation_json, error) &&
-           weight_files_open_adapter(&job->adapter_weights, &job->adapter, error);
+    job->lora = job->spec.has.lora ? &job->spec.lora : NULL;
+    const char *from = job->spec.lora.from;
+    return !from || (bundle_open(&job->adapter, job->link, &job->spec, from, "lora.from", CONFIG_FILE, error) &&
+                     adopt_settings(job, error) &&
+                     bundle_read_json(&job->adapter, "generation_config.json", &job->adapter_generation_json, error) &&
+                     weight_files_open_adapter(&job->adapter_weights, &job->adapter, error));
 }
 
 // PEFT matches the end of a module's path, so a longer name stands for the module too.
@@ -123,9 +128,10 @@ static bool lists_module(const cJSON *names, const char *module) {
 bool prepare_new_token_modules(Preparation *job, Error *error) {
     if (!job->lora || !job->new_tokens)
         return true;
-    if (!json_get(job->lora, "modules_to_save") && !json_set(job->lora, "modules_to_save", cJSON_CreateArray()))
+    cJSON *saved = job->lora->modules_to_save ? job->lora->modules_to_save : cJSON_CreateArray();
+    if (!saved)
         return fail_memory(error);
-    cJSON *saved = cJSON_GetObjectItemCaseSensitive(job->lora, "modules_to_save");
+    FIELD_SET(job->lora, modules_to_save, saved);
     const char *const modules[] = {model_embedding_module(&job->config), MODEL_HEAD_MODULE};
     bool added = false;
     for (size_t i = 0; i < COUNT_OF(modules); i++)
@@ -142,7 +148,7 @@ static bool has_adapters_base(const Preparation *job) {
     const char *theirs = json_string(json_get(json_get(job->adapter_job, "plan"), "hashes"), "weights", NULL);
     if (theirs || job->weights.count)
         return theirs && strcmp(theirs, job->weights.digest.hex) == 0;
-    return json_integer(job->adapter_job, "seed", 0) == json_integer(json_get(job->spec, "args"), "seed", 0);
+    return json_integer(job->adapter_job, "seed", 0) == job->spec.args.seed;
 }
 
 // An adapter fits any base of the same shape, and means little on all but its own.

@@ -76,7 +76,7 @@ static bool fit_saved_name(const Fitter *fitter, const char *name, cJSON *fitted
 }
 
 static bool is_saved(const Fitter *fitter, const char *module) {
-    const cJSON *names = json_get(fitter->job->lora, "modules_to_save"), *name;
+    const cJSON *names = fitter->job->lora->modules_to_save, *name;
     cJSON_ArrayForEach(name, names) {
         if (lora_name_matches(name->valuestring, module, false))
             return true;
@@ -92,20 +92,23 @@ static bool fit_target_name(const Fitter *fitter, const char *name, cJSON *fitte
     return true;
 }
 
-static bool fit_list(const Fitter *fitter, const char *setting, bool (*fit)(const Fitter *, const char *, cJSON *)) {
-    const cJSON *names = json_get(fitter->job->lora, setting);
-    if (!names || !cJSON_IsArray(names))
+static bool fit_list(const Fitter *fitter, cJSON **names, bool (*fit)(const Fitter *, const char *, cJSON *)) {
+    if (!*names || !cJSON_IsArray(*names))
         return true;
     cJSON *fitted = cJSON_CreateArray();
     bool complete = fitted;
-    for (const cJSON *name = names->child; complete && name; name = name->next)
+    for (const cJSON *name = (*names)->child; complete && name; name = name->next)
         complete = fit(fitter, name->valuestring, fitted);
-    return json_set(fitter->job->lora, setting, fitted) && complete;
+    cJSON_Delete(*names);
+    *names = fitted;
+    return complete;
 }
 
 static bool target_stored_modules(const Fitter *fitter) {
     cJSON *names = cJSON_CreateArray();
-    bool complete = json_set(fitter->job->lora, "target_modules", names);
+    bool complete = names;
+    cJSON_Delete(fitter->job->lora->target_modules);
+    FIELD_SET(fitter->job->lora, target_modules, names);
     for (const cJSON *module = fitter->modules->child; complete && module; module = module->next)
         if (find_stored(fitter->job, module->valuestring, "lora_A.weight"))
             complete = add_name(names, module->valuestring);
@@ -130,9 +133,9 @@ bool prepare_adapter_fit(Preparation *job, Error *error) {
         return true;
     Fitter fitter = {.job = job};
     bool fitted = list_modules(&fitter, error) &&
-                  ((fit_list(&fitter, "modules_to_save", fit_saved_name) &&
+                  ((fit_list(&fitter, &job->lora->modules_to_save, fit_saved_name) &&
                     (job->adapter_is_narrowed ? target_stored_modules(&fitter)
-                                              : fit_list(&fitter, "target_modules", fit_target_name))) ||
+                                              : fit_list(&fitter, &job->lora->target_modules, fit_target_name))) ||
                    fail_memory(error));
     cJSON_Delete(fitter.modules);
     return fitted && fit_vocabulary(job, error);

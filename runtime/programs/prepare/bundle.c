@@ -32,7 +32,7 @@ static bool open_job(Bundle *bundle, const cJSON *reference, Error *error) {
 
 static bool open_hub(Bundle *bundle, const char *probe, Error *error) {
     // The Hub's silences must end in a retry before the supervisor takes them for a stall.
-    double patience = json_number(json_get(bundle->start, "spec"), "stall_timeout_seconds", 30) / 2;
+    double patience = bundle->spec->stall_timeout_seconds / 2;
     if (!(bundle->repo = hub_open(bundle->name, probe, patience, bundle->link, error)))
         return fail_within(error, error->code, "%s is not a folder in %s", bundle->name,
                            json_string(bundle->start, "base_folder", "."));
@@ -60,8 +60,9 @@ static bool open_any(Bundle *bundle, const char *probe, Error *error) {
                            bundle->name, json_string(bundle->start, "base_folder", "."));
 }
 
-bool bundle_open(Bundle *bundle, Link *link, const char *name, const char *param, const char *probe, Error *error) {
-    *bundle = (Bundle){.name = name, .param = param, .link = link, .start = link_start(link)};
+bool bundle_open(Bundle *bundle, Link *link, const Spec *spec, const char *name, const char *param, const char *probe,
+                 Error *error) {
+    *bundle = (Bundle){.name = name, .param = param, .link = link, .start = link_start(link), .spec = spec};
     return open_any(bundle, probe, error) || blame(bundle, error);
 }
 

@@ -2,19 +2,22 @@
 #pragma once
 
 #include "runtime/common/protocol/link.h"
+#include "runtime/common/spec/spec.h"
 #include "runtime/programs/prepare/hub/hub.h"
 
 typedef struct {
     const char *name, *param; // as the spec gives it, and in which field
     Link *link;
     const cJSON *start;
+    const Spec *spec;
     Path folder;
     const char *job_folder; // for an earlier job; `folder` is then its artifacts or a checkpoint
     HubRepo *repo;          // for the Hub
 } Bundle;
 
 // `probe` is a file that a Hub repository of this kind must have.
-bool bundle_open(Bundle *bundle, Link *link, const char *name, const char *param, const char *probe, Error *error);
+bool bundle_open(Bundle *bundle, Link *link, const Spec *spec, const char *name, const char *param, const char *probe,
+                 Error *error);
 // Warns if the job goes without files that the Hub may have. Closing does this too.
 void bundle_warn_of_guesses(const Bundle *bundle);
 void bundle_close(Bundle *bundle);

@@ -8,11 +8,10 @@
 enum { DEFAULT_MAX_LENGTH = 2048 };
 
 static bool read_config(Preparation *job, Error *error) {
-    const char *name = json_string(job->spec, "model", NULL);
+    const char *name = spec_model_name(&job->spec);
     if (!name)
-        return (job->config_json = cJSON_Duplicate(json_get(json_get(job->spec, "model"), "config"), true)) ||
-               fail_memory(error);
-    if (!bundle_open(&job->model, job->link, name, "model", "config.json", error) ||
+        return (job->config_json = cJSON_Duplicate(json_get(job->spec.model, "config"), true)) || fail_memory(error);
+    if (!bundle_open(&job->model, job->link, &job->spec, name, "model", "config.json", error) ||
         !bundle_read_json(&job->model, "config.json", &job->config_json, error))
         return false;
     if (!job->config_json) {
@@ -49,7 +48,7 @@ static bool override_nested_theta(cJSON *config_json, const cJSON *theta) {
 }
 
 static bool apply_overrides(Preparation *job, Error *error) {
-    const cJSON *overrides = json_get(job->spec, "model_config");
+    const cJSON *overrides = job->spec.model_config;
     for (const cJSON *entry = overrides ? overrides->child : NULL; entry; entry = entry->next) {
         const char *key = entry->string;
         if (!cJSON_GetObjectItemCaseSensitive(job->config_json, key) && !is_setting(job->config_json, key))
@@ -65,7 +64,7 @@ static bool apply_overrides(Preparation *job, Error *error) {
 
 static bool choose_max_length(Preparation *job, Error *error) {
     int context = job->config.context;
-    job->max_length = (int)json_integer(job->spec, "max_length", min_i64(context, DEFAULT_MAX_LENGTH));
+    job->max_length = (int)(job->spec.has.max_length ? job->spec.max_length : min_i64(context, DEFAULT_MAX_LENGTH));
     return job->max_length <= context ||
            fail_field(error, ERROR_INVALID_SPEC, "max_length", "max_length is %d, but the model's context is %d tokens",
                       job->max_length, context);
@@ -115,7 +114,7 @@ static void warn_of_unused(const Preparation *job, const Bundle *bundle, const U
 
 bool prepare_inspection(Preparation *job, Error *error) {
     ModelSource source = {.config = &job->config,
-                          .lora = job->lora,
+                          .lora = job->lora ? fields_to_json(LORA_FIELDS, job->lora, FIELD_NAMES_INPUT) : NULL,
                           .weights = job->model.name && !job->weights.remote ? &job->weights.tensors : NULL,
                           .adapter = job->adapter.name ? &job->adapter_weights.tensors : NULL,
                           .first_new_token = job->first_new_token,
@@ -127,6 +126,5 @@ bool prepare_inspection(Preparation *job, Error *error) {
         return blame_model(job, error);
     warn_of_unused(job, &job->model, &job->summary.unused_weights);
     warn_of_unused(job, &job->adapter, &job->summary.unused_in_adapter);
-    return !job->summary.replaces_frozen || json_set(job->lora, LORA_REPLACES_FROZEN, cJSON_CreateTrue()) ||
-           fail_memory(error);
+    return true;
 }

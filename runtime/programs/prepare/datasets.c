@@ -32,17 +32,17 @@ static bool locate(const Preparation *job, PreparedDataset *dataset, Error *erro
 }
 
 static double held_out_share(const Preparation *job) {
-    return json_number(json_get(job->spec, "eval_dataset"), "split", 0);
+    return job->spec.eval_dataset.split;
 }
 
 bool prepare_locate_datasets(Preparation *job, Error *error) {
     job->train = (PreparedDataset){.param = "train_dataset", .file_name = "train.tokens"};
     job->eval = (PreparedDataset){.param = "eval_dataset", .file_name = "eval.tokens"};
     bool splits = held_out_share(job) > 0;
-    if (splits || json_bool(json_get(job->spec, "args"), "do_train", true))
-        job->train.options = json_get(job->spec, "train_dataset");
+    if (splits || job->spec.args.do_train)
+        job->train.options = json_get(json_get(job->start, "spec"), "train_dataset");
     if (!splits)
-        job->eval.options = json_get(job->spec, "eval_dataset");
+        job->eval.options = json_get(json_get(job->start, "spec"), "eval_dataset");
     return (!job->train.options || locate(job, &job->train, error) || blame(&job->train, error)) &&
            (!job->eval.options || locate(job, &job->eval, error) || blame(&job->eval, error));
 }
@@ -79,7 +79,7 @@ static bool tokenize(Preparation *job, PreparedDataset *dataset, double share, E
                               .no_chat = &job->no_chat,
                               .vocabulary = job->config.vocabulary,
                               .max_length = job->max_length,
-                              .assistant_only_loss = json_bool(job->spec, "assistant_only_loss", true),
+                              .assistant_only_loss = job->spec.assistant_only_loss,
                               .output_path = output.text,
                               .held_out_share = share,
                               .held_out_path = share > 0 ? held_out.text : NULL,

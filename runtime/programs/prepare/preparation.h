@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/common/protocol/job_folder.h"
+#include "runtime/common/spec/spec.h"
 #include "runtime/data/dataset.h"
 #include "runtime/data/token_file.h"
 #include "runtime/model/inspect.h"
@@ -21,7 +22,8 @@ typedef struct {
 
 typedef struct {
     Link *link;
-    const cJSON *start, *spec;
+    const cJSON *start;
+    Spec spec;
     const char *job_folder;
     Path model_folder;
     PreparedDataset train, eval;
@@ -31,7 +33,7 @@ typedef struct {
     cJSON *base_stop_ids; // the model's eos_token_id before this job changed it, or NULL
     ModelConfig config;
     int max_length;
-    cJSON *lora;        // resolved, or NULL
+    LoraSpec *lora;     // the spec's, once it is resolved; NULL without LoRA
     cJSON *adapter_job; // the prepared.json of the job that trained the adapter, or NULL
     cJSON *adapter_generation_json;
     bool adapter_is_narrowed; // by settings that leave out some of its target_modules

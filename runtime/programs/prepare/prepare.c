@@ -36,7 +36,7 @@ static bool clear_folder(Preparation *job, Error *error) {
 
 static bool make_plan(Preparation *job, Error *error) {
     int64_t examples = job->train.tokens ? token_file_totals(job->train.tokens).examples : 0;
-    return plan_make(json_get(job->spec, "args"), examples, &job->plan, error);
+    return plan_make(&job->spec.args, examples, &job->plan, error);
 }
 
 static bool download_adapter(Preparation *job, Error *error) {
@@ -97,10 +97,12 @@ static const struct {
 
 bool prepare(Preparation *job, Error *error) {
     job->start = link_start(job->link);
-    job->spec = json_get(job->start, "spec");
     job->job_folder = json_string(job->start, "job_folder", NULL);
-    if (!job->spec || !job->job_folder)
+    const cJSON *spec = json_get(job->start, "spec");
+    if (!spec || !job->job_folder)
         return fail(error, ERROR_INTERNAL, "`start` lacks the spec or the job's folder");
+    if (!spec_load(spec, &job->spec, error))
+        return false;
     for (size_t i = 0; i < COUNT_OF(STAGES); i++) {
         pulse_enter(STAGES[i].phase);
         if (!STAGES[i].run(job, error))

@@ -100,8 +100,11 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
         adapter ? describe_file(builder, adapter->recorded_path, &adapter->digest.contents) : cJSON_CreateNull());
     put(builder, prepared, "train_tokens", describe_tokens(builder, &job->train));
     put(builder, prepared, "eval_tokens", describe_tokens(builder, &job->eval));
-    put(builder, prepared, "lora", job->lora ? cJSON_Duplicate(job->lora, true) : cJSON_CreateNull());
-    put_count(builder, prepared, "seed", json_integer(json_get(job->spec, "args"), "seed", 0));
+    cJSON *lora = put(builder, prepared, "lora",
+                      job->lora ? fields_to_json(LORA_FIELDS, job->lora, FIELD_NAMES_INPUT) : cJSON_CreateNull());
+    if (job->summary.replaces_frozen)
+        put(builder, lora, LORA_REPLACES_FROZEN, cJSON_CreateTrue());
+    put_count(builder, prepared, "seed", job->spec.args.seed);
     put_count(builder, prepared, "first_new_token", job->first_new_token);
     put_count(builder, prepared, "new_tokens", job->new_tokens);
     put(builder, prepared, "samples", cJSON_Duplicate(job->samples, true));

@@ -55,7 +55,7 @@ static bool add_sample(Preparation *job, Encoder *encoder, const cJSON *prompt, 
 bool prepare_samples(Preparation *job, Error *error) {
     if (!(job->samples = cJSON_CreateArray()))
         return fail_memory(error);
-    const cJSON *prompts = json_get(job->spec, "sample_prompts");
+    const cJSON *prompts = job->spec.sample_prompts;
     if (!prompts || !prompts->child)
         return true;
     if (!job->tokenizer)

@@ -57,7 +57,7 @@ static bool base_has_every_stop(const Preparation *job) {
 }
 
 static void warn_of_adapter_stops(const Preparation *job) {
-    if (!job->lora || json_bool(job->lora, "merge", false) || !job->model.name || base_has_every_stop(job))
+    if (!job->lora || job->lora->merge || !job->model.name || base_has_every_stop(job))
         return;
     Buffer ids = {0};
     json_print(&ids, job->stop_ids);

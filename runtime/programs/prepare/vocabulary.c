@@ -68,7 +68,7 @@ static bool load_named(Preparation *job, const char *name, Error *error) {
         return (job->tokenizer = tokenizer_bytes(error));
     Bundle bundle;
     bool found;
-    bool loaded = bundle_open(&bundle, job->link, name, "tokenizer", TOKENIZER_FILE, error) &&
+    bool loaded = bundle_open(&bundle, job->link, &job->spec, name, "tokenizer", TOKENIZER_FILE, error) &&
                   load_from(job, &bundle, &found, error);
     bundle_close(&bundle);
     return loaded && (job->tokenizer || refuse(&job->no_tokenizer, "tokenizer", error));
@@ -101,7 +101,7 @@ bool holds_token_id(const cJSON *value, int32_t id) {
 
 // Padding is left alone unless the spec names it, because in some families its id decides which row is frozen.
 static bool align_roles(Preparation *job, bool foreign) {
-    const cJSON *added = json_get(job->spec, "special_tokens");
+    const cJSON *added = job->spec.special_tokens;
     cJSON *const files[] = {job->config_json, job->generation_json};
     for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
         int32_t id = tokenizer_special_id(job->tokenizer, ROLES[i].role);
@@ -130,9 +130,9 @@ static bool grow(Preparation *job, int old_size, bool from_adapter) {
 }
 
 bool prepare_tokenizer(Preparation *job, Error *error) {
-    const char *name = json_string(job->spec, "tokenizer", NULL);
-    const char *template = json_string(job->spec, "chat_template", NULL);
-    const cJSON *added = json_get(job->spec, "special_tokens");
+    const char *name = job->spec.tokenizer;
+    const char *template = job->spec.chat_template;
+    const cJSON *added = job->spec.special_tokens;
     bool from_adapter = false;
     if (!(name ? load_named(job, name, error) : load_default(job, &from_adapter, error)))
         return false;

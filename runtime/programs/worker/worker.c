@@ -14,6 +14,7 @@
 
 typedef struct {
     const Platform *platform;
+    Spec spec;
     Placement placement;
     Inputs inputs;
     Collectives alone;
@@ -25,8 +26,8 @@ static void leave_with_supervisor(void) {
     _exit(EXIT_FAILURE);
 }
 
-static bool read_placement(Link *link, Placement *placement, Error *error) {
-    const cJSON *start = link_start(link), *args = json_get(json_get(start, "spec"), "args");
+static bool read_placement(Link *link, const Arguments *args, Placement *placement, Error *error) {
+    const cJSON *start = link_start(link);
     int64_t rank = json_integer(start, "rank", 0), world = json_integer(start, "world", 1);
     if (rank < 0 || rank >= world || world > MAX_RANKS)
         return fail(error, ERROR_INTERNAL, "cannot be rank %lld of %lld; the limit is %d ranks", (long long)rank,
@@ -37,9 +38,8 @@ static bool read_placement(Link *link, Placement *placement, Error *error) {
         .local_rank = (int)json_integer(start, "local_rank", rank),
         .local_world = (int)json_integer(start, "local_world", world),
         .threads = (int)json_integer(start, "threads", 1),
-        .precision =
-            json_bool(args, "bf16", false) ? DTYPE_BF16 : (json_bool(args, "fp16", false) ? DTYPE_F16 : DTYPE_F32),
-        .tf32 = json_bool(args, "tf32", false),
+        .precision = args->bf16 ? DTYPE_BF16 : (args->fp16 ? DTYPE_F16 : DTYPE_F32),
+        .tf32 = args->tf32,
         .link = link,
     };
     return true;
@@ -56,14 +56,13 @@ static bool open_training_files(Worker *worker, Error *error) {
 }
 
 // Precision changes the result, so it is never chosen for the user. An `args.tf32` of false is a choice of fp32.
-static void warn_of_precision(const Placement *placement, const Backend *backend) {
-    const cJSON *args = json_get(json_get(link_start(placement->link), "spec"), "args");
+static void warn_of_precision(const Arguments *args, const Placement *placement, const Backend *backend) {
     const char *asked = precision_name(placement->precision, placement->tf32);
     const char *given = precision_name(backend->dtype, backend->tf32);
     if (strcmp(asked, given) != 0)
         link_send_event(placement->link, "warning", NULL, "%s has no effect on this %s device, which computes in %s",
                         asked, backend->device, given);
-    else if (backend->dtype == DTYPE_F32 && backend->fastest_dtype != DTYPE_F32 && !json_get(args, "tf32"))
+    else if (backend->dtype == DTYPE_F32 && backend->fastest_dtype != DTYPE_F32 && !args->has.tf32)
         link_send_event(placement->link, "warning", NULL,
                         "the spec sets no precision, so the job computes in fp32 without tensor cores, which is many "
                         "times slower: set args.%s to true, or args.tf32 to false if you want fp32",
@@ -75,12 +74,13 @@ static bool train(Worker *worker, Error *error) {
     Trainer *trainer = &worker->trainer;
     placement->heads = worker->inputs.config.heads;
     trainer->link = placement->link;
+    trainer->spec = &worker->spec;
     trainer->inputs = &worker->inputs;
     if (!open_training_files(worker, error) || !(trainer->backend = worker->platform->open_backend(placement, error)))
         return false;
     pulse_advance(); // or the time that this took would count against the next phase
     if (placement->rank == 0)
-        warn_of_precision(placement, trainer->backend);
+        warn_of_precision(&worker->spec.args, placement, trainer->backend);
     pulse_enter("connecting");
     worker->alone.world = 1;
     trainer->group =
@@ -101,7 +101,7 @@ static bool export_checkpoint(Worker *worker, Error *error) {
         return false;
     bool is_last = step == json_integer(json_get(inputs->prepared, "plan"), "total_steps", 0);
     Export export = {.inputs = inputs,
-                     .seed = (uint64_t)json_integer(json_get(json_get(start, "spec"), "args"), "seed", 0),
+                     .seed = (uint64_t)worker->spec.args.seed,
                      .trained_path = path.text,
                      .with_predictions = is_last && kind == PATH_FILE};
     return checkpoint_weights(inputs, json_string(checkpoint, "path", ""), &path, error) &&
@@ -124,6 +124,7 @@ static void close_worker(Worker *worker) {
         trainer->backend->ops->close(trainer->backend);
     }
     inputs_close(&worker->inputs);
+    spec_free(&worker->spec);
 }
 
 int worker_main(const Platform *platform) {
@@ -137,7 +138,8 @@ int worker_main(const Platform *platform) {
     worker.platform = platform;
     bool exports = strcmp(json_string(link_start(link), "task", ""), "export") == 0;
     bool succeeded =
-        read_placement(link, &worker.placement, &error) &&
+        spec_load(json_get(link_start(link), "spec"), &worker.spec, &error) &&
+        read_placement(link, &worker.spec.args, &worker.placement, &error) &&
         inputs_open(json_string(link_start(link), "job_folder", "."), worker.placement.world, &worker.inputs, &error) &&
         (exports ? export_checkpoint : train)(&worker, &error);
     // The outcome goes first: closing a broken device or communicator may never return.

@@ -1,24 +1,26 @@
-#include "runtime/common/spec/fields.h"
+#include "runtime/common/spec/lora_spec.h"
+
+#include "runtime/common/spec/validation.h"
+
+static bool is_names(const cJSON *value) {
+    bool valid = cJSON_IsArray(value);
+    for (const cJSON *name = value->child; valid && name; name = name->next)
+        valid = fields_is_text(name);
+    return valid;
+}
+
+static bool check_names(const cJSON *value, const char *path, Error *error) {
+    return is_names(value) || fields_expected(path, "a list of strings that are not empty", value, error);
+}
 
 static bool check_targets(const cJSON *value, const char *path, Error *error) {
-    return (cJSON_IsString(value) && *value->valuestring) || (fields_is_names(value) && value->child) ||
+    return fields_is_text(value) || (is_names(value) && value->child) ||
            fields_expected(path, "a list of module names, \"all-linear\" or a regular expression", value, error);
 }
 
-const char *const LORA_SETTINGS[] = {
-    "r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "modules_to_save", NULL,
-};
-
 const Field LORA_FIELDS[] = {
-    {"r", FIELD_INTEGER, "8", "The rank", FIELD_RANGE(1, 4096)},
-    {"lora_alpha", FIELD_NUMBER, "8", "The update is scaled by lora_alpha / r", .range = {0, 1e6, .above = true}},
-    {"lora_dropout", FIELD_NUMBER, "0", "Dropout on the adapter's input", .range = {0, 1, .below = true}},
-    {"use_rslora", FIELD_BOOLEAN, "false", .help = "Scale by lora_alpha / sqrt(r)"},
-    {"target_modules", FIELD_CUSTOM, NULL, "Module names, \"all-linear\" or a regular expression; default: PEFT's",
-     .schema = "{\"type\": [\"string\", \"array\"], \"items\": {\"type\": \"string\"}}", .check = check_targets},
-    {"modules_to_save", FIELD_NAMES, .help = "Modules that are trained in full and saved with the adapter"},
-    {"from", FIELD_STRING, .help = "A PEFT adapter's folder or an earlier job to continue; its settings apply"},
-    {"merge", FIELD_BOOLEAN, "false", .help = "Export a whole model with the adapter merged in"},
+#define FIELD(...) FIELD_ROW(LoraSpec, __VA_ARGS__)
+#include "runtime/common/spec/lora_spec.def"
 
     {"fan_in_fan_out", .role = FIELD_IGNORED, .help = "it follows from the model"},
     {"base_model_name_or_path", .role = FIELD_IGNORED, .help = "the spec's model is the base"},

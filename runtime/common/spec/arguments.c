@@ -1,4 +1,6 @@
-#include "runtime/common/spec/spec_fields.h"
+#include "runtime/common/spec/arguments.h"
+
+#include "runtime/common/spec/validation.h"
 
 static bool check_steps(const cJSON *value, const char *path, Error *error) {
     return value->valuedouble < 1 || json_is_integer(value) ||
@@ -10,58 +12,19 @@ static bool check_steps(const cJSON *value, const char *path, Error *error) {
 #define ALWAYS_COUNTED "tokens are always counted"
 #define ALWAYS_SHARDED "set workers instead, which shard the optimizer's state"
 
-const Field SPEC_ARGUMENT_FIELDS[] = {
-    {"do_train", FIELD_BOOLEAN, "true", .help = "False only evaluates"},
-    {"effective_batch_size", FIELD_INTEGER, NULL,
-     "Examples per step; default: per_device_train_batch_size x gradient_accumulation_steps x workers",
-     FIELD_RANGE(1, SPEC_MAX_BATCH)},
-    {"shuffle", FIELD_BOOLEAN, "true", .help = "False keeps the file's order"},
-    {"per_device_train_batch_size", FIELD_INTEGER, "8", "The most examples in a micro-batch", FIELD_RANGE(1, 1 << 20)},
-    {"per_device_eval_batch_size", FIELD_INTEGER, "8", "The same for evaluation", FIELD_RANGE(1, 1 << 20)},
-    {"gradient_accumulation_steps", FIELD_INTEGER, "1", "A factor of the batch size", FIELD_RANGE(1, 1 << 20)},
-    {"num_train_epochs", FIELD_NUMBER, "3", "Passes over the examples", FIELD_RANGE(0, 1e9)},
-    {"max_steps", FIELD_INTEGER, "-1", "If positive, it replaces num_train_epochs", FIELD_RANGE(-1, MAX_STEPS)},
-    {"learning_rate", FIELD_NUMBER, "5e-5", "The schedule's peak", FIELD_RANGE(0, 1e38)},
-    {"lr_scheduler_type", FIELD_CHOICE, "\"linear\"", "The schedule",
-     .choices = "[\"linear\", \"cosine\", \"constant\", \"constant_with_warmup\"]"},
-    {"warmup_steps", FIELD_NUMBER, "0", "Below 1, a share of all steps", FIELD_RANGE(0, MAX_STEPS),
-     .check = check_steps},
-    {"warmup_ratio", FIELD_NUMBER, NULL, "The share of all steps, if warmup_steps is 0", FIELD_RANGE(0, 1)},
-    {"weight_decay", FIELD_NUMBER, "0", "Biases and norms do not decay", FIELD_RANGE(0, 1e6)},
-    {"adam_beta1", FIELD_NUMBER, "0.9", "AdamW's first moment decay", .range = {0, 1, .below = true}},
-    {"adam_beta2", FIELD_NUMBER, "0.999", "AdamW's second moment decay", .range = {0, 1, .below = true}},
-    {"adam_epsilon", FIELD_NUMBER, "1e-8", "AdamW's epsilon", .range = {0, 1e6, .above = true}},
-    {"max_grad_norm", FIELD_NUMBER, "1", "Clipping; 0 or null for none", FIELD_RANGE(0, 1e38)},
-    {"seed", FIELD_INTEGER, "42", "Keys the order, dropout and fresh weights", FIELD_RANGE(0, JSON_MAX_INTEGER)},
-    {"data_seed", FIELD_INTEGER, NULL, "Keys the order in place of seed", FIELD_RANGE(0, JSON_MAX_INTEGER)},
-    {"dataloader_drop_last", FIELD_BOOLEAN, "false", .help = "Leave out each epoch's short last step"},
-    {"eval_strategy", FIELD_CHOICE, "\"no\"", "When to evaluate, beside at the end",
-     .choices = "[\"no\", \"steps\", \"epoch\"]"},
-    {"eval_steps", FIELD_NUMBER, NULL, "Below 1, a share of all steps; default: logging_steps, or 500",
-     FIELD_RANGE(0, MAX_STEPS), .check = check_steps},
-    {"eval_on_start", FIELD_BOOLEAN, "false", .help = "Evaluate before the first step"},
-    {"eval_delay", FIELD_NUMBER, "0", "Steps or epochs before evaluations begin", FIELD_RANGE(0, MAX_STEPS)},
-    {"save_strategy", FIELD_CHOICE, "\"steps\"", "When to save a checkpoint",
-     .choices = "[\"no\", \"steps\", \"epoch\", \"best\"]"},
-    {"save_steps", FIELD_NUMBER, "500", "Below 1, a share of all steps", .range = {0, MAX_STEPS, .above = true},
-     .check = check_steps},
-    {"save_total_limit", FIELD_INTEGER, NULL, "Checkpoints to keep; the latest and the best always stay",
-     FIELD_RANGE(-1, 1e9)},
-    {"load_best_model_at_end", FIELD_BOOLEAN, "false", .help = "Export the weights of the best evaluation"},
-    {"metric_for_best_model", FIELD_CHOICE, "\"loss\"", "What makes an evaluation the best",
-     .choices = "[\"loss\", \"perplexity\", \"accuracy\", \"eval_loss\", \"eval_perplexity\", \"eval_accuracy\"]"},
-    {"greater_is_better", FIELD_BOOLEAN, .help = "Default: true for accuracy alone"},
-    {"auto_find_batch_size", FIELD_BOOLEAN, "true", .help = "Shrink the micro-batch to fit in memory"},
-    {"gradient_checkpointing", FIELD_BOOLEAN, "false", .help = "Recompute activations to save memory"},
-    {"bf16", FIELD_BOOLEAN, "false", .help = "Compute in bfloat16 on a GPU"},
-    {"fp16", FIELD_BOOLEAN, "false", .help = "Compute in float16 on a GPU"},
-    {"tf32", FIELD_BOOLEAN, .help = "Run fp32 matrix products on a GPU's tensor cores; false asks for plain fp32"},
+// In the order of their enums.
+static const char *const SCHEDULES[] = {"linear", "cosine", "constant", "constant_with_warmup", NULL};
+static const char *const EVAL_STRATEGIES[] = {"no", "steps", "epoch", NULL};
+static const char *const SAVE_STRATEGIES[] = {"no", "steps", "epoch", "best", NULL};
+static const char *const SAMPLING_STRATEGIES[] = {"random", "sequential", NULL};
 
-    {"logging_steps", FIELD_NUMBER, NULL, "The default of eval_steps", FIELD_FOLDED, FIELD_RANGE(0, MAX_STEPS),
-     .check = check_steps},
-    {"use_cpu", FIELD_BOOLEAN, NULL, "True sets device to \"cpu\"", .role = FIELD_FOLDED},
-    {"train_sampling_strategy", FIELD_CHOICE, NULL, "\"sequential\" turns shuffle off", FIELD_FOLDED,
-     .choices = "[\"random\", \"sequential\"]"},
+static const char *const METRICS[] = {"loss",          "perplexity", "accuracy", "eval_loss", "eval_perplexity",
+                                      "eval_accuracy", NULL};
+
+const Field ARGUMENT_FIELDS[] = {
+#define FIELD(...) FIELD_ROW(Arguments, __VA_ARGS__)
+#include "runtime/common/spec/arguments.def"
+
     FIELD_RENAME("evaluation_strategy", "eval_strategy"),
     FIELD_RENAME("no_cuda", "use_cpu"),
     FIELD_RENAME("per_gpu_train_batch_size", "per_device_train_batch_size"),

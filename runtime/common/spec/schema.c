@@ -1,6 +1,7 @@
+#include "runtime/common/spec/schema.h"
+
 #include <stdio.h>
 
-#include "runtime/common/spec/spec.h"
 #include "runtime/common/spec/spec_fields.h"
 
 static cJSON *describe_table(const Field *table);
@@ -13,17 +14,16 @@ static cJSON *typed(const char *type) {
 
 static cJSON *describe_type(const Field *field) {
     static const char *const TYPE_NAMES[] = {
-        [FIELD_BOOLEAN] = "boolean", [FIELD_INTEGER] = "integer", [FIELD_NUMBER] = "number", [FIELD_STRING] = "string",
-        [FIELD_CHOICE] = "string",   [FIELD_NAMES] = "array",     [FIELD_OBJECT] = "object"};
-    if (field->type == FIELD_CUSTOM)
+        [FIELD_JSON] = "object",   [FIELD_BOOLEAN] = "boolean", [FIELD_INTEGER] = "integer",
+        [FIELD_NUMBER] = "number", [FIELD_STRING] = "string",   [FIELD_ENUM] = "string"};
+    if (field->schema || !field_is_member(field))
         return cJSON_Parse(field->schema ? field->schema : "{}");
     cJSON *schema = field->section ? describe_table(field->section) : typed(TYPE_NAMES[field->type]);
     if (field->shorthand)
         json_set(schema, "type", cJSON_Parse("[\"string\", \"object\"]"));
-    if (field->type == FIELD_NAMES)
-        json_set(schema, "items", typed("string"));
-    if (field->type == FIELD_CHOICE)
-        json_set(schema, "enum", cJSON_Parse(field->choices));
+    cJSON *values = field->choices ? cJSON_AddArrayToObject(schema, "enum") : NULL;
+    for (const char *const *choice = field->choices; values && *choice; choice++)
+        cJSON_AddItemToArray(values, cJSON_CreateString(*choice));
     if (field->type == FIELD_INTEGER || field->type == FIELD_NUMBER) {
         cJSON_AddNumberToObject(schema, field->range.above ? "exclusiveMinimum" : "minimum", field->range.minimum);
         cJSON_AddNumberToObject(schema, field->range.below ? "exclusiveMaximum" : "maximum", field->range.maximum);

@@ -1,0 +1,12 @@
+// Which field a mistyped name was meant to be.
+#pragma once
+
+#include "runtime/common/spec/fields.h"
+
+typedef struct {
+    char text[128];
+} FieldPath;
+
+// `section` is "" at the root.
+FieldPath field_path(const char *section, const char *name);
+FieldPath nearest_field(const Field *root, const char *section, const char *typed);
