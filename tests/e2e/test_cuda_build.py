@@ -95,4 +95,4 @@ def test_without_nvcc_the_build_says_so_and_leaves_cuda_out(tmp_path):
     assert plan.count("Building without GPU support: nvcc was not found.") == 1
     assert plan.count("Skipping the CUDA tests: nvcc was not found.") == 1
     assert plan.count("Skipping the PTX tests: nvcc was not found.") == 1
-    assert not re.search(r"(runtime|tests)/(cuda|nccl|emulation|ptx)/", plan)
+    assert not re.search(r"(device|collectives|tests)/(cuda|nccl|nccl_double|emulation|ptx)/|cuda_main", plan)

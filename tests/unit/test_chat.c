@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "runtime/text/template/chat.h"
 #include "runtime/text/template/chat_format.h"
 #include "runtime/text/template/jinja/jinja.h"
 #include "runtime/text/tokenizer/internal.h"

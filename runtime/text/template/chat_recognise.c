@@ -46,7 +46,7 @@ typedef struct {
     Buffer theirs, ours, ranges;
     size_t budget; // for all probes together
     bool out_of_memory;
-} Recognition;
+} TemplateTrial;
 
 static ChatConversation conversation_of(const ChatProbe *probe, bool generation_prompt) {
     size_t count = 0;
@@ -74,31 +74,31 @@ static cJSON *template_variables(ChatTokens tokens, ChatConversation conversatio
     return NULL;
 }
 
-static bool render_theirs(Recognition *recognition, ChatConversation conversation, Error *error) {
-    buffer_clear(&recognition->theirs);
-    cJSON *variables = template_variables(recognition->tokens, conversation);
-    bool ok = variables ? jinja_render(recognition->jinja, variables, &recognition->budget, &recognition->theirs, error)
-                        : fail_memory(error);
+static bool render_theirs(TemplateTrial *trial, ChatConversation conversation, Error *error) {
+    buffer_clear(&trial->theirs);
+    cJSON *variables = template_variables(trial->tokens, conversation);
+    bool ok =
+        variables ? jinja_render(trial->jinja, variables, &trial->budget, &trial->theirs, error) : fail_memory(error);
     cJSON_Delete(variables);
-    recognition->out_of_memory |= !ok && error->code == ERROR_OUT_OF_MEMORY;
+    trial->out_of_memory |= !ok && error->code == ERROR_OUT_OF_MEMORY;
     return ok;
 }
 
-static const char *render_ours(Recognition *recognition, const ChatFormat *format, ChatConversation conversation) {
-    buffer_clear(&recognition->ours);
-    chat_format_render(format, recognition->tokens, conversation, &recognition->ours, &recognition->ranges);
-    recognition->out_of_memory |= recognition->ours.failed;
-    return buffer_text(&recognition->ours);
+static const char *render_ours(TemplateTrial *trial, const ChatFormat *format, ChatConversation conversation) {
+    buffer_clear(&trial->ours);
+    chat_format_render(format, trial->tokens, conversation, &trial->ours, &trial->ranges);
+    trial->out_of_memory |= trial->ours.failed;
+    return buffer_text(&trial->ours);
 }
 
 // Takes from `format->allowed` the traits on which the two differ. False if they differ on a plain conversation.
-static bool compare(Recognition *recognition, ChatFormat *format, const ChatProbe *probe) {
+static bool compare(TemplateTrial *trial, ChatFormat *format, const ChatProbe *probe) {
     for (int generation_prompt = 0; generation_prompt < 2; generation_prompt++) {
         ChatConversation conversation = conversation_of(probe, generation_prompt);
         Error ignored;
         if (!chat_format_check(format, conversation, &ignored) ||
-            (render_theirs(recognition, conversation, &ignored) &&
-             strcmp(buffer_text(&recognition->theirs), render_ours(recognition, format, conversation)) == 0))
+            (render_theirs(trial, conversation, &ignored) &&
+             strcmp(buffer_text(&trial->theirs), render_ours(trial, format, conversation)) == 0))
             continue;
         int traits = conversation_traits(conversation);
         if (traits == 0)
@@ -110,51 +110,51 @@ static bool compare(Recognition *recognition, ChatFormat *format, const ChatProb
 }
 
 // A template may look for some text in the messages, as "/no_think". Any such text is among its own strings.
-static bool compare_on_literals(Recognition *recognition, ChatFormat *format) {
+static bool compare_on_literals(TemplateTrial *trial, ChatFormat *format) {
     Buffer inside = {0};
     bool same = true;
-    for (size_t i = 0; same && i < jinja_literal_count(recognition->jinja); i++) {
-        const char *literal = jinja_literal(recognition->jinja, i);
+    for (size_t i = 0; same && i < jinja_literal_count(trial->jinja); i++) {
+        const char *literal = jinja_literal(trial->jinja, i);
         buffer_clear(&inside);
         buffer_printf(&inside, "before %s after", literal);
-        recognition->out_of_memory |= inside.failed;
+        trial->out_of_memory |= inside.failed;
         const char *within = buffer_text(&inside);
-        same = compare(recognition, format, &(ChatProbe){{USER(within), ASSISTANT(within)}}) &&
-               compare(recognition, format,
+        same = compare(trial, format, &(ChatProbe){{USER(within), ASSISTANT(within)}}) &&
+               compare(trial, format,
                        &(ChatProbe){{USER(literal), ASSISTANT(literal), USER(literal), ASSISTANT(literal)}}) &&
-               compare(recognition, format, &(ChatProbe){{SYSTEM(literal), USER("Question")}});
+               compare(trial, format, &(ChatProbe){{SYSTEM(literal), USER("Question")}});
     }
     buffer_free(&inside);
     return same;
 }
 
 // `opening` is the template's text for `question`. Whatever it has in the place of a system message is its default.
-static bool adopt_default_system(Recognition *recognition, ChatFormat *format, const char *opening,
+static bool adopt_default_system(TemplateTrial *trial, ChatFormat *format, const char *opening,
                                  Buffer *default_system) {
     ChatConversation conversation = conversation_of(&question, false);
     format->default_system = NULL;
-    if (strcmp(opening, render_ours(recognition, format, conversation)) == 0)
+    if (strcmp(opening, render_ours(trial, format, conversation)) == 0)
         return true;
     format->default_system = "\1";
-    const char *ours = render_ours(recognition, format, conversation), *place = strchr(ours, '\1');
+    const char *ours = render_ours(trial, format, conversation), *place = strchr(ours, '\1');
     size_t before = place ? (size_t)(place - ours) : 0, after = place ? strlen(place + 1) : 0, length = strlen(opening);
     if (!place || length < before + after || strncmp(opening, ours, before) != 0 ||
         strcmp(opening + length - after, place + 1) != 0)
         return false;
     buffer_clear(default_system);
     buffer_append(default_system, opening + before, length - before - after);
-    recognition->out_of_memory |= default_system->failed;
+    trial->out_of_memory |= default_system->failed;
     format->default_system = buffer_text(default_system);
     return true;
 }
 
-static bool try_format(Recognition *recognition, ChatFormat *format, const char *opening, Buffer *default_system) {
-    if (!adopt_default_system(recognition, format, opening, default_system))
+static bool try_format(TemplateTrial *trial, ChatFormat *format, const char *opening, Buffer *default_system) {
+    if (!adopt_default_system(trial, format, opening, default_system))
         return false;
     for (size_t i = 0; i < COUNT_OF(probes); i++)
-        if (!compare(recognition, format, &probes[i]))
+        if (!compare(trial, format, &probes[i]))
             return false;
-    return compare_on_literals(recognition, format);
+    return compare_on_literals(trial, format);
 }
 
 // Fine-tuned models' templates often differ from the original in their BOS, their trimming or their system message.
@@ -170,32 +170,32 @@ static ChatFormat variant_of(const ChatFormat *known, int variant) {
 }
 
 // Of the formats that fit, takes the one that allows most.
-static bool find_format(Recognition *recognition, const char *opening, ChatFormat *best, Buffer *default_system) {
+static bool find_format(TemplateTrial *trial, const char *opening, ChatFormat *best, Buffer *default_system) {
     int best_score = -1, best_possible = __builtin_popcount(CHAT_ANYTHING);
     for (const ChatFormat *known = chat_formats; known->name && best_score < best_possible; known++) {
         for (int variant = 0; variant < VARIANTS && best_score < __builtin_popcount((unsigned)known->allowed);
              variant++) {
             ChatFormat format = variant_of(known, variant);
-            if (try_format(recognition, &format, opening, default_system) &&
+            if (try_format(trial, &format, opening, default_system) &&
                 __builtin_popcount((unsigned)format.allowed) > best_score) {
                 best_score = __builtin_popcount((unsigned)format.allowed);
                 *best = format;
             }
         }
     }
-    return best_score >= 0 && adopt_default_system(recognition, best, opening, default_system);
+    return best_score >= 0 && adopt_default_system(trial, best, opening, default_system);
 }
 
-static bool recognise(Recognition *recognition, ChatFormat *format, Buffer *default_system, Error *error) {
-    if (!render_theirs(recognition, conversation_of(&question, false), error))
+static bool recognise(TemplateTrial *trial, ChatFormat *format, Buffer *default_system, Error *error) {
+    if (!render_theirs(trial, conversation_of(&question, false), error))
         return false;
-    Buffer opening = recognition->theirs;
-    recognition->theirs = (Buffer){0};
-    bool found = find_format(recognition, buffer_text(&opening), format, default_system);
+    Buffer opening = trial->theirs;
+    trial->theirs = (Buffer){0};
+    bool found = find_format(trial, buffer_text(&opening), format, default_system);
     buffer_free(&opening);
-    if (recognition->out_of_memory)
+    if (trial->out_of_memory)
         return fail_memory(error);
-    if (recognition->budget == 0)
+    if (trial->budget == 0)
         return fail(error, ERROR_BAD_MODEL, "it runs too long");
     return found || fail(error, ERROR_BAD_MODEL, "it renders as none of the known formats does");
 }
@@ -203,11 +203,11 @@ static bool recognise(Recognition *recognition, ChatFormat *format, Buffer *defa
 bool chat_format_recognise(const char *source, ChatTokens tokens, ChatFormat *format, Buffer *default_system,
                            Error *error) {
     Jinja *jinja = jinja_compile(source, error);
-    Recognition recognition = {.jinja = jinja, .tokens = tokens, .budget = STEP_BUDGET};
-    bool ok = jinja && recognise(&recognition, format, default_system, error);
-    buffer_free(&recognition.theirs);
-    buffer_free(&recognition.ours);
-    buffer_free(&recognition.ranges);
+    TemplateTrial trial = {.jinja = jinja, .tokens = tokens, .budget = STEP_BUDGET};
+    bool ok = jinja && recognise(&trial, format, default_system, error);
+    buffer_free(&trial.theirs);
+    buffer_free(&trial.ours);
+    buffer_free(&trial.ranges);
     jinja_free(jinja);
     return ok;
 }
