@@ -1,22 +1,16 @@
-// Accepting a job. It goes straight to the database, not through the journal, so a refusal leaves nothing behind.
+// Accepting a job.
 #include <string.h>
 
 #include "jobs/internal.h"
-#include "jobs/references.h"
+#include "jobs/state/history.h"
+#include "jobs/state/job_text.h"
+#include "jobs/state/lifecycle.h"
+#include "jobs/store/submission.h"
+#include "jobs/supervise/dispatch.h"
+#include "runtime/common/base/clock.h"
 #include "runtime/common/base/hash.h"
-#include "runtime/common/spec/spec.h"
 
-enum { JOB_ID_DIGITS = 12, MAX_KEY_BYTES = 255 };
-
-typedef struct {
-    Jobs *jobs;
-    const char *key; // or NULL
-    int64_t fingerprint;
-    cJSON *spec, *warnings;
-    Ticket ticket;
-    ResourceId id;
-    bool repeated; // `id` is the job that an earlier request with this key made
-} Submission;
+enum { MAX_KEY_BYTES = 255 };
 
 // Equal for equal values, whatever the order of their keys. The database stores it, so it must not change.
 static uint64_t fingerprint(const cJSON *value, uint64_t seed) {
@@ -31,122 +25,96 @@ static uint64_t fingerprint(const cJSON *value, uint64_t seed) {
     return XXH3_64bits_withSeed(&sum, sizeof sum, seed);
 }
 
-static bool find_earlier(Database *database, Submission *submission, Error *error) {
-    Row *earlier = database_query(database,
-                                  "SELECT id, fingerprint FROM idempotency_keys JOIN jobs ON number = job"
-                                  " WHERE key = ?",
-                                  sql_text(submission->key));
-    if (!(submission->repeated = earlier))
-        return true;
-    submission->id = resource_id(row_text(earlier, 0));
-    return row_integer(earlier, 1) == submission->fingerprint ||
-           fail(error, ERROR_CONFLICT, "this Idempotency-Key made %s, from another spec", submission->id.text);
-}
-
-// Before anything else, since a repeat must get its job even if the spec would now be refused.
-static bool check_key(Submission *submission, const cJSON *request, Error *error) {
-    if (!submission->key)
-        return true;
-    if (!submission->key[0] || strlen(submission->key) > MAX_KEY_BYTES)
+static bool read_key(const char *text, const cJSON *request, IdempotencyKey *key, Error *error) {
+    if (text && (!text[0] || strlen(text) > MAX_KEY_BYTES))
         return fail(error, ERROR_INVALID_REQUEST, "an Idempotency-Key must have 1 to %d bytes", MAX_KEY_BYTES);
-    submission->fingerprint = (int64_t)fingerprint(request, 0);
-    Store *store = submission->jobs->store;
-    Database *database = store_begin_read(store, error);
-    return database && store_end_read(store, database, find_earlier(database, submission, error), error);
-}
-
-bool jobs_have_room(Jobs *jobs, Error *error) {
-    JobStatistics statistics = jobs_statistics(jobs);
-    if (statistics.jobs[JOB_PREPARING] + statistics.jobs[JOB_QUEUED] >= JOBS_MAX_WAITING)
-        return fail(error, ERROR_QUEUE_FULL, "the limit of %d waiting jobs is reached", JOBS_MAX_WAITING);
-    return store_has_room(jobs->store, error);
-}
-
-static bool validate(Submission *submission, const cJSON *request, Error *error) {
-    if (!(submission->warnings = cJSON_CreateArray()))
-        return fail_memory(error);
-    submission->spec = spec_normalize(request, submission->warnings, error);
-    if (!submission->spec || !ticket_from_spec(submission->spec, &submission->ticket, error))
-        return false;
-    if (json_bool(submission->spec, "dry_run", false))
-        return true;
-    Jobs *jobs = submission->jobs;
-    pthread_mutex_lock(&jobs->lock);
-    bool admitted = dispatch_admits(jobs, submission->spec, &submission->ticket, error);
-    pthread_mutex_unlock(&jobs->lock);
-    return admitted;
-}
-
-static bool choose_id(Database *database, ResourceId *id, Error *error) {
-    do
-        if (!resource_id_create("job-", JOB_ID_DIGITS, id, error))
-            return false;
-    while (database_query(database, "SELECT 1 FROM jobs WHERE id = ?", sql_text(id->text)));
+    *key = (IdempotencyKey){text, text ? (int64_t)fingerprint(request, 0) : 0};
     return true;
 }
 
-static void insert_indexes(Database *database, const Submission *submission) {
-    SqlValue job = sql_integer(submission->ticket.job);
-    const cJSON *pair;
-    cJSON_ArrayForEach(pair, json_get(submission->spec, "metadata")) {
-        database_query(database, "INSERT INTO metadata (key, value, job) VALUES (?, ?, ?)", sql_text(pair->string),
-                       sql_text(pair->valuestring), job);
-    }
-    if (submission->key)
-        database_query(database, "INSERT INTO idempotency_keys (job, key, fingerprint) VALUES (?, ?, ?)", job,
-                       sql_text(submission->key), sql_integer(submission->fingerprint));
-}
-
-static bool insert(Database *database, void *context, Error *error) {
-    Submission *submission = context;
-    // Again, for two requests with one key at the same moment.
-    if (!find_earlier(database, submission, error))
+// Makes the job, all but its id and its number.
+static bool draft(Job *job, const cJSON *request, Error *error) {
+    Status *status = &job->status;
+    if (!(status->warnings = cJSON_CreateArray()))
+        return fail_memory(error);
+    if (!spec_parse(request, &job->spec, status->warnings, error))
         return false;
-    if (submission->repeated)
+    job->state = job_waiting_state(job);
+    job->artifacts_step = job->export_step = job->best_step = NO_STEP;
+    job->notes.last_record = 1;
+    status->attempt = 1;
+    status->created_at = status->updated_at = (int64_t)clock_unix();
+    status->progress = progress_at_start(&job->spec);
+    return ticket_from_spec(&job->spec, &job->ticket, error);
+}
+
+static bool admit(Jobs *jobs, const Job *job, Error *error) {
+    if (job->spec.dry_run)
         return true;
-    cJSON *references = references_resolve(submission->jobs, database, submission->spec, time(NULL), error);
-    bool inserted =
-        references && choose_id(database, &submission->id, error) &&
-        job_insert(database, submission->id.text, submission->spec, submission->warnings, &submission->ticket, error);
-    if (inserted) {
-        references_record(database, submission->ticket.job, references);
-        insert_indexes(database, submission);
-    }
-    cJSON_Delete(references);
-    return inserted;
+    pthread_mutex_lock(&jobs->ledger.lock);
+    bool admitted = dispatch_admits(&jobs->supervisor.devices, &job->spec, &job->ticket, error);
+    pthread_mutex_unlock(&jobs->ledger.lock);
+    return admitted;
 }
 
-static bool record(Submission *submission, Error *error) {
-    Jobs *jobs = submission->jobs;
-    pthread_mutex_lock(&jobs->references_lock);
-    bool recorded = store_write(jobs->store, insert, submission, error);
-    pthread_mutex_unlock(&jobs->references_lock);
-    return recorded;
+static bool store_job(Jobs *jobs, Job *job, const IdempotencyKey *key, Error *error) {
+    if (!submission_choose_id(jobs->ledger.store, &job->id, error))
+        return false;
+    Submission submission = {.referrer = {&job->spec, jobs->supervisor.site.base_folder, job->status.created_at},
+                             .key = *key};
+    JobText text = {0};
+    Buffer event_text = {0};
+    cJSON *event = event_create(job_state_json(job->state), "Accepted.");
+    record_print(&event_text, job->notes.last_record, "state", job->status.attempt, event);
+    bool printed = event && !event_text.failed && job_to_row(job, &text, &submission.row) && job_print_spec(job, &text);
+    submission.row.spec = text.spec.data;
+    submission.first_event =
+        (Record){job->notes.last_record, RECORD_EVENT, "state", event_text.data, event_text.length};
+    bool stored = (printed || fail_memory(error)) && submission_store(jobs->ledger.store, &submission, error);
+    job->ticket.job = submission.row.ticket.job;
+    cJSON_Delete(event);
+    buffer_free(&event_text);
+    job_text_free(&text);
+    return stored;
 }
 
-static void enqueue(Jobs *jobs, const Submission *submission) {
-    JobState state = job_first_state(submission->spec);
+// Another request may have loaded and changed the job by now, which dispatch finds out.
+static void enqueue(const Job *job) {
+    Ledger *ledger = job->ledger;
     JobStatistics change = {0};
-    change.jobs[state] = 1;
-    bulletin_count(&jobs->bulletin, &change);
-    pthread_mutex_lock(&jobs->lock);
-    Lane lane = state == JOB_QUEUED ? schedule_lane(&submission->ticket, &jobs->fleet) : LANE_PREPARE;
-    jobs->journal.incomplete |= !bulletin_enqueue(&jobs->bulletin, lane, &submission->ticket);
-    jobs->queue_changed = true;
-    pthread_mutex_unlock(&jobs->lock);
-    supervisor_wake(jobs);
-    if (jobs->on_change)
-        jobs->on_change(jobs->context, submission->id.text);
+    change.jobs[job->state] = 1;
+    bulletin_count(&ledger->bulletin, &change);
+    pthread_mutex_lock(&ledger->lock);
+    ledger->journal.incomplete |= !bulletin_enqueue(&ledger->bulletin, job_lane(job), &job->ticket);
+    ledger->queue_changed = true;
+    pthread_mutex_unlock(&ledger->lock);
+    ledger_wake_supervisor(ledger);
+    if (ledger->on_change)
+        ledger->on_change(ledger->context, job->id.text);
+}
+
+// Sets `id`, which is another's if a request with the same key got there first.
+static bool accept_job(Jobs *jobs, Job *job, const IdempotencyKey *key, ResourceId *id, Error *error) {
+    pthread_mutex_lock(&jobs->references_lock);
+    bool looked = submission_find_earlier(jobs->ledger.store, key, id, error);
+    bool stored = looked && !id->text[0] && store_job(jobs, job, key, error);
+    pthread_mutex_unlock(&jobs->references_lock);
+    if (stored) {
+        *id = job->id;
+        enqueue(job);
+    }
+    return looked && id->text[0];
 }
 
 bool jobs_submit(Jobs *jobs, const cJSON *spec, const char *idempotency_key, Buffer *out, Error *error) {
-    Submission submission = {.jobs = jobs, .key = idempotency_key};
-    bool accepted = check_key(&submission, spec, error) &&
-                    (submission.repeated ||
-                     (validate(&submission, spec, error) && jobs_have_room(jobs, error) && record(&submission, error)));
-    if (accepted && !submission.repeated)
-        enqueue(jobs, &submission);
-    cJSON_Delete(submission.spec);
-    cJSON_Delete(submission.warnings);
-    return accepted && jobs_get(jobs, submission.id.text, out, error);
+    IdempotencyKey key;
+    ResourceId id;
+    // Before anything else, since a repeat must get its job even if the spec would now be refused.
+    if (!read_key(idempotency_key, spec, &key, error) || !submission_find_earlier(jobs->ledger.store, &key, &id, error))
+        return false;
+    Job job = {.ledger = &jobs->ledger};
+    bool accepted = id.text[0] || (draft(&job, spec, error) && admit(jobs, &job, error) &&
+                                   jobs_have_room(jobs, error) && accept_job(jobs, &job, &key, &id, error));
+    job_clear(&job);
+    return accepted && jobs_get(jobs, id.text, out, error);
 }

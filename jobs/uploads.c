@@ -1,7 +1,4 @@
-// An upload is written as a draft, renamed, and exists once its row does. Deleting one makes it expire, so that its row
-// outlasts its file and the janitor finishes what a crash interrupts.
-#include "jobs/uploads.h"
-
+// An upload is written as a draft, renamed, and exists once its row does.
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,15 +6,9 @@
 #include <unistd.h>
 
 #include "jobs/internal.h"
-#include "jobs/references.h"
+#include "jobs/store/upload_rows.h"
 
 enum { FILE_ID_DIGITS = 24 };
-
-// ?1 is the present time.
-#define UNEXPIRED "(expires_at IS NULL OR expires_at > ?1)"
-#define FILES_BETWEEN "SELECT json FROM files WHERE " UNEXPIRED " AND number > ?2 AND number < ?3"
-#define ALL_FILES FILES_BETWEEN " AND ?4 IS NULL ORDER BY number"
-#define FILES_OF_PURPOSE FILES_BETWEEN " AND purpose = ?4 ORDER BY number"
 
 struct Upload {
     Jobs *jobs;
@@ -25,14 +16,10 @@ struct Upload {
     Path path;
     int descriptor;
     int64_t bytes;
-    // For the row.
-    const char *filename, *purpose;
-    int64_t expires_at; // or 0
-    Buffer json;
 };
 
 static bool create_file(Upload *upload, Error *error) {
-    Store *store = upload->jobs->store;
+    Store *store = upload->jobs->ledger.store;
     if (!store_has_room(store, error) || !resource_id_create("file-", FILE_ID_DIGITS, &upload->id, error))
         return false;
     upload->path = store_path(store, "files/%s" UPLOAD_DRAFT, upload->id.text);
@@ -62,123 +49,68 @@ void upload_abort(Upload *upload) {
     if (!upload)
         return;
     close(upload->descriptor);
-    janitor_discard(upload->jobs->janitor, upload->path.text);
+    janitor_discard(upload->jobs->ledger.janitor, upload->path.text);
     free(upload);
 }
 
-static bool describe(Upload *upload, int64_t now, Error *error) {
-    Buffer *out = &upload->json;
+static bool describe(const Upload *upload, const UploadRow *row, int64_t now, Buffer *out, Error *error) {
     buffer_printf(out, "{\"id\":\"%s\",\"object\":\"file\",\"bytes\":%lld,\"created_at\":%lld,\"filename\":",
                   upload->id.text, (long long)upload->bytes, (long long)now);
-    json_print_string(out, upload->filename, strlen(upload->filename));
+    json_print_string(out, row->filename, strlen(row->filename));
     buffer_append_text(out, ",\"purpose\":");
-    json_print_string(out, upload->purpose, strlen(upload->purpose));
+    json_print_string(out, row->purpose, strlen(row->purpose));
     buffer_append_text(out, ",\"status\":\"processed\",\"status_details\":null,\"expires_at\":");
-    if (upload->expires_at)
-        buffer_printf(out, "%lld}", (long long)upload->expires_at);
+    if (row->expires_at)
+        buffer_printf(out, "%lld}", (long long)row->expires_at);
     else
         buffer_append_text(out, "null}");
     return !out->failed || fail_memory(error);
 }
 
-static bool insert(Database *database, void *context, Error *error) {
-    (void)error;
-    const Upload *upload = context;
-    database_query(database,
-                   "INSERT INTO files (id, filename, purpose, expires_at, json) VALUES (?, ?, ?, nullif(?, 0), ?)",
-                   sql_text(upload->id.text), sql_text(upload->filename), sql_text(upload->purpose),
-                   sql_integer(upload->expires_at), sql_text(upload->json.data));
-    return true;
-}
-
 bool upload_commit(Upload *upload, const char *filename, const char *purpose, int64_t expires_after, Buffer *out,
                    Error *error) {
-    Store *store = upload->jobs->store;
+    Store *store = upload->jobs->ledger.store;
     int64_t now = time(NULL);
-    upload->filename = filename;
-    upload->purpose = purpose;
-    upload->expires_at = expires_after > 0 ? now + expires_after : 0;
+    UploadRow row = {.id = upload->id.text,
+                     .filename = filename,
+                     .purpose = purpose,
+                     .expires_at = expires_after > 0 ? now + expires_after : 0};
+    Buffer json = {0};
     Path path = store_path(store, "files/%s", upload->id.text);
     bool stored = file_finish(upload->descriptor, upload->path.text, error) &&
-                  file_publish(upload->path.text, path.text, error) && describe(upload, now, error) &&
-                  store_write(store, insert, upload, error);
+                  file_publish(upload->path.text, path.text, error) && describe(upload, &row, now, &json, error);
+    row.json = json.data;
+    stored = stored && upload_row_insert(store, row, error);
     if (stored) {
-        buffer_append(out, upload->json.data, upload->json.length);
+        buffer_append(out, json.data, json.length);
     } else {
-        janitor_discard(upload->jobs->janitor, upload->path.text);
-        janitor_discard(upload->jobs->janitor, path.text);
+        janitor_discard(upload->jobs->ledger.janitor, upload->path.text);
+        janitor_discard(upload->jobs->ledger.janitor, path.text);
     }
-    buffer_free(&upload->json);
+    buffer_free(&json);
     free(upload);
     return stored;
 }
 
-// Its JSON and number.
-static Row *find_file(Database *database, const char *id, Error *error) {
-    Row *row = database_query(database, "SELECT json, number FROM files WHERE " UNEXPIRED " AND id = ?2",
-                              sql_integer(time(NULL)), sql_text(id));
-    if (!row)
-        error_set(error, ERROR_NOT_FOUND, "there is no uploaded file %.100s", id);
-    return row;
-}
-
-static bool list_files(Database *database, const UploadQuery *query, ItemVisitor *visit, void *context, bool *has_more,
-                       Error *error) {
-    int64_t low = 0, high = INT64_MAX;
-    if (query->after) {
-        Row *after = find_file(database, query->after, error);
-        if (!after)
-            return fail_field(error, ERROR_INVALID_REQUEST, "after", "after: %s", error->message);
-        *(query->oldest_first ? &low : &high) = row_integer(after, 1);
-    }
-    const char *sql = query->purpose ? (query->oldest_first ? FILES_OF_PURPOSE : FILES_OF_PURPOSE " DESC")
-                                     : (query->oldest_first ? ALL_FILES : ALL_FILES " DESC");
-    Row *row = database_query(database, sql, sql_integer(time(NULL)), sql_integer(low), sql_integer(high),
-                              sql_text(query->purpose));
-    for (int count = 0; row && count < query->limit; count++, row = database_next(database, row)) {
-        const char *json = row_text(row, 0);
-        visit(context, json, row_length(row, 0));
-    }
-    *has_more = row;
-    return true;
-}
-
 bool uploads_list(Jobs *jobs, const UploadQuery *query, ItemVisitor *visit, void *context, bool *has_more,
                   Error *error) {
-    Database *database = store_begin_read(jobs->store, error);
-    return database &&
-           store_end_read(jobs->store, database, list_files(database, query, visit, context, has_more, error), error);
+    return upload_rows_list(jobs->ledger.store, query, visit, context, has_more, error);
 }
 
-// `out` may be NULL.
 bool uploads_get(Jobs *jobs, const char *id, Buffer *out, Error *error) {
-    Database *database = store_begin_read(jobs->store, error);
-    if (!database)
-        return false;
-    Row *row = find_file(database, id, error);
-    if (row && out)
-        buffer_append_text(out, row_text(row, 0));
-    return store_end_read(jobs->store, database, row, error);
+    return upload_row_get(jobs->ledger.store, id, out, error);
 }
 
 bool uploads_path(Jobs *jobs, const char *id, Path *path, Error *error) {
-    if (!uploads_get(jobs, id, NULL, error))
+    if (!upload_row_get(jobs->ledger.store, id, NULL, error))
         return false;
-    *path = store_path(jobs->store, "files/%s", id);
-    return true;
-}
-
-static bool expire_now(Database *database, void *context, Error *error) {
-    const char *id = *(const char **)context;
-    if (!find_file(database, id, error) || !reference_is_free(database, id, NO_STEP, NO_STEP, error))
-        return false;
-    database_query(database, "UPDATE files SET expires_at = 0 WHERE id = ?", sql_text(id));
+    *path = store_path(jobs->ledger.store, "files/%s", id);
     return true;
 }
 
 bool uploads_delete(Jobs *jobs, const char *id, Error *error) {
-    if (!store_write(jobs->store, expire_now, &id, error))
+    if (!upload_row_expire(jobs->ledger.store, id, error))
         return false;
-    janitor_discard(jobs->janitor, store_path(jobs->store, "files/%s", id).text);
+    janitor_discard(jobs->ledger.janitor, store_path(jobs->ledger.store, "files/%s", id).text);
     return true;
 }

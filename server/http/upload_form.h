@@ -1,7 +1,7 @@
 // The form of an upload: its `file` goes to disk as it arrives, and the other fields may come before or after it.
 #pragma once
 
-#include "jobs/uploads.h"
+#include "jobs/jobs.h"
 
 typedef struct UploadForm UploadForm;
 

@@ -153,7 +153,9 @@ def test_a_database_of_version_1_learns_its_results_steps(faulty):
     jobs = [plain, exported, best, unfinished, partial, finished]
     faulty.stop()
     with contextlib.closing(sqlite3.connect(faulty.data / "lockstep.db")) as database:
-        database.executescript("ALTER TABLE jobs DROP COLUMN artifacts_step; PRAGMA user_version = 1")
+        for column in "artifacts_step", "needs_inputs", "results":
+            database.execute(f"ALTER TABLE jobs DROP COLUMN {column}")
+        database.execute("PRAGMA user_version = 1")
     faulty.start()
     assert [job.show()["artifacts_step"] for job in jobs] == [9, 4, best.show()["best_evaluation"]["step"], None, 2, 9]
 

@@ -4,7 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "jobs/run.h"
+#include "jobs/internal.h"
+#include "jobs/kinds/kinds.h"
+#include "jobs/run/reports.h"
+#include "jobs/state/residence.h"
+#include "jobs/supervise/advance.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char SPEC[] = "{\"model\": \"m\", \"train_dataset\": \"d.txt\", \"device\": \"cpu\", \"workers\": 2,"
@@ -30,9 +34,7 @@ static void open_jobs(void) {
     require(mkdtemp(folder));
     jobs = jobs_open(&(JobsOptions){.data_folder = folder, .base_folder = folder, .quiet = true}, &error);
     require(jobs);
-    jobs_begin_shutdown(jobs);
-    pthread_join(jobs->supervisor, NULL);
-    jobs->supervising = false;
+    supervisor_stop(&jobs->supervisor);
     atexit(close_jobs);
 }
 
@@ -66,30 +68,29 @@ bool launch_nothing(Crew *crew, const LaunchOrder *order, Error *failure) {
 static void check_shown(const Run *run) {
     Buffer text = {0};
     buffer_append_text(&text, "{\"id\":0");
-    bulletin_print(&jobs->bulletin, &run->ticket, JOB_RUNNING, false, &text);
+    bulletin_print(&jobs->ledger.bulletin, &run->ticket, JOB_RUNNING, false, &text);
     buffer_append_text(&text, "}");
     cJSON_Delete(parse(text.data, text.length));
     buffer_free(&text);
 }
 
 static void play_attempt(Job *job, Lane lane, const uint8_t *data, size_t size, bool in_turn) {
-    require(run_create(jobs, job, lane, 0, &error));
-    Run *run = job->run;
-    run_advance(jobs, run);
+    Run *run = run_create(&jobs->supervisor.site, run_kind_for(job, lane), job, lane, 0, &error);
+    require(run);
+    run_advance(run);
     ChannelReader reader = {0};
     buffer_append(&reader.bytes, data, size);
     cJSON *report;
     for (int line = 0; run->job && channel_next(&reader, &report, &error) && report; line++) {
-        run_take_report(jobs, run, in_turn ? line % run->workers : 0, report);
+        run_take_report(run, in_turn ? line % run->workers : 0, report);
         cJSON_Delete(report);
-        jobs->now += 1;
-        run_advance(jobs, run);
+        run->site->now += 1;
+        run_advance(run);
         check_shown(run);
     }
     if (run->job)
-        run_release(jobs, run);
+        run_release(run);
     channel_reader_free(&reader);
-    jobs->runs = NULL;
     run_free(run);
 }
 
@@ -122,8 +123,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!jobs)
         open_jobs();
     ResourceId id = submit();
-    pthread_mutex_lock(&jobs->lock);
-    Job *job = job_load(jobs, id.text, &error);
+    pthread_mutex_lock(&jobs->ledger.lock);
+    Job *job = job_load(&jobs->ledger, id.text, &error);
     require(job);
     // A form feed ends one attempt's reports and begins the next's.
     for (const uint8_t *start = data + 2, *end = data + size, *stop = start; stop < end; start = stop + 1) {
@@ -131,8 +132,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         stop = stop ? stop : end;
         play_attempt(job, data[0] == 'p' ? LANE_PREPARE : LANE_CPU, start, (size_t)(stop - start), data[1] % 2);
     }
-    require(journal_wait(jobs, &error));
-    pthread_mutex_unlock(&jobs->lock);
+    require(journal_wait(&jobs->ledger.journal, &error));
+    pthread_mutex_unlock(&jobs->ledger.lock);
     check_served(id.text);
     require(jobs_delete(jobs, id.text, &error));
     return 0;

@@ -30,8 +30,15 @@ FOLDERS = {
     "runtime/train runtime/programs/prepare/hub",
     "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/train",
     # The jobs
-    "jobs/cluster": "runtime/common/*",
-    "jobs/command": "runtime/common/*",
+    "jobs/common": "runtime/common/*",
+    "jobs/launch": "runtime/common/* jobs/common",
+    "jobs/store": "runtime/common/* jobs/common",
+    "jobs/queue": "runtime/common/* jobs/common jobs/launch",
+    "jobs/state": "runtime/common/* jobs/common jobs/store jobs/queue",
+    "jobs/run": "runtime/common/* jobs/common jobs/launch jobs/store jobs/queue jobs/state",
+    "jobs/kinds/command": "runtime/common/* jobs/common jobs/launch jobs/store jobs/state jobs/run",
+    "jobs/kinds": "runtime/common/* jobs/common jobs/launch jobs/store jobs/state jobs/run jobs/kinds/command",
+    "jobs/supervise": "runtime/common/* jobs/*",
     "jobs": "runtime/common/* jobs/*",
     # The server
     "server": "runtime/common/*",

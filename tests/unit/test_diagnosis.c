@@ -1,4 +1,4 @@
-#include "jobs/diagnosis.h"
+#include "jobs/launch/diagnosis.h"
 #include "tests/unit/unit.h"
 
 enum { NOW = 100, TIMEOUT = 30, HEALTHY = -2 };

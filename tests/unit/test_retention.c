@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "jobs/retention.h"
+#include "jobs/state/retention.h"
 #include "tests/unit/unit.h"
 
 // A letter for each step from 1: c for a checkpoint, r for a recovery one. A dash is doomed.

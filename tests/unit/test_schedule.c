@@ -1,4 +1,4 @@
-#include "jobs/schedule.h"
+#include "jobs/queue/schedule.h"
 #include "runtime/common/base/random.h"
 #include "tests/unit/unit.h"
 

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "jobs/internal.h"
-#include "jobs/uploads.h"
 #include "runtime/common/base/clock.h"
 #include "tests/unit/unit.h"
 
@@ -36,10 +35,10 @@ static int watch_connection(sqlite3 *connection, char **message, const sqlite3_a
 }
 
 // Shutting down after `jobs_open` would be too late for a job that was waiting.
-bool real_supervisor_start(Jobs *opening, Error *failure) __asm__("__real_supervisor_start");
-bool start_shut_down(Jobs *opening, Error *failure) __asm__("__wrap_supervisor_start");
-bool start_shut_down(Jobs *opening, Error *failure) {
-    jobs_begin_shutdown(opening);
+bool real_supervisor_start(Supervisor *opening, Error *failure) __asm__("__real_supervisor_start");
+bool start_shut_down(Supervisor *opening, Error *failure) __asm__("__wrap_supervisor_start");
+bool start_shut_down(Supervisor *opening, Error *failure) {
+    supervisor_begin_shutdown(opening);
     return real_supervisor_start(opening, failure);
 }
 
@@ -151,7 +150,7 @@ static bool read_sync_setting(Database *database, void *setting, Error *unused) 
 static void syncs_every_commit(void **state) {
     (void)state;
     int64_t setting = 0;
-    assert_ok(store_write(jobs->store, read_sync_setting, &setting, &error), &error);
+    assert_ok(store_write(jobs->ledger.store, read_sync_setting, &setting, &error), &error);
     assert_int_equal(setting, 2); // FULL: with less, a power cut could take back an id that was served
     assert_int_equal(sql("SELECT journal_mode = 'wal' FROM pragma_journal_mode"), 1);
 }
@@ -180,7 +179,7 @@ static void the_queue_keeps_its_order_and_its_limit(void **state) {
     assert_contains(show(young), "\"queue_position\":2,");
     assert_ok(jobs_resume(jobs, old.text, NULL, fresh_reply(), &error), &error);
     assert_contains(reply.data, "\"queue_position\":2,");
-    bulletin_count(&jobs->bulletin, &(JobStatistics){.jobs = {[JOB_QUEUED] = JOBS_MAX_WAITING - 4}});
+    bulletin_count(&jobs->ledger.bulletin, &(JobStatistics){.jobs = {[JOB_QUEUED] = JOBS_MAX_WAITING - 4}});
     submit(SPEC(""), NULL);
     assert_false(try_submit(SPEC(""), NULL));
     assert_int_equal(error.code, ERROR_QUEUE_FULL);
@@ -260,12 +259,12 @@ static void pages_of_jobs_cost_what_they_hold(void **state) {
 static void reads_wait_for_neither_the_supervisor_nor_a_commit(void **state) {
     (void)state;
     ResourceId id = submit(SPEC(""), NULL);
-    pthread_mutex_lock(&jobs->lock);
+    pthread_mutex_lock(&jobs->ledger.lock);
     sql("BEGIN IMMEDIATE; DELETE FROM records");
     assert_contains(show(id), "\"state\":\"preparing\"");
     assert_string_equal(page_of(id, (RecordQuery){RECORD_EVENT, .limit = 9}), "1 ");
     sql("ROLLBACK");
-    pthread_mutex_unlock(&jobs->lock);
+    pthread_mutex_unlock(&jobs->ledger.lock);
 }
 
 static void a_failed_commit_is_reported_and_tried_again(void **state) {
@@ -293,8 +292,8 @@ static ResourceId upload(int64_t expires_after) {
 static void uploads_last_while_needed_and_leave_nothing(void **state) {
     (void)state;
     ResourceId needed = upload(3600), expired = upload(3600);
-    Path needed_path, expired_path, cut_short = store_path(jobs->store, "files/file-0" UPLOAD_DRAFT);
-    Path unknown = store_path(jobs->store, "files/file-1");
+    Path needed_path, expired_path, cut_short = store_path(jobs->ledger.store, "files/file-0" UPLOAD_DRAFT);
+    Path unknown = store_path(jobs->ledger.store, "files/file-1");
     assert_ok(uploads_path(jobs, needed.text, &needed_path, &error), &error);
     assert_ok(uploads_path(jobs, expired.text, &expired_path, &error), &error);
     assert_ok(file_replace(cut_short.text, "half", 4, &error), &error);

@@ -176,6 +176,15 @@ bool json_is_integer(const cJSON *value) {
            value->valuedouble == trunc(value->valuedouble);
 }
 
+bool json_has_string(const cJSON *array, const char *text) {
+    const cJSON *item;
+    cJSON_ArrayForEach(item, array) {
+        if (cJSON_IsString(item) && strcmp(item->valuestring, text) == 0)
+            return true;
+    }
+    return false;
+}
+
 bool json_set(cJSON *object, const char *key, cJSON *value) {
     if (object && value &&
         (cJSON_GetObjectItemCaseSensitive(object, key) ? cJSON_ReplaceItemInObjectCaseSensitive(object, key, value)

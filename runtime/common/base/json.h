@@ -35,5 +35,7 @@ int64_t json_integer(const cJSON *object, const char *key, int64_t fallback);
 bool json_bool(const cJSON *object, const char *key, bool fallback);
 
 bool json_is_integer(const cJSON *value);
+// Whether an array, which may be NULL, has this string.
+bool json_has_string(const cJSON *array, const char *text);
 // Adds or replaces a member, taking ownership of `value` even on failure. Either may be NULL, which fails.
 bool json_set(cJSON *object, const char *key, cJSON *value);

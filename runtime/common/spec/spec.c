@@ -8,7 +8,7 @@
 
 enum { DEFAULT_LOGGING_STEPS = 500 };
 
-int(spec_gpus_per_worker)(const Spec *spec) {
+int spec_gpus_per_worker(const Spec *spec) {
     return (int)max_i64(1, spec->gpus_per_worker);
 }
 
@@ -280,26 +280,4 @@ cJSON *spec_to_json(const Spec *spec) {
 
 void spec_free(Spec *spec) {
     fields_free(SPEC_FIELDS, spec);
-}
-
-int json_gpus_per_worker(const cJSON *spec) {
-    return (int)max_i64(1, json_integer(spec, "gpus_per_worker", 1));
-}
-
-cJSON *spec_normalize(const cJSON *given, cJSON *warnings, Error *error) {
-    Spec spec;
-    cJSON *json = spec_parse(given, &spec, warnings, error) ? spec_to_json(&spec) : NULL;
-    spec_free(&spec);
-    return json;
-}
-
-bool spec_apply_resume(cJSON *stored, const cJSON *changes, Error *error) {
-    Spec spec, resumed = {0};
-    bool applied = spec_load(stored, &spec, error) && spec_resumed(&spec, changes, &resumed, error);
-    for (const Field *field = SPEC_FIELDS; applied && field->name; field++)
-        if (field->flags & FIELD_RESUMABLE)
-            applied = json_set(stored, field->name, field_to_json(field, &resumed)) || fail_memory(error);
-    spec_free(&spec);
-    spec_free(&resumed);
-    return applied;
 }

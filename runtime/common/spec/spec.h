@@ -24,10 +24,3 @@ void spec_free(Spec *spec);
 int spec_gpus_per_worker(const Spec *spec);
 // NULL for fresh weights, and for a command.
 const char *spec_model_name(const Spec *spec);
-
-// Until jobs/ holds a Spec.
-cJSON *spec_normalize(const cJSON *given, cJSON *warnings, Error *error);
-bool spec_apply_resume(cJSON *stored, const cJSON *changes, Error *error);
-int json_gpus_per_worker(const cJSON *spec);
-#define spec_gpus_per_worker(spec)                                                                                     \
-    _Generic((spec), cJSON *: json_gpus_per_worker, const cJSON *: json_gpus_per_worker, default: spec_gpus_per_worker)(spec)

@@ -1,0 +1,118 @@
+// Training by Lockstep's own workers, of which rank 0 reports for all.
+#include <math.h>
+
+#include "jobs/kinds/kinds.h"
+#include "jobs/kinds/workers.h"
+#include "jobs/run/briefing.h"
+#include "jobs/run/reports.h"
+#include "jobs/state/checkpoints.h"
+#include "jobs/state/history.h"
+#include "jobs/state/lifecycle.h"
+#include "jobs/state/results.h"
+
+static bool has_last_layout(const Run *run) {
+    const Job *job = run->job;
+    return job->notes.layout_workers == run->workers && job->notes.layout_on_gpus == run->on_gpus &&
+           job->notes.layout_memory_limit == job->spec.memory_limit_bytes;
+}
+
+static bool brief(const Run *run, int rank, cJSON *start, Error *error) {
+    start_add_place(run, rank, start);
+    if (has_last_layout(run))
+        json_set(start, "last_execution", cJSON_Duplicate(run->job->status.execution, true));
+    return start_add_checkpoints(run, NO_STEP, start, error);
+}
+
+static bool take_resumed(const Delivery *delivery, Error *error) {
+    if (delivery->run->attempt.resumed)
+        return fail(error, ERROR_INTERNAL, "it sent `resumed` twice");
+    delivery->run->attempt.resumed = checkpoint_go_back(delivery->run->job, delivery->report, error);
+    return delivery->run->attempt.resumed;
+}
+
+static bool take_execution(const Delivery *delivery, Error *error) {
+    const cJSON *execution = report_require_object(delivery, "execution", error);
+    if (!execution)
+        return false;
+    Job *job = delivery->run->job;
+    run_set_execution(delivery->run, cJSON_Duplicate(execution, true));
+    job->notes.layout_workers = delivery->run->workers;
+    job->notes.layout_on_gpus = delivery->run->on_gpus;
+    job->notes.layout_memory_limit = job->spec.memory_limit_bytes;
+    return true;
+}
+
+static bool take_metrics(const Delivery *delivery, Error *error) {
+    const cJSON *record = report_require_object(delivery, "record", error);
+    if (!record)
+        return false;
+    Job *job = delivery->run->job;
+    Progress *progress = &job->status.progress;
+    int64_t step = json_integer(record, "step", 0);
+    if (step != progress->step + 1)
+        return fail(error, ERROR_INTERNAL, "it reported step %lld after step %lld", (long long)step,
+                    (long long)progress->step);
+    job_add_record(job, RECORD_METRICS, "metrics", record);
+    progress_take(progress, record);
+    progress->effective_batch_size = json_number(record, "effective_batch_size", progress->effective_batch_size);
+    double tokens = json_number(record, BATCH_COUNT_NAMES[COUNT_TOKENS], NAN);
+    run_estimate_end(delivery->run, json_number(job->status.plan, "total_steps", NAN),
+                     tokens / progress->tokens_per_second);
+    job_count_step(job, json_number(record, BATCH_COUNT_NAMES[COUNT_EXAMPLES], NAN), tokens);
+    return true;
+}
+
+static bool take_evaluation(const Delivery *delivery, Error *error) {
+    const cJSON *record = report_require_object(delivery, "record", error);
+    if (!record)
+        return false;
+    Job *job = delivery->run->job;
+    job_add_record(job, RECORD_EVALUATION, "evaluation", record);
+    if (json_bool(delivery->report, "best", false))
+        job_put(job, &job->status.best_evaluation, cJSON_Duplicate(job->status.last_evaluation, true));
+    return true;
+}
+
+static bool take_checkpoint(const Delivery *delivery, Error *error) {
+    int64_t step = json_integer(delivery->report, "step", NO_STEP), reached = delivery->run->job->status.progress.step;
+    if (step != reached)
+        return fail(error, ERROR_INTERNAL, "it reported a checkpoint of step %lld at step %lld", (long long)step,
+                    (long long)reached);
+    checkpoint_add(delivery->run->job, delivery->report);
+    return true;
+}
+
+static bool succeed(Job *job, const Run *run, Error *error) {
+    if (!result_publish(job, run->attempt.result_step, error))
+        return false;
+    job->has_artifacts = true;
+    job_set_state(job, JOB_SUCCEEDED, "Finished.");
+    checkpoints_prune(job);
+    return true;
+}
+
+static void abandon(Job *job) {
+    job_set_state(job, JOB_QUEUED, "The server stopped before the job had anything to save.");
+}
+
+static const ReportHandler REPORTS[] = {
+    {"metrics", take_metrics, .from_rank_0 = true, .follows_resumed = true},
+    {"evaluation", take_evaluation, .from_rank_0 = true, .follows_resumed = true},
+    {"checkpoint", take_checkpoint, .from_rank_0 = true, .follows_resumed = true},
+    {"resumed", take_resumed, .from_rank_0 = true},
+    {"execution", take_execution, .from_rank_0 = true},
+    {NULL},
+};
+
+const RunKind TRAIN_RUN = {
+    .task = "train",
+    .trains = true,
+    .restarts = true,
+    .program = workers_program,
+    .brief = brief,
+    .watch = workers_watch,
+    .succeed = succeed,
+    .give_up = job_fail,
+    .reports = REPORTS,
+    .abandon = abandon,
+};

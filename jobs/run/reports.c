@@ -1,0 +1,195 @@
+#include "jobs/run/reports.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "jobs/run/verdict.h"
+#include "jobs/state/history.h"
+#include "runtime/common/base/utf8.h"
+
+// For the others to exit, and for a failing rank's peers to tidy up and give their side.
+static const double EXIT_GRACE_SECONDS = 2, ERROR_GRACE_SECONDS = 1;
+enum { MAX_EVENT_TYPE = 48 };
+
+void report_copy_text(char *text, size_t size, const cJSON *report, const char *key, const char *fallback) {
+    snprintf(text, size, "%s", json_string(report, key, fallback));
+    utf8_repair(text, strlen(text));
+}
+
+static bool take_hello(const Delivery *delivery, Error *error) {
+    int64_t version = json_integer(delivery->report, "protocol", 0);
+    if (version != PROTOCOL_VERSION)
+        return fail(error, ERROR_INTERNAL, "it speaks version %lld and the server version %d: restart the server",
+                    (long long)version, PROTOCOL_VERSION);
+    Member *member = &delivery->run->attempt.crew.members[delivery->rank];
+    member->greeted = true;
+    member->pid = json_integer(delivery->report, "pid", member->pid);
+    if (json_get(delivery->report, "host") && !member->joined) // or it has the name that the cluster knows it by
+        report_copy_text(member->host, sizeof member->host, delivery->report, "host", "");
+    sender_vitals(delivery)->advanced_at = delivery->run->site->now;
+    return true;
+}
+
+static bool take_pulse(const Delivery *delivery, Error *error) {
+    (void)error;
+    const cJSON *pulse = delivery->report, *progress = json_get(pulse, "progress");
+    const cJSON *collective = json_get(pulse, "collective");
+    Vitals *vitals = sender_vitals(delivery);
+    int64_t work = json_integer(pulse, "work", vitals->work);
+    if (work != vitals->work)
+        vitals->advanced_at = delivery->run->site->now;
+    vitals->work = work;
+    vitals->waiting = json_bool(pulse, "waiting", false);
+    if (vitals->waiting)
+        vitals->waited_at = delivery->run->site->now;
+    report_copy_text(vitals->phase, sizeof vitals->phase, pulse, "phase", "");
+    vitals->step = json_integer(pulse, "step", 0);
+    vitals->progress.done = json_integer(progress, "done", 0);
+    vitals->progress.total = json_integer(progress, "total", 0);
+    report_copy_text(vitals->progress.unit, sizeof vitals->progress.unit, progress, "unit", "");
+    vitals->collective.sequence = json_integer(collective, "sequence", 0);
+    vitals->collective.bytes = json_integer(collective, "bytes", 0);
+    vitals->collective.history = json_integer(collective, "history", 0);
+    report_copy_text(vitals->collective.operation, sizeof vitals->collective.operation, collective, "operation", "");
+    return true;
+}
+
+// A type goes unescaped into streams, and clients act on the supervisor's own.
+static bool is_free_event_type(const char *type) {
+    static const char *const RESERVED[] = {"metrics", "evaluation", "checkpoint", "state",
+                                           "plan",    "restarted",  "export",     "warning"};
+    for (size_t i = 0; i < COUNT_OF(RESERVED); i++)
+        if (strcmp(type, RESERVED[i]) == 0)
+            return false;
+    size_t length = strspn(type, "abcdefghijklmnopqrstuvwxyz0123456789_");
+    return length > 0 && length <= MAX_EVENT_TYPE && !type[length];
+}
+
+static bool take_event(const Delivery *delivery, Error *error) {
+    (void)error;
+    const char *type = json_string(delivery->report, "event", ""),
+               *message = json_string(delivery->report, "message", "");
+    const cJSON *data = json_get(delivery->report, "data");
+    Job *job = delivery->run->job;
+    cJSON *own_data = cJSON_IsObject(data) ? cJSON_Duplicate(data, true) : NULL;
+    if (strcmp(type, "warning") == 0)
+        job_warn(job, own_data, message);
+    else
+        job_add_event(job, is_free_event_type(type) ? type : "notice", own_data, "%s", message);
+    return true;
+}
+
+static bool take_rendezvous(const Delivery *delivery, Error *error) {
+    Attempt *attempt = &delivery->run->attempt;
+    if (!attempt->rendezvous)
+        attempt->rendezvous = cJSON_Duplicate(delivery->report, true);
+    return attempt->rendezvous || fail_memory(error);
+}
+
+const cJSON *report_require_object(const Delivery *delivery, const char *key, Error *error) {
+    const cJSON *member = json_get(delivery->report, key);
+    if (cJSON_IsObject(member))
+        return member;
+    error_set(error, ERROR_INTERNAL, "its `%s` has no `%s`", json_string(delivery->report, "type", ""), key);
+    return NULL;
+}
+
+bool report_take_done(const Delivery *delivery, Error *error) {
+    (void)error;
+    sender_vitals(delivery)->finished = true;
+    if (delivery->rank > 0)
+        return true;
+    delivery->run->attempt.result_step = json_integer(delivery->report, "step", NO_STEP);
+    run_set_verdict(delivery->run, VERDICT_DONE, EXIT_GRACE_SECONDS);
+    return true;
+}
+
+static bool take_paused(const Delivery *delivery, Error *error) {
+    if (!delivery->run->attempt.crew.members[0].told_pause)
+        return fail(error, ERROR_INTERNAL, "it paused without being asked to");
+    sender_vitals(delivery)->finished = true;
+    if (delivery->rank == 0)
+        run_set_verdict(delivery->run, VERDICT_PAUSED, EXIT_GRACE_SECONDS);
+    return true;
+}
+
+static bool take_error(const Delivery *delivery, Error *error) {
+    (void)error;
+    const cJSON *report = delivery->report;
+    Fault fault = {.rank = delivery->rank, .step = json_integer(report, "step", 0), .exit_status = -1};
+    report_copy_text(fault.phase, sizeof fault.phase, report, "phase", "");
+    error_set_field(&fault.error, error_code_from_name(json_string(report, "code", NULL)),
+                    json_string(report, "param", ""), "%s", json_string(report, "message", "no cause was given"));
+    sender_vitals(delivery)->finished = true;
+    run_blame(delivery->run, &fault, ERROR_GRACE_SECONDS);
+    return true;
+}
+
+static bool take_exited(const Delivery *delivery, Error *error) {
+    (void)error;
+    Fault fault = run_describe_exit(delivery->run, delivery->rank, delivery->report);
+    run_blame_observed(delivery->run, &fault, fault.signal == SIGTERM ? ERROR_GRACE_SECONDS : 0);
+    return true;
+}
+
+static const ReportHandler OF_EVERY_KIND[] = {
+    {"hello", .take = take_hello},           {"pulse", .take = take_pulse},      {"event", .take = take_event},
+    {"rendezvous", .take = take_rendezvous}, {"done", .take = report_take_done}, {"paused", .take = take_paused},
+    {"error", .take = take_error},           {"exited", .take = take_exited},    {NULL},
+};
+
+static const ReportHandler *find_handler(const ReportHandler *table, const char *type) {
+    for (; table && table->type; table++)
+        if (strcmp(table->type, type) == 0)
+            return table;
+    return NULL;
+}
+
+static void blame_protocol(Run *run, int rank, const Error *cause) {
+    Vitals *vitals = run->attempt.crew.vitals;
+    Fault fault = fault_at(vitals, rank);
+    error_set(&fault.error, ERROR_INTERNAL, "rank %d of %s broke the protocol: %s", rank, run->order.program,
+              cause->message);
+    vitals[rank].finished = true;
+    run_blame(run, &fault, 0);
+}
+
+void run_take_report(Run *run, int rank, const cJSON *report) {
+    Delivery delivery = {run, rank, report};
+    if (sender_vitals(&delivery)->finished)
+        return;
+    const char *type = json_string(report, "type", "");
+    run->attempt.crew.members[rank].contact_at = run->site->now;
+    if (strcmp(type, "beat") != 0) // an agent beats even if its worker is stopped
+        sender_vitals(&delivery)->heard_at = run->site->now;
+    const ReportHandler *own = find_handler(run->kind->reports, type);
+    const ReportHandler *handler = own ? own : find_handler(OF_EVERY_KIND, type);
+    if (!handler || (handler->from_rank_0 && rank > 0))
+        return;
+    Error error;
+    if (handler->follows_resumed && !run->attempt.resumed)
+        error_set(&error, ERROR_INTERNAL, "it sent `%s` before `resumed`", type);
+    else if (handler->take(&delivery, &error))
+        return;
+    blame_protocol(run, rank, &error);
+}
+
+bool run_receive(Run *run, int rank) {
+    Member *member = &run->attempt.crew.members[rank];
+    if (member->descriptor < 0)
+        return false;
+    ChannelStatus status = channel_receive(&member->inbox, member->descriptor);
+    Error error;
+    cJSON *report;
+    bool decoded;
+    while ((decoded = channel_next(&member->inbox, &report, &error)) && report) {
+        run_take_report(run, rank, report);
+        cJSON_Delete(report);
+    }
+    if (!decoded && !run->attempt.crew.vitals[rank].finished)
+        blame_protocol(run, rank, &error);
+    if (!decoded || status == CHANNEL_CLOSED)
+        member_hang_up(member);
+    return decoded && status == CHANNEL_DATA;
+}
