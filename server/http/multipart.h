@@ -1,5 +1,6 @@
 // A streaming parser of multipart/form-data, in bounded memory, for input cut anywhere.
-// Unlike libmicrohttpd's, it needs no connection, so it can be fuzzed, and it says what is wrong with a body.
+// libmicrohttpd's loses the file of ordinary clients: where names have no quotes (.NET), or where a charset follows the
+// boundary (Akka). It also cuts a file's name at an escaped quote. tests/e2e/test_upload_forms.py has these forms.
 #pragma once
 
 #include "runtime/common/base/buffer.h"

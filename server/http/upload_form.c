@@ -7,10 +7,10 @@
 #include "server/http/multipart.h"
 #include "server/text.h"
 
-typedef enum { FIELD_PURPOSE, FIELD_ANCHOR, FIELD_SECONDS, FIELD_COUNT, FIELD_FILE } Field;
+typedef enum { PART_PURPOSE, PART_ANCHOR, PART_SECONDS, PART_COUNT, PART_FILE } FormPart;
 
-static const char *const FIELD_NAMES[FIELD_COUNT] = {
-    [FIELD_PURPOSE] = "purpose", [FIELD_ANCHOR] = "expires_after[anchor]", [FIELD_SECONDS] = "expires_after[seconds]"};
+static const char *const PART_NAMES[PART_COUNT] = {
+    [PART_PURPOSE] = "purpose", [PART_ANCHOR] = "expires_after[anchor]", [PART_SECONDS] = "expires_after[seconds]"};
 
 // What a body may hold beside the file: boundaries, headers and fields.
 enum { MAX_FRAMING_BYTES = 64 << 10 };
@@ -20,8 +20,8 @@ struct UploadForm {
     Multipart parser;
     Upload *upload;
     int64_t body_bytes, file_bytes, max_bytes;
-    Field current;
-    char filename[NAME_MAX + 1], values[FIELD_COUNT][64];
+    FormPart current;
+    char filename[NAME_MAX + 1], values[PART_COUNT][64];
 };
 
 static bool fail_too_large(int64_t max_bytes, Error *error) {
@@ -42,7 +42,7 @@ static bool begin_file(UploadForm *form, const char *filename, Error *error) {
         name--;
     snprintf(form->filename, sizeof form->filename, "%s", *name ? name : "upload");
     utf8_make_printable(form->filename);
-    form->current = FIELD_FILE;
+    form->current = PART_FILE;
     form->upload = upload_begin(form->jobs, error);
     return form->upload;
 }
@@ -51,8 +51,8 @@ static bool begin_part(void *context, const char *name, const char *filename, Er
     UploadForm *form = context;
     if (text_equals(name, "file"))
         return begin_file(form, filename, error);
-    for (form->current = 0; form->current < FIELD_COUNT; form->current++)
-        if (text_equals(name, FIELD_NAMES[form->current]))
+    for (form->current = 0; form->current < PART_COUNT; form->current++)
+        if (text_equals(name, PART_NAMES[form->current]))
             return !*form->values[form->current] ||
                    fail_field(error, ERROR_INVALID_REQUEST, name, "the form gives %s twice", name);
     return fail_field(error, ERROR_INVALID_REQUEST, name,
@@ -62,14 +62,14 @@ static bool begin_part(void *context, const char *name, const char *filename, Er
 
 static bool add_data(void *context, const char *bytes, size_t size, Error *error) {
     UploadForm *form = context;
-    if (form->current == FIELD_FILE)
+    if (form->current == PART_FILE)
         return (form->file_bytes += (int64_t)size) > form->max_bytes ? fail_too_large(form->max_bytes, error)
                                                                      : upload_write(form->upload, bytes, size, error);
     char *value = form->values[form->current];
     size_t length = strlen(value);
     if (length + size >= sizeof form->values[0] || memchr(bytes, '\0', size))
-        return fail_field(error, ERROR_INVALID_REQUEST, FIELD_NAMES[form->current],
-                          "%s must be text of under %zu bytes", FIELD_NAMES[form->current], sizeof form->values[0]);
+        return fail_field(error, ERROR_INVALID_REQUEST, PART_NAMES[form->current], "%s must be text of under %zu bytes",
+                          PART_NAMES[form->current], sizeof form->values[0]);
     memcpy(value + length, bytes, size);
     return true;
 }
@@ -99,14 +99,14 @@ bool upload_form_feed(UploadForm *form, const char *bytes, size_t size, Error *e
 }
 
 static bool read_lifetime(const UploadForm *form, int64_t *seconds, Error *error) {
-    const char *anchor = form->values[FIELD_ANCHOR], *text = form->values[FIELD_SECONDS];
+    const char *anchor = form->values[PART_ANCHOR], *text = form->values[PART_SECONDS];
     if (*anchor && !text_equals(anchor, "created_at"))
-        return fail_field(error, ERROR_INVALID_REQUEST, FIELD_NAMES[FIELD_ANCHOR], "%s must be created_at",
-                          FIELD_NAMES[FIELD_ANCHOR]);
+        return fail_field(error, ERROR_INVALID_REQUEST, PART_NAMES[PART_ANCHOR], "%s must be created_at",
+                          PART_NAMES[PART_ANCHOR]);
     *seconds = 0;
     return (!*anchor && !*text) || (text_to_count(text, seconds) && *seconds > 0 && *seconds <= INT32_MAX) ||
-           fail_field(error, ERROR_INVALID_REQUEST, FIELD_NAMES[FIELD_SECONDS],
-                      "%s must be a whole number from 1 to %d", FIELD_NAMES[FIELD_SECONDS], INT32_MAX);
+           fail_field(error, ERROR_INVALID_REQUEST, PART_NAMES[PART_SECONDS], "%s must be a whole number from 1 to %d",
+                      PART_NAMES[PART_SECONDS], INT32_MAX);
 }
 
 bool upload_form_commit(UploadForm *form, Buffer *out, Error *error) {
@@ -115,7 +115,7 @@ bool upload_form_commit(UploadForm *form, Buffer *out, Error *error) {
         return false;
     if (!form->upload)
         return fail_field(error, ERROR_INVALID_REQUEST, "file", "the form has no file; with curl, add -F file=@PATH");
-    char *purpose = form->values[FIELD_PURPOSE];
+    char *purpose = form->values[PART_PURPOSE];
     utf8_make_printable(purpose);
     Upload *upload = form->upload;
     form->upload = NULL;

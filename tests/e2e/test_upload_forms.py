@@ -39,6 +39,21 @@ def test_curl_uploads_a_file_that_a_job_trains_on(service):
     service.expect(404, "GET", f"/v1/files/{file['id']}/content")
 
 
+@pytest.mark.parametrize(
+    ("parameters", "disposition", "filename"),
+    [
+        ('boundary="xyz"', "name=file; filename=rows.csv; filename*=utf-8''rows.csv", "rows.csv"),
+        ("boundary=xyz; charset=UTF-8", 'name="file"; filename="rows.csv"', "rows.csv"),
+        ("boundary=xyz", r'name="file"; filename="my \"best\" rows.csv"', 'my "best" rows.csv'),
+    ],
+    ids=[".NET", "Akka", "curl --form-escape"],
+)
+def test_forms_that_libmicrohttpds_parser_gets_wrong(service, parameters, disposition, filename):
+    body = f"--xyz\r\nContent-Disposition: form-data; {disposition}\r\n\r\nrows\r\n--xyz--\r\n".encode()
+    file = service.expect(200, "POST", "/v1/files", body, {"Content-Type": f"multipart/form-data; {parameters}"})
+    assert (file["filename"], file["bytes"]) == (filename, 4)
+
+
 def test_a_large_upload_goes_to_disk_unchanged(service):
     content = (random.Random(0).randbytes(99_990) + b"\r\n--cut-he") * 400
     before = peak_memory(service)
