@@ -1,8 +1,8 @@
 #include "server/text.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <iconv.h>
+
+#include "runtime/common/base/encoding.h"
 
 bool text_to_count(const char *text, int64_t *count) {
     int64_t value = 0;
@@ -20,33 +20,6 @@ void text_append_escaped(Buffer *out, const char *text) {
         else
             buffer_printf(out, "%%%02X", (unsigned char)*text);
     }
-}
-
-bool text_convert(const char *bytes, size_t size, const char *encoding, Buffer *out, Error *error) {
-    size_t room = 3 * size, unread = size; // no byte becomes more than three
-    if (!buffer_reserve(out, room))
-        return fail_memory(error);
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return fail_errno(error, ERROR_INTERNAL, "cannot convert from %s", encoding);
-    char *from = (char *)bytes, *to = out->data + out->length;
-    bool converted = iconv(converter, &from, &unread, &to, &room) != (size_t)-1;
-    iconv_close(converter);
-    *to = '\0';
-    out->length = (size_t)(to - out->data);
-    return converted || fail(error, ERROR_INVALID_JSON, "invalid %s at byte %zu", encoding, size - unread);
-}
-
-// JSON starts with a byte order mark or an ASCII character, and either shows the width and order.
-const char *text_wide_encoding(const char *bytes, size_t size) {
-    if (size >= 4 && size % 4 == 0 && !bytes[0] != !bytes[3] && (bytes[0] ? !bytes[2] : !bytes[1]) &&
-        (!bytes[1] || memcmp(bytes, "\xff\xfe", 2) == 0))
-        return bytes[0] ? "UTF-32LE" : "UTF-32BE";
-    if (size < 2)
-        return NULL;
-    if (memcmp(bytes, "\xff\xfe", 2) == 0 || (bytes[0] && !bytes[1]))
-        return "UTF-16LE";
-    return memcmp(bytes, "\xfe\xff", 2) == 0 || (!bytes[0] && bytes[1]) ? "UTF-16BE" : NULL;
 }
 
 // Why the text at `at`, which is outside any string, is not JSON, if it is one of the usual slips.
@@ -82,22 +55,28 @@ static const char *find_slip(const char *text, const char *end) {
     return previous ? NULL : "it is empty";
 }
 
-static cJSON *parse_after_mark(const char *text, size_t length, Error *error) {
-    size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    cJSON *value = json_parse(text + mark, length - mark, JSON_MAX_DEPTH, error);
-    const char *slip = value ? NULL : find_slip(text + mark, text + length);
+static cJSON *parse_utf8(const char *text, size_t length, Error *error) {
+    cJSON *value = json_parse(text, length, JSON_MAX_DEPTH, error);
+    const char *slip = value ? NULL : find_slip(text, text + length);
     if (slip)
         error_set(error, error->code, "%s: %s", error->message, slip);
     return value;
 }
 
-cJSON *text_parse_json(const char *bytes, size_t size, Error *error) {
-    const char *encoding = text_wide_encoding(bytes, size);
-    if (!encoding)
-        return parse_after_mark(bytes, size, error);
+cJSON *text_parse_json(const char *bytes, size_t size, Buffer *warning, Error *error) {
+    Encoding encoding;
+    // JSON in UTF-16 or UTF-32 has NULs, and in any other encoding it has none.
+    if (!warning && !memchr(bytes, '\0', size)) {
+        size_t mark = encoding_from_mark(bytes, size, &encoding) ? encoding.mark_bytes : 0;
+        return parse_utf8(bytes + mark, size - mark, error);
+    }
     Buffer text = {0};
-    cJSON *value =
-        text_convert(bytes, size, encoding, &text, error) ? parse_after_mark(text.data, text.length, error) : NULL;
+    cJSON *value = NULL;
+    if (encoding_decode(bytes, size, ERROR_INVALID_JSON, &encoding, &text, error)) {
+        if (warning && encoding.guessed)
+            encoding_explain_guess(&encoding, buffer_text(&text), text.length, warning);
+        value = parse_utf8(buffer_text(&text), text.length, error);
+    }
     buffer_free(&text);
     return value;
 }

@@ -19,9 +19,6 @@ bool text_to_count(const char *text, int64_t *count);
 // Appends `text` with all but letters, digits and -._~ percent-encoded.
 void text_append_escaped(Buffer *out, const char *text);
 
-// Appends the text as UTF-8. `encoding` is a name that iconv knows.
-bool text_convert(const char *bytes, size_t size, const char *encoding, Buffer *out, Error *error);
-// "UTF-16LE" and the like, or NULL for JSON in an encoding of single bytes.
-const char *text_wide_encoding(const char *bytes, size_t size);
-// json_parse for UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
-cJSON *text_parse_json(const char *bytes, size_t size, Error *error);
+// json_parse for text in any encoding. One that had to be guessed is explained in `warning`. Where that is NULL, the
+// text must be UTF-8, UTF-16 or UTF-32, as the standard has it.
+cJSON *text_parse_json(const char *bytes, size_t size, Buffer *warning, Error *error);

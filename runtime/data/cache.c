@@ -6,17 +6,19 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/common/base/files.h"
 #include "runtime/common/protocol/cache_drafts.h"
-#include "runtime/data/reader.h"
+#include "runtime/data/sources/formats.h"
 #include "runtime/data/token_format.h"
 
 enum {
-    // Part of every key, so entries of other versions are never read. Raise it when a row rule or Manifest changes.
-    CACHE_VERSION = 2,
+    // Part of every key, so entries of other versions are never read. Raise it when a file would be read
+    // differently, or when CacheManifest changes.
+    CACHE_VERSION = 3,
     MOST_ENTRIES = 256,
 };
 static const int64_t DEFAULT_LIMIT_BYTES = (int64_t)16 << 30;
@@ -26,23 +28,20 @@ typedef struct {
     DatasetReport report;
     Digest parts[COUNT_OF(PARTS)];
     Digest own; // of the bytes above
-} Manifest;
+} CacheManifest;
 
 Digest cache_key(const DatasetRequest *request, Digest content) {
-    static const char *const OPTIONS[] = {"format", "text_field", "encoding",    "delimiter",
-                                          "skip",   "limit",      "concatenate", "append_eos"};
+    cJSON *options = fields_to_json(DATASET_FIELDS, request->spec, FIELD_NAMES_INPUT);
+    if (!options)
+        return (Digest){0};
     Buffer text = {0};
-    buffer_printf(&text, "%s %d %d %s %d %s %s %d %d %d %a", LOCKSTEP_VERSION, CACHE_VERSION, TOKEN_FILE_VERSION,
+    buffer_printf(&text, "%s %d %d %s %s %s %s %d %d %d %a ", LOCKSTEP_VERSION, CACHE_VERSION, TOKEN_FILE_VERSION,
                   content.hex, format_of_name(request->display_name),
                   request->tokenizer ? tokenizer_digest(request->tokenizer).hex : "-",
                   request->chat ? chat_template_digest(request->chat).hex : "-", request->vocabulary,
                   request->max_length, request->assistant_only_loss, request->held_out_share);
-    for (size_t i = 0; i < COUNT_OF(OPTIONS); i++) {
-        const cJSON *value = json_get(request->options, OPTIONS[i]);
-        buffer_append_text(&text, " ");
-        if (value)
-            json_print(&text, value);
-    }
+    json_print(&text, options);
+    cJSON_Delete(options);
     Digest key = text.failed ? (Digest){0} : hash_bytes(text.data, text.length);
     buffer_free(&text);
     return key;
@@ -58,14 +57,14 @@ static bool link_or_copy(const char *from, const char *to, Error *error) {
     return link(from, to) == 0 || file_copy(from, to, error);
 }
 
-typedef enum { ENTRY_SOUND, ENTRY_UNREADABLE, ENTRY_DAMAGED } Verdict;
+typedef enum { ENTRY_SOUND, ENTRY_UNREADABLE, ENTRY_DAMAGED } EntryState;
 
 static bool is_missing(const char *path) {
     PathKind kind;
     return path_inspect(path, &kind, &(Error){0}) && kind == PATH_ABSENT;
 }
 
-static Verdict read_manifest(const char *entry, Manifest *manifest) {
+static EntryState read_manifest(const char *entry, CacheManifest *manifest) {
     Error ignored;
     Path path;
     if (!path_format(&path, &ignored, "%s/manifest", entry))
@@ -77,43 +76,43 @@ static Verdict read_manifest(const char *entry, Manifest *manifest) {
     fclose(file);
     if (!complete)
         return failed ? ENTRY_UNREADABLE : ENTRY_DAMAGED;
-    Digest own = hash_bytes(manifest, offsetof(Manifest, own));
+    Digest own = hash_bytes(manifest, offsetof(CacheManifest, own));
     return memcmp(own.hex, manifest->own.hex, sizeof own) == 0 ? ENTRY_SOUND : ENTRY_DAMAGED;
 }
 
 // Checks the job's own link or copy, which nothing that happens to the cache afterwards can take away.
-static Verdict fetch_part(const char *entry, size_t part, const Manifest *manifest, const char *to) {
+static EntryState fetch_part(const char *entry, size_t part, const CacheManifest *manifest, const char *to) {
     Error ignored;
     Path from, temporary;
     Digest digest;
     if (!path_format(&from, &ignored, "%s/%s", entry, PARTS[part]) ||
         !path_format(&temporary, &ignored, "%s.cached.tmp", to))
         return ENTRY_UNREADABLE;
-    Verdict verdict;
+    EntryState state;
     if (!link_or_copy(from.text, temporary.text, &ignored) || !hash_file(temporary.text, ERROR_IO, &digest, &ignored))
-        verdict = is_missing(from.text) ? ENTRY_DAMAGED : ENTRY_UNREADABLE;
+        state = is_missing(from.text) ? ENTRY_DAMAGED : ENTRY_UNREADABLE;
     else if (strcmp(digest.hex, manifest->parts[part].hex) != 0)
-        verdict = ENTRY_DAMAGED;
+        state = ENTRY_DAMAGED;
     else
-        verdict = file_publish(temporary.text, to, &ignored) ? ENTRY_SOUND : ENTRY_UNREADABLE;
+        state = file_publish(temporary.text, to, &ignored) ? ENTRY_SOUND : ENTRY_UNREADABLE;
     unlink(temporary.text);
-    return verdict;
+    return state;
 }
 
 bool cache_fetch(const DatasetRequest *request, Digest key, DatasetReport *report) {
     Error ignored;
     Path entry;
-    Manifest manifest;
+    CacheManifest manifest;
     if (!key.hex[0] || !path_format(&entry, &ignored, "%s/tokens/%s", request->cache_folder, key.hex) ||
         is_missing(entry.text))
         return false;
-    Verdict verdict = read_manifest(entry.text, &manifest);
-    for (size_t part = 0; verdict == ENTRY_SOUND && part < COUNT_OF(PARTS); part++)
+    EntryState state = read_manifest(entry.text, &manifest);
+    for (size_t part = 0; state == ENTRY_SOUND && part < COUNT_OF(PARTS); part++)
         if (job_path(request, part))
-            verdict = fetch_part(entry.text, part, &manifest, job_path(request, part));
-    if (verdict == ENTRY_DAMAGED)
+            state = fetch_part(entry.text, part, &manifest, job_path(request, part));
+    if (state == ENTRY_DAMAGED)
         folder_remove(entry.text, &ignored);
-    if (verdict != ENTRY_SOUND)
+    if (state != ENTRY_SOUND)
         return false;
     utimensat(AT_FDCWD, entry.text, NULL, 0);
     *report = manifest.report;
@@ -123,20 +122,20 @@ bool cache_fetch(const DatasetRequest *request, Digest key, DatasetReport *repor
 typedef struct {
     char name[NAME_MAX + 1];
     int64_t used_nanoseconds, bytes;
-} Usage;
+} EntryUsage;
 
 static int newest_first(const void *a, const void *b) {
-    int64_t first = ((const Usage *)a)->used_nanoseconds, second = ((const Usage *)b)->used_nanoseconds;
+    int64_t first = ((const EntryUsage *)a)->used_nanoseconds, second = ((const EntryUsage *)b)->used_nanoseconds;
     return (first < second) - (first > second);
 }
 
-// Appends a Usage to the list, for an entry or a draft.
+// Appends a EntryUsage to the list, for an entry or a draft.
 static bool list_entry(void *list, const char *folder, const char *name, Error *error) {
     Path path;
     struct stat status;
     if (!path_format(&path, error, "%s/%s", folder, name) || stat(path.text, &status) != 0)
         return true;
-    Usage usage = {.used_nanoseconds = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec};
+    EntryUsage usage = {.used_nanoseconds = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec};
     snprintf(usage.name, sizeof usage.name, "%s", name);
     for (size_t part = 0; part < COUNT_OF(PARTS); part++)
         if (path_format(&path, error, "%s/%s/%s", folder, name, PARTS[part]) && stat(path.text, &status) == 0)
@@ -148,7 +147,7 @@ static bool list_entry(void *list, const char *folder, const char *name, Error *
 static void evict(const char *folder, int64_t limit_bytes, Digest stored) {
     Buffer list = {0};
     folder_visit(folder, list_entry, &list, &(Error){0});
-    Usage *entries = (Usage *)list.data;
+    EntryUsage *entries = (EntryUsage *)list.data;
     size_t count = list.length / sizeof *entries;
     if (count)
         qsort(entries, count, sizeof *entries, newest_first);
@@ -165,18 +164,18 @@ static void evict(const char *folder, int64_t limit_bytes, Digest stored) {
     buffer_free(&list);
 }
 
-static bool make_manifest(const DatasetRequest *request, const DatasetReport *report, Manifest *manifest,
+static bool make_manifest(const DatasetRequest *request, const DatasetReport *report, CacheManifest *manifest,
                           Error *error) {
     memset(manifest, 0, sizeof *manifest);
     memcpy(&manifest->report, report, sizeof *report);
     for (size_t part = 0; part < COUNT_OF(PARTS); part++)
         if (job_path(request, part) && !hash_file(job_path(request, part), ERROR_IO, &manifest->parts[part], error))
             return false;
-    manifest->own = hash_bytes(manifest, offsetof(Manifest, own));
+    manifest->own = hash_bytes(manifest, offsetof(CacheManifest, own));
     return true;
 }
 
-static bool fill_draft(const char *draft, const DatasetRequest *request, const Manifest *manifest, Error *error) {
+static bool fill_draft(const char *draft, const DatasetRequest *request, const CacheManifest *manifest, Error *error) {
     Path path;
     for (size_t part = 0; part < COUNT_OF(PARTS); part++) {
         const char *from = job_path(request, part);
@@ -190,7 +189,7 @@ static bool fill_draft(const char *draft, const DatasetRequest *request, const M
 void cache_store(const DatasetRequest *request, Digest key, const DatasetReport *report) {
     Error ignored;
     Path folder, entry, draft;
-    Manifest manifest;
+    CacheManifest manifest;
     if (!key.hex[0] || !path_format(&folder, &ignored, "%s/tokens", request->cache_folder) ||
         !path_format(&entry, &ignored, "%s/%s", folder.text, key.hex) || !folder_create(folder.text, &ignored) ||
         !make_manifest(request, report, &manifest, &ignored))

@@ -2,13 +2,14 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/common/base/utf8.h"
 #include "runtime/data/cache.h"
 #include "runtime/data/pipeline.h"
-#include "runtime/data/source.h"
+#include "runtime/data/sources/formats.h"
 
 typedef struct {
     const char *name;
@@ -73,22 +74,25 @@ static bool check_some_used(const DatasetRequest *request, const DatasetReport *
 }
 
 static bool tokenize(const DatasetRequest *request, const Input *input, DatasetReport *report, Error *error) {
-    Buffer notices = {0};
-    Reader *reader = reader_open(request, input->descriptor, input->status.st_size, &notices, error);
-    Examples *examples = reader ? examples_create(request, error) : NULL;
-    bool read = examples && pipeline_run(request, reader, examples, report, error);
+    DatasetFile file = {
+        .name = input->name, .descriptor = input->descriptor, .bytes = input->status.st_size, .spec = request->spec};
+    RowRange range = {.source = format_open(&file, error), .spec = request->spec};
+    Examples *examples = range.source ? examples_create(request, error) : NULL;
+    bool read = examples && pipeline_run(request, &range, examples, report, error);
     // An edit is the likelier cause of whatever else went wrong.
-    bool done = input_unchanged(input, error) && read &&
-                check_some_used(request, report, reader_skipped(reader), error) &&
+    bool done = input_unchanged(input, error) && read && check_some_used(request, report, range.skipped, error) &&
                 examples_finish(examples, &report->held_out, error);
     report->used -= report->held_out;
     if (report->plain_alpaca_rows)
-        add_notice(&notices,
+        add_notice(&file.notices,
                    "With no chat template, its Alpaca rows were put under \"### Instruction:\" and \"### Response:\".");
-    snprintf(report->notice, sizeof report->notice, "%s", buffer_text(&notices));
+    snprintf(report->notice, sizeof report->notice, "%s", buffer_text(&file.notices));
+    snprintf(report->warning, sizeof report->warning, "%s", buffer_text(&file.warning));
     examples_free(examples);
-    reader_close(reader);
-    buffer_free(&notices);
+    if (range.source)
+        range.source->close(range.source);
+    buffer_free(&file.notices);
+    buffer_free(&file.warning);
     return done;
 }
 
@@ -112,12 +116,12 @@ static bool tokenize_through_cache(const DatasetRequest *request, const Input *i
 }
 
 // The cache keeps notices without the name, which the next job may not share.
-static void name_notice(const char *name, DatasetReport *report) {
-    char named[sizeof report->notice];
-    if (!report->notice[0] || snprintf(named, sizeof named, "%.120s: %s", name, report->notice) < 0)
+static void name_notice(const char *name, char notice[NOTICE_BYTES]) {
+    char named[NOTICE_BYTES];
+    if (!notice[0] || snprintf(named, sizeof named, "%.120s: %s", name, notice) < 0)
         return;
     utf8_repair(named, strlen(named));
-    memcpy(report->notice, named, sizeof named);
+    memcpy(notice, named, sizeof named);
 }
 
 bool dataset_tokenize(const DatasetRequest *request, DatasetReport *report, Error *error) {
@@ -127,9 +131,9 @@ bool dataset_tokenize(const DatasetRequest *request, DatasetReport *report, Erro
                 (request->cache_folder ? tokenize_through_cache : tokenize)(request, &input, report, error);
     if (input.descriptor >= 0)
         close(input.descriptor);
-    if (done)
-        name_notice(request->display_name, report);
-    else if (error->code == ERROR_BAD_DATASET && request->param)
+    name_notice(request->display_name, report->notice);
+    name_notice(request->display_name, report->warning);
+    if (!done && error->code == ERROR_BAD_DATASET && request->param)
         snprintf(error->param, sizeof error->param, "%s", request->param);
     return done;
 }

@@ -1,14 +1,14 @@
 // Turns users' dataset files into token files.
 #pragma once
 
-#include "runtime/common/base/json.h"
+#include "runtime/common/spec/dataset_spec.h"
 #include "runtime/text/template/chat.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
 typedef struct {
     const char *path;         // resolved, and already known to be allowed
     const char *display_name; // as the user knows it: for messages, and its extension hints at the format
-    const cJSON *options;     // the normalized spec's dataset object
+    const DatasetSpec *spec;  // with its defaults filled in
     const char *param;        // "train_dataset" or "eval_dataset"
 
     const Tokenizer *tokenizer;          // may be NULL, which only `input_ids` rows allow
@@ -26,6 +26,8 @@ typedef struct {
     int threads;
 } DatasetRequest;
 
+enum { NOTICE_BYTES = 512 };
+
 typedef struct {
     // read = used + held_out + blank + without_targets
     int64_t read, used, held_out, blank, without_targets, truncated;
@@ -33,13 +35,11 @@ typedef struct {
     int64_t chat_rows;
     int64_t plain_alpaca_rows; // Alpaca rows that no chat template was there for
     bool from_cache;
-    char notice[512]; // a guess worth telling the user (an encoding, a skipped title), or empty; names the file
+    // Each is empty or names the file.
+    char notice[NOTICE_BYTES];  // a guess worth telling the user, such as a skipped title
+    char warning[NOTICE_BYTES]; // a guessed encoding
 } DatasetReport;
 
 // Publishes its progress in the pulse. A fault of the file is ERROR_BAD_DATASET, with its name and line.
 // The names of its temporary files are those of the outputs, continued and ending in ".tmp".
 bool dataset_tokenize(const DatasetRequest *request, DatasetReport *report, Error *error);
-
-// For a `path` that names no file. If it has the shape of a Hub dataset id, sets ERROR_BAD_DATASET with a one-line
-// way to download and convert that dataset, and returns true.
-bool dataset_explain_hub_id(const char *path, Error *error);

@@ -27,7 +27,7 @@ struct Examples {
 
 static bool output_start(Output *output, const DatasetRequest *request, const char *path, Error *error) {
     output->max_length = request->max_length;
-    if (json_bool(request->options, "concatenate", false)) {
+    if (request->spec->concatenate) {
         if (!(output->ids = calloc(2 * (size_t)request->max_length, sizeof *output->ids)))
             return fail_memory(error);
         output->labels = output->ids + request->max_length;

@@ -18,23 +18,22 @@ enum {
 };
 
 typedef struct {
-    Buffer records, text; // Record values, and their texts end to end
-    Buffer rows;          // of int32_t, for each row: its length, whether it has labels, its ids, any labels
+    Buffer raw_rows, text; // RawRow values, and their bytes end to end, each with a NUL
+    Buffer rows;           // of int32_t, for each row: its length, whether it has labels, its ids, any labels
     DatasetReport counts;
     bool done, failed; // a fault comes after the batch's `rows`
     Error error;
-} Batch;
+} RowBatch;
 
 typedef struct {
     const DatasetRequest *request;
-    bool concatenate;
 
-    pthread_mutex_t reading; // guards `reader`, and is taken before `lock`
-    Reader *reader;
+    pthread_mutex_t reading; // guards `range`, and is taken before `lock`
+    RowRange *range;
 
     pthread_mutex_t lock; // guards all below
     pthread_cond_t has_room;
-    Batch *ring;
+    RowBatch *ring;
     size_t ring_size, ring_bytes;
     size_t started, written; // batches so far
     bool no_more, writing;
@@ -47,21 +46,22 @@ typedef struct {
 } Pipeline;
 
 // Returns whether more may follow.
-static bool read_batch(Reader *reader, Batch *batch) {
-    while (batch->text.length + batch->records.length < BATCH_BYTES && batch->counts.blank < BATCH_BYTES) {
-        Record record;
-        batch->failed = !reader_next(reader, &record, &batch->error);
-        if (batch->failed || !record.text)
+static bool read_batch(RowRange *range, RowBatch *batch) {
+    while (batch->text.length + batch->raw_rows.length < BATCH_BYTES && batch->counts.blank < BATCH_BYTES) {
+        RawRow row;
+        batch->failed = !row_range_next(range, &row, &batch->error);
+        if (batch->failed || !row.bytes)
             return false;
         batch->counts.read++;
-        if (record.blank) {
+        if (row.blank) {
             batch->counts.blank++;
             continue;
         }
-        buffer_append(&batch->text, record.text, record.length);
+        buffer_append(&batch->text, row.bytes, row.length);
+        buffer_append(&batch->text, "", 1);
         if (!batch->text.failed)
-            buffer_append(&batch->records, &record, sizeof record);
-        if (batch->text.failed || batch->records.failed) {
+            buffer_append(&batch->raw_rows, &row, sizeof row);
+        if (batch->text.failed || batch->raw_rows.failed) {
             batch->failed = true;
             return fail_memory(&batch->error);
         }
@@ -70,15 +70,15 @@ static bool read_batch(Reader *reader, Batch *batch) {
 }
 
 // NULL when there is nothing more to read.
-static Batch *take_batch(Pipeline *pipeline) {
+static RowBatch *take_batch(Pipeline *pipeline) {
     pthread_mutex_lock(&pipeline->reading);
     pthread_mutex_lock(&pipeline->lock);
     while (!pipeline->no_more && pipeline->started - pipeline->written == pipeline->ring_size)
         pthread_cond_wait(&pipeline->has_room, &pipeline->lock);
-    Batch *batch = pipeline->no_more ? NULL : &pipeline->ring[pipeline->started++ % pipeline->ring_size];
+    RowBatch *batch = pipeline->no_more ? NULL : &pipeline->ring[pipeline->started++ % pipeline->ring_size];
     pthread_mutex_unlock(&pipeline->lock);
     if (batch) {
-        bool more = read_batch(pipeline->reader, batch);
+        bool more = read_batch(pipeline->range, batch);
         pthread_mutex_lock(&pipeline->lock);
         pipeline->no_more |= !more;
         while (pipeline->ring_bytes > 0 && pipeline->ring_bytes + batch->text.length > RING_BYTES)
@@ -90,7 +90,7 @@ static Batch *take_batch(Pipeline *pipeline) {
     return batch;
 }
 
-static void keep_row(const Pipeline *pipeline, const EncodedRow *row, Batch *batch) {
+static void keep_row(const Pipeline *pipeline, const EncodedRow *row, RowBatch *batch) {
     DatasetReport *counts = &batch->counts;
     if (row->blank) {
         counts->blank++;
@@ -102,7 +102,8 @@ static void keep_row(const Pipeline *pipeline, const EncodedRow *row, Batch *bat
     counts->chat_rows += row->chat;
     counts->plain_alpaca_rows += row->plain_alpaca;
     // Once rows are joined, a row's first token is predicted from the row before.
-    bool first_is_target = pipeline->concatenate && length > 0 && (!row->labels || row->labels[0] != LABEL_IGNORED);
+    bool first_is_target =
+        pipeline->request->spec->concatenate && length > 0 && (!row->labels || row->labels[0] != LABEL_IGNORED);
     if (!first_is_target && count_targets(row->labels, length) == 0) {
         counts->without_targets++;
         return;
@@ -114,27 +115,29 @@ static void keep_row(const Pipeline *pipeline, const EncodedRow *row, Batch *bat
         buffer_append(&batch->rows, row->labels, (size_t)length * sizeof *row->labels);
 }
 
-static bool tokenize_batch(const Pipeline *pipeline, RowEncoder **encoder, Batch *batch) {
+static bool tokenize_batch(const Pipeline *pipeline, RowEncoder **encoder, RowFields *fields, RowBatch *batch) {
     Error *error = &batch->error;
-    if (!*encoder && !(*encoder = row_encoder_create(pipeline->request, reader_layout(pipeline->reader), error)))
+    if (!*encoder && !(*encoder = row_encoder_create(pipeline->request, error)))
         return false;
-    const char *text = batch->text.data;
-    for (size_t i = 0; i < batch->records.length / sizeof(Record); i++) {
-        Record record = ((const Record *)batch->records.data)[i];
-        record.text = text;
-        text += record.length;
+    const RowSource *source = pipeline->range->source;
+    const char *bytes = batch->text.data;
+    for (size_t i = 0; i < batch->raw_rows.length / sizeof(RawRow); i++) {
+        RawRow raw = ((const RawRow *)batch->raw_rows.data)[i];
+        raw.bytes = bytes;
+        bytes += raw.length + 1;
+        row_fields_clear(fields);
         EncodedRow row;
         Error row_error; // the batch may already hold a later fault, from reading
-        if (!row_encode(*encoder, &record, &row, &row_error)) {
+        if (!source->parse(source, &raw, fields, &row_error) || !row_encode(*encoder, fields, &row, &row_error)) {
             *error = row_error;
-            return false;
+            return fail_on_line(pipeline->request->display_name, raw.line, error);
         }
         keep_row(pipeline, &row, batch);
     }
     return !batch->rows.failed || fail_memory(error);
 }
 
-static bool write_batch(Pipeline *pipeline, const Batch *batch) {
+static bool write_batch(Pipeline *pipeline, const RowBatch *batch) {
     if (batch->failed) {
         *pipeline->error = batch->error;
         return false;
@@ -159,15 +162,15 @@ static bool write_batch(Pipeline *pipeline, const Batch *batch) {
     return true;
 }
 
-static void empty_batch(Batch *batch, bool free_memory) {
-    Buffer *buffers[] = {&batch->records, &batch->text, &batch->rows};
+static void empty_batch(RowBatch *batch, bool free_memory) {
+    Buffer *buffers[] = {&batch->raw_rows, &batch->text, &batch->rows};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         (free_memory ? buffer_free : buffer_clear)(buffers[i]);
     batch->counts = (DatasetReport){0};
     batch->done = batch->failed = false;
 }
 
-static void hand_in(Pipeline *pipeline, Batch *batch) {
+static void hand_in(Pipeline *pipeline, RowBatch *batch) {
     pthread_mutex_lock(&pipeline->lock);
     batch->done = true;
     while (!pipeline->writing && (batch = &pipeline->ring[pipeline->written % pipeline->ring_size])->done) {
@@ -188,28 +191,31 @@ static void hand_in(Pipeline *pipeline, Batch *batch) {
 static void *work(void *argument) {
     Pipeline *pipeline = argument;
     RowEncoder *encoder = NULL;
-    for (Batch *batch; (batch = take_batch(pipeline));) {
-        batch->failed |= !tokenize_batch(pipeline, &encoder, batch);
-        if (encoder && batch->text.length > LARGE_BATCH_BYTES)
+    RowFields fields = {0};
+    for (RowBatch *batch; (batch = take_batch(pipeline));) {
+        batch->failed |= !tokenize_batch(pipeline, &encoder, &fields, batch);
+        if (encoder && batch->text.length > LARGE_BATCH_BYTES) {
             row_encoder_trim(encoder);
+            row_fields_free(&fields);
+        }
         pulse_advance();
         hand_in(pipeline, batch);
     }
     row_encoder_free(encoder);
+    row_fields_free(&fields);
     return NULL;
 }
 
-bool pipeline_run(const DatasetRequest *request, Reader *reader, Examples *examples, DatasetReport *report,
+bool pipeline_run(const DatasetRequest *request, RowRange *range, Examples *examples, DatasetReport *report,
                   Error *error) {
     size_t thread_count = (size_t)max_i64(request->threads, 1), helpers = 0;
     Pipeline pipeline = {
         .request = request,
-        .concatenate = json_bool(request->options, "concatenate", false),
         .reading = PTHREAD_MUTEX_INITIALIZER,
-        .reader = reader,
+        .range = range,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_room = PTHREAD_COND_INITIALIZER,
-        .ring = calloc(BATCHES_PER_THREAD * thread_count, sizeof(Batch)),
+        .ring = calloc(BATCHES_PER_THREAD * thread_count, sizeof(RowBatch)),
         .ring_size = BATCHES_PER_THREAD * thread_count,
         .examples = examples,
         .report = report,

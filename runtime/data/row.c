@@ -1,32 +1,19 @@
 #include "runtime/data/row.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/data/conversation.h"
-#include "runtime/data/json_rows.h"
+#include "runtime/data/sources/scan.h"
 #include "runtime/data/token_file.h"
 
 enum { LONG_ROW_TOKENS = 1 << 18 }; // beyond which the tokenizer's output is freed to make room for the labels
 
-// A field of the row at hand: a JSON value, or a table's cell.
-typedef struct {
-    JsonKind kind; // JSON_NULL where it is missing
-    JsonView json;
-    const char *text; // of a string, and otherwise NULL
-} Value;
-
 struct RowEncoder {
     const DatasetRequest *request;
-    const RecordLayout *layout;
-    const char *text_field;
-    bool append_eos;
     int32_t eos;
-    size_t most_tokens; // that are kept of a row
-
-    Value values[FIELD_COUNT];
-    Buffer strings[FIELD_COUNT], key; // decoded from JSON
+    size_t most_tokens;     // that are kept of a row
+    const RowValue *values; // of the row at hand
 
     Encoder *encoder; // made on first use
     Tokens tokens;
@@ -35,7 +22,7 @@ struct RowEncoder {
     Buffer ids, labels;   // of int32_t
 };
 
-RowEncoder *row_encoder_create(const DatasetRequest *request, const RecordLayout *layout, Error *error) {
+RowEncoder *row_encoder_create(const DatasetRequest *request, Error *error) {
     RowEncoder *encoder = malloc(sizeof *encoder);
     if (!encoder) {
         fail_memory(error);
@@ -43,11 +30,8 @@ RowEncoder *row_encoder_create(const DatasetRequest *request, const RecordLayout
     }
     *encoder = (RowEncoder){
         .request = request,
-        .layout = layout,
-        .text_field = json_string(request->options, "text_field", NULL),
-        .append_eos = json_bool(request->options, "append_eos", true),
         .eos = request->tokenizer ? tokenizer_special_id(request->tokenizer, "eos_token") : -1,
-        .most_tokens = json_bool(request->options, "concatenate", false) ? SIZE_MAX : (size_t)request->max_length,
+        .most_tokens = request->spec->concatenate ? SIZE_MAX : (size_t)request->max_length,
     };
     return encoder;
 }
@@ -55,11 +39,9 @@ RowEncoder *row_encoder_create(const DatasetRequest *request, const RecordLayout
 void row_encoder_trim(RowEncoder *encoder) {
     tokens_free(&encoder->tokens);
     conversation_free(&encoder->conversation);
-    Buffer *buffers[] = {&encoder->key, &encoder->text, &encoder->trained, &encoder->ids, &encoder->labels};
+    Buffer *buffers[] = {&encoder->text, &encoder->trained, &encoder->ids, &encoder->labels};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_free(buffers[i]);
-    for (Field field = 0; field < FIELD_COUNT; field++)
-        buffer_free(&encoder->strings[field]);
 }
 
 void row_encoder_free(RowEncoder *encoder) {
@@ -72,54 +54,50 @@ void row_encoder_free(RowEncoder *encoder) {
 
 // Field values
 
-static const char *const KIND_NAMES[] = {
-    [JSON_NULL] = "null",       [JSON_BOOLEAN] = "a boolean", [JSON_NUMBER] = "a number",
-    [JSON_STRING] = "a string", [JSON_LIST] = "a list",       [JSON_OBJECT] = "an object",
-};
-
-static bool is_empty(Value value) {
+static bool is_empty(RowValue value) {
     if (value.text)
         return is_blank(value.text, strlen(value.text));
     return value.kind == JSON_NULL || (value.kind == JSON_LIST && !json_view_first(value.json).start);
 }
 
 // NULL after an error. A missing value gives `fallback`, which may be NULL to require one.
-static const char *get_string(const RowEncoder *encoder, Field field, const char *fallback, Error *error) {
-    Value value = encoder->values[field];
+static const char *get_string(const RowEncoder *encoder, RowField field, const char *fallback, Error *error) {
+    RowValue value = encoder->values[field];
+    const char *text_field = encoder->request->spec->text_field;
     const char *text = value.kind == JSON_NULL ? fallback : value.text;
     if (!text)
         error_set(error, ERROR_BAD_DATASET, "`%.100s` is %s, and must be a string",
-                  encoder->text_field ? encoder->text_field : field_name(field), KIND_NAMES[value.kind]);
+                  text_field ? text_field : row_field_name(field), json_kind_name(value.kind));
     return text;
 }
 
 // Tables, and some exports, hold a list as a string of JSON. Null or a blank string gives a missing list.
-static bool get_list(const RowEncoder *encoder, Field field, JsonView *list, Error *error) {
-    Value value = encoder->values[field];
+static bool get_list(const RowEncoder *encoder, RowField field, JsonView *list, Error *error) {
+    RowValue value = encoder->values[field];
     *list = (JsonView){0};
     if (value.kind != JSON_LIST && is_empty(value))
         return true;
-    size_t fault;
     if (!value.text)
         *list = value.json;
-    else if (!json_view(value.text, strlen(value.text), (JsonRules){.max_depth = JSON_MAX_DEPTH}, list, &fault, error))
+    else if (!json_view(value.text, strlen(value.text), (JsonRules){.max_depth = JSON_MAX_DEPTH}, list, error))
         return error->code == ERROR_INVALID_JSON &&
                fail(error, ERROR_BAD_DATASET, "`%s` is a string, and must be a list or the JSON of one",
-                    field_name(field));
+                    row_field_name(field));
     return json_view_kind(*list) == JSON_LIST || fail(error, ERROR_BAD_DATASET, "`%s` is %s, and must be a list",
-                                                      field_name(field), KIND_NAMES[json_view_kind(*list)]);
+                                                      row_field_name(field), json_kind_name(json_view_kind(*list)));
 }
 
 // Rows of token ids
 
-static bool read_id(const RowEncoder *encoder, Field field, size_t index, JsonView value, int32_t *id, Error *error) {
+static bool read_id(const RowEncoder *encoder, RowField field, size_t index, JsonView value, int32_t *id,
+                    Error *error) {
     double number = json_view_number(value);
     if (number != trunc(number) || fabs(number) > JSON_MAX_INTEGER)
-        return fail(error, ERROR_BAD_DATASET, "%s[%zu] is not a whole number", field_name(field), index);
+        return fail(error, ERROR_BAD_DATASET, "%s[%zu] is not a whole number", row_field_name(field), index);
     int vocabulary = encoder->request->vocabulary;
-    if ((number < 0 || number >= vocabulary) && !(field == FIELD_LABELS && number == LABEL_IGNORED))
+    if ((number < 0 || number >= vocabulary) && !(field == ROW_LABELS && number == LABEL_IGNORED))
         return fail(error, ERROR_BAD_DATASET, "%s[%zu] is %.0f, outside the model's vocabulary of %d tokens",
-                    field_name(field), index, number, vocabulary);
+                    row_field_name(field), index, number, vocabulary);
     *id = (int32_t)number;
     return true;
 }
@@ -132,24 +110,24 @@ static size_t count_items(JsonView list) {
 }
 
 // For a list that runs beside `input_ids`. It has no items if the row lacks it.
-static bool get_beside_ids(const RowEncoder *encoder, Field field, size_t count, JsonItems *items, Error *error) {
+static bool get_beside_ids(const RowEncoder *encoder, RowField field, size_t count, JsonItems *items, Error *error) {
     JsonView list;
     if (!get_list(encoder, field, &list, error))
         return false;
     *items = json_items(list);
     return !list.start || count_items(list) == count ||
-           fail(error, ERROR_BAD_DATASET, "`%s` has %zu items and `input_ids` has %zu", field_name(field),
+           fail(error, ERROR_BAD_DATASET, "`%s` has %zu items and `input_ids` has %zu", row_field_name(field),
                 count_items(list), count);
 }
 
 static bool encode_ids(RowEncoder *encoder, EncodedRow *row, Error *error) {
     JsonView list;
     JsonItems labels, masks;
-    if (!get_list(encoder, FIELD_INPUT_IDS, &list, error))
+    if (!get_list(encoder, ROW_INPUT_IDS, &list, error))
         return false;
     size_t count = count_items(list), index = 0;
-    if (!get_beside_ids(encoder, FIELD_LABELS, count, &labels, error) ||
-        !get_beside_ids(encoder, FIELD_ATTENTION_MASK, count, &masks, error))
+    if (!get_beside_ids(encoder, ROW_LABELS, count, &labels, error) ||
+        !get_beside_ids(encoder, ROW_ATTENTION_MASK, count, &masks, error))
         return false;
     for (JsonItems ids = json_items(list); json_items_next(&ids); index++) {
         bool labelled = json_items_next(&labels);
@@ -159,8 +137,8 @@ static bool encode_ids(RowEncoder *encoder, EncodedRow *row, Error *error) {
         if (mask != 1)
             return fail(error, ERROR_BAD_DATASET, "attention_mask[%zu] is neither 0 nor 1", index);
         int32_t id, label;
-        if (!read_id(encoder, FIELD_INPUT_IDS, index, ids.value, &id, error) ||
-            (labelled && !read_id(encoder, FIELD_LABELS, index, labels.value, &label, error)))
+        if (!read_id(encoder, ROW_INPUT_IDS, index, ids.value, &id, error) ||
+            (labelled && !read_id(encoder, ROW_LABELS, index, labels.value, &label, error)))
             return false;
         if ((row->truncated = row->length == encoder->most_tokens))
             continue;
@@ -247,7 +225,12 @@ static bool encode_text(RowEncoder *encoder, const char *text, size_t length, in
     return row->blank ||
            (start_tokens(encoder, error) &&
             encoder_encode(encoder->encoder, text, length, ENCODE_SPECIAL | flags, &encoder->tokens, error) &&
-            take_tokens(encoder, encoder->append_eos, row, error));
+            take_tokens(encoder, encoder->request->spec->append_eos, row, error));
+}
+
+static bool encode_plain(RowEncoder *encoder, EncodedRow *row, Error *error) {
+    const char *text = get_string(encoder, ROW_TEXT, "", error);
+    return text && encode_text(encoder, text, strlen(text), 0, row, error);
 }
 
 // `text` holds the prompt. Both parts are tokenized as one, and a token that reaches into the answer belongs to it.
@@ -261,9 +244,9 @@ static bool encode_answer(RowEncoder *encoder, const char *answer, EncodedRow *r
         return false;
     if (row->blank)
         return true;
-    size_t length = encoder->tokens.count + (encoder->append_eos && lacks_final_eos(encoder));
+    size_t length = encoder->tokens.count + (encoder->request->spec->append_eos && lacks_final_eos(encoder));
     for (size_t i = 0; i < length; i++) {
-        bool is_final_eos = encoder->append_eos && i + 1 == length;
+        bool is_final_eos = encoder->request->spec->append_eos && i + 1 == length;
         buffer_append(&encoder->trained, &(char){is_final_eos || encoder->tokens.ends[i] > prompt_length}, 1);
     }
     return label_answers(encoder, row, error);
@@ -271,11 +254,11 @@ static bool encode_answer(RowEncoder *encoder, const char *answer, EncodedRow *r
 
 // Rows that are conversations
 
-static bool refuse_unless_empty(RowEncoder *encoder, Field field, Error *error) {
+static bool refuse_unless_empty(RowEncoder *encoder, RowField field, Error *error) {
     const char *text = encoder->values[field].text;
     return is_empty(encoder->values[field]) || (text && strcmp(text, "[]") == 0) ||
            fail(error, ERROR_BAD_DATASET, "`%s` is not implemented; write what it holds into `messages`",
-                field_name(field));
+                row_field_name(field));
 }
 
 static bool encode_conversation(RowEncoder *encoder, EncodedRow *row, Error *error) {
@@ -286,7 +269,7 @@ static bool encode_conversation(RowEncoder *encoder, EncodedRow *row, Error *err
         return fail_memory(error);
     row->blank = count == 0;
     row->chat = count > 0;
-    return row->blank || (refuse_unless_empty(encoder, FIELD_TOOLS, error) && start_tokens(encoder, error) &&
+    return row->blank || (refuse_unless_empty(encoder, ROW_TOOLS, error) && start_tokens(encoder, error) &&
                           (request->chat || lacks("a chat template", request->no_chat, error)) &&
                           chat_encode(request->chat, encoder->encoder, messages, count, false, &encoder->tokens,
                                       &encoder->trained, error) &&
@@ -295,8 +278,8 @@ static bool encode_conversation(RowEncoder *encoder, EncodedRow *row, Error *err
 
 static bool encode_messages(RowEncoder *encoder, EncodedRow *row, Error *error) {
     JsonView list;
-    const char *system = get_string(encoder, FIELD_SYSTEM, "", error);
-    if (!system || !get_list(encoder, FIELD_MESSAGES, &list, error))
+    const char *system = get_string(encoder, ROW_SYSTEM, "", error);
+    if (!system || !get_list(encoder, ROW_MESSAGES, &list, error))
         return false;
     JsonView first = *system ? json_view_first(list) : (JsonView){0}, role = json_view_member(first, "role");
     if (json_view_kind(role) != JSON_STRING)
@@ -307,11 +290,11 @@ static bool encode_messages(RowEncoder *encoder, EncodedRow *row, Error *error) 
            encode_conversation(encoder, row, error);
 }
 
-static bool add_turns(RowEncoder *encoder, Field field, Error *error) {
-    Value value = encoder->values[field];
-    bool is_answer = field == FIELD_COMPLETION;
+static bool add_turns(RowEncoder *encoder, RowField field, Error *error) {
+    RowValue value = encoder->values[field];
+    bool is_answer = field == ROW_COMPLETION;
     if (value.kind == JSON_LIST)
-        return conversation_add_list(&encoder->conversation, field_name(field), value.json, is_answer, error);
+        return conversation_add_list(&encoder->conversation, row_field_name(field), value.json, is_answer, error);
     const char *text = get_string(encoder, field, NULL, error);
     if (text)
         conversation_add(&encoder->conversation, is_answer ? "assistant" : "user", text, is_answer);
@@ -319,13 +302,13 @@ static bool add_turns(RowEncoder *encoder, Field field, Error *error) {
 }
 
 static bool encode_prompt(RowEncoder *encoder, EncodedRow *row, Error *error) {
-    if ((row->blank = is_empty(encoder->values[FIELD_PROMPT]) && is_empty(encoder->values[FIELD_COMPLETION])))
+    if ((row->blank = is_empty(encoder->values[ROW_PROMPT]) && is_empty(encoder->values[ROW_COMPLETION])))
         return true;
-    if (encoder->values[FIELD_PROMPT].kind == JSON_LIST || encoder->values[FIELD_COMPLETION].kind == JSON_LIST)
-        return add_turns(encoder, FIELD_PROMPT, error) && add_turns(encoder, FIELD_COMPLETION, error) &&
+    if (encoder->values[ROW_PROMPT].kind == JSON_LIST || encoder->values[ROW_COMPLETION].kind == JSON_LIST)
+        return add_turns(encoder, ROW_PROMPT, error) && add_turns(encoder, ROW_COMPLETION, error) &&
                encode_conversation(encoder, row, error);
-    const char *prompt = get_string(encoder, FIELD_PROMPT, NULL, error);
-    const char *completion = prompt ? get_string(encoder, FIELD_COMPLETION, NULL, error) : NULL;
+    const char *prompt = get_string(encoder, ROW_PROMPT, NULL, error);
+    const char *completion = prompt ? get_string(encoder, ROW_COMPLETION, NULL, error) : NULL;
     if (!completion)
         return false;
     buffer_append_text(&encoder->text, prompt);
@@ -333,13 +316,12 @@ static bool encode_prompt(RowEncoder *encoder, EncodedRow *row, Error *error) {
 }
 
 static bool encode_alpaca(RowEncoder *encoder, EncodedRow *row, Error *error) {
-    if ((row->blank = is_empty(encoder->values[FIELD_INSTRUCTION]) && is_empty(encoder->values[FIELD_OUTPUT])))
+    if ((row->blank = is_empty(encoder->values[ROW_INSTRUCTION]) && is_empty(encoder->values[ROW_OUTPUT])))
         return true;
-    const char *instruction = get_string(encoder, FIELD_INSTRUCTION, NULL, error);
-    const char *output = get_string(encoder, FIELD_OUTPUT, NULL, error);
-    const char *input = get_string(encoder, FIELD_INPUT, "", error),
-               *system = get_string(encoder, FIELD_SYSTEM, "", error);
-    if (!instruction || !output || !input || !system || !refuse_unless_empty(encoder, FIELD_HISTORY, error))
+    const char *instruction = get_string(encoder, ROW_INSTRUCTION, NULL, error);
+    const char *output = get_string(encoder, ROW_OUTPUT, NULL, error);
+    const char *input = get_string(encoder, ROW_INPUT, "", error), *system = get_string(encoder, ROW_SYSTEM, "", error);
+    if (!instruction || !output || !input || !system || !refuse_unless_empty(encoder, ROW_HISTORY, error))
         return false;
     if (!encoder->request->chat) {
         row->plain_alpaca = true;
@@ -359,99 +341,16 @@ static bool encode_alpaca(RowEncoder *encoder, EncodedRow *row, Error *error) {
     return encode_conversation(encoder, row, error);
 }
 
-// From records to fields
-
-static bool encode_fields(RowEncoder *encoder, Shape shape, EncodedRow *row, Error *error) {
-    if (shape == SHAPE_TEXT) {
-        const char *text = get_string(encoder, FIELD_TEXT, "", error);
-        return text && encode_text(encoder, text, strlen(text), 0, row, error);
-    }
-    return shape == SHAPE_TOKENS     ? encode_ids(encoder, row, error)
-           : shape == SHAPE_MESSAGES ? encode_messages(encoder, row, error)
-           : shape == SHAPE_PROMPT   ? encode_prompt(encoder, row, error)
-                                     : encode_alpaca(encoder, row, error);
-}
-
-static bool encode_cells(RowEncoder *encoder, const char *cell, EncodedRow *row, Error *error) {
-    const Table *table = &encoder->layout->table;
-    for (size_t i = 0; i < table->used_count; i++, cell += strlen(cell) + 1)
-        encoder->values[table->used[i].field] = (Value){JSON_STRING, .text = cell};
-    return encode_fields(encoder, table->shape, row, error);
-}
-
-// NULL after an error.
-static const char *decode(JsonView string, Buffer *text, Error *error) {
-    buffer_clear(text);
-    json_view_append(string, text);
-    return !text->failed || fail_memory(error) ? buffer_text(text) : NULL;
-}
-
-static bool set_value(RowEncoder *encoder, Field field, JsonView json, Error *error) {
-    Value *value = &encoder->values[field];
-    *value = (Value){json_view_kind(json), .json = json};
-    return value->kind != JSON_STRING || (value->text = decode(json, &encoder->strings[field], error));
-}
-
-static bool refuse_object(RowEncoder *encoder, JsonView object, Error *error) {
-    Buffer names = {0};
-    char rows[61] = "";
-    for (JsonItems members = json_items(object); json_items_next(&members);) {
-        const char *key = decode(members.key, &encoder->key, error);
-        if (!key)
-            break;
-        fields_list(&names, key);
-        if (json_view_kind(members.value) == JSON_LIST && json_view_kind(json_view_first(members.value)) == JSON_OBJECT)
-            snprintf(rows, sizeof rows, "%s", key);
-    }
-    fields_refuse("key", &names, encoder->text_field, error);
-    buffer_free(&names);
-    if (*rows)
-        error_set(error, error->code, "%s. If \"%s\" holds the rows, save that list as a file of its own",
-                  error->message, rows);
-    return false;
-}
-
-static bool encode_object(RowEncoder *encoder, JsonView object, EncodedRow *row, Error *error) {
-    FieldSet set = {0};
-    for (JsonItems members = json_items(object); json_items_next(&members);) {
-        const char *key = decode(members.key, &encoder->key, error);
-        Field field = key ? fields_claim(&set, key, encoder->text_field) : FIELD_NONE;
-        if (!key || (field != FIELD_NONE && !set_value(encoder, field, members.value, error)))
-            return false;
-    }
-    // Exports of mixed rows give each row every key, with null in those that it does not use.
-    unsigned filled = 0;
-    for (Field field = 0; field < FIELD_COUNT; field++)
-        filled |= encoder->values[field].kind != JSON_NULL ? 1U << field : 0;
-    Shape shape = fields_shape(filled);
-    if (shape == SHAPE_NONE && (shape = fields_shape(set.present)) == SHAPE_NONE)
-        return refuse_object(encoder, object, error);
-    return fields_check_unique(&set, shape, encoder->text_field, error) && encode_fields(encoder, shape, row, error);
-}
-
-static bool encode_json(RowEncoder *encoder, const Record *record, int64_t *line, EncodedRow *row, Error *error) {
-    JsonView json;
-    if (!json_view_row(record, &json, line, error))
-        return false;
-    JsonKind kind = json_view_kind(json);
-    if (kind == JSON_STRING)
-        return set_value(encoder, FIELD_TEXT, json, error) && encode_fields(encoder, SHAPE_TEXT, row, error);
-    return kind == JSON_OBJECT
-               ? encode_object(encoder, json, row, error)
-               : fail(error, ERROR_BAD_DATASET, "the row is %s, and must be an object", KIND_NAMES[kind]);
-}
-
-bool row_encode(RowEncoder *encoder, const Record *record, EncodedRow *row, Error *error) {
+bool row_encode(RowEncoder *encoder, const RowFields *fields, EncodedRow *row, Error *error) {
+    static bool (*const ENCODE[SHAPE_NONE])(RowEncoder *, EncodedRow *, Error *) = {
+        [SHAPE_TOKENS] = encode_ids,    [SHAPE_MESSAGES] = encode_messages, [SHAPE_PROMPT] = encode_prompt,
+        [SHAPE_ALPACA] = encode_alpaca, [SHAPE_TEXT] = encode_plain,
+    };
     *row = (EncodedRow){0};
-    memset(encoder->values, 0, sizeof encoder->values);
+    encoder->values = fields->values;
     conversation_clear(&encoder->conversation);
     buffer_clear(&encoder->text);
     buffer_clear(&encoder->ids);
     buffer_clear(&encoder->labels);
-    int64_t line = record->line;
-    bool encoded = encoder->layout->kind == RECORDS_TEXT
-                       ? encode_text(encoder, record->text, record->length, 0, row, error)
-                   : encoder->layout->kind == RECORDS_JSON ? encode_json(encoder, record, &line, row, error)
-                                                           : encode_cells(encoder, record->text, row, error);
-    return encoded || fail_on_line(encoder->request, line, error);
+    return ENCODE[fields->shape](encoder, row, error);
 }

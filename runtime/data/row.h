@@ -1,7 +1,8 @@
 // The rules that turn one row into token ids and labels.
 #pragma once
 
-#include "runtime/data/reader.h"
+#include "runtime/data/dataset.h"
+#include "runtime/data/sources/row_fields.h"
 
 typedef struct {
     const int32_t *ids;
@@ -15,9 +16,9 @@ typedef struct {
 // One thread's scratch memory.
 typedef struct RowEncoder RowEncoder;
 
-RowEncoder *row_encoder_create(const DatasetRequest *request, const RecordLayout *layout, Error *error);
+RowEncoder *row_encoder_create(const DatasetRequest *request, Error *error);
 void row_encoder_free(RowEncoder *encoder);
 // Gives back the memory that long rows took.
 void row_encoder_trim(RowEncoder *encoder);
-// The row lasts until the next call. Errors name the file and line.
-bool row_encode(RowEncoder *encoder, const Record *record, EncodedRow *row, Error *error);
+// The row lasts until the next call. Errors name no place.
+bool row_encode(RowEncoder *encoder, const RowFields *fields, EncodedRow *row, Error *error);

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "runtime/common/base/utf8.h"
 #include "runtime/common/spec/spec.h"
 #include "server/text.h"
 
@@ -21,26 +20,12 @@ static bool read_small_file(const char *path, Buffer *out, Error *error) {
     return read && (!out->failed || fail_memory(error));
 }
 
-// A file in which some characters are UTF-8 is damaged UTF-8, rather than an old encoding.
-static bool is_legacy_text(const char *bytes, size_t size) {
-    size_t valid = utf8_valid_prefix(bytes, size);
-    if (valid == size || text_wide_encoding(bytes, size))
-        return false;
-    for (size_t i = 0; i < size; i++)
-        if (bytes[i] & 0x80 && utf8_valid_prefix(bytes + i, size - i < 4 ? size - i : 4) > 0)
-            return false;
-    return true;
-}
-
 static cJSON *parse_spec(const char *path, const Buffer *bytes, Error *error) {
-    if (!is_legacy_text(buffer_text(bytes), bytes->length))
-        return text_parse_json(buffer_text(bytes), bytes->length, error);
-    fprintf(stderr, "lockstep: %s is not UTF-8, so it is read as Windows-1252\n", path);
-    Buffer text = {0};
-    cJSON *spec = text_convert(bytes->data, bytes->length, "WINDOWS-1252", &text, error)
-                      ? text_parse_json(text.data, text.length, error)
-                      : NULL;
-    buffer_free(&text);
+    Buffer warning = {0};
+    cJSON *spec = text_parse_json(buffer_text(bytes), bytes->length, &warning, error);
+    if (warning.length)
+        fprintf(stderr, "lockstep: %s: %s\n", path, warning.data);
+    buffer_free(&warning);
     return spec;
 }
 

@@ -201,7 +201,7 @@ static bool parse_body(Exchange *exchange, Error *error) {
         return true;
     if (exchange->body.length == 0)
         return fail(error, ERROR_INVALID_JSON, "the body is empty, and should be a JSON object");
-    request->json = text_parse_json(exchange->body.data, exchange->body.length, error);
+    request->json = text_parse_json(exchange->body.data, exchange->body.length, NULL, error);
     const char *slip = request->json ? NULL : curl_slip(exchange);
     if (slip)
         return fail(error, ERROR_INVALID_JSON, "the body is %s, not JSON; with curl, write -d @PATH", slip);

@@ -63,11 +63,11 @@ static int64_t check_examples(const char *path) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *const NAMES[] = {"a", "a.txt", "a.jsonl", "a.json", "a.csv", "a.tsv"};
-    static const char *const OPTIONS[] = {
-        "{}",
-        "{\"concatenate\": true}",
-        "{\"text_field\": \"review\"}",
-        "{\"skip\": 1, \"limit\": 2, \"append_eos\": false}",
+    static const DatasetSpec SPECS[] = {
+        {.append_eos = true},
+        {.append_eos = true, .concatenate = true},
+        {.append_eos = true, .text_field = "review"},
+        {.skip = 1, .limit = 2, .has.limit = true},
     };
     if (size < 2)
         return 0;
@@ -75,11 +75,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         set_up();
     Error error;
     require(file_replace(input.text, data + 2, size - 2, &error));
-    cJSON *options = cJSON_Parse(OPTIONS[data[1] % COUNT_OF(OPTIONS)]);
     DatasetRequest request = {
         .path = input.text,
         .display_name = NAMES[data[0] % COUNT_OF(NAMES)],
-        .options = options,
+        .spec = &SPECS[data[1] % COUNT_OF(SPECS)],
         .tokenizer = tokenizer,
         .chat = data[1] & 4 ? NULL : chat,
         .vocabulary = VOCABULARY,
@@ -91,7 +90,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     };
     DatasetReport report;
     if (dataset_tokenize(&request, &report, &error)) {
-        bool joined = json_bool(options, "concatenate", false);
+        bool joined = request.spec->concatenate;
         require(report.read == report.used + report.held_out + report.blank + report.without_targets);
         require(check_examples(train.text) == report.used || joined);
         require(report.held_out == 0 || check_examples(held_out.text) == report.held_out || joined);
@@ -100,6 +99,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         require(error.code == ERROR_BAD_DATASET && utf8_valid_prefix(error.message, length) == length);
         require(strncmp(error.message, request.display_name, strlen(request.display_name)) == 0);
     }
-    cJSON_Delete(options);
     return 0;
 }

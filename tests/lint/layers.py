@@ -20,7 +20,8 @@ FOLDERS = {
     "runtime/text/tokenizer": "runtime/common/base runtime/text",
     "runtime/text/template/jinja": "runtime/common/base runtime/text",
     "runtime/text/template": "runtime/common/base runtime/text*",
-    "runtime/data": "runtime/common/* runtime/text/*",
+    "runtime/data/sources": "runtime/common/base runtime/common/spec",
+    "runtime/data": "runtime/common/* runtime/text/* runtime/data/sources",
     "runtime/model": "runtime/common/* runtime/device",
     "runtime/train": "runtime/common/* runtime/device runtime/collectives runtime/text/* runtime/data* runtime/model*",
     # The programs, none of which uses another

@@ -70,10 +70,14 @@ Outcome run_trial(Trial trial) {
     ChatTemplate *chat = trial.chat ? open_chatml(tokenizer) : NULL;
     cJSON *options = cJSON_Parse(trial.options ? trial.options : "{}");
     assert_non_null(options);
+    DatasetSpec spec = {0};
+    assert_ok(fields_read(DATASET_FIELDS, options, &spec, &outcome.error) &&
+                  fields_fill(DATASET_FIELDS, &spec, &outcome.error),
+              &outcome.error);
     DatasetRequest request = {
         .path = write_input(trial),
         .display_name = trial.name,
-        .options = options,
+        .spec = &spec,
         .param = "train_dataset",
         .tokenizer = trial.no_tokenizer ? NULL : tokenizer,
         .chat = chat,
@@ -100,6 +104,7 @@ Outcome run_trial(Trial trial) {
         assert_false(is_file(request.output_path));
     }
     assert_false(is_file(scratch_path("train.tokens.tmp")));
+    fields_free(DATASET_FIELDS, &spec);
     cJSON_Delete(options);
     if (chat)
         chat_template_free(chat);

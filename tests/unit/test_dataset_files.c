@@ -2,6 +2,7 @@
 #include <iconv.h>
 #include <string.h>
 
+#include "runtime/data/sources/foreign.h"
 #include "tests/unit/dataset_trial.h"
 
 #define REVIEW "{\"text_field\": \"review\"}"
@@ -94,7 +95,7 @@ static void guesses_are_reported(void **state) {
     assert_string_equal(run_trial(FORMS[8]).report.notice, "");
     Outcome outcome = expect_examples((Trial){"a.csv", BYTES("Title\n\nid,text\n1,\x84gro\xdf\x93 caf\xe9\xa0\xbb\n")},
                                       "„groß“ café\u00a0»$");
-    assert_contains(outcome.report.notice, "a.csv: It is not UTF-8 and was read as Windows-1252");
+    assert_contains(outcome.report.warning, "a.csv: It is not UTF-8 and was read as Windows-1252");
     assert_contains(outcome.report.notice, "2 line(s) above its header");
     expect_examples((Trial){"a.txt", BYTES("\xcf\xf0\xe8\xe2\xe5\xf2\n"), "{\"encoding\": \"windows-1251\"}"},
                     "Привет$");
@@ -171,12 +172,12 @@ static void other_formats_come_with_a_conversion(void **state) {
     expect_examples((Trial){"a", BYTES("PAR1 is a receptor")}, "PAR1 is a receptor$");
 
     Error error;
-    assert_true(dataset_explain_hub_id("hf://datasets/org/rows.en", &error));
+    assert_true(foreign_explain_hub_id("hf://datasets/org/rows.en", &error));
     assert_contains(error.message, "load_dataset('org/rows.en', split='train')");
-    assert_true(dataset_explain_hub_id("org/rows-v1.5", &error));
+    assert_true(foreign_explain_hub_id("org/rows-v1.5", &error));
     static const char *const PATHS[] = {"data/rows.csv", "a/b/c", "/rows", "../rows", "it's", ""};
     for (size_t i = 0; i < COUNT_OF(PATHS); i++)
-        assert_false(dataset_explain_hub_id(PATHS[i], &error));
+        assert_false(foreign_explain_hub_id(PATHS[i], &error));
 }
 
 // Rows of odd length meet the ends of the reader's blocks at ever different places.

@@ -109,7 +109,7 @@ static void the_cache_goes_by_all_that_decides_the_tokens(void **state) {
     DatasetReport report = expect_examples(trial, train).report;
     assert_true(report.from_cache);
     assert_int_equal(report.held_out, 1);
-    assert_contains(report.notice, "renamed.txt: It is not UTF-8");
+    assert_contains(report.warning, "renamed.txt: It is not UTF-8");
 
     for (size_t i = 0; i < COUNT_OF(others); i++)
         others[i] = trial;

@@ -114,7 +114,7 @@ static void views_read_what_cjson_reads(void **state) {
     static const char LETTERS[] = "\"\\,:[]{} \t\1-+.eE019udn";
     int accepted = 0;
     for (uint64_t trial = 0; trial < 100000; trial++) {
-        size_t length = sizeof SAMPLE - 1, fault;
+        size_t length = sizeof SAMPLE - 1;
         char *text = memcpy(malloc(length), SAMPLE, length); // with no terminator, for the sanitizer to guard
         for (uint64_t change = 0; change < trial % 4; change++) {
             uint64_t bits = random_derive(trial, change);
@@ -123,12 +123,12 @@ static void views_read_what_cjson_reads(void **state) {
         JsonView view;
         Error error;
         cJSON *value = cJSON_ParseWithLength(text, length);
-        if (json_view(text, length, (JsonRules){.max_depth = JSON_MAX_DEPTH}, &view, &fault, &error)) {
+        if (json_view(text, length, (JsonRules){.max_depth = JSON_MAX_DEPTH}, &view, &error)) {
             assert_non_null(value);
             assert_same_value(view, value);
             accepted++;
         } else {
-            assert_true(fault <= length && !(value && strcmp(error.message, "invalid JSON") == 0));
+            assert_true(error.offset <= length && !(value && strcmp(error.message, "invalid JSON") == 0));
         }
         cJSON_Delete(value);
         free(text);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -41,6 +42,7 @@ typedef struct {
     ErrorCode code;
     char message[1024]; // always valid UTF-8
     char param[128];    // dotted path of the spec field at fault, or empty
+    size_t offset;      // of the byte at fault, from a parser that says it sets this
 } Error;
 
 void error_set(Error *error, ErrorCode code, const char *format, ...) PRINTF_LIKE(3);

@@ -231,16 +231,25 @@ static bool check_text(Checker *checker, JsonView *view) {
     return checker->at == checker->end || refuse(checker, "text after the JSON value");
 }
 
-bool json_view(const char *text, size_t length, JsonRules rules, JsonView *view, size_t *fault, Error *error) {
+bool json_view(const char *text, size_t length, JsonRules rules, JsonView *view, Error *error) {
     text = length ? text : "";
     Checker checker = {.at = text, .end = text + length, .rules = rules, .error = error};
     bool valid = check_text(&checker, view);
-    *fault = (size_t)(checker.at - text);
+    if (!valid)
+        error->offset = (size_t)(checker.at - text);
     buffer_free(&checker.keys);
     return valid;
 }
 
 // Reading
+
+const char *json_kind_name(JsonKind kind) {
+    static const char *const NAMES[] = {
+        [JSON_NULL] = "null",       [JSON_BOOLEAN] = "a boolean", [JSON_NUMBER] = "a number",
+        [JSON_STRING] = "a string", [JSON_LIST] = "a list",       [JSON_OBJECT] = "an object",
+    };
+    return NAMES[kind];
+}
 
 JsonKind json_view_kind(JsonView view) {
     switch (view.start ? *view.start : 'n') {

@@ -16,11 +16,13 @@ typedef struct {
 } JsonRules;
 
 // Checks that one value fills `text`, which needs no terminator. It accepts what cJSON does, less what cJSON would
-// misread: bad UTF-8, \u0000, malformed escapes and repeated keys. With ERROR_INVALID_JSON, `fault` is the offset of
-// the fault, which the message leaves out. Needs memory only for a pointer to each key of the objects that are open.
-bool json_view(const char *text, size_t length, JsonRules rules, JsonView *view, size_t *fault, Error *error);
+// misread: bad UTF-8, \u0000, malformed escapes and repeated keys. ERROR_INVALID_JSON has the fault's `offset`, which
+// its message leaves out. Needs memory only for a pointer to each key of the objects that are open.
+bool json_view(const char *text, size_t length, JsonRules rules, JsonView *view, Error *error);
 
 JsonKind json_view_kind(JsonView view);
+// Such as "a list", for messages.
+const char *json_kind_name(JsonKind kind);
 // NaN for what is not a number.
 double json_view_number(JsonView view);
 // Appends a string's text.

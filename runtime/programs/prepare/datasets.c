@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "runtime/common/base/pulse.h"
+#include "runtime/data/sources/foreign.h"
 #include "runtime/programs/prepare/access.h"
 #include "runtime/programs/prepare/preparation.h"
 
@@ -12,7 +13,7 @@ static bool blame(const PreparedDataset *dataset, Error *error) {
 }
 
 static bool locate(const Preparation *job, PreparedDataset *dataset, Error *error) {
-    const char *given = json_string(dataset->options, "path", "");
+    const char *given = dataset->spec->path;
     const cJSON *upload = json_get(json_get(job->start, "references"), given);
     dataset->display_name = json_string(upload, "filename", given);
     if (json_get(upload, "path"))
@@ -21,7 +22,7 @@ static bool locate(const Preparation *job, PreparedDataset *dataset, Error *erro
     if (!access_resolve(job->start, given, ERROR_BAD_DATASET, &dataset->input, &exists, error))
         return false;
     if (!exists)
-        return !dataset_explain_hub_id(given, error) &&
+        return !foreign_explain_hub_id(given, error) &&
                fail(error, ERROR_BAD_DATASET, "%s does not exist; relative paths start at %s", given,
                     json_string(job->start, "base_folder", "."));
     PathKind kind;
@@ -39,18 +40,20 @@ bool prepare_locate_datasets(Preparation *job, Error *error) {
     job->train = (PreparedDataset){.param = "train_dataset", .file_name = "train.tokens"};
     job->eval = (PreparedDataset){.param = "eval_dataset", .file_name = "eval.tokens"};
     bool splits = held_out_share(job) > 0;
-    if (splits || job->spec.args.do_train)
-        job->train.options = json_get(json_get(job->start, "spec"), "train_dataset");
-    if (!splits)
-        job->eval.options = json_get(json_get(job->start, "spec"), "eval_dataset");
-    return (!job->train.options || locate(job, &job->train, error) || blame(&job->train, error)) &&
-           (!job->eval.options || locate(job, &job->eval, error) || blame(&job->eval, error));
+    if (job->spec.has.train_dataset && (splits || job->spec.args.do_train))
+        job->train.spec = &job->spec.train_dataset;
+    if (job->spec.has.eval_dataset && !splits)
+        job->eval.spec = &job->spec.eval_dataset;
+    return (!job->train.spec || locate(job, &job->train, error) || blame(&job->train, error)) &&
+           (!job->eval.spec || locate(job, &job->eval, error) || blame(&job->eval, error));
 }
 
 static void tell_user(const Preparation *job, const PreparedDataset *dataset) {
     const DatasetReport *report = &dataset->report;
     if (*report->notice)
         link_send_event(job->link, "notice", NULL, "%s", report->notice);
+    if (*report->warning)
+        link_send_event(job->link, "warning", NULL, "%s", report->warning);
     if (report->answers_cut)
         link_send_event(job->link, "warning", NULL,
                         "%s: truncation at max_length %d cut the answer short in %lld of %lld rows, so the model does "
@@ -71,7 +74,7 @@ static bool tokenize(Preparation *job, PreparedDataset *dataset, double share, E
         return false;
     DatasetRequest request = {.path = dataset->input.text,
                               .display_name = dataset->display_name,
-                              .options = dataset->options,
+                              .spec = dataset->spec,
                               .param = dataset->param,
                               .tokenizer = job->tokenizer,
                               .chat = job->chat,
@@ -94,6 +97,6 @@ static bool tokenize(Preparation *job, PreparedDataset *dataset, double share, E
 
 // The evaluation's file is the smaller, so a fault in it is found before the long wait.
 bool prepare_datasets(Preparation *job, Error *error) {
-    return (!job->eval.options || tokenize(job, &job->eval, 0, error)) &&
-           (!job->train.options || tokenize(job, &job->train, held_out_share(job), error));
+    return (!job->eval.spec || tokenize(job, &job->eval, 0, error)) &&
+           (!job->train.spec || tokenize(job, &job->train, held_out_share(job), error));
 }

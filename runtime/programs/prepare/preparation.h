@@ -12,7 +12,7 @@
 
 typedef struct {
     const char *param, *file_name; // of the spec's field, and of the token file
-    const cJSON *options;          // NULL if this dataset reads no file
+    const DatasetSpec *spec;       // NULL if this dataset reads no file
     const char *display_name;
     Path input;
     DatasetReport report;

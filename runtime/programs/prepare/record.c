@@ -52,7 +52,7 @@ static cJSON *describe_dataset(Builder *builder, const PreparedDataset *dataset)
     put_count(builder, counts, "num_tokens", totals.tokens);
     put_count(builder, counts, "num_target_tokens", totals.targets);
     put_count(builder, counts, "longest_example_tokens", totals.longest);
-    bool held_out = dataset->tokens && !dataset->options;
+    bool held_out = dataset->tokens && !dataset->spec;
     put(builder, counts, "rows", held_out ? cJSON_CreateNull() : describe_rows(builder, &dataset->report));
     return counts;
 }

@@ -1,12 +1,12 @@
-#include "runtime/data/foreign.h"
+#include "runtime/data/sources/foreign.h"
 
 #include <string.h>
 
 #include "runtime/common/base/buffer.h"
-#include "runtime/data/dataset.h"
 
 #define WITH_PANDAS(reader)                                                                                            \
     "python -c \"import pandas, sys; pandas." reader ".to_json('data.jsonl', orient='records', lines=True)\""
+#define FROM_EXCEL WITH_PANDAS("read_excel(sys.argv[1], dtype=str, na_filter=False)")
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
 
 static const struct {
@@ -19,25 +19,25 @@ static const struct {
     {MAGIC("ARROW1\0"), NULL, "an Arrow file", WITH_PANDAS("read_feather(sys.argv[1])")},
     {MAGIC("\xff\xff\xff\xff"), NULL, "an Arrow stream",
      "python -c \"import datasets, sys; datasets.Dataset.from_file(sys.argv[1]).to_json('data.jsonl')\""},
-    {MAGIC("PK\3\4"), "xl/", "an Excel workbook", WITH_PANDAS("read_excel(sys.argv[1], dtype=str, na_filter=False)")},
-    {MAGIC("\xd0\xcf\x11\xe0"), NULL, "an Excel or other Office file",
-     WITH_PANDAS("read_excel(sys.argv[1], dtype=str, na_filter=False)")},
-    {MAGIC("PK\3\4"), NULL, "a zip archive", "unzip"},
-    {MAGIC("\x28\xb5\x2f\xfd"), NULL, "compressed with Zstandard", "zstd -d"},
-    {MAGIC("\3757zXZ"), NULL, "compressed with xz", "xz -dk"},
-    {MAGIC("BZh"), "1AY&SY", "compressed with bzip2", "bzip2 -dk"},
+    {MAGIC("PK\3\4"), "xl/workbook.", "an Excel workbook", FROM_EXCEL},
+    {MAGIC("\xd0\xcf\x11\xe0"), NULL, "an Excel or other Office file", FROM_EXCEL},
+    // What libarchive has passed through, having too little of it to go by.
+    {MAGIC("PK\3\4"), NULL, "a zip archive that is cut short, damaged or packed again", "unzip"},
+    {MAGIC("\x28\xb5\x2f\xfd"), NULL, "Zstandard data that is cut short or packed again", "zstd -d"},
+    {MAGIC("\3757zXZ"), NULL, "xz data that is cut short or packed again", "xz -dk"},
+    {MAGIC("BZh"), "1AY&SY", "bzip2 data that is cut short or packed again", "bzip2 -dk"},
     {MAGIC("%PDF-"), "endobj", "a PDF document", "pdftotext"},
     {MAGIC("version https://git-lfs"), "\noid sha256:", "a Git LFS pointer, not the data", "git lfs pull --include"},
 };
 
-static bool refuse(const char *name, const char *kind, const char *command, Error *error) {
+static bool refuse(const char *subject, const char *name, const char *kind, const char *command, Error *error) {
     Buffer quoted = {0};
     buffer_append_text(&quoted, name[0] == '-' ? "./" : "");
     for (const char *c = name; *c; c++)
         buffer_append(&quoted, *c == '\'' ? "'\\''" : c, *c == '\'' ? 4 : 1);
     error_set(error, ERROR_BAD_DATASET,
-              "%s is %s. Lockstep reads text, JSON Lines, JSON, CSV and TSV; first run: %s '%s'", name, kind, command,
-              buffer_text(&quoted));
+              "%s is %s. Lockstep reads text, JSON Lines, JSON, CSV and TSV; first run: %s '%s'", subject, kind,
+              command, buffer_text(&quoted));
     buffer_free(&quoted);
     return false;
 }
@@ -47,12 +47,17 @@ bool foreign_format_check(const char *name, const char *head, size_t size, Error
         const char *also = FORMATS[i].also;
         if (size >= FORMATS[i].size && memcmp(head, FORMATS[i].magic, FORMATS[i].size) == 0 &&
             (!also || memmem(head, size, also, strlen(also))))
-            return refuse(name, FORMATS[i].kind, FORMATS[i].command, error);
+            return refuse(name, name, FORMATS[i].kind, FORMATS[i].command, error);
     }
     enum { TAR_MAGIC_OFFSET = 257 };
     if (size >= 512 && head[TAR_MAGIC_OFFSET - 1] == '\0' && memcmp(head + TAR_MAGIC_OFFSET, "ustar", 5) == 0)
-        return refuse(name, "a tar archive", "tar -xf", error);
+        return refuse(name, name, "a tar archive", "tar -xf", error);
     return true;
+}
+
+bool foreign_member_check(const char *name, const char *member, Error *error) {
+    return strncmp(member, "xl/workbook.", strlen("xl/workbook.")) != 0 ||
+           refuse("it", name, "an Excel workbook", FROM_EXCEL, error);
 }
 
 // `name` or `owner/name`. A dot that a letter follows would start an extension, while ids have versions such as v1.5.
@@ -67,7 +72,7 @@ static bool looks_like_hub_id(const char *id, bool allow_any_dot) {
     return allow_any_dot || !dot || (dot[1] >= '0' && dot[1] <= '9');
 }
 
-bool dataset_explain_hub_id(const char *path, Error *error) {
+bool foreign_explain_hub_id(const char *path, Error *error) {
     static const char *const PREFIXES[] = {"hf://datasets/", "https://huggingface.co/datasets/"};
     const char *id = path;
     for (size_t i = 0; i < COUNT_OF(PREFIXES); i++)

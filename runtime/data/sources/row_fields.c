@@ -1,26 +1,26 @@
-#include "runtime/data/fields.h"
+#include "runtime/data/sources/row_fields.h"
 
 #include <string.h>
 #include <utf8proc.h>
 
-#define HAS(field) (1U << FIELD_##field)
+#define HAS(field) (1U << ROW_##field)
 
 static const struct {
     const char *name, *alias;
-} NAMES[FIELD_COUNT] = {
-    [FIELD_TEXT] = {"text", NULL},
-    [FIELD_INPUT_IDS] = {"input_ids", NULL},
-    [FIELD_LABELS] = {"labels", NULL},
-    [FIELD_ATTENTION_MASK] = {"attention_mask", NULL},
-    [FIELD_MESSAGES] = {"messages", "conversations"},
-    [FIELD_PROMPT] = {"prompt", NULL},
-    [FIELD_COMPLETION] = {"completion", NULL},
-    [FIELD_INSTRUCTION] = {"instruction", NULL},
-    [FIELD_INPUT] = {"input", "context"},
-    [FIELD_OUTPUT] = {"output", "response"},
-    [FIELD_SYSTEM] = {"system", NULL},
-    [FIELD_HISTORY] = {"history", NULL},
-    [FIELD_TOOLS] = {"tools", NULL},
+} NAMES[ROW_FIELD_COUNT] = {
+    [ROW_TEXT] = {"text", NULL},
+    [ROW_INPUT_IDS] = {"input_ids", NULL},
+    [ROW_LABELS] = {"labels", NULL},
+    [ROW_ATTENTION_MASK] = {"attention_mask", NULL},
+    [ROW_MESSAGES] = {"messages", "conversations"},
+    [ROW_PROMPT] = {"prompt", NULL},
+    [ROW_COMPLETION] = {"completion", NULL},
+    [ROW_INSTRUCTION] = {"instruction", NULL},
+    [ROW_INPUT] = {"input", "context"},
+    [ROW_OUTPUT] = {"output", "response"},
+    [ROW_SYSTEM] = {"system", NULL},
+    [ROW_HISTORY] = {"history", NULL},
+    [ROW_TOOLS] = {"tools", NULL},
 };
 
 static const struct {
@@ -33,7 +33,17 @@ static const struct {
     [SHAPE_TEXT] = {HAS(TEXT), 0},
 };
 
-const char *field_name(Field field) {
+void row_fields_clear(RowFields *fields) {
+    memset(fields->values, 0, sizeof fields->values);
+}
+
+void row_fields_free(RowFields *fields) {
+    for (RowField field = 0; field < ROW_FIELD_COUNT; field++)
+        buffer_free(&fields->strings[field]);
+    buffer_free(&fields->key);
+}
+
+const char *row_field_name(RowField field) {
     return NAMES[field].name;
 }
 
@@ -59,24 +69,24 @@ static bool names_match(const char *a, const char *b) {
     return false;
 }
 
-static Field field_named(const char *name, const char *text_field) {
+static RowField field_named(const char *name, const char *text_field) {
     name += strspn(name, " \t");
     if (text_field)
-        return names_match(name, text_field + strspn(text_field, " \t")) ? FIELD_TEXT : FIELD_NONE;
-    for (Field field = 0; field < FIELD_COUNT; field++)
+        return names_match(name, text_field + strspn(text_field, " \t")) ? ROW_TEXT : ROW_NO_FIELD;
+    for (RowField field = 0; field < ROW_FIELD_COUNT; field++)
         if (names_match(name, NAMES[field].name) || (NAMES[field].alias && names_match(name, NAMES[field].alias)))
             return field;
-    return FIELD_NONE;
+    return ROW_NO_FIELD;
 }
 
-Field fields_claim(FieldSet *set, const char *name, const char *text_field) {
-    Field field = field_named(name, text_field);
-    if (field == FIELD_NONE)
+RowField row_names_claim(RowNames *set, const char *name, const char *text_field) {
+    RowField field = field_named(name, text_field);
+    if (field == ROW_NO_FIELD)
         return field;
     unsigned bit = 1U << field, exact = strcmp(name, text_field ? text_field : NAMES[field].name) == 0 ? bit : 0;
     if (set->present & bit && exact <= (set->exact & bit)) {
         set->repeated |= exact == (set->exact & bit) ? bit : 0;
-        return FIELD_NONE;
+        return ROW_NO_FIELD;
     }
     set->present |= bit;
     set->exact |= exact;
@@ -84,26 +94,26 @@ Field fields_claim(FieldSet *set, const char *name, const char *text_field) {
     return field;
 }
 
-Shape fields_shape(unsigned present) {
-    Shape shape = 0;
+RowShape row_shape(unsigned present) {
+    RowShape shape = 0;
     while (shape < SHAPE_NONE && (present & SHAPES[shape].required) != SHAPES[shape].required)
         shape++;
     return shape;
 }
 
-bool fields_check_unique(const FieldSet *set, Shape shape, const char *text_field, Error *error) {
+bool row_names_check_unique(const RowNames *set, RowShape shape, const char *text_field, Error *error) {
     unsigned repeated = set->repeated & (SHAPES[shape].required | SHAPES[shape].optional);
     return !repeated || fail(error, ERROR_BAD_DATASET, "more than one name reads as \"%s\"; rename the others",
                              text_field ? text_field : NAMES[__builtin_ctz(repeated)].name);
 }
 
-void fields_list(Buffer *names, const char *name) {
+void row_names_list(Buffer *names, const char *name) {
     enum { ENOUGH = 300 };
     if (names->length < ENOUGH)
         buffer_printf(names, "%s\"%.60s\"", names->length ? ", " : "", name);
 }
 
-bool fields_refuse(const char *kind, const Buffer *names, const char *text_field, Error *error) {
+bool row_names_refuse(const char *kind, const Buffer *names, const char *text_field, Error *error) {
     const char *found = names->length ? names->data : "none";
     if (text_field)
         return fail(error, ERROR_BAD_DATASET, "there is no %s \"%.100s\"; found %s", kind, text_field, found);

@@ -1,8 +1,8 @@
 // CSV and TSV: finding the header and delimiter, and splitting rows. Cells are strings, whatever they look like.
 #pragma once
 
-#include "runtime/data/fields.h"
-#include "runtime/data/record.h"
+#include "runtime/data/sources/row_fields.h"
+#include "runtime/data/sources/scan.h"
 
 typedef struct {
     char delimiter;
@@ -12,12 +12,12 @@ typedef struct {
 
 typedef struct {
     Dialect dialect;
-    Shape shape;
+    RowShape shape;
     size_t width; // up to the last column that has a name
     struct {
         size_t column;
-        Field field;
-    } used[FIELD_COUNT]; // in column order
+        RowField field;
+    } used[ROW_FIELD_COUNT]; // in column order
     size_t used_count;
 } Table;
 
@@ -28,6 +28,6 @@ typedef struct {
 } TableHints;
 
 // Moves `cursor` past the header, or on failure to the line at fault.
-bool table_find_header(Cursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error);
+bool table_find_header(TextCursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error);
 // Replaces `cells` with the next row's cells of the `used` columns, and moves `cursor` past the row.
-Scan table_next_row(const Table *table, Cursor *cursor, Buffer *cells, bool *blank, Error *error);
+Scan table_next_row(const Table *table, TextCursor *cursor, Buffer *cells, bool *blank, Error *error);

@@ -1,6 +1,6 @@
-#include "runtime/data/table.h"
+#include "runtime/data/sources/table.h"
 
-#include "runtime/data/source.h"
+#include "runtime/data/sources/dataset_file.h"
 
 enum { MOST_TITLE_LINES = 30 };
 
@@ -35,7 +35,7 @@ static Scan scan_quoted(Dialect dialect, const char **end, bool ended, Cell *cel
     return SCAN_FOUND;
 }
 
-static Scan next_cell(Dialect dialect, Cursor *cursor, Cell *cell, Error *error) {
+static Scan next_cell(Dialect dialect, TextCursor *cursor, Cell *cell, Error *error) {
     const char *start = cursor->at, *end = start;
     Scan scan = *start == '"' ? scan_quoted(dialect, &end, cursor->ended, cell, error) : SCAN_FOUND;
     // Tab-separated files are often written with no quoting at all, so there a stray quote is only text.
@@ -61,8 +61,8 @@ static void append_cell(Buffer *out, Cell cell) {
     buffer_append(out, at, (size_t)(end - at));
 }
 
-Scan table_next_row(const Table *table, Cursor *cursor, Buffer *cells, bool *blank, Error *error) {
-    Cursor at = *cursor;
+Scan table_next_row(const Table *table, TextCursor *cursor, Buffer *cells, bool *blank, Error *error) {
+    TextCursor at = *cursor;
     size_t count = 0, filled_width = 0, used = 0;
     buffer_clear(cells);
     for (Cell cell = {0}; !cell.last; count++) {
@@ -91,16 +91,16 @@ Scan table_next_row(const Table *table, Cursor *cursor, Buffer *cells, bool *bla
 // A line, read as if it were the header.
 typedef struct {
     Table table;
-    FieldSet fields;
+    RowNames fields;
     size_t cells, named; // how many cells it has, and how many of them are not blank
     const char *start, *end;
 } Header;
 
 // Also lists the cells in `names`, unless that is NULL.
-static Header read_header(Cursor cursor, Dialect dialect, const char *text_field, Buffer *names) {
+static Header read_header(TextCursor cursor, Dialect dialect, const char *text_field, Buffer *names) {
     Header header = {.table = {.dialect = dialect, .shape = SHAPE_NONE}, .start = cursor.at};
     Table *table = &header.table;
-    size_t columns[FIELD_COUNT + 1] = {0};
+    size_t columns[ROW_FIELD_COUNT + 1] = {0};
     Buffer name = {0};
     Error ignored;
     Cell cell = {0};
@@ -111,16 +111,16 @@ static Header read_header(Cursor cursor, Dialect dialect, const char *text_field
         table->width = header.cells + 1;
         buffer_clear(&name);
         append_cell(&name, cell);
-        columns[fields_claim(&header.fields, buffer_text(&name), text_field)] = header.cells;
+        columns[row_names_claim(&header.fields, buffer_text(&name), text_field)] = header.cells;
         if (names)
-            fields_list(names, buffer_text(&name));
+            row_names_list(names, buffer_text(&name));
     }
     buffer_free(&name);
     header.end = cursor.at;
     if (cell.last)
-        table->shape = fields_shape(header.fields.present);
+        table->shape = row_shape(header.fields.present);
     for (size_t column = 0; header.fields.present && column < table->width; column++)
-        for (Field field = 0; field < FIELD_COUNT; field++)
+        for (RowField field = 0; field < ROW_FIELD_COUNT; field++)
             if (header.fields.present >> field & 1 && columns[field] == column) {
                 table->used[table->used_count].column = column;
                 table->used[table->used_count++].field = field;
@@ -143,7 +143,7 @@ static bool is_padded(const char *line, char delimiter) {
 }
 
 // Of the delimiters that give known columns, or failing that of all, takes the one that gives the most columns.
-static Header read_best_header(Cursor cursor, TableHints hints) {
+static Header read_best_header(TextCursor cursor, TableHints hints) {
     const char choices[] = {hints.delimiter ? hints.delimiter : hints.usual_delimiter, ',', ';', '\t', '|'};
     Header best = {0};
     for (size_t i = 0; i < (hints.delimiter ? 1 : sizeof choices); i++) {
@@ -167,7 +167,8 @@ static const char *next_line(const char *line) {
 static bool has_only_titles_above(const Header *header, const char *top, bool ended) {
     bool set_apart = true;
     for (const char *line = top; line < header->start; line = next_line(line)) {
-        size_t named = *line == '#' ? 0 : read_header((Cursor){line, ended}, header->table.dialect, NULL, NULL).named;
+        size_t named =
+            *line == '#' ? 0 : read_header((TextCursor){line, ended}, header->table.dialect, NULL, NULL).named;
         if (named > 2 && named >= header->named)
             return false;
         if (named == 0)
@@ -179,11 +180,11 @@ static bool has_only_titles_above(const Header *header, const char *top, bool en
 }
 
 // Gives the widest line near the top instead, with SHAPE_NONE, if there is no header.
-static Header search_header(Cursor top, TableHints hints) {
+static Header search_header(TextCursor top, TableHints hints) {
     Header found = {.table.shape = SHAPE_NONE, .start = top.at};
     const char *line = top.at;
     for (int i = 0; i < MOST_TITLE_LINES && *line; i++, line = next_line(line)) {
-        Header header = read_best_header((Cursor){line, top.ended}, hints);
+        Header header = read_best_header((TextCursor){line, top.ended}, hints);
         bool have = found.table.shape != SHAPE_NONE;
         if (header.table.shape != SHAPE_NONE && has_only_titles_above(&header, top.at, top.ended)) {
             if (header.named > 1)
@@ -200,7 +201,7 @@ static Header search_header(Cursor top, TableHints hints) {
     return found;
 }
 
-static bool has_unquoted_delimiter(Dialect dialect, Cursor cursor) {
+static bool has_unquoted_delimiter(Dialect dialect, TextCursor cursor) {
     Error ignored;
     for (Cell cell; *cursor.at && next_cell(dialect, &cursor, &cell, &ignored) == SCAN_FOUND;)
         if (!cell.last)
@@ -208,7 +209,7 @@ static bool has_unquoted_delimiter(Dialect dialect, Cursor cursor) {
     return false;
 }
 
-bool table_find_header(Cursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error) {
+bool table_find_header(TextCursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error) {
     const char *at = cursor->at;
     if (strncasecmp(at, "sep=", 4) == 0 && at[4] && at[4] != '\n' && at[4] != '"' && at[5] == '\n') { // Excel's hint
         hints.delimiter = hints.delimiter ? hints.delimiter : at[4];
@@ -222,11 +223,11 @@ bool table_find_header(Cursor *cursor, TableHints hints, Table *table, Buffer *n
     if (table->shape == SHAPE_NONE) {
         Buffer names = {0};
         read_header(*cursor, table->dialect, NULL, &names);
-        fields_refuse("column", &names, hints.text_field, error);
+        row_names_refuse("column", &names, hints.text_field, error);
         buffer_free(&names);
         return false;
     }
-    if (!fields_check_unique(&header.fields, table->shape, hints.text_field, error))
+    if (!row_names_check_unique(&header.fields, table->shape, hints.text_field, error))
         return false;
     if (!is_blank(top, (size_t)(header.start - top)))
         add_notice(notices, "The %lld line(s) above its header were skipped.",

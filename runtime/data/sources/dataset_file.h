@@ -1,0 +1,17 @@
+#pragma once
+
+#include "runtime/common/spec/dataset_spec.h"
+
+// An open file to read rows from. It must outlive whatever reads it.
+typedef struct {
+    const char *name; // as the user knows it: for messages, and its extension hints at the format
+    int descriptor;
+    int64_t bytes;
+    const DatasetSpec *spec;
+    Buffer notices; // sentences on how it was read, which also come while reading
+    Buffer warning; // the same, for a guess that would train on garbage if it were wrong
+} DatasetFile;
+
+// Adds a sentence to a list of notices.
+#define add_notice(notices, ...)                                                                                       \
+    (buffer_append_text(notices, (notices)->length ? " " : ""), buffer_printf(notices, __VA_ARGS__))
