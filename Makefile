@@ -21,7 +21,7 @@ UBUNTU_RELEASE := $(shell sed -n 's/^UBUNTU_CODENAME=//p' /etc/os-release 2>/dev
 BUILD_PACKAGES := gcc libc6-dev pkg-config libmicrohttpd-dev libcjson-dev libsqlite3-dev libopenblas-pthread-dev \
 	libcurl4-openssl-dev libssl-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev libarchive-dev libicu-dev \
 	ca-certificates
-TEST_PACKAGES := libcmocka-dev python3-pytest python3-pytest-timeout python3-pytest-xdist curl
+TEST_PACKAGES := libcmocka-dev python3-pytest python3-pytest-timeout python3-pytest-xdist curl zstd
 LINT_PACKAGES := clang-format-14 clang-tidy-14 python3-venv
 
 # Expanded on first use, which is after the packages are installed.

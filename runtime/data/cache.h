@@ -2,7 +2,7 @@
 // The cache only saves time, so its failures are misses, never errors.
 #pragma once
 
-#include "runtime/data/dataset.h"
+#include "runtime/data/dataset_request.h"
 
 // `content` is the digest of the dataset's file.
 Digest cache_key(const DatasetRequest *request, Digest content);

@@ -1,7 +1,7 @@
 // From tokenized rows to the examples in token files: the held-out split, and `concatenate`.
 #pragma once
 
-#include "runtime/data/dataset.h"
+#include "runtime/data/dataset_request.h"
 
 typedef struct Examples Examples;
 

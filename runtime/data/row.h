@@ -1,7 +1,7 @@
 // The rules that turn one row into token ids and labels.
 #pragma once
 
-#include "runtime/data/dataset.h"
+#include "runtime/data/dataset_request.h"
 #include "runtime/data/sources/row_fields.h"
 
 typedef struct {

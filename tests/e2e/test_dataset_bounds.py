@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import gzip
+import lzma
 import os
 import re
 import shutil
@@ -90,7 +91,7 @@ def prepare(service, dataset, **fields):
     return submit(service, dataset, **fields).when(lambda job: job["finished_at"], "the end")
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lzma.compress])
 def test_a_failed_read_is_neither_the_end_of_a_dataset_nor_a_fault_in_it(faulty, pack):
     text = "id,text\n" + "".join(f"{index},{os.urandom(500).hex()}\n" for index in range(400))
     dataset = faulty.write("rows.txt", pack(text.encode()))

@@ -75,7 +75,7 @@ def test_every_way_of_saving_gives_the_same_tokens(service):
     jobs = {name: submit(service, service.write(name, content)) for name, content in files.items()}
     hashes = {name: job.wait()["plan"]["hashes"]["train_tokens"] for name, job in jobs.items()}
     assert hashes == dict.fromkeys(files, clean["hashes"]["train_tokens"])
-    assert any("Windows-1252" in event["message"] for event in jobs["german.csv"].events("warning"))
+    assert any("Windows-1252" in event["message"] for event in jobs["german.csv"].events("notice"))
 
 
 def test_a_number_may_have_any_length(service):

@@ -99,6 +99,8 @@ static void guesses_are_reported(void **state) {
     assert_contains(outcome.report.notice, "2 line(s) above its header");
     expect_examples((Trial){"a.txt", BYTES("\xcf\xf0\xe8\xe2\xe5\xf2\n"), "{\"encoding\": \"windows-1251\"}"},
                     "Привет$");
+    outcome = expect_examples((Trial){"a.txt", BYTES("a\n\xcf\xf0\xe8\xe2\xe5\xf2\n")}, "a$|Привет$");
+    assert_contains(outcome.report.warning, "read as Windows-1251, in which a line reads \"Привет\"");
     expect_examples((Trial){"a.txt", BYTES("{\"text\": 1}\n"), "{\"format\": \"text\"}"}, "{\"text\": 1}$");
     expect_examples((Trial){"a", BYTES("[Verse 1]\ntext\n")}, "[Verse 1]$|text$");
     expect_examples((Trial){"a.txt", BYTES("Text, sound\nand more\n")}, "Text, sound$|and more$");
@@ -112,8 +114,7 @@ static void faults_name_the_line_and_cause(void **state) {
     } CASES[] = {
         {{"a.txt", BYTES("é\nb\nc\xe9 d\n")}, "a.txt, line 3:", "0xE9 is not UTF-8"},
         {{"a.txt", BYTES("a\nc\xe9 d\né\n")}, "a.txt, line 2:", "mixes encodings"},
-        {{"a.txt", BYTES("a\n\xcf\xf0\xe8\xe2\xe5\xf2\n")}, "a.txt, line 2:", "set `encoding`"},
-        {{"a.txt", BYTES("a\n\x83\x65\x83\x58\n")}, "a.txt, line 2:", "set `encoding`"},
+        {{"a.txt", BYTES("b\ncaf\xe9\nc\nd\n")}, "a.txt, line 2:", "set `encoding`"}, // too little for ICU to go by
         {{"a.txt", BYTES("\xff\xfe"
                          "a\0\n\0\0\xd8")},
          "a.txt, line 2:",

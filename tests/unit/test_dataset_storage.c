@@ -84,7 +84,7 @@ static void newer_or_cut_token_files_are_refused(void **state) {
 static Trial cached_trial(Path *folder, const char *name) {
     Error error;
     assert_ok(path_format(folder, &error, "%s", scratch_path(name)), &error);
-    return (Trial){"a.txt", BYTES("caf\xe9\nb\nc\nd\n"), .held_out_share = 0.25, .cache_folder = folder->text};
+    return (Trial){"a.txt", BYTES("le caf\xe9\nb\nc\nd\n"), .held_out_share = 0.25, .cache_folder = folder->text};
 }
 
 // How many files of this name the cache's entries hold, and the first of them.
@@ -113,7 +113,7 @@ static void the_cache_goes_by_all_that_decides_the_tokens(void **state) {
 
     for (size_t i = 0; i < COUNT_OF(others); i++)
         others[i] = trial;
-    others[0].bytes = "caf\xe9\nb\nc\ne\n";
+    others[0].bytes = "le caf\xe9\nb\nc\ne\n";
     others[1].options = "{\"limit\": 3}";
     others[2].options = "{\"append_eos\": false}";
     others[3].max_length = 2;

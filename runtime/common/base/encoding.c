@@ -20,11 +20,6 @@ static size_t least(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-static size_t line_length(const char *bytes, size_t size) {
-    const char *end = memchr(bytes, '\n', size);
-    return end ? (size_t)(end - bytes) : size;
-}
-
 bool encoding_from_mark(const char *bytes, size_t size, Encoding *encoding) {
     static const struct {
         const char *bytes;
@@ -44,7 +39,8 @@ bool encoding_from_mark(const char *bytes, size_t size, Encoding *encoding) {
 
 // Text has no NUL, and UTF-16 and UTF-32 have one beside their first line end at the latest.
 static bool starts_with_nul(const char *bytes, size_t size) {
-    return memchr(bytes, '\0', least(line_length(bytes, size) + 2, size));
+    const char *line_end = memchr(bytes, '\n', size);
+    return memchr(bytes, '\0', line_end ? least((size_t)(line_end - bytes) + 2, size) : size);
 }
 
 static size_t ascii_prefix(const char *bytes, size_t size) {
@@ -91,33 +87,37 @@ static const char *name_for_iconv(const char *detected) {
     return detected;
 }
 
-static bool ask_icu(const char *sample, size_t size, ErrorCode code, Encoding *encoding, Error *error) {
+static bool ask_icu(const char *sample, size_t size, Encoding *encoding, Error *error) {
     UErrorCode status = U_ZERO_ERROR;
     UCharsetDetector *detector = ucsdet_open(&status);
     ucsdet_setText(detector, sample, (int32_t)size, &status);
     const UCharsetMatch *match = ucsdet_detect(detector, &status);
-    bool found = match && ucsdet_getConfidence(match, &status) > NO_EVIDENCE;
-    if (found) {
+    if (match && ucsdet_getConfidence(match, &status) > NO_EVIDENCE) {
         const char *name = name_for_iconv(ucsdet_getName(match, &status));
-        *encoding = (Encoding){.guessed = strcmp(name, "UTF-8") != 0};
         snprintf(encoding->name, sizeof encoding->name, "%c%s", toupper(name[0]), name + 1);
+        encoding->guessed = strcmp(name, "UTF-8") != 0;
     }
     ucsdet_close(detector);
-    if (status == U_MEMORY_ALLOCATION_ERROR)
-        return fail_memory(error);
-    return found || fail(error, code, "it is not UTF-8, and its encoding cannot be told");
+    return status != U_MEMORY_ALLOCATION_ERROR || fail_memory(error);
 }
 
-bool encoding_detect(const char *bytes, size_t size, ErrorCode code, Encoding *encoding, Error *error) {
-    if (starts_with_nul(bytes, size))
-        return ask_icu(bytes, least(size, SAMPLE_BYTES), code, encoding, error);
-    size_t ascii = ascii_prefix(bytes, size), rest = size - ascii;
-    if (utf8_valid_prefix(bytes + ascii, rest) >= line_length(bytes + ascii, least(rest, SAMPLE_BYTES))) {
-        *encoding = (Encoding){.name = "UTF-8"};
-        return true;
+// Damaged UTF-8 is still UTF-8: its stray bytes are faults to report, and no reason to misread all the rest.
+static bool is_utf8(const char *bytes, size_t size) {
+    size_t characters = 0, strays = 0; // beyond ASCII
+    for (size_t at = 0; at < size; at++) {
+        for (size_t end = at + utf8_valid_prefix(bytes + at, size - at); at < end; at++)
+            characters += (bytes[at] & 0xc0) == 0xc0;
+        strays += at < size;
     }
+    return strays <= characters;
+}
+
+bool encoding_detect(const char *bytes, size_t size, Encoding *encoding, Error *error) {
+    *encoding = (Encoding){.name = "UTF-8"};
+    if (starts_with_nul(bytes, size))
+        return ask_icu(bytes, least(size, SAMPLE_BYTES), encoding, error);
     char sample[SAMPLE_BYTES];
-    return ask_icu(sample, take_sample(bytes, size, sample), code, encoding, error);
+    return is_utf8(bytes, size) || ask_icu(sample, take_sample(bytes, size, sample), encoding, error);
 }
 
 void encoding_explain_guess(const Encoding *encoding, const char *text, size_t length, Buffer *warning) {
@@ -180,7 +180,7 @@ size_t transcoder_run(Transcoder *transcoder, const char *bytes, size_t size, bo
 
 bool encoding_decode(const char *bytes, size_t size, ErrorCode code, Encoding *encoding, Buffer *text, Error *error) {
     Transcoder transcoder;
-    if (!(encoding_from_mark(bytes, size, encoding) || encoding_detect(bytes, size, code, encoding, error)) ||
+    if (!(encoding_from_mark(bytes, size, encoding) || encoding_detect(bytes, size, encoding, error)) ||
         !transcoder_open(&transcoder, encoding->name, code, error))
         return false;
     size_t used = encoding->mark_bytes;

@@ -15,9 +15,9 @@ typedef struct {
 bool encoding_from_mark(const char *bytes, size_t size, Encoding *encoding);
 // How many bytes a stream may take as ASCII before it has to settle its encoding by those that follow.
 size_t encoding_plain_prefix(const char *bytes, size_t size);
-// For bytes with no mark. They are UTF-8 if their first line beyond ASCII is, so that damage further on is a fault to
-// report, and no reason to misread the rest. Otherwise ICU decides. `code` is for bytes that it cannot place.
-bool encoding_detect(const char *bytes, size_t size, ErrorCode code, Encoding *encoding, Error *error);
+// For bytes with no mark. What is not UTF-8 text goes to ICU. If that has no answer the encoding stays UTF-8, and
+// decoding stops at the first byte that is not. Fails only for lack of memory.
+bool encoding_detect(const char *bytes, size_t size, Encoding *encoding, Error *error);
 // Appends a sentence that names a guessed encoding and quotes a line of the decoded `text` that would show a mistake.
 void encoding_explain_guess(const Encoding *encoding, const char *text, size_t length, Buffer *warning);
 

@@ -66,7 +66,7 @@ static const char *skip_separators(JsonPlace *place, const char *at) {
     }
 }
 
-static Scan scan_value(void *context, TextCursor *cursor, RawRow *row, Error *error) {
+static Scan scan_value(void *context, ScanCursor *cursor, RawRow *row, Error *error) {
     JsonSource *json = context;
     const char *start = cursor->at = skip_separators(&json->place, cursor->at);
     text_window_move(json->window, start);

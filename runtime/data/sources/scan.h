@@ -12,7 +12,7 @@ typedef enum { SCAN_FOUND, SCAN_NEEDS_MORE, SCAN_FAILED } Scan;
 typedef struct {
     const char *at;
     bool ended; // whether the terminator is the end of the file
-} TextCursor;
+} ScanCursor;
 
 static inline bool is_blank(const char *text, size_t length) {
     for (size_t i = 0; i < length; i++)

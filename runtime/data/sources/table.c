@@ -35,7 +35,7 @@ static Scan scan_quoted(Dialect dialect, const char **end, bool ended, Cell *cel
     return SCAN_FOUND;
 }
 
-static Scan next_cell(Dialect dialect, TextCursor *cursor, Cell *cell, Error *error) {
+static Scan next_cell(Dialect dialect, ScanCursor *cursor, Cell *cell, Error *error) {
     const char *start = cursor->at, *end = start;
     Scan scan = *start == '"' ? scan_quoted(dialect, &end, cursor->ended, cell, error) : SCAN_FOUND;
     // Tab-separated files are often written with no quoting at all, so there a stray quote is only text.
@@ -61,8 +61,8 @@ static void append_cell(Buffer *out, Cell cell) {
     buffer_append(out, at, (size_t)(end - at));
 }
 
-Scan table_next_row(const Table *table, TextCursor *cursor, Buffer *cells, bool *blank, Error *error) {
-    TextCursor at = *cursor;
+Scan table_next_row(const Table *table, ScanCursor *cursor, Buffer *cells, bool *blank, Error *error) {
+    ScanCursor at = *cursor;
     size_t count = 0, filled_width = 0, used = 0;
     buffer_clear(cells);
     for (Cell cell = {0}; !cell.last; count++) {
@@ -97,7 +97,7 @@ typedef struct {
 } Header;
 
 // Also lists the cells in `names`, unless that is NULL.
-static Header read_header(TextCursor cursor, Dialect dialect, const char *text_field, Buffer *names) {
+static Header read_header(ScanCursor cursor, Dialect dialect, const char *text_field, Buffer *names) {
     Header header = {.table = {.dialect = dialect, .shape = SHAPE_NONE}, .start = cursor.at};
     Table *table = &header.table;
     size_t columns[ROW_FIELD_COUNT + 1] = {0};
@@ -143,7 +143,7 @@ static bool is_padded(const char *line, char delimiter) {
 }
 
 // Of the delimiters that give known columns, or failing that of all, takes the one that gives the most columns.
-static Header read_best_header(TextCursor cursor, TableHints hints) {
+static Header read_best_header(ScanCursor cursor, TableHints hints) {
     const char choices[] = {hints.delimiter ? hints.delimiter : hints.usual_delimiter, ',', ';', '\t', '|'};
     Header best = {0};
     for (size_t i = 0; i < (hints.delimiter ? 1 : sizeof choices); i++) {
@@ -168,7 +168,7 @@ static bool has_only_titles_above(const Header *header, const char *top, bool en
     bool set_apart = true;
     for (const char *line = top; line < header->start; line = next_line(line)) {
         size_t named =
-            *line == '#' ? 0 : read_header((TextCursor){line, ended}, header->table.dialect, NULL, NULL).named;
+            *line == '#' ? 0 : read_header((ScanCursor){line, ended}, header->table.dialect, NULL, NULL).named;
         if (named > 2 && named >= header->named)
             return false;
         if (named == 0)
@@ -180,11 +180,11 @@ static bool has_only_titles_above(const Header *header, const char *top, bool en
 }
 
 // Gives the widest line near the top instead, with SHAPE_NONE, if there is no header.
-static Header search_header(TextCursor top, TableHints hints) {
+static Header search_header(ScanCursor top, TableHints hints) {
     Header found = {.table.shape = SHAPE_NONE, .start = top.at};
     const char *line = top.at;
     for (int i = 0; i < MOST_TITLE_LINES && *line; i++, line = next_line(line)) {
-        Header header = read_best_header((TextCursor){line, top.ended}, hints);
+        Header header = read_best_header((ScanCursor){line, top.ended}, hints);
         bool have = found.table.shape != SHAPE_NONE;
         if (header.table.shape != SHAPE_NONE && has_only_titles_above(&header, top.at, top.ended)) {
             if (header.named > 1)
@@ -201,7 +201,7 @@ static Header search_header(TextCursor top, TableHints hints) {
     return found;
 }
 
-static bool has_unquoted_delimiter(Dialect dialect, TextCursor cursor) {
+static bool has_unquoted_delimiter(Dialect dialect, ScanCursor cursor) {
     Error ignored;
     for (Cell cell; *cursor.at && next_cell(dialect, &cursor, &cell, &ignored) == SCAN_FOUND;)
         if (!cell.last)
@@ -209,7 +209,7 @@ static bool has_unquoted_delimiter(Dialect dialect, TextCursor cursor) {
     return false;
 }
 
-bool table_find_header(TextCursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error) {
+bool table_find_header(ScanCursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error) {
     const char *at = cursor->at;
     if (strncasecmp(at, "sep=", 4) == 0 && at[4] && at[4] != '\n' && at[4] != '"' && at[5] == '\n') { // Excel's hint
         hints.delimiter = hints.delimiter ? hints.delimiter : at[4];

@@ -28,6 +28,6 @@ typedef struct {
 } TableHints;
 
 // Moves `cursor` past the header, or on failure to the line at fault.
-bool table_find_header(TextCursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error);
+bool table_find_header(ScanCursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error);
 // Replaces `cells` with the next row's cells of the `used` columns, and moves `cursor` past the row.
-Scan table_next_row(const Table *table, TextCursor *cursor, Buffer *cells, bool *blank, Error *error);
+Scan table_next_row(const Table *table, ScanCursor *cursor, Buffer *cells, bool *blank, Error *error);

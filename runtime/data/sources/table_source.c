@@ -12,7 +12,7 @@ typedef struct {
     Buffer header, cells; // the header as written, and the last row
 } TableSource;
 
-static Scan scan_cells(void *context, TextCursor *cursor, RawRow *row, Error *error) {
+static Scan scan_cells(void *context, ScanCursor *cursor, RawRow *row, Error *error) {
     TableSource *rows = context;
     if (*cursor->at == '\0')
         return cursor->ended ? SCAN_FOUND : SCAN_NEEDS_MORE;
@@ -55,7 +55,7 @@ static TableHints hints_for(const TextWindow *window, char usual_delimiter) {
 
 // In prose a space follows each comma or semicolon, so without a `text_field` such a line is no header.
 bool table_source_recognises(const TextWindow *window) {
-    TextCursor cursor = window->cursor;
+    ScanCursor cursor = window->cursor;
     TableHints hints = hints_for(window, '\t');
     Table table;
     Buffer notices = {0};
@@ -66,7 +66,7 @@ bool table_source_recognises(const TextWindow *window) {
 }
 
 static bool pass_header(TableSource *rows, TextWindow *window, char usual_delimiter, Error *error) {
-    TextCursor cursor = window->cursor;
+    ScanCursor cursor = window->cursor;
     if (*after_spaces(cursor.at) == '\0' && cursor.ended) { // an empty file, which the caller reports as such
         text_window_move(window, after_spaces(cursor.at));
         return true;

@@ -106,7 +106,7 @@ static bool decode_unstated(TextStream *stream, Buffer *text, Error *error) {
         buffer_consume(raw, plain);
         return !text->failed || fail_memory(error);
     }
-    if (!encoding_detect(raw->data, raw->length, ERROR_BAD_DATASET, &stream->encoding, error) ||
+    if (!encoding_detect(raw->data, raw->length, &stream->encoding, error) ||
         !transcoder_open(&stream->transcoder, stream->encoding.name, ERROR_BAD_DATASET, error) ||
         !transcode(stream, text, error))
         return false;

@@ -64,7 +64,7 @@ bool text_window_report_fault(TextWindow *window, Error *error) {
     return fail_on_line(window->file->name, window->line, error);
 }
 
-static Scan scan_line(void *context, TextCursor *cursor, RawRow *row, Error *error) {
+static Scan scan_line(void *context, ScanCursor *cursor, RawRow *row, Error *error) {
     (void)context;
     (void)error;
     const char *end = strchrnul(cursor->at, '\n');
@@ -84,7 +84,7 @@ static bool refuse_long_row(const TextWindow *window, RowScanner *scan, Error *e
 }
 
 bool text_window_next_row(TextWindow *window, RowScanner *scan, void *context, RawRow *row, Error *error) {
-    TextCursor end;
+    ScanCursor end;
     for (;;) {
         if (strncmp(window->cursor.at, "\xef\xbb\xbf", 3) == 0) // joining files leaves their byte-order marks
             window->cursor.at += 3;

@@ -9,7 +9,7 @@ typedef struct {
     DatasetFile *file;
     TextStream *stream;
     Buffer text;
-    TextCursor cursor; // in `text`
+    ScanCursor cursor; // in `text`
     int64_t line;      // of `cursor`
     bool faulted;
     Error fault; // of the stream; counts only if the text before it runs out
@@ -26,7 +26,7 @@ bool text_window_report_fault(TextWindow *window, Error *error);
 
 // Finds the row at `cursor`, a copy of the window's, and moves that past it. At the end it leaves `row` empty.
 // It may move the window itself over what lies between rows. After SCAN_NEEDS_MORE it is called anew from there.
-typedef Scan RowScanner(void *context, TextCursor *cursor, RawRow *row, Error *error);
+typedef Scan RowScanner(void *context, ScanCursor *cursor, RawRow *row, Error *error);
 
 // These two do what a RowSource's `next` must.
 bool text_window_next_row(TextWindow *window, RowScanner *scan, void *context, RawRow *row, Error *error);

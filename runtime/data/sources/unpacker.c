@@ -66,6 +66,11 @@ static la_int64_t seek_file(struct archive *archive, void *context, la_int64_t d
     return unpacker->offset = offset;
 }
 
+static bool refuse(const char *cause, Error *error) {
+    return fail(error, ERROR_BAD_DATASET, "it cannot be unpacked, and may be damaged or cut short (%.*s)",
+                (int)strcspn(cause, "\n"), cause);
+}
+
 // Even a warning is a failure: a zip's wrong CRC is one.
 static bool check(const Unpacker *unpacker, int status, Error *error) {
     if (unpacker->read_errno) {
@@ -77,8 +82,7 @@ static bool check(const Unpacker *unpacker, int status, Error *error) {
     if (archive_errno(unpacker->archive) == ENOMEM || errno == ENOMEM)
         return fail_memory(error);
     const char *cause = archive_error_string(unpacker->archive);
-    cause = cause ? cause : "it is damaged";
-    return fail(error, ERROR_BAD_DATASET, "it cannot be unpacked: %.*s", (int)strcspn(cause, "\n"), cause);
+    return refuse(cause ? cause : "no cause is known", error);
 }
 
 // Only ARCHIVE_OK promises that a filter is built in. With a warning, libarchive would run a program for it.
@@ -184,7 +188,7 @@ static bool fetch(Unpacker *unpacker, Error *error) {
     // libarchive takes a later bzip2 stream whose start is damaged for the end.
     bool stopped_early = unpacker->ended && archive_filter_count(unpacker->archive) > 1 &&
                          archive_filter_bytes(unpacker->archive, -1) < unpacker->file->bytes;
-    return !stopped_early || fail(error, ERROR_BAD_DATASET, "it cannot be unpacked: it is damaged or cut short");
+    return !stopped_early || refuse("bytes follow the end of its compressed data", error);
 }
 
 static void use_pending(Unpacker *unpacker, size_t size) {
@@ -211,7 +215,7 @@ static bool inflate_pending(Unpacker *unpacker, Buffer *content, size_t room, Er
         status = inflateReset(gzip);
     if (status == Z_MEM_ERROR)
         return fail_memory(error);
-    return status == Z_OK || fail(error, ERROR_BAD_DATASET, "the gzip data is damaged");
+    return status == Z_OK || refuse(gzip->msg ? gzip->msg : "not gzip data", error);
 }
 
 bool unpacker_fill(Unpacker *unpacker, Buffer *content, size_t length, Error *error) {
@@ -221,8 +225,7 @@ bool unpacker_fill(Unpacker *unpacker, Buffer *content, size_t length, Error *er
         if (!fetch(unpacker, error))
             return false;
         if (!unpacker->pending_bytes)
-            return !unpacker->is_gzip || unpacker->between_members ||
-                   fail(error, ERROR_BAD_DATASET, "the gzip data is cut short");
+            return !unpacker->is_gzip || unpacker->between_members || refuse("the gzip data ends too soon", error);
         if (!unpacker->is_gzip) {
             size_t size = room < unpacker->pending_bytes ? room : unpacker->pending_bytes;
             buffer_append(content, unpacker->pending, size);

@@ -10,7 +10,7 @@ static bool is(const char *name, const char *other) {
 }
 
 // Whether the arguments are exactly `count` of one type, given by position.
-static bool takes(const Arguments *arguments, size_t count, Type type) {
+static bool takes(const CallArguments *arguments, size_t count, Type type) {
     for (size_t i = 0; i < arguments->count; i++)
         if (arguments->names[i] || arguments->values[i].type != type)
             return false;
@@ -24,7 +24,7 @@ static bool is_ascii(const char *text) {
     return true;
 }
 
-static Value make_namespace(Machine *machine, const Arguments *arguments) {
+static Value make_namespace(Machine *machine, const CallArguments *arguments) {
     Value result = mapping_value(machine);
     for (size_t i = 0; i < arguments->count && !machine->failed; i++) {
         if (!arguments->names[i])
@@ -41,7 +41,7 @@ static Value make_range(Machine *machine, int64_t start, int64_t end) {
     return result;
 }
 
-Value call_function(Machine *machine, const char *name, const Arguments *arguments) {
+Value call_function(Machine *machine, const char *name, const CallArguments *arguments) {
     const Value *values = arguments->values;
     if (is(name, "raise_exception"))
         return machine_fail(machine, "it raises \"%s\"", text_of(machine, values[0]));
@@ -86,7 +86,7 @@ static Value join(Machine *machine, Value list, Value separator) {
     return joined;
 }
 
-static Value call_string_method(Machine *machine, const char *name, const char *text, const Arguments *arguments) {
+static Value call_string_method(Machine *machine, const char *name, const char *text, const CallArguments *arguments) {
     const char *first = arguments->values[0].type == STRING ? arguments->values[0].text : NULL;
     bool one_string = first && takes(arguments, 1, STRING);
     if ((is(name, "strip") || is(name, "lstrip") || is(name, "rstrip")) &&
@@ -103,7 +103,7 @@ static Value call_string_method(Machine *machine, const char *name, const char *
     return machine_fail(machine, "the method %s is not implemented for these values", name);
 }
 
-Value call_method(Machine *machine, const char *name, Value self, const Arguments *arguments) {
+Value call_method(Machine *machine, const char *name, Value self, const CallArguments *arguments) {
     if (self.type == STRING)
         return call_string_method(machine, name, text_of(machine, self), arguments);
     if (self.type != MAPPING || !is(name, "get"))
@@ -113,8 +113,8 @@ Value call_method(Machine *machine, const char *name, Value self, const Argument
 }
 
 // selectattr(NAME, TEST, ARGUMENT...) and rejectattr.
-static Value select_by_member(Machine *machine, Value list, const Arguments *arguments, bool wanted) {
-    Arguments rest = {.values = {arguments->values[2]}, .count = arguments->count > 2};
+static Value select_by_member(Machine *machine, Value list, const CallArguments *arguments, bool wanted) {
+    CallArguments rest = {.values = {arguments->values[2]}, .count = arguments->count > 2};
     Value kept = list_value(machine, list.number);
     int64_t count = 0;
     for (int64_t i = 0; i < kept.number; i++) {
@@ -135,7 +135,7 @@ static int64_t character_count(const char *text) {
     return count;
 }
 
-static Value apply_list_filter(Machine *machine, const char *name, Value list, const Arguments *arguments) {
+static Value apply_list_filter(Machine *machine, const char *name, Value list, const CallArguments *arguments) {
     if (is(name, "selectattr") || is(name, "rejectattr"))
         return select_by_member(machine, list, arguments, name[0] == 's');
     if (is(name, "join") && (arguments->count == 0 || takes(arguments, 1, STRING)))
@@ -149,7 +149,7 @@ static Value apply_list_filter(Machine *machine, const char *name, Value list, c
     return machine_fail(machine, "the filter %s is not implemented for lists", name);
 }
 
-Value apply_filter(Machine *machine, const char *name, Value value, const Arguments *arguments) {
+Value apply_filter(Machine *machine, const char *name, Value value, const CallArguments *arguments) {
     if (is(name, "default") && arguments->count > 0)
         return value.type == UNDEFINED || (is_true(arguments->values[1]) && !is_true(value)) ? arguments->values[0]
                                                                                              : value;
@@ -164,7 +164,7 @@ Value apply_filter(Machine *machine, const char *name, Value value, const Argume
     return machine_fail(machine, "the filter %s is not implemented", name);
 }
 
-bool apply_test(Machine *machine, const char *name, Value value, const Arguments *arguments) {
+bool apply_test(Machine *machine, const char *name, Value value, const CallArguments *arguments) {
     static const struct {
         const char *name;
         unsigned types;

@@ -5,8 +5,8 @@
 #include "runtime/text/template/jinja/machine.h"
 
 // Reads values up to `closer`. With a `pairing` of "=" a name may come first, and with ":" a string must.
-static Arguments read_sequence(Machine *machine, bool live, const char *pairing, const char *closer) {
-    Arguments arguments = {0};
+static CallArguments read_sequence(Machine *machine, bool live, const char *pairing, const char *closer) {
+    CallArguments arguments = {0};
     while (!machine->failed && !take_word(machine, closer)) {
         if (arguments.count == MAX_ARGUMENTS) {
             machine_fail(machine, "lists of more than %d values are not implemented", MAX_ARGUMENTS);
@@ -24,13 +24,13 @@ static Arguments read_sequence(Machine *machine, bool live, const char *pairing,
     return arguments;
 }
 
-static Arguments read_optional_arguments(Machine *machine, bool live) {
-    return take_word(machine, "(") ? read_sequence(machine, live, "=", ")") : (Arguments){0};
+static CallArguments read_optional_arguments(Machine *machine, bool live) {
+    return take_word(machine, "(") ? read_sequence(machine, live, "=", ")") : (CallArguments){0};
 }
 
 // After a bracket or a parenthesis. A tuple is a list here.
 static Value read_list(Machine *machine, bool live, const char *closer) {
-    Arguments items = read_sequence(machine, live, NULL, closer);
+    CallArguments items = read_sequence(machine, live, NULL, closer);
     if (*closer == ')' && items.count == 1) {
         machine->at -= 2;
         bool is_tuple = peek_word(machine, 0, ",");
@@ -47,7 +47,7 @@ static Value read_list(Machine *machine, bool live, const char *closer) {
 static Value read_name(Machine *machine, bool live) {
     const char *name = expect_name(machine);
     if (take_word(machine, "(")) {
-        Arguments arguments = read_sequence(machine, live, "=", ")");
+        CallArguments arguments = read_sequence(machine, live, "=", ")");
         return live ? call_function(machine, name, &arguments) : (Value){0};
     }
     if (strcmp(name, "true") == 0 || strcmp(name, "True") == 0)
@@ -77,7 +77,7 @@ static Value read_primary(Machine *machine, bool live) {
     if (take_word(machine, "["))
         return read_list(machine, live, "]");
     if (take_word(machine, "{")) {
-        Arguments members = read_sequence(machine, live, ":", "}");
+        CallArguments members = read_sequence(machine, live, ":", "}");
         return live ? call_function(machine, "namespace", &members) : (Value){0};
     }
     return read_name(machine, live);
@@ -102,7 +102,7 @@ static Value read_member(Machine *machine, bool live, Value container) {
     const char *name = expect_name(machine);
     if (!take_word(machine, "("))
         return live ? get_item(machine, container, (Value){.type = STRING, .text = name}) : (Value){0};
-    Arguments arguments = read_sequence(machine, live, "=", ")");
+    CallArguments arguments = read_sequence(machine, live, "=", ")");
     return live ? call_method(machine, name, container, &arguments) : (Value){0};
 }
 
@@ -116,7 +116,7 @@ static Value read_operand(Machine *machine, bool live) {
     for (bool filter; (filter = take_word(machine, "|")) || take_word(machine, "is");) {
         bool inverted = !filter && take_word(machine, "not");
         const char *name = expect_name(machine);
-        Arguments arguments = read_optional_arguments(machine, live);
+        CallArguments arguments = read_optional_arguments(machine, live);
         if (live)
             value = filter ? apply_filter(machine, name, value, &arguments)
                            : boolean_value(apply_test(machine, name, value, &arguments) != inverted);

@@ -43,7 +43,7 @@ typedef struct {
     Value values[MAX_ARGUMENTS];      // undefined from `count` on
     const char *names[MAX_ARGUMENTS]; // NULL where given by position
     size_t count;
-} Arguments;
+} CallArguments;
 
 typedef struct {
     const Jinja *jinja;
@@ -93,10 +93,10 @@ Value get_slice(Machine *machine, Value list, const Value bounds[3]);
 Value apply_operator(Machine *machine, const char *name, Value left, Value right);
 
 // builtins.c
-Value call_function(Machine *machine, const char *name, const Arguments *arguments);
-Value call_method(Machine *machine, const char *name, Value self, const Arguments *arguments);
-Value apply_filter(Machine *machine, const char *name, Value value, const Arguments *arguments);
-bool apply_test(Machine *machine, const char *name, Value value, const Arguments *arguments);
+Value call_function(Machine *machine, const char *name, const CallArguments *arguments);
+Value call_method(Machine *machine, const char *name, Value self, const CallArguments *arguments);
+Value apply_filter(Machine *machine, const char *name, Value value, const CallArguments *arguments);
+bool apply_test(Machine *machine, const char *name, Value value, const CallArguments *arguments);
 
 // expressions.c. Without `live` they only move past the expression.
 Value read_expression(Machine *machine, bool live);
