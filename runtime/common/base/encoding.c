@@ -11,13 +11,19 @@
 
 enum {
     SAMPLE_BYTES = 8192,
-    CONTEXT_BYTES = 24, // that the sample has on either side of a byte in doubt
+    CONTEXT_BYTES = 16, // that the sample has on either side of a byte in doubt
     LEAD_BYTES = 80,    // before the first such byte, for the sample and for the line that is quoted
+    LINE_BYTES = 200,   // a longer line counts as several
     NO_EVIDENCE = 10,   // ICU's confidence in an encoding that it merely cannot rule out
 };
 
 static size_t least(size_t a, size_t b) {
     return a < b ? a : b;
+}
+
+static size_t line_length(const char *bytes, size_t size) {
+    const char *end = memchr(bytes, '\n', size);
+    return end ? (size_t)(end - bytes) : size;
 }
 
 bool encoding_from_mark(const char *bytes, size_t size, Encoding *encoding) {
@@ -39,8 +45,7 @@ bool encoding_from_mark(const char *bytes, size_t size, Encoding *encoding) {
 
 // Text has no NUL, and UTF-16 and UTF-32 have one beside their first line end at the latest.
 static bool starts_with_nul(const char *bytes, size_t size) {
-    const char *line_end = memchr(bytes, '\n', size);
-    return memchr(bytes, '\0', line_end ? least((size_t)(line_end - bytes) + 2, size) : size);
+    return memchr(bytes, '\0', least(line_length(bytes, size) + 2, size));
 }
 
 static size_t ascii_prefix(const char *bytes, size_t size) {
@@ -57,7 +62,7 @@ static size_t ascii_prefix(const char *bytes, size_t size) {
 
 size_t encoding_plain_prefix(const char *bytes, size_t size) {
     size_t ascii = starts_with_nul(bytes, size) ? 0 : ascii_prefix(bytes, size);
-    return ascii == size ? size : ascii - least(ascii, LEAD_BYTES);
+    return ascii == size && size <= LEAD_BYTES ? size : ascii - least(ascii, LEAD_BYTES);
 }
 
 // ICU judges by the first 8 KB that it is given, so it gets the bytes in doubt, with the words around them. A file's
@@ -101,15 +106,17 @@ static bool ask_icu(const char *sample, size_t size, Encoding *encoding, Error *
     return status != U_MEMORY_ALLOCATION_ERROR || fail_memory(error);
 }
 
-// Damaged UTF-8 is still UTF-8: its stray bytes are faults to report, and no reason to misread all the rest.
+// Whether half of the lines beyond ASCII are. Then the others are faults to report, and no reason to misread these.
 static bool is_utf8(const char *bytes, size_t size) {
-    size_t characters = 0, strays = 0; // beyond ASCII
-    for (size_t at = 0; at < size; at++) {
-        for (size_t end = at + utf8_valid_prefix(bytes + at, size - at); at < end; at++)
-            characters += (bytes[at] & 0xc0) == 0xc0;
-        strays += at < size;
+    size_t sound = 0, faulty = 0;
+    for (size_t at = 0; (at += ascii_prefix(bytes + at, size - at)) < size;) {
+        size_t length = line_length(bytes + at, least(size - at, LINE_BYTES));
+        size_t valid = utf8_valid_prefix(bytes + at, least(size - at, length + 3)); // a character may straddle the end
+        sound += valid >= length;
+        faulty += valid < length;
+        at += valid < length ? length : valid;
     }
-    return strays <= characters;
+    return sound >= faulty;
 }
 
 bool encoding_detect(const char *bytes, size_t size, Encoding *encoding, Error *error) {
@@ -121,15 +128,14 @@ bool encoding_detect(const char *bytes, size_t size, Encoding *encoding, Error *
 }
 
 void encoding_explain_guess(const Encoding *encoding, const char *text, size_t length, Buffer *warning) {
-    enum { BYTES_SHOWN = 200 };
     size_t at = ascii_prefix(text, length);
     if (at == length)
         at = strspn(text, " \t\r\n");
     size_t start = at;
     while (start > 0 && at - start < LEAD_BYTES && text[start - 1] != '\n' && text[start - 1] != '\r')
         start--;
-    char line[BYTES_SHOWN + 1] = "";
-    memcpy(line, text + start, utf8_valid_prefix(text + start, least(strcspn(text + start, "\r\n"), BYTES_SHOWN)));
+    char line[LINE_BYTES + 1] = "";
+    memcpy(line, text + start, utf8_valid_prefix(text + start, least(strcspn(text + start, "\r\n"), LINE_BYTES)));
     utf8_make_printable(line);
     buffer_printf(warning, "It is not UTF-8 and was read as %s, in which a line reads \"%s\".", encoding->name, line);
 }
