@@ -11,10 +11,10 @@
 
 enum {
     SAMPLE_BYTES = 8192,
-    CONTEXT_BYTES = 16, // that the sample has on either side of a byte in doubt
-    LEAD_BYTES = 80,    // before the first such byte, for the sample and for the line that is quoted
-    LINE_BYTES = 200,   // a longer line counts as several
-    NO_EVIDENCE = 10,   // ICU's confidence in an encoding that it merely cannot rule out
+    CONTEXT_BYTES = 8, // that the sample has on either side of a byte in doubt
+    LEAD_BYTES = 80,   // before the first such byte, for the sample and for the line that is quoted
+    LINE_BYTES = 200,  // a longer line counts as several
+    NO_EVIDENCE = 10,  // ICU's confidence in an encoding that it merely cannot rule out
 };
 
 static size_t least(size_t a, size_t b) {
