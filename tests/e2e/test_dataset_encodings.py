@@ -23,7 +23,11 @@ JAPANESE = [
     "本が届くのが遅すぎたので、おすすめできません。",
     "①番の部屋からは山が見えます。",
 ]
-CHINESE = ["午饭很好吃，服务员的态度也很好。", "这本书到得太晚了，所以我不能推荐。", "房东带我们看了一个可以看到山的房间。"]
+CHINESE = [
+    "午饭很好吃，服务员的态度也很好。",
+    "这本书到得太晚了，所以我不能推荐。",
+    "房东带我们看了一个可以看到山的房间。",
+]
 ENGLISH = "The meal was fine and the staff were kind, so that we will come again in the spring."
 
 FORMS = {
