@@ -28,7 +28,7 @@ struct Unpacker {
     size_t pending_bytes;
     bool ended; // whether libarchive has no more
 
-    bool is_gzip, between_members;
+    bool is_plain, is_gzip, between_members;
     z_stream gzip;
 };
 
@@ -130,6 +130,10 @@ static bool is_zip(const Unpacker *unpacker) {
     return archive_format(unpacker->archive) == ARCHIVE_FORMAT_ZIP;
 }
 
+static bool is_compressed(const Unpacker *unpacker) {
+    return archive_filter_count(unpacker->archive) > 1; // the file itself is one
+}
+
 // Goes from the first data file, at `path`, to the end.
 static bool check_only_member(Unpacker *unpacker, const char *path, Error *error) {
     enum { ENOUGH = 500 };
@@ -186,7 +190,7 @@ static bool fetch(Unpacker *unpacker, Error *error) {
         unpacker->ended = status == ARCHIVE_EOF;
     }
     // libarchive takes a later bzip2 stream whose start is damaged for the end.
-    bool stopped_early = unpacker->ended && archive_filter_count(unpacker->archive) > 1 &&
+    bool stopped_early = unpacker->ended && is_compressed(unpacker) &&
                          archive_filter_bytes(unpacker->archive, -1) < unpacker->file->bytes;
     return !stopped_early || refuse("bytes follow the end of its compressed data", error);
 }
@@ -218,32 +222,53 @@ static bool inflate_pending(Unpacker *unpacker, Buffer *content, size_t room, Er
     return status == Z_OK || refuse(gzip->msg ? gzip->msg : "not gzip data", error);
 }
 
+// Each of these appends up to `room` bytes, and sets `done` when there are no more.
+
+static bool read_packed(Unpacker *unpacker, Buffer *content, size_t room, bool *done, Error *error) {
+    if (!fetch(unpacker, error))
+        return false;
+    if ((*done = !unpacker->pending_bytes))
+        return !unpacker->is_gzip || unpacker->between_members || refuse("the gzip data ends too soon", error);
+    if (unpacker->is_gzip)
+        return inflate_pending(unpacker, content, room, error);
+    size_t size = room < unpacker->pending_bytes ? room : unpacker->pending_bytes;
+    buffer_append(content, unpacker->pending, size);
+    use_pending(unpacker, size);
+    return true;
+}
+
+// Saves the copy that passing through libarchive takes.
+static bool read_plain(Unpacker *unpacker, Buffer *content, size_t room, bool *done, Error *error) {
+    ssize_t size = pread(unpacker->file->descriptor, content->data + content->length, room, unpacker->offset);
+    if (size < 0)
+        return fail_errno(error, ERROR_IO, "cannot read %s", unpacker->file->name);
+    unpacker->offset += size;
+    content->length += (size_t)size;
+    content->data[content->length] = '\0';
+    *done = size == 0;
+    return true;
+}
+
 bool unpacker_fill(Unpacker *unpacker, Buffer *content, size_t length, Error *error) {
     if (!buffer_reserve(content, length - content->length))
         return fail_memory(error);
-    for (size_t room; (room = length - content->length) > 0;) {
-        if (!fetch(unpacker, error))
+    for (bool done = false; !done && content->length < length;) {
+        if (!(unpacker->is_plain ? read_plain : read_packed)(unpacker, content, length - content->length, &done, error))
             return false;
-        if (!unpacker->pending_bytes)
-            return !unpacker->is_gzip || unpacker->between_members || refuse("the gzip data ends too soon", error);
-        if (!unpacker->is_gzip) {
-            size_t size = room < unpacker->pending_bytes ? room : unpacker->pending_bytes;
-            buffer_append(content, unpacker->pending, size);
-            use_pending(unpacker, size);
-        } else if (!inflate_pending(unpacker, content, room, error)) {
-            return false;
-        }
         pulse_set_progress(min_i64(unpacker->offset, unpacker->file->bytes), unpacker->file->bytes, "bytes");
     }
     return true;
 }
 
-static bool start_gzip(Unpacker *unpacker, Error *error) {
+static bool choose_reading(Unpacker *unpacker, Error *error) {
     enum { WITH_GZIP_HEADER = 16 };
-    if (unpacker->pending_bytes < 2 || memcmp(unpacker->pending, "\x1f\x8b", 2) != 0)
-        return true;
-    unpacker->is_gzip = inflateInit2(&unpacker->gzip, MAX_WBITS + WITH_GZIP_HEADER) == Z_OK;
-    return unpacker->is_gzip || fail_memory(error);
+    if (unpacker->pending_bytes >= 2 && memcmp(unpacker->pending, "\x1f\x8b", 2) == 0) {
+        unpacker->is_gzip = inflateInit2(&unpacker->gzip, MAX_WBITS + WITH_GZIP_HEADER) == Z_OK;
+        return unpacker->is_gzip || fail_memory(error);
+    }
+    if ((unpacker->is_plain = !is_zip(unpacker) && !is_compressed(unpacker)))
+        unpacker->offset = 0;
+    return true;
 }
 
 Unpacker *unpacker_open(const DatasetFile *file, Error *error) {
@@ -253,7 +278,7 @@ Unpacker *unpacker_open(const DatasetFile *file, Error *error) {
         return NULL;
     }
     unpacker->file = file;
-    if (find_content_in_utf8(unpacker, error) && fetch(unpacker, error) && start_gzip(unpacker, error))
+    if (find_content_in_utf8(unpacker, error) && fetch(unpacker, error) && choose_reading(unpacker, error))
         return unpacker;
     if (error->code == ERROR_BAD_DATASET)
         error_wrap(error, ERROR_BAD_DATASET, "%s", file->name);
