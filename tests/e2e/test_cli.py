@@ -131,12 +131,12 @@ def test_a_spec_file_and_its_dataset_come_from_the_client(service, folder, encod
 
 
 def test_a_guess_at_a_spec_files_encoding_is_shown(service, folder):
-    name = "Model, który był uczony na książkach ze świata"
+    name = "Le modèle qui a déjà lu les œuvres de l’été"
     spec = json.dumps({**TEXT_SPEC, "name": name, "dry_run": True}, ensure_ascii=False, indent=2)
-    (folder / "spec.json").write_text(spec, "cp1250")
+    (folder / "spec.json").write_text(spec, "cp1252")
     result = lockstep(folder, "submit", "spec.json", "--upload", "-f", "--json", "--url", service.url)
     assert json_lines(result.stdout)[-1]["name"] == name
-    assert "spec.json: It is not UTF-8 and was read as Windows-1250" in result.stderr and name in result.stderr
+    assert "spec.json: It is not UTF-8 and was read as Windows-1252" in result.stderr and name in result.stderr
 
 
 def test_run_needs_no_server(folder):

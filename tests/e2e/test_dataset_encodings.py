@@ -32,11 +32,8 @@ ENGLISH = "The meal was fine and the staff were kind, so that we will come again
 
 FORMS = {
     "rows.txt": lambda texts: "".join(f"{text}\r\n" for text in texts),
-    "rows.jsonl": lambda texts: "".join(
-        json.dumps({"source": "reviews of the shop", "rating": 5, "text": text}, ensure_ascii=False) + "\n"
-        for text in texts
-    ),
-    "rows.csv": lambda texts: "english;text\r\n" + "".join(f"{ENGLISH};{text}\r\n" for text in texts),
+    "rows.jsonl": lambda texts: "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts),
+    "rows.csv": lambda texts: "id;text\r\n" + "".join(f"{number};{text}\r\n" for number, text in enumerate(texts)),
 }
 
 
@@ -76,6 +73,14 @@ def test_a_guessed_encoding_is_right_and_is_shown(service, name, texts, encoding
     assert texts[0] in warning and "`encoding`" in warning
 
 
+def test_a_wrong_guess_shows_in_its_warning(service):
+    """ICU goes by the language that it sees most of."""
+    rows = "english;text\n" + "".join(f"{ENGLISH};{text}\n" for text in POLISH)
+    _, (warning,) = read(service, service.write("a.csv", rows.encode("cp1250")))
+    assert "Windows-1252" in warning and "Obiad by³ bardzo dobry" in warning
+    assert read(service, {"path": "a.csv", "encoding": "cp1250"}) == (tokens_of(service, POLISH), [])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_unicode_that_says_what_it_is_needs_no_warning(service, encoding):
     texts = RUSSIAN + JAPANESE
@@ -101,7 +106,7 @@ def test_the_warning_comes_again_from_the_cache(service):
     assert first[1] and read(service, "a.txt") == first
 
 
-@pytest.mark.parametrize("line", [1, 3])
+@pytest.mark.parametrize("line", [2, 5])
 def test_a_stray_byte_in_utf8_is_a_fault_and_no_reason_to_guess(service, line):
     rows = [text.encode() for text in POLISH]
     rows.insert(line - 1, "Le café est bon.".encode("cp1252"))

@@ -5,50 +5,35 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <unicode/ucnv.h>
 #include <unicode/ucsdet.h>
 
 #include "runtime/common/base/utf8.h"
 
 enum {
-    SAMPLE_BYTES = 8192,
-    CONTEXT_BYTES = 8, // that the sample has on either side of a byte in doubt
-    LEAD_BYTES = 80,   // before the first such byte, for the sample and for the line that is quoted
-    LINE_BYTES = 200,  // a longer line counts as several
-    NO_EVIDENCE = 10,  // ICU's confidence in an encoding that it merely cannot rule out
+    LEAD_BYTES = 80,  // before the first byte beyond ASCII, so that it is judged and quoted with its words
+    LINE_BYTES = 200, // the most of a line that is looked at
+    NO_EVIDENCE = 10, // ICU's confidence in an encoding that it merely cannot rule out
 };
 
 static size_t least(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-static size_t line_length(const char *bytes, size_t size) {
-    const char *end = memchr(bytes, '\n', size);
-    return end ? (size_t)(end - bytes) : size;
-}
-
 bool encoding_from_mark(const char *bytes, size_t size, Encoding *encoding) {
-    static const struct {
-        const char *bytes;
-        Encoding encoding;
-    } MARKS[] = {{"\xef\xbb\xbf", {"UTF-8", 3, false}},
-                 {"\xff\xfe\0\0", {"UTF-32LE", 4, false}},
-                 {"\0\0\xfe\xff", {"UTF-32BE", 4, false}},
-                 {"\xff\xfe", {"UTF-16LE", 2, false}},
-                 {"\xfe\xff", {"UTF-16BE", 2, false}}};
-    for (size_t i = 0; i < COUNT_OF(MARKS); i++)
-        if (size >= MARKS[i].encoding.mark_bytes && memcmp(bytes, MARKS[i].bytes, MARKS[i].encoding.mark_bytes) == 0) {
-            *encoding = MARKS[i].encoding;
-            return true;
-        }
-    return false;
+    UErrorCode status = U_ZERO_ERROR;
+    int32_t length = 0;
+    const char *name = ucnv_detectUnicodeSignature(bytes, (int32_t)least(size, INT32_MAX), &length, &status);
+    if (!name)
+        return false;
+    *encoding = (Encoding){.mark_bytes = (size_t)length};
+    snprintf(encoding->name, sizeof encoding->name, "%s", name);
+    return true;
 }
 
-// Text has no NUL, and UTF-16 and UTF-32 have one beside their first line end at the latest.
-static bool starts_with_nul(const char *bytes, size_t size) {
-    return memchr(bytes, '\0', least(line_length(bytes, size) + 2, size));
-}
-
+// Of text, which has no NUL.
 static size_t ascii_prefix(const char *bytes, size_t size) {
+    size = strnlen(bytes, size);
     size_t at = 0;
     for (uint64_t word; size - at >= sizeof word; at += sizeof word) {
         memcpy(&word, bytes + at, sizeof word);
@@ -61,22 +46,8 @@ static size_t ascii_prefix(const char *bytes, size_t size) {
 }
 
 size_t encoding_plain_prefix(const char *bytes, size_t size) {
-    size_t ascii = starts_with_nul(bytes, size) ? 0 : ascii_prefix(bytes, size);
+    size_t ascii = ascii_prefix(bytes, size);
     return ascii == size && size <= LEAD_BYTES ? size : ascii - least(ascii, LEAD_BYTES);
-}
-
-// ICU judges by the first 8 KB that it is given, so it gets the bytes in doubt, with the words around them. A file's
-// first 8 KB may be all ASCII, or mostly JSON keys or an English column.
-static size_t take_sample(const char *bytes, size_t size, char sample[SAMPLE_BYTES]) {
-    size_t length = 0, taken = 0;
-    for (size_t at = 0; length < SAMPLE_BYTES && (at += ascii_prefix(bytes + at, size - at)) < size; at++) {
-        size_t from = at > taken + CONTEXT_BYTES ? at - CONTEXT_BYTES : taken;
-        size_t count = least(least(at + 1 + CONTEXT_BYTES, size) - from, SAMPLE_BYTES - length);
-        memcpy(sample + length, bytes + from, count);
-        length += count;
-        taken = from + count;
-    }
-    return length;
 }
 
 // ICU names a standard where files are written in Windows' superset of it. The web reads these names so too.
@@ -92,10 +63,19 @@ static const char *name_for_iconv(const char *detected) {
     return detected;
 }
 
-static bool ask_icu(const char *sample, size_t size, Encoding *encoding, Error *error) {
+// A stream cannot wait for its end, so its first line beyond ASCII speaks for it.
+static bool begins_as_utf8(const char *bytes, size_t size) {
+    size_t at = ascii_prefix(bytes, size), valid = utf8_valid_prefix(bytes, strnlen(bytes, size));
+    return valid == size || valid - at >= LINE_BYTES || memchr(bytes + at, '\n', valid - at);
+}
+
+bool encoding_detect(const char *bytes, size_t size, Encoding *encoding, Error *error) {
+    *encoding = (Encoding){.name = "UTF-8"};
+    if (begins_as_utf8(bytes, size))
+        return true;
     UErrorCode status = U_ZERO_ERROR;
     UCharsetDetector *detector = ucsdet_open(&status);
-    ucsdet_setText(detector, sample, (int32_t)size, &status);
+    ucsdet_setText(detector, bytes, (int32_t)least(size, INT32_MAX), &status);
     const UCharsetMatch *match = ucsdet_detect(detector, &status);
     if (match && ucsdet_getConfidence(match, &status) > NO_EVIDENCE) {
         const char *name = name_for_iconv(ucsdet_getName(match, &status));
@@ -104,27 +84,6 @@ static bool ask_icu(const char *sample, size_t size, Encoding *encoding, Error *
     }
     ucsdet_close(detector);
     return status != U_MEMORY_ALLOCATION_ERROR || fail_memory(error);
-}
-
-// Whether half of the lines beyond ASCII are. Then the others are faults to report, and no reason to misread these.
-static bool is_utf8(const char *bytes, size_t size) {
-    size_t sound = 0, faulty = 0;
-    for (size_t at = 0; (at += ascii_prefix(bytes + at, size - at)) < size;) {
-        size_t length = line_length(bytes + at, least(size - at, LINE_BYTES));
-        size_t valid = utf8_valid_prefix(bytes + at, least(size - at, length + 3)); // a character may straddle the end
-        sound += valid >= length;
-        faulty += valid < length;
-        at += valid < length ? length : valid;
-    }
-    return sound >= faulty;
-}
-
-bool encoding_detect(const char *bytes, size_t size, Encoding *encoding, Error *error) {
-    *encoding = (Encoding){.name = "UTF-8"};
-    if (starts_with_nul(bytes, size))
-        return ask_icu(bytes, least(size, SAMPLE_BYTES), encoding, error);
-    char sample[SAMPLE_BYTES];
-    return is_utf8(bytes, size) || ask_icu(sample, take_sample(bytes, size, sample), encoding, error);
 }
 
 void encoding_explain_guess(const Encoding *encoding, const char *text, size_t length, Buffer *warning) {
