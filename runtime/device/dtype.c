@@ -36,32 +36,42 @@ static uint16_t float_to_bfloat(float value) {
     return (uint16_t)(isnan(value) ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-const char *dtype_name(DType type) {
-    return type == DTYPE_F32 ? "fp32" : type == DTYPE_BF16 ? "bf16" : "fp16";
+static uint16_t load_16_bits(const void *elements, size_t index) {
+    uint16_t bits;
+    memcpy(&bits, (const char *)elements + index * sizeof bits, sizeof bits);
+    return bits;
 }
 
-const char *precision_name(DType type, bool tf32) {
-    return type == DTYPE_F32 && tf32 ? "tf32" : dtype_name(type);
+static void read_f32(float *to, const void *from, size_t count) {
+    memcpy(to, from, count * sizeof *to);
 }
 
-void dtype_to_floats(float *to, const void *from, DType type, size_t count) {
-    if (type == DTYPE_F32) {
-        memcpy(to, from, count * sizeof *to);
-        return;
-    }
-    for (size_t i = 0; i < count; i++) {
-        uint16_t bits;
-        memcpy(&bits, (const char *)from + i * sizeof bits, sizeof bits);
-        to[i] = type == DTYPE_F16 ? half_to_float(bits) : (FloatBits){.bits = (uint32_t)bits << 16}.value;
-    }
+static void write_f32(void *to, const float *from, size_t count) {
+    memcpy(to, from, count * sizeof *from);
 }
 
-void dtype_from_floats(void *to, DType type, const float *from, size_t count) {
-    if (type == DTYPE_F32) {
-        memcpy(to, from, count * sizeof *from);
-        return;
-    }
-    uint16_t *narrow = to;
+static void read_bf16(float *to, const void *from, size_t count) {
     for (size_t i = 0; i < count; i++)
-        narrow[i] = type == DTYPE_F16 ? float_to_half(from[i]) : float_to_bfloat(from[i]);
+        to[i] = (FloatBits){.bits = (uint32_t)load_16_bits(from, i) << 16}.value;
 }
+
+static void write_bf16(void *to, const float *from, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        ((uint16_t *)to)[i] = float_to_bfloat(from[i]);
+}
+
+static void read_f16(float *to, const void *from, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        to[i] = half_to_float(load_16_bits(from, i));
+}
+
+static void write_f16(void *to, const float *from, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        ((uint16_t *)to)[i] = float_to_half(from[i]);
+}
+
+const DTypeTraits DTYPE_TRAITS[DTYPE_COUNT] = {
+    [DTYPE_F32] = {"fp32", "F32", sizeof(float), read_f32, write_f32},
+    [DTYPE_BF16] = {"bf16", "BF16", sizeof(uint16_t), read_bf16, write_bf16},
+    [DTYPE_F16] = {"fp16", "F16", sizeof(uint16_t), read_f16, write_f16},
+};

@@ -36,9 +36,8 @@ static bool read_entry(const cJSON *entry, const char *data, size_t size, Stored
     if (end->valuedouble > (double)size)
         return fail(error, ERROR_BAD_MODEL, "the file is cut short: the tensor %s ends at byte %.0f of %zu", name,
                     end->valuedouble, size);
-    static const char *const TYPES[] = {[DTYPE_F32] = "F32", [DTYPE_BF16] = "BF16", [DTYPE_F16] = "F16"};
-    for (size_t i = 0; i < COUNT_OF(TYPES); i++)
-        if (strcmp(type, TYPES[i]) == 0) {
+    for (int i = 0; i < DTYPE_COUNT; i++)
+        if (strcmp(type, DTYPE_TRAITS[i].safetensors_name) == 0) {
             tensor->is_float = true;
             tensor->dtype = (DType)i;
         }
