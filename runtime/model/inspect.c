@@ -6,25 +6,12 @@
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/pulse.h"
-#include "runtime/model/lora_selection.h"
-#include "runtime/model/origin.h"
-
-static const char HEAD_TENSOR[] = MODEL_HEAD_MODULE ".weight";
-
-const char *model_embedding_module(const ModelConfig *config) {
-    return config->family == FAMILY_GPT2 ? "wte" : "embed_tokens";
-}
-
-const StoredTensor *model_find_embedding(const ModelConfig *config, const TensorSet *weights) {
-    char name[TENSOR_NAME_SIZE];
-    snprintf(name, sizeof name, "%s%s.weight", layout_prefix(config), model_embedding_module(config));
-    const StoredTensor *stored = origin_find_named(weights, config, name);
-    return !stored && config->tied ? tensor_set_find(weights, HEAD_TENSOR) : stored;
-}
+#include "runtime/model/network.h"
+#include "runtime/model/weights/lora_selection.h"
 
 bool model_has_own_head(const ModelConfig *config, const TensorSet *weights) {
     const StoredTensor *head = tensor_set_find(weights, HEAD_TENSOR),
-                       *embedding = model_find_embedding(config, weights);
+                       *embedding = origin_find_embedding(config, weights);
     if (!head || !embedding || head == embedding)
         return false;
     if (!head->is_float || !embedding->is_float || head->rows != embedding->rows || head->columns != embedding->columns)
@@ -47,20 +34,20 @@ bool model_has_own_head(const ModelConfig *config, const TensorSet *weights) {
 typedef struct {
     const TensorSet *set; // may be NULL
     bool *used;
-} Usage;
+} TensorUsage;
 
-static bool usage_start(Usage *usage, const TensorSet *set, Error *error) {
+static bool usage_start(TensorUsage *usage, const TensorSet *set, Error *error) {
     usage->set = set;
     return (usage->used = calloc((set ? set->count : 0) + 1, sizeof *usage->used)) || fail_memory(error);
 }
 
-static void use(Usage *usage, const StoredTensor *stored) {
+static void use(TensorUsage *usage, const StoredTensor *stored) {
     if (stored)
         usage->used[stored - usage->set->tensors] = true;
 }
 
 // With save_embedding_layers, PEFT stores a saved module thrice: as itself, as a copy, and as it was before.
-static void use_from_adapter(Usage *usage, const Layout *layout, const Tensor *tensor) {
+static void use_from_adapter(TensorUsage *usage, const Layout *layout, const Tensor *tensor) {
     static const char *const COPIES[] = {".modules_to_save", ".original_module"};
     char own[2 * TENSOR_NAME_SIZE], copy[3 * TENSOR_NAME_SIZE];
     layout_saved_name(layout, tensor, own, sizeof own);
@@ -82,7 +69,7 @@ static bool is_buffer(const char *name) {
     return false;
 }
 
-static UnusedTensors list_unused(const Usage *usage) {
+static UnusedTensors list_unused(const TensorUsage *usage) {
     UnusedTensors unused = {0};
     for (size_t i = 0; usage->set && i < usage->set->count; i++) {
         const char *name = usage->set->tensors[i].name;
@@ -93,7 +80,7 @@ static UnusedTensors list_unused(const Usage *usage) {
 }
 
 // Dropping a part of the adapter proper would train another model than the one that was saved.
-static bool check_adapter_is_whole(const Usage *usage, Error *error) {
+static bool check_adapter_is_whole(const TensorUsage *usage, Error *error) {
     for (size_t i = 0; usage->set && i < usage->set->count; i++) {
         const char *name = usage->set->tensors[i].name;
         if (!usage->used[i] && (strstr(name, ".lora_") || strstr(name, ".modules_to_save.")))
@@ -104,7 +91,7 @@ static bool check_adapter_is_whole(const Usage *usage, Error *error) {
 }
 
 static bool find_unused(const ModelSource *source, const Layout *layout, ModelSummary *summary, Error *error) {
-    Usage weights = {0}, adapter = {0};
+    TensorUsage weights = {0}, adapter = {0};
     bool valid = usage_start(&weights, source->weights, error) && usage_start(&adapter, source->adapter, error);
     if (valid) {
         for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++) {
@@ -140,9 +127,9 @@ static bool summarize(const ModelSource *source, const Layout *layout, ModelSumm
 }
 
 bool model_inspect(const ModelSource *source, ModelSummary *summary, Error *error) {
-    Layout layout;
-    bool valid =
-        layout_build(source->config, source->lora, &layout, error) && summarize(source, &layout, summary, error);
-    layout_free(&layout);
+    Network network;
+    bool valid = network_build(source->config, source->lora, &network, error) &&
+                 summarize(source, &network.layout, summary, error);
+    network_free(&network);
     return valid;
 }

@@ -1,18 +1,7 @@
 // What preparation needs to know about a model, without a device.
 #pragma once
 
-#include "runtime/model/config.h"
-#include "runtime/model/safetensors.h"
-
-typedef struct {
-    const ModelConfig *config;
-    const cJSON *lora;        // resolved LoRA settings (docs/protocol.md), or NULL to train every weight
-    const TensorSet *weights; // NULL for fresh weights
-    const TensorSet *adapter; // NULL for a fresh adapter
-    const TensorSet *trained; // optional: a checkpoint's trainable tensors, which come before all else
-    // Added tokens: their embedding and head rows start at the mean of the rows before `first_new_token`.
-    int first_new_token, new_tokens;
-} ModelSource;
+#include "runtime/model/weights/origin.h"
 
 // Stored tensors that are no part of the model.
 typedef struct {
@@ -32,8 +21,3 @@ typedef struct {
 bool model_inspect(const ModelSource *source, ModelSummary *summary, Error *error);
 // Whether the files hold an output head that differs from the embedding, so that the model is not really tied.
 bool model_has_own_head(const ModelConfig *config, const TensorSet *weights);
-// The stored token embedding, or NULL.
-const StoredTensor *model_find_embedding(const ModelConfig *config, const TensorSet *weights);
-// Module names as `modules_to_save` takes them.
-const char *model_embedding_module(const ModelConfig *config);
-#define MODEL_HEAD_MODULE "lm_head"

@@ -15,12 +15,12 @@ bool checkpoint_path(const Inputs *inputs, int64_t step, Path *path, Error *erro
 }
 
 bool checkpoint_weights(const Inputs *inputs, const char *folder, Path *path, Error *error) {
-    Manifest manifest;
+    CheckpointManifest manifest;
     return manifest_read(inputs, folder, &manifest, error) &&
            manifest_verify(folder, inputs_trained_file(inputs), manifest.weights_hash, path, error);
 }
 
-static bool write_manifest(const Manifest *manifest, const char *folder, int64_t *bytes, Error *error) {
+static bool write_manifest(const CheckpointManifest *manifest, const char *folder, int64_t *bytes, Error *error) {
     Path path;
     struct stat status;
     cJSON *json = manifest_to_json(manifest);
@@ -35,17 +35,17 @@ static bool write_manifest(const Manifest *manifest, const char *folder, int64_t
 }
 
 static bool write_folder(Trainer *trainer, const char *folder, int64_t *bytes, Error *error) {
-    bool writes = trainer_is_first(trainer);
+    bool writes = team_is_first(&trainer->team);
     Path path;
     WrittenFile weights, moments;
     if ((writes && !(folder_remove(folder, error) && folder_create(folder, error))) ||
         !path_format(&path, error, "%s/%s", folder, inputs_trained_file(trainer->inputs)) ||
-        !state_write_weights(trainer, path.text, &weights, error) ||
+        !state_write_weights(&trainer->team, &trainer->optimizer, trainer->progress.step, path.text, &weights, error) ||
         !path_format(&path, error, "%s/" MOMENTS_FILE, folder) ||
-        !state_write_moments(trainer, path.text, &moments, error))
+        !state_write_moments(&trainer->team, &trainer->optimizer, path.text, &moments, error))
         return false;
     *bytes = weights.bytes + moments.bytes;
-    Manifest manifest = {trainer->progress, trainer->inputs->identity, weights.hash, moments.hash};
+    CheckpointManifest manifest = {trainer->progress, trainer->inputs->identity, weights.hash, moments.hash};
     return !writes || write_manifest(&manifest, folder, bytes, error);
 }
 
@@ -65,7 +65,7 @@ static bool write_checkpoint(Trainer *trainer, int64_t *bytes, Error *error) {
     if (!checkpoint_path(trainer->inputs, trainer->progress.step, &path, error) ||
         !path_format(&partial, error, "%s.partial", path.text))
         return false;
-    if (!trainer_is_first(trainer))
+    if (!team_is_first(&trainer->team))
         return write_folder(trainer, partial.text, bytes, error);
     // The job's folder is synced for the entry of checkpoints/, which may be new. What lies at `path` is an earlier
     // save of this very step, damaged or never recorded, and goes only once its replacement is whole.
@@ -78,7 +78,7 @@ static bool write_checkpoint(Trainer *trainer, int64_t *bytes, Error *error) {
 
 bool checkpoint_save(Trainer *trainer, bool recovery, Error *error) {
     if (trainer->saved_step == trainer->progress.step) {
-        trainer_report(trainer, report_of(trainer, recovery));
+        team_report(&trainer->team, report_of(trainer, recovery));
         return true;
     }
     pulse_enter("saving");
@@ -88,12 +88,12 @@ bool checkpoint_save(Trainer *trainer, bool recovery, Error *error) {
     trainer->saved_step = trainer->progress.step;
     cJSON *report = report_of(trainer, recovery);
     cJSON_AddNumberToObject(report, "bytes", (double)bytes);
-    trainer_report(trainer, report);
+    team_report(&trainer->team, report);
     return true;
 }
 
 static const cJSON *offered_checkpoints(const Trainer *trainer) {
-    return json_get(link_start(trainer->link), "checkpoints");
+    return json_get(link_start(trainer->team.link), "checkpoints");
 }
 
 bool checkpoint_is_kept(const Trainer *trainer, int64_t step) {
@@ -106,7 +106,7 @@ bool checkpoint_is_kept(const Trainer *trainer, int64_t step) {
 }
 
 static bool verify(const Inputs *inputs, const char *folder, Error *error) {
-    Manifest manifest;
+    CheckpointManifest manifest;
     Path path;
     return manifest_read(inputs, folder, &manifest, error) &&
            manifest_verify(folder, inputs_trained_file(inputs), manifest.weights_hash, &path, error) &&
@@ -129,19 +129,26 @@ static bool choose(Trainer *trainer, double *skipped, Error *error) {
     }
     cJSON *message = channel_message("resumed");
     cJSON_AddNumberToObject(message, "step", (double)json_integer(entry, "step", 0));
-    trainer_report(trainer, message);
+    team_report(&trainer->team, message);
     return true;
 }
 
+// Both sets are NULL for the starting weights.
+static bool load_state(Trainer *trainer, const TensorSet *trained, const TensorSet *moments, Error *error) {
+    ModelSource source = trainer->inputs->source;
+    source.trained = trained;
+    return state_load(&trainer->team, &trainer->optimizer, &source, (uint64_t)trainer->spec->args.seed, moments, error);
+}
+
 static bool load(Trainer *trainer, const char *folder, Error *error) {
-    Manifest manifest;
+    CheckpointManifest manifest;
     Path path;
     TensorSet trained = {0}, moments = {0};
     bool loaded = manifest_read(trainer->inputs, folder, &manifest, error) &&
                   path_format(&path, error, "%s/%s", folder, inputs_trained_file(trainer->inputs)) &&
                   tensor_set_add_file(&trained, path.text, error) &&
                   path_format(&path, error, "%s/" MOMENTS_FILE, folder) &&
-                  tensor_set_add_file(&moments, path.text, error) && state_load(trainer, &trained, &moments, error);
+                  tensor_set_add_file(&moments, path.text, error) && load_state(trainer, &trained, &moments, error);
     if (loaded)
         trainer->progress = manifest.progress;
     tensor_set_free(&trained);
@@ -151,13 +158,14 @@ static bool load(Trainer *trainer, const char *folder, Error *error) {
 
 bool checkpoint_resume(Trainer *trainer, Error *error) {
     double skipped = 0;
-    if ((trainer_is_first(trainer) && !choose(trainer, &skipped, error)) || !trainer_sum(trainer, &skipped, 1, error))
+    if ((team_is_first(&trainer->team) && !choose(trainer, &skipped, error)) ||
+        !team_sum(&trainer->team, &skipped, 1, error))
         return false;
     trainer->progress =
         (Progress){.loss_scale = FIRST_LOSS_SCALE, .best_score = INFINITY, .best_checkpoint_score = INFINITY};
     const cJSON *entry = cJSON_GetArrayItem(offered_checkpoints(trainer), (int)skipped);
     trainer->resumed_step = trainer->saved_step = json_integer(entry, "step", 0);
     pulse_set_step(trainer->resumed_step);
-    return (entry ? load(trainer, json_string(entry, "path", ""), error) : state_load(trainer, NULL, NULL, error)) &&
+    return (entry ? load(trainer, json_string(entry, "path", ""), error) : load_state(trainer, NULL, NULL, error)) &&
            inputs_check_mapped(trainer->inputs, error);
 }

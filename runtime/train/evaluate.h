@@ -1,10 +1,25 @@
+// Puts every example of a dataset through the model once.
 #pragma once
 
-#include "runtime/train/trainer.h"
+#include "runtime/objectives/objective.h"
+#include "runtime/train/feed.h"
+#include "runtime/train/team.h"
 
 #define PREDICTIONS_FILE "predictions.jsonl"
 
-// Evaluates every example once, reports the result, and gives its score (see Progress). With `save_predictions`, the
-// final evaluation leaves PREDICTIONS_FILE in the job's folder. A pause ends it within a micro-batch, with no result
-// and `progress.owes_evaluation` still set. Collective.
-bool evaluate(Trainer *trainer, double *score, Error *error);
+typedef struct {
+    const Team *team;
+    Feed *feed;
+    const Objective *objective;
+    const char *predictions_folder; // where to leave PREDICTIONS_FILE, or NULL
+} EvaluationRequest;
+
+// The same on every rank.
+typedef struct {
+    bool abandoned; // a pause ends an evaluation within a micro-batch, and the rest then means nothing
+    double sums[MAX_OBJECTIVE_SUMS];
+    ExampleCounts counts;
+} EvaluationResult;
+
+// `step` is for messages. Collective.
+bool evaluate(EvaluationRequest request, int64_t step, EvaluationResult *result, Error *error);

@@ -7,8 +7,9 @@
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/common/protocol/job_folder.h"
-#include "runtime/model/lora_selection.h"
-#include "runtime/model/weights_file.h"
+#include "runtime/model/families/config_export.h"
+#include "runtime/model/weights/lora_selection.h"
+#include "runtime/model/weights/weights_file.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/train/evaluate.h"
 
@@ -28,7 +29,7 @@ static bool write_json(const char *folder, const char *name, cJSON *json, Error 
 
 static bool write_config(const Inputs *inputs, const char *folder, Error *error) {
     cJSON *config = cJSON_Duplicate(inputs->config_json, true);
-    if (model_config_complete(config, &inputs->layout.config, error))
+    if (model_config_complete(config, &inputs->network.layout.config, error))
         return write_json(folder, "config.json", config, error);
     cJSON_Delete(config);
     return false;
@@ -40,20 +41,22 @@ static cJSON *prepared_text(const Inputs *inputs, const char *key) {
 }
 
 static bool write_adapter_config(const Inputs *inputs, const char *folder, Error *error) {
-    const cJSON *lora = inputs->source.lora;
+    const LoraSpec *lora = inputs->source.lora;
     cJSON *json = cJSON_CreateObject();
     bool complete = json_set(json, "peft_type", cJSON_CreateString("LORA")) &&
                     json_set(json, "task_type", cJSON_CreateString("CAUSAL_LM")) &&
                     json_set(json, "bias", cJSON_CreateString("none")) &&
                     json_set(json, "inference_mode", cJSON_CreateTrue()) &&
-                    json_set(json, "fan_in_fan_out", cJSON_CreateBool(inputs->layout.input_major)) &&
+                    json_set(json, "fan_in_fan_out", cJSON_CreateBool(inputs->network.layout.input_major)) &&
                     json_set(json, "target_modules", lora_target_modules(lora, &inputs->config));
     complete = complete && json_set(json, "base_model_name_or_path", prepared_text(inputs, "base_model")) &&
                json_set(json, "revision", prepared_text(inputs, "base_revision"));
-    static const char *const COPIED[] = {"r", "lora_alpha", "lora_dropout", "use_rslora", "modules_to_save"};
-    for (size_t i = 0; complete && i < COUNT_OF(COPIED); i++)
-        if (json_get(lora, COPIED[i]))
-            complete = json_set(json, COPIED[i], cJSON_Duplicate(json_get(lora, COPIED[i]), true));
+    complete =
+        complete && json_set(json, "r", cJSON_CreateNumber((double)lora->r)) &&
+        json_set(json, "lora_alpha", cJSON_CreateNumber(lora->lora_alpha)) &&
+        json_set(json, "lora_dropout", cJSON_CreateNumber(lora->lora_dropout)) &&
+        json_set(json, "use_rslora", cJSON_CreateBool(lora->use_rslora)) &&
+        (!lora->modules_to_save || json_set(json, "modules_to_save", cJSON_Duplicate(lora->modules_to_save, true)));
     if (complete)
         return write_json(folder, "adapter_config.json", json, error);
     cJSON_Delete(json);
@@ -68,11 +71,11 @@ static bool write_model_files(const Inputs *inputs, const char *folder, Error *e
 }
 
 bool export_merges(const Inputs *inputs) {
-    return inputs->layout.has_lora && json_bool(inputs->source.lora, "merge", false);
+    return inputs->source.lora && inputs->source.lora->merge;
 }
 
 bool export_reads_sources(const Inputs *inputs) {
-    return export_merges(inputs) || json_bool(inputs->source.lora, LORA_REPLACES_FROZEN, false);
+    return export_merges(inputs) || inputs->replaces_frozen;
 }
 
 static bool write_weights(const Export *export, const char *folder, bool whole, Error *error) {
@@ -87,7 +90,7 @@ static bool write_weights(const Export *export, const char *folder, bool whole, 
     // Checked first as well, since reading a file that was cut short would end the process.
     bool written = inputs_check_mapped(inputs, error) && path_format(&path, error, "%s/%s", folder, name) &&
                    (!export->trained_path || tensor_set_add_file(&trained, export->trained_path, error)) &&
-                   weights_file_write(path.text, &source, &inputs->layout, export->seed, whole, error) &&
+                   weights_file_write(path.text, &source, &inputs->network.layout, export->seed, whole, error) &&
                    inputs_check_mapped(inputs, error);
     tensor_set_free(&trained);
     return written;
@@ -95,7 +98,7 @@ static bool write_weights(const Export *export, const char *folder, bool whole, 
 
 static bool fill_folder(const Export *export, const char *folder, Error *error) {
     const Inputs *inputs = export->inputs;
-    bool whole = !inputs->layout.has_lora || export_merges(inputs);
+    bool whole = !inputs->source.lora || export_merges(inputs);
     Path predictions;
     return folder_create(folder, error) && write_weights(export, folder, whole, error) &&
            (whole ? write_config : write_adapter_config)(inputs, folder, error) &&

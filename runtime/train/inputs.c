@@ -13,7 +13,7 @@ bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *erro
 }
 
 const char *inputs_trained_file(const Inputs *inputs) {
-    return inputs->layout.has_lora ? "adapter_model.safetensors" : "model.safetensors";
+    return inputs->source.lora ? "adapter_model.safetensors" : "model.safetensors";
 }
 
 static bool is_before(struct timespec a, struct timespec b) {
@@ -130,18 +130,26 @@ bool inputs_open_tokens(Inputs *inputs, Verification verification, Error *error)
            open_token_file(inputs, "eval_tokens", verification, &inputs->eval, error);
 }
 
-static bool describe_model(Inputs *inputs, int world, Error *error) {
+static bool read_lora(Inputs *inputs, Error *error) {
+    const cJSON *json = json_get(inputs->prepared, "lora");
+    if (!json)
+        return true;
+    inputs->source.lora = &inputs->lora;
+    inputs->replaces_frozen = json_bool(json, LORA_REPLACES_FROZEN, false);
+    return (fields_read(LORA_FIELDS, json, &inputs->lora, error) && fields_fill(LORA_FIELDS, &inputs->lora, error)) ||
+           fail_within(error, ERROR_INPUTS_CHANGED, "the lora of prepared.json");
+}
+
+static bool describe_model(Inputs *inputs, Error *error) {
     Path path;
     if (!inputs_path(inputs, "model/config.json", &path, error) ||
         !(inputs->config_json = json_read_file(path.text, ERROR_BAD_MODEL, error)) ||
         !model_config_parse(inputs->config_json, &inputs->config, error))
         return false;
     inputs->source = (ModelSource){.config = &inputs->config,
-                                   .lora = json_get(inputs->prepared, "lora"),
                                    .first_new_token = (int)json_integer(inputs->prepared, "first_new_token", 0),
                                    .new_tokens = (int)json_integer(inputs->prepared, "new_tokens", 0)};
-    return layout_build(&inputs->config, inputs->source.lora, &inputs->layout, error) &&
-           layout_place(&inputs->layout, world, error);
+    return read_lora(inputs, error) && network_build(&inputs->config, inputs->source.lora, &inputs->network, error);
 }
 
 static bool identify(Inputs *inputs, Error *error) {
@@ -153,7 +161,7 @@ static bool identify(Inputs *inputs, Error *error) {
     return identified;
 }
 
-bool inputs_open(const char *folder, int world, Inputs *inputs, Error *error) {
+bool inputs_open(const char *folder, Inputs *inputs, Error *error) {
     *inputs = (Inputs){.folder = folder};
     Path path;
     struct stat status;
@@ -168,7 +176,7 @@ bool inputs_open(const char *folder, int world, Inputs *inputs, Error *error) {
     if (version < 1 || version > PREPARED_VERSION)
         return fail(error, ERROR_INPUTS_CHANGED, "%s has format version %lld, and this Lockstep reads up to version %d",
                     path.text, (long long)version, PREPARED_VERSION);
-    return identify(inputs, error) && describe_model(inputs, world, error);
+    return identify(inputs, error) && describe_model(inputs, error);
 }
 
 void inputs_close(Inputs *inputs) {
@@ -176,7 +184,8 @@ void inputs_close(Inputs *inputs) {
         token_file_close(inputs->train);
     if (inputs->eval)
         token_file_close(inputs->eval);
-    layout_free(&inputs->layout);
+    network_free(&inputs->network);
+    fields_free(LORA_FIELDS, &inputs->lora);
     tensor_set_free(&inputs->weights);
     tensor_set_free(&inputs->adapter);
     for (int i = 0; i < inputs->source_count; i++)

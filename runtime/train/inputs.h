@@ -5,8 +5,8 @@
 
 #include "runtime/common/base/hash.h"
 #include "runtime/data/token_file.h"
-#include "runtime/model/inspect.h"
-#include "runtime/model/layout.h"
+#include "runtime/model/network.h"
+#include "runtime/model/weights/origin.h"
 
 // A file that the plan has a hash of. It may be a user's, and so change under the job.
 typedef struct {
@@ -22,19 +22,21 @@ typedef struct {
     cJSON *prepared, *config_json;
     Digest identity; // of the plan, and so of the weights and tokens: ties a checkpoint to its inputs
     ModelConfig config;
+    LoraSpec lora;        // `source.lora` points here, if the job has LoRA
+    bool replaces_frozen; // the adapter that the job continues also stores weights that do not train
     struct timespec prepared_at;
     TensorSet weights, adapter;
     PlannedFile *sources; // of both, the adapter's first
     int source_count;
     ModelSource source;
-    Layout layout;
+    Network network;         // its tensors have no places yet
     TokenFile *train, *eval; // each may be NULL
 } Inputs;
 
 typedef enum { VERIFY_NONE, VERIFY_TOUCHED, VERIFY_ALL } Verification; // touched: changed since preparation
 
 // Reads the description alone. Close on failure too.
-bool inputs_open(const char *folder, int world, Inputs *inputs, Error *error);
+bool inputs_open(const char *folder, Inputs *inputs, Error *error);
 // A verified file that no longer has its planned hash is ERROR_INPUTS_CHANGED.
 bool inputs_open_weights(Inputs *inputs, Verification verification, Error *error);
 bool inputs_open_tokens(Inputs *inputs, Verification verification, Error *error);

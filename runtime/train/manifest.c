@@ -13,7 +13,7 @@ static bool checksum_of(const cJSON *state, Digest *digest) {
     return printed;
 }
 
-cJSON *manifest_to_json(const Manifest *manifest) {
+cJSON *manifest_to_json(const CheckpointManifest *manifest) {
     const Progress *progress = &manifest->progress;
     cJSON *json = cJSON_CreateObject(), *state = cJSON_AddObjectToObject(json, "state");
     Digest checksum;
@@ -44,7 +44,7 @@ static Digest read_digest(const cJSON *object, const char *key) {
     return digest;
 }
 
-static bool read_manifest(const cJSON *json, Manifest *manifest, Error *error) {
+static bool read_manifest(const cJSON *json, CheckpointManifest *manifest, Error *error) {
     const cJSON *state = json_get(json, "state");
     Digest checksum;
     if (!checksum_of(state, &checksum))
@@ -55,7 +55,7 @@ static bool read_manifest(const cJSON *json, Manifest *manifest, Error *error) {
     if (version < 1 || version > CHECKPOINT_VERSION)
         return fail(error, ERROR_INPUTS_CHANGED, "it has format version %lld, and this Lockstep reads up to version %d",
                     (long long)version, CHECKPOINT_VERSION);
-    *manifest = (Manifest){
+    *manifest = (CheckpointManifest){
         .identity = read_digest(state, "plan_hash"),
         .weights_hash = read_digest(state, "weights_hash"),
         .moments_hash = read_digest(state, "optimizer_hash"),
@@ -74,7 +74,7 @@ static bool read_manifest(const cJSON *json, Manifest *manifest, Error *error) {
     return true;
 }
 
-bool manifest_parse(const char *text, size_t length, Manifest *manifest, Error *error) {
+bool manifest_parse(const char *text, size_t length, CheckpointManifest *manifest, Error *error) {
     cJSON *json = json_parse(text, length, JSON_MAX_DEPTH, error);
     if (!json)
         return fail_within(error, ERROR_BAD_CHECKPOINT, "it is damaged");
@@ -83,7 +83,7 @@ bool manifest_parse(const char *text, size_t length, Manifest *manifest, Error *
     return valid;
 }
 
-bool manifest_read_any(const char *folder, Manifest *manifest, Error *error) {
+bool manifest_read_any(const char *folder, CheckpointManifest *manifest, Error *error) {
     Path path;
     MappedFile file;
     if (!path_format(&path, error, "%s/" MANIFEST_FILE, folder) || !file_map(path.text, ERROR_IO, &file, error))
@@ -93,7 +93,7 @@ bool manifest_read_any(const char *folder, Manifest *manifest, Error *error) {
     return parsed || fail_within(error, error->code, "%s", path.text);
 }
 
-bool manifest_read(const Inputs *inputs, const char *folder, Manifest *manifest, Error *error) {
+bool manifest_read(const Inputs *inputs, const char *folder, CheckpointManifest *manifest, Error *error) {
     if (!manifest_read_any(folder, manifest, error))
         return false;
     if (strcmp(manifest->identity.hex, inputs->identity.hex) != 0)

@@ -1,7 +1,8 @@
 // checkpoint.json: the progress that a checkpoint holds, and checksums of its files and of itself.
 #pragma once
 
-#include "runtime/train/trainer.h"
+#include "runtime/train/inputs.h"
+#include "runtime/train/progress.h"
 
 #define MANIFEST_FILE "checkpoint.json"
 #define MOMENTS_FILE "optimizer.safetensors"
@@ -14,15 +15,15 @@ typedef struct {
     Progress progress;
     Digest identity; // of the inputs that it was trained from
     Digest weights_hash, moments_hash;
-} Manifest;
+} CheckpointManifest;
 
 // NULL when out of memory.
-cJSON *manifest_to_json(const Manifest *manifest);
+cJSON *manifest_to_json(const CheckpointManifest *manifest);
 // Only a wrong checksum or text that does not parse is ERROR_BAD_CHECKPOINT: a file that is missing or unreadable may
 // come back, and is ERROR_IO. A sound manifest of a later version is ERROR_INPUTS_CHANGED.
-bool manifest_parse(const char *text, size_t length, Manifest *manifest, Error *error);
-bool manifest_read_any(const char *folder, Manifest *manifest, Error *error);
+bool manifest_parse(const char *text, size_t length, CheckpointManifest *manifest, Error *error);
+bool manifest_read_any(const char *folder, CheckpointManifest *manifest, Error *error);
 // Reads the manifest of a checkpoint of these inputs. Another job's is ERROR_INPUTS_CHANGED.
-bool manifest_read(const Inputs *inputs, const char *folder, Manifest *manifest, Error *error);
+bool manifest_read(const Inputs *inputs, const char *folder, CheckpointManifest *manifest, Error *error);
 // Checks one file of the checkpoint, whose path it gives.
 bool manifest_verify(const char *folder, const char *name, Digest hash, Path *path, Error *error);

@@ -8,10 +8,10 @@
 #include "runtime/train/sample.h"
 
 enum { MAX_BATCH_TOKENS = 1 << 20, FEWEST_HEAD_ROWS = 32 };
-static const size_t EXCHANGE_BYTES = EXCHANGE_DOUBLES * sizeof(double);
 
 // A kind of pass, and how far it can shrink.
 typedef struct {
+    Feed *feed;
     Lengths lengths;
     int64_t examples; // the most in a micro-batch
     int fewest_tokens;
@@ -26,63 +26,37 @@ typedef struct {
     int64_t limit;
 } Fit;
 
-bool memory_open(Trainer *trainer, Error *error) {
-    trainer->exchange = trainer->backend->ops->allocate(trainer->backend, EXCHANGE_BYTES);
-    trainer->staging = malloc(2 * sizeof(float) * STAGING_FLOATS);
-    return (trainer->exchange && trainer->staging) || fail_memory(error);
-}
-
 static void release(Trainer *trainer, Allocation *allocation) {
     if (allocation->memory)
-        trainer->backend->ops->release(trainer->backend, allocation->memory, allocation->bytes);
+        trainer->team.backend->ops->release(trainer->team.backend, allocation->memory, allocation->bytes);
     allocation->memory = NULL;
 }
 
 void memory_close(Trainer *trainer) {
     release(trainer, &trainer->workspace);
     release(trainer, &trainer->state);
-    release(trainer, &(Allocation){trainer->exchange, EXCHANGE_BYTES});
-    batch_builder_free(trainer->builder);
-    free(trainer->rows);
-    free(trainer->staging);
+    batch_builder_free(trainer->training.builder);
+    batch_builder_free(trainer->evaluation.builder);
+    free(trainer->window);
 }
 
 static size_t frozen_bytes(const Trainer *trainer) {
-    return trainer->inputs->layout.frozen_count * dtype_size(trainer->backend->dtype);
+    return (size_t)trainer->inputs->network.layout.frozen_bytes;
 }
 
 // Lays out what lasts for the whole job, and returns its size. With NULL it only measures.
 static size_t place_state(Trainer *trainer, void *memory) {
-    const Layout *layout = &trainer->inputs->layout;
     Arena arena = {.memory = memory};
-    DType dtype = trainer->backend->dtype;
-    trainer->model = (Model){.backend = trainer->backend, .layout = layout};
-    trainer->model.trainable = arena_take(&arena, layout->trainable_count * dtype_size(dtype));
-    if (!trainer->frozen_is_shared)
-        trainer->model.frozen = arena_take(&arena, frozen_bytes(trainer));
-    if (layout->config.family != FAMILY_GPT2)
-        trainer->rope_angles = arena_take(&arena, sizeof(float) * trainer->longest * layout->config.heads.size);
-    if (trainer->plan.total_steps == 0)
-        return arena.used;
-    size_t shard_bytes = layout->trainable_count / trainer->group->world * sizeof(float);
-    trainer->model.grads = arena_take(&arena, layout->trainable_count * sizeof(float));
-    trainer->shard.first = arena_take(&arena, shard_bytes);
-    trainer->shard.second = arena_take(&arena, shard_bytes);
-    if (dtype != DTYPE_F32)
-        trainer->shard.master = arena_take(&arena, shard_bytes);
+    engine_place(&trainer->engine, &arena);
+    optimizer_place(&trainer->optimizer, &arena);
     return arena.used;
 }
 
-static Activations *activations_of(Fit *fit, const Demand *demand) {
-    return demand == &fit->train ? &fit->trainer->training : &fit->trainer->evaluation;
-}
-
-static void place_activations(Fit *fit, Demand *demand, void *memory) {
-    const Trainer *trainer = fit->trainer;
+static void place_activations(Demand *demand, void *memory) {
+    Feed *feed = demand->feed;
     demand->shape.head_rows = (int)min_i64(demand->shape.head_rows, demand->shape.tokens);
     if (demand->shape.tokens > 0)
-        demand->bytes = activations_place(activations_of(fit, demand), &trainer->inputs->layout,
-                                          trainer->backend->dtype, demand->shape, memory);
+        demand->bytes = engine_place_activations(feed->engine, &feed->activations, demand->shape, memory);
 }
 
 // Room for a rank's even share of `shared` examples, were they the longest. A rank that is dealt more, because its
@@ -91,14 +65,14 @@ static void state_demand(Fit *fit, Demand *demand, PassKind kind, int64_t batch_
                          SampleSize samples) {
     demand->examples = min_i64(batch_size, shared);
     demand->fewest_tokens = (int)max_i64(demand->lengths.longest, samples.longest);
-    int64_t even_share = min_i64(batch_size, divide_up(shared, fit->trainer->group->world));
+    int64_t even_share = min_i64(batch_size, divide_up(shared, fit->trainer->team.group->world));
     int64_t tokens = max_i64(lengths_most_tokens(&demand->lengths, even_share), samples.tokens);
     tokens = max_i64(min_i64(tokens, MAX_BATCH_TOKENS), demand->fewest_tokens);
-    demand->shape = (PassShape){kind, (int)tokens, fit->trainer->backend->head_rows};
+    demand->shape = (PassShape){kind, (int)tokens, fit->trainer->team.backend->head_rows};
 }
 
 // One rung down a fixed ladder, so that small changes in free memory do not change a job's layout.
-static bool shrink(Fit *fit, Demand *demand) {
+static bool shrink(Demand *demand) {
     PassShape *shape = &demand->shape;
     if (shape->tokens > demand->fewest_tokens)
         shape->tokens = (int)max_i64(divide_up(shape->tokens, 2), demand->fewest_tokens);
@@ -108,7 +82,7 @@ static bool shrink(Fit *fit, Demand *demand) {
         shape->head_rows = (int)max_i64(shape->head_rows / 2, FEWEST_HEAD_ROWS);
     else
         return false;
-    place_activations(fit, demand, NULL);
+    place_activations(demand, NULL);
     return true;
 }
 
@@ -124,7 +98,7 @@ static int64_t needed_bytes(Fit *fit) {
 static bool fail_to_fit(Fit *fit, bool over_limit, Error *error) {
     const Trainer *trainer = fit->trainer;
     const Demand *demand = larger_demand(fit);
-    const TokenFile *file = demand == &fit->train ? trainer->inputs->train : trainer->inputs->eval;
+    const TokenFile *file = demand->feed->file;
     bool automatic = trainer->spec->args.auto_find_batch_size;
     char what[128], obstacle[128] = "the device could not allocate that";
     if (!automatic)
@@ -145,11 +119,11 @@ static bool fail_to_fit(Fit *fit, bool over_limit, Error *error) {
                 "Allow more memory, %s, or use %s",
                 what, (long long)needed_bytes(fit), (double)needed_bytes(fit) / (1 << 20), fit->resident, obstacle,
                 automatic ? "lower max_length" : "lower the batch size or set auto_find_batch_size",
-                trainer->inputs->layout.has_lora ? "a smaller model" : "lora or more workers");
+                trainer->inputs->source.lora ? "a smaller model" : "lora or more workers");
 }
 
 static bool make_room(Fit *fit, bool over_limit, Error *error) {
-    return (fit->trainer->spec->args.auto_find_batch_size && shrink(fit, larger_demand(fit))) ||
+    return (fit->trainer->spec->args.auto_find_batch_size && shrink(larger_demand(fit))) ||
            fail_to_fit(fit, over_limit, error);
 }
 
@@ -158,58 +132,63 @@ static bool agree_on_limit(Fit *fit, Error *error) {
     if ((fit->limit = trainer->spec->memory_limit_bytes))
         return true;
     double limits[MAX_RANKS] = {0};
-    Backend *backend = trainer->backend;
-    int64_t sharers = backend->host_memory ? json_integer(link_start(trainer->link), "local_world", 1) : 1;
+    Backend *backend = trainer->team.backend;
+    int64_t sharers = backend->host_memory ? json_integer(link_start(trainer->team.link), "local_world", 1) : 1;
     int64_t share = backend->ops->available_memory(backend) / max_i64(sharers, 1);
-    limits[trainer->group->rank] = (double)(share + backend->scratch_bytes);
-    if (!trainer_sum(trainer, limits, trainer->group->world, error))
+    limits[trainer->team.group->rank] = (double)(share + backend->scratch_bytes);
+    if (!team_sum(&trainer->team, limits, trainer->team.group->world, error))
         return false;
     fit->limit = INT64_MAX;
-    for (int rank = 0; rank < trainer->group->world; rank++)
+    for (int rank = 0; rank < trainer->team.group->world; rank++)
         fit->limit = min_i64(fit->limit, (int64_t)limits[rank]);
     return true;
 }
 
 // Leaves `memory` NULL on every rank unless every rank got its bytes.
 static bool allocate_together(Trainer *trainer, Allocation *allocation, size_t bytes, Error *error) {
-    *allocation = (Allocation){trainer->backend->ops->allocate(trainer->backend, bytes), bytes};
+    *allocation = (Allocation){trainer->team.backend->ops->allocate(trainer->team.backend, bytes), bytes};
     double failures = !allocation->memory;
     // A broken device refuses to allocate too, and must not be taken for a full one.
-    if (!trainer->backend->ops->synchronize(trainer->backend, error) || !trainer_sum(trainer, &failures, 1, error))
+    if (!trainer->team.backend->ops->synchronize(trainer->team.backend, error) ||
+        !team_sum(&trainer->team, &failures, 1, error))
         return false;
     if (failures > 0)
         release(trainer, allocation);
     return true;
 }
 
+static bool open_feed(Demand *demand, void *workspace, Error *error) {
+    Feed *feed = demand->feed;
+    place_activations(demand, workspace);
+    feed->limits = (BatchLimits){demand->examples, demand->shape.tokens};
+    return demand->shape.tokens == 0 ||
+           (feed->builder = batch_builder_create(&feed->engine->network->layout, demand->shape.tokens, error));
+}
+
+static bool allocate_window(Trainer *trainer, Error *error) {
+    const Plan *plan = &trainer->plan;
+    int64_t rows = min_i64(min_i64(plan->batch_size, plan->examples), STEP_WINDOW_ROWS);
+    return rows == 0 || (trainer->window = calloc((size_t)rows, sizeof *trainer->window)) || fail_memory(error);
+}
+
 static bool allocate(Fit *fit, Error *error) {
     Trainer *trainer = fit->trainer;
+    Collectives *group = trainer->team.group;
     if (!allocate_together(trainer, &trainer->state, place_state(trainer, NULL), error))
         return false;
     if (!trainer->state.memory)
         return fail_to_fit(fit, false, error);
     place_state(trainer, trainer->state.memory);
-    if (trainer->frozen_is_shared &&
-        !(trainer->model.frozen = trainer->group->ops->share(trainer->group, frozen_bytes(trainer), error)))
+    if (trainer->engine.frozen_is_shared &&
+        !(trainer->engine.weights.frozen = group->ops->share(group, frozen_bytes(trainer), error)))
         return false;
     do {
         if (!allocate_together(trainer, &trainer->workspace, larger_demand(fit)->bytes, error))
             return false;
     } while (!trainer->workspace.memory && make_room(fit, false, error));
-    if (!trainer->workspace.memory)
-        return false;
-    place_activations(fit, &fit->train, trainer->workspace.memory);
-    place_activations(fit, &fit->eval, trainer->workspace.memory);
-    trainer->train_limits = (BatchLimits){fit->train.examples, fit->train.shape.tokens};
-    trainer->eval_limits = (BatchLimits){fit->eval.examples, fit->eval.shape.tokens};
-
-    const Plan *plan = &trainer->plan;
-    int64_t window = min_i64(min_i64(plan->batch_size, plan->examples), STEP_WINDOW_ROWS);
-    trainer->rows = calloc((size_t)max_i64(window, EVALUATION_ROUND_ROWS), sizeof(Row));
-    if (!trainer->rows)
-        return fail_memory(error);
-    int capacity = (int)max_i64(fit->train.shape.tokens, fit->eval.shape.tokens);
-    return (trainer->builder = batch_builder_create(&trainer->inputs->layout, capacity, error)) != NULL;
+    void *workspace = trainer->workspace.memory;
+    return workspace && open_feed(&fit->train, workspace, error) && open_feed(&fit->eval, workspace, error) &&
+           allocate_window(trainer, error);
 }
 
 static int64_t examples_in(const Demand *demand, int tokens) {
@@ -217,7 +196,7 @@ static int64_t examples_in(const Demand *demand, int tokens) {
 }
 
 static void report_changes(Fit *fit) {
-    Link *link = fit->trainer->link;
+    Link *link = fit->trainer->team.link;
     const Demand *train = &fit->train, *eval = &fit->eval;
     if (train->shape.tokens < train->wanted.tokens) {
         int64_t from = examples_in(train, train->wanted.tokens), to = examples_in(train, train->shape.tokens);
@@ -244,16 +223,17 @@ static void report_changes(Fit *fit) {
 
 static void report_execution(Fit *fit) {
     Trainer *trainer = fit->trainer;
-    bool trains = trainer->plan.total_steps > 0;
+    bool trains = trainer->engine.trains;
     const Demand *shown = trains ? &fit->train : &fit->eval;
     int64_t examples = max_i64(1, examples_in(shown, shown->shape.tokens));
-    int64_t accumulation = trains ? divide_up(trainer->plan.batch_size, examples * trainer->group->world) : 1;
-    trainer->train_limits.examples = examples; // no tighter than before, and what metrics report
+    int64_t accumulation = trains ? divide_up(trainer->plan.batch_size, examples * trainer->team.group->world) : 1;
+    trainer->training.limits.examples = examples; // no tighter than before, and what metrics report
 
     cJSON *message = channel_message("execution"), *execution = cJSON_AddObjectToObject(message, "execution");
-    cJSON_AddStringToObject(execution, "device", trainer->backend->device);
-    cJSON_AddStringToObject(execution, "precision", precision_name(trainer->backend->dtype, trainer->backend->tf32));
-    cJSON_AddNumberToObject(execution, "workers", trainer->group->world);
+    cJSON_AddStringToObject(execution, "device", trainer->team.backend->device);
+    cJSON_AddStringToObject(execution, "precision",
+                            precision_name(trainer->team.backend->dtype, trainer->team.backend->tf32));
+    cJSON_AddNumberToObject(execution, "workers", trainer->team.group->world);
     cJSON_AddNumberToObject(execution, "micro_batch_size", (double)examples);
     cJSON_AddNumberToObject(execution, "gradient_accumulation_steps", (double)accumulation);
     cJSON_AddNumberToObject(execution, "micro_batch_tokens", shown->shape.tokens);
@@ -262,38 +242,38 @@ static void report_execution(Fit *fit) {
     cJSON_AddNumberToObject(execution, "eval_head_slice", fit->eval.shape.head_rows);
     cJSON_AddBoolToObject(execution, "gradient_checkpointing", shown->shape.kind == PASS_RECOMPUTING);
     cJSON_AddNumberToObject(execution, "memory_bytes", (double)needed_bytes(fit));
-    trainer_report(trainer, message);
+    team_report(&trainer->team, message);
 }
 
 // A restart begins where the last attempt settled, so that more free memory changes no bit of the result.
 // Recomputation changes none either way, and is left to the ladder.
 static void choose_first_rung(Fit *fit, Demand *demand, const char *tokens_name, const char *slice_name) {
-    const cJSON *last = json_get(link_start(fit->trainer->link), "last_execution");
+    const cJSON *last = json_get(link_start(fit->trainer->team.link), "last_execution");
     PassShape *shape = &demand->shape;
     int64_t tokens = max_i64(json_integer(last, tokens_name, shape->tokens), demand->fewest_tokens);
     int64_t head_rows = max_i64(json_integer(last, slice_name, shape->head_rows), FEWEST_HEAD_ROWS);
     shape->tokens = (int)min_i64(shape->tokens, tokens);
     shape->head_rows = (int)min_i64(shape->head_rows, head_rows);
-    place_activations(fit, demand, NULL);
+    place_activations(demand, NULL);
     demand->wanted = *shape;
 }
 
 static void measure(Fit *fit) {
     Trainer *trainer = fit->trainer;
     const Arguments *args = &trainer->spec->args;
-    const Collectives *group = trainer->group;
+    const Collectives *group = trainer->team.group;
     int64_t eval_examples = trainer->inputs->eval ? token_file_totals(trainer->inputs->eval).examples : 0;
     state_demand(fit, &fit->train, args->gradient_checkpointing ? PASS_RECOMPUTING : PASS_TRAINING,
                  args->per_device_train_batch_size, trainer->plan.batch_size, (SampleSize){0});
     state_demand(fit, &fit->eval, PASS_FORWARD_ONLY, args->per_device_eval_batch_size, eval_examples,
-                 sample_size(trainer));
+                 sample_size(trainer->inputs, trainer->spec->sample_max_new_tokens));
     choose_first_rung(fit, &fit->train, "micro_batch_tokens", "head_slice");
     choose_first_rung(fit, &fit->eval, "eval_batch_tokens", "eval_head_slice");
 
-    trainer->longest = (int)max_i64(fit->train.fewest_tokens, fit->eval.fewest_tokens);
-    trainer->frozen_is_shared = group->world > 1 && group->ops->share && frozen_bytes(trainer) > 0;
-    fit->resident = place_state(trainer, NULL) + EXCHANGE_BYTES + trainer->backend->scratch_bytes +
-                    (trainer->frozen_is_shared ? frozen_bytes(trainer) / group->world : 0);
+    trainer->engine.positions = (int)max_i64(fit->train.fewest_tokens, fit->eval.fewest_tokens);
+    trainer->engine.frozen_is_shared = group->world > 1 && group->ops->share && frozen_bytes(trainer) > 0;
+    fit->resident = place_state(trainer, NULL) + EXCHANGE_BYTES + trainer->team.backend->scratch_bytes +
+                    (trainer->engine.frozen_is_shared ? frozen_bytes(trainer) / group->world : 0);
 }
 
 static bool fit_and_allocate(Fit *fit, Error *error) {
@@ -305,15 +285,15 @@ static bool fit_and_allocate(Fit *fit, Error *error) {
             return false;
     if (!allocate(fit, error))
         return false;
-    if (trainer_is_first(fit->trainer))
+    if (team_is_first(&fit->trainer->team))
         report_changes(fit);
     report_execution(fit);
     return true;
 }
 
 bool memory_fit(Trainer *trainer, Error *error) {
-    Fit fit = {.trainer = trainer};
-    const TokenFile *train = trainer->plan.total_steps > 0 ? trainer->inputs->train : NULL;
+    Fit fit = {.trainer = trainer, .train.feed = &trainer->training, .eval.feed = &trainer->evaluation};
+    const TokenFile *train = trainer->engine.trains ? trainer->inputs->train : NULL;
     bool fitted = lengths_count(train, &fit.train.lengths, error) &&
                   lengths_count(trainer->inputs->eval, &fit.eval.lengths, error) && fit_and_allocate(&fit, error);
     lengths_free(&fit.train.lengths);

@@ -3,8 +3,6 @@
 
 #include "runtime/train/trainer.h"
 
-// The little that ranks need to agree on the rest.
-bool memory_open(Trainer *trainer, Error *error);
 // Finds the largest micro-batches that fit on every rank, allocates for them, and reports the execution. Collective.
 bool memory_fit(Trainer *trainer, Error *error);
 void memory_close(Trainer *trainer);

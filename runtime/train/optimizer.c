@@ -10,54 +10,116 @@ typedef struct {
     int64_t in_shard;
 } Slice;
 
-static Slice slice_of(const Trainer *trainer, const Bucket *bucket) {
-    int64_t count = bucket->count / trainer->group->world;
-    return (Slice){bucket->offset + trainer->group->rank * count, count, bucket->offset / trainer->group->world};
+static const Layout *layout_of(const Optimizer *optimizer) {
+    return &optimizer->engine->network->layout;
 }
 
-bool optimizer_reduce(Trainer *trainer, const Bucket *bucket, Error *error) {
-    return collectives_reduce_scatter(trainer->group, trainer->model.grads + bucket->offset,
-                                      slice_of(trainer, bucket).count, error);
+static Slice slice_of(const Optimizer *optimizer, const Bucket *bucket) {
+    const Collectives *group = optimizer->group;
+    int64_t count = bucket->count / group->world;
+    return (Slice){bucket->offset + group->rank * count, count, bucket->offset / group->world};
 }
 
-void optimizer_sum_squares(Trainer *trainer, double *total) {
-    const Layout *layout = trainer->model.layout;
-    for (int i = 0; i < layout->bucket_count; i++) {
-        Slice slice = slice_of(trainer, &layout->buckets[i]);
-        trainer->backend->ops->sum_squares(trainer->backend, total, trainer->model.grads + slice.begin, slice.count);
+// Starts summing the buckets that begin at or after the stage.
+static void reduce_from_stage(Optimizer *optimizer, int stage, Error *error) {
+    const Layout *layout = layout_of(optimizer);
+    while (!optimizer->reduction_failed && optimizer->reduced_buckets < layout->bucket_count &&
+           layout->buckets[optimizer->reduced_buckets].first_stage >= stage) {
+        const Bucket *bucket = &layout->buckets[optimizer->reduced_buckets++];
+        float *grads = optimizer->engine->weights.grads + bucket->offset;
+        optimizer->reduction_failed =
+            !collectives_reduce_scatter(optimizer->group, grads, slice_of(optimizer, bucket).count, error);
     }
 }
 
+// Joins the all-gathers of the buckets that begin at or before the stage.
+static void acquire_stage(void *context, int stage) {
+    const Optimizer *optimizer = context;
+    const Layout *layout = layout_of(optimizer);
+    int later = 0;
+    while (later < layout->bucket_count && layout->buckets[later].first_stage > stage)
+        later++;
+    collectives_join_first(optimizer->group, optimizer->weights_gathered - later);
+}
+
+static void release_stage(void *context, int stage, ReleaseKind kind) {
+    Optimizer *optimizer = context;
+    if (kind == RELEASE_GRADIENTS && optimizer->early_error)
+        reduce_from_stage(optimizer, stage, optimizer->early_error);
+}
+
+void optimizer_attach(Optimizer *optimizer, Engine *engine, Collectives *group) {
+    *optimizer = (Optimizer){.engine = engine, .group = group};
+    engine->weights.keeper = (WeightKeeper){acquire_stage, release_stage, optimizer};
+}
+
+void optimizer_place(Optimizer *optimizer, Arena *arena) {
+    if (!optimizer->engine->trains)
+        return;
+    size_t bytes = layout_of(optimizer)->trainable_count / optimizer->group->world * sizeof(float);
+    optimizer->shard.first = arena_take(arena, bytes);
+    optimizer->shard.second = arena_take(arena, bytes);
+    if (optimizer->engine->backend->dtype != DTYPE_F32)
+        optimizer->shard.master = arena_take(arena, bytes);
+}
+
+void optimizer_reduce_early(Optimizer *optimizer, Error *error) {
+    optimizer->early_error = error;
+}
+
+bool optimizer_reduce(Optimizer *optimizer, double *squared_norm, Error *error) {
+    const Engine *engine = optimizer->engine;
+    const Layout *layout = layout_of(optimizer);
+    reduce_from_stage(optimizer, 0, error);
+    optimizer->reduced_buckets = 0;
+    optimizer->early_error = NULL;
+    if (optimizer->reduction_failed)
+        return false;
+    collectives_join(optimizer->group);
+    for (int i = 0; i < layout->bucket_count; i++) {
+        Slice slice = slice_of(optimizer, &layout->buckets[i]);
+        engine->backend->ops->sum_squares(engine->backend, squared_norm, engine->weights.grads + slice.begin,
+                                          slice.count);
+    }
+    return true;
+}
+
+static void *trainable_at(const Engine *engine, int64_t offset) {
+    return engine->weights.trainable + offset * dtype_size(engine->backend->dtype);
+}
+
 // Elements first .. end of the slice.
-static void update_range(Trainer *trainer, AdamW op, Slice slice, int64_t first, int64_t end) {
-    const Shard *shard = &trainer->shard;
+static void update_range(const Optimizer *optimizer, AdamW op, Slice slice, int64_t first, int64_t end) {
+    const Engine *engine = optimizer->engine;
+    const Shard *shard = &optimizer->shard;
     if (first >= end)
         return;
-    op.weights = model_advance(&trainer->model, trainer->model.trainable, slice.begin + first);
+    op.weights = trainable_at(engine, slice.begin + first);
     op.master = shard->master ? shard->master + slice.in_shard + first : op.weights;
-    op.grads = trainer->model.grads + slice.begin + first;
+    op.grads = engine->weights.grads + slice.begin + first;
     op.first = shard->first + slice.in_shard + first;
     op.second = shard->second + slice.in_shard + first;
     op.count = end - first;
-    trainer->backend->ops->adamw(trainer->backend, &op);
+    engine->backend->ops->adamw(engine->backend, &op);
 }
 
-static void zero_grads(Trainer *trainer, int64_t begin, int64_t end) {
+static void zero_grads(const Engine *engine, int64_t begin, int64_t end) {
     if (begin < end)
-        trainer->backend->ops->zero(trainer->backend, trainer->model.grads + begin, (end - begin) * sizeof(float));
+        engine->backend->ops->zero(engine->backend, engine->weights.grads + begin, (end - begin) * sizeof(float));
 }
 
-void optimizer_zero_grads(Trainer *trainer) {
-    zero_grads(trainer, 0, trainer->model.layout->trainable_count);
+void optimizer_zero_grads(const Optimizer *optimizer) {
+    zero_grads(optimizer->engine, 0, layout_of(optimizer)->trainable_count);
 }
 
-bool optimizer_update(Trainer *trainer, double learning_rate, double grad_scale, Error *error) {
-    const Arguments *args = &trainer->spec->args;
-    const Layout *layout = trainer->model.layout;
-    double step = (double)trainer->progress.step;
-    AdamW undecayed = {.grad_scale = (float)grad_scale,
+bool optimizer_update(Optimizer *optimizer, OptimizerStep update, Error *error) {
+    const Engine *engine = optimizer->engine;
+    const Arguments *args = update.args;
+    const Layout *layout = layout_of(optimizer);
+    double step = (double)update.step;
+    AdamW undecayed = {.grad_scale = (float)update.grad_scale,
                        .decay = 1,
-                       .step_size = (float)(learning_rate / (1 - pow(args->adam_beta1, step))),
+                       .step_size = (float)(update.learning_rate / (1 - pow(args->adam_beta1, step))),
                        .second_correction = (float)sqrt(1 - pow(args->adam_beta2, step)),
                        .epsilon = (float)args->adam_epsilon,
                        .beta1 = (float)args->adam_beta1,
@@ -65,50 +127,50 @@ bool optimizer_update(Trainer *trainer, double learning_rate, double grad_scale,
                        .one_minus_beta1 = (float)(1 - args->adam_beta1),
                        .one_minus_beta2 = (float)(1 - args->adam_beta2)};
     AdamW decayed = undecayed;
-    decayed.decay = (float)(1 - learning_rate * args->weight_decay);
+    decayed.decay = (float)(1 - update.learning_rate * args->weight_decay);
 
     for (int i = layout->bucket_count - 1; i >= 0; i--) { // in the order that the next pass needs them
         const Bucket *bucket = &layout->buckets[i];
-        Slice slice = slice_of(trainer, bucket);
+        Slice slice = slice_of(optimizer, bucket);
         int64_t boundary = min_i64(slice.count, max_i64(0, bucket->offset + bucket->decayed - slice.begin));
         if (decayed.decay == 1)
             boundary = 0;
-        update_range(trainer, decayed, slice, 0, boundary);
-        update_range(trainer, undecayed, slice, boundary, slice.count);
-        if (!collectives_all_gather(trainer->group,
-                                    model_advance(&trainer->model, trainer->model.trainable, bucket->offset),
-                                    slice.count * dtype_size(trainer->backend->dtype), error))
+        update_range(optimizer, decayed, slice, 0, boundary);
+        update_range(optimizer, undecayed, slice, boundary, slice.count);
+        if (!collectives_all_gather(optimizer->group, trainable_at(engine, bucket->offset),
+                                    slice.count * dtype_size(engine->backend->dtype), error))
             return false;
-        zero_grads(trainer, bucket->offset, slice.begin);
-        zero_grads(trainer, slice.begin + slice.count, bucket->offset + bucket->count);
+        zero_grads(engine, bucket->offset, slice.begin);
+        zero_grads(engine, slice.begin + slice.count, bucket->offset + bucket->count);
     }
-    trainer->weights_gathered = trainer->group->issued;
+    optimizer->weights_gathered = optimizer->group->issued;
     return true;
 }
 
-OwnedPart optimizer_owned_part(const Trainer *trainer, const Tensor *tensor) {
-    const Bucket *bucket = trainer->model.layout->buckets;
+OwnedPart optimizer_owned_part(const Optimizer *optimizer, const Tensor *tensor) {
+    const Bucket *bucket = layout_of(optimizer)->buckets;
     while (tensor->offset >= bucket->offset + bucket->count)
         bucket++;
-    Slice slice = slice_of(trainer, bucket);
+    Slice slice = slice_of(optimizer, bucket);
     int64_t begin = max_i64(slice.begin, tensor->offset);
     int64_t end = min_i64(slice.begin + slice.count, tensor->offset + tensor_elements(tensor));
     return begin < end ? (OwnedPart){begin - tensor->offset, end - begin, slice.in_shard + begin - slice.begin}
                        : (OwnedPart){0};
 }
 
-const float *optimizer_gather(Trainer *trainer, const float *shard, Error *error) {
-    if (trainer->group->world == 1)
+const float *optimizer_gather(const Optimizer *optimizer, const float *shard, Error *error) {
+    if (optimizer->group->world == 1)
         return shard;
-    const Layout *layout = trainer->model.layout;
-    float *whole = trainer->model.grads;
+    const Layout *layout = layout_of(optimizer);
+    Backend *backend = optimizer->engine->backend;
+    float *whole = optimizer->engine->weights.grads;
     for (int i = 0; i < layout->bucket_count; i++) {
-        Slice slice = slice_of(trainer, &layout->buckets[i]);
+        Slice slice = slice_of(optimizer, &layout->buckets[i]);
         size_t bytes = slice.count * sizeof(float);
-        trainer->backend->ops->copy(trainer->backend, whole + slice.begin, shard + slice.in_shard, bytes);
-        if (!collectives_all_gather(trainer->group, whole + layout->buckets[i].offset, bytes, error))
+        backend->ops->copy(backend, whole + slice.begin, shard + slice.in_shard, bytes);
+        if (!collectives_all_gather(optimizer->group, whole + layout->buckets[i].offset, bytes, error))
             return NULL;
     }
-    collectives_join(trainer->group);
+    collectives_join(optimizer->group);
     return whole;
 }

@@ -29,7 +29,7 @@ static bool choose(const Trainer *trainer, Choice *choice, Error *error) {
             return true;
         if (error->code != ERROR_BAD_CHECKPOINT)
             return false;
-        link_send_event(trainer->link, "warning", NULL,
+        link_send_event(trainer->team.link, "warning", NULL,
                         "The best checkpoint, that of step %lld, is damaged, so the result is the last step's: %s",
                         (long long)best, error->message);
     }
@@ -40,17 +40,16 @@ static bool choose(const Trainer *trainer, Choice *choice, Error *error) {
 static void tell_of(const Trainer *trainer, const Export *export, int64_t step) {
     long long last = trainer->progress.step;
     if (step != last)
-        link_send_event(trainer->link, "notice", NULL, "The result is the best checkpoint, that of step %lld.",
+        link_send_event(trainer->team.link, "notice", NULL, "The result is the best checkpoint, that of step %lld.",
                         (long long)step);
     if (step != last && export->with_predictions)
-        link_send_event(trainer->link, "warning", NULL,
+        link_send_event(trainer->team.link, "warning", NULL,
                         "save_predictions scores the last step, %lld, and not the best checkpoint, that of step %lld",
                         last, (long long)step);
     Error change;
-    if (trainer->inputs->layout.has_lora && !export_merges(trainer->inputs) &&
-        !inputs_check_base(trainer->inputs, &change))
+    if (trainer->inputs->source.lora && !export_merges(trainer->inputs) && !inputs_check_base(trainer->inputs, &change))
         link_send_event(
-            trainer->link, "warning", NULL,
+            trainer->team.link, "warning", NULL,
             "the adapter fits the base weights that the job began with, and may not fit those there now: %s",
             change.message);
 }
@@ -68,7 +67,7 @@ static bool export_choice(const Trainer *trainer, const Choice *choice, Error *e
 
 // The first rank's error stands, whatever becomes of the save.
 static bool rescue(Trainer *trainer, Error *error) {
-    bool first = trainer_is_first(trainer);
+    bool first = team_is_first(&trainer->team);
     bool saved =
         trainer->saved_step == trainer->progress.step || checkpoint_save(trainer, true, first ? &(Error){0} : error);
     pulse_enter("exporting");
@@ -77,19 +76,20 @@ static bool rescue(Trainer *trainer, Error *error) {
 
 bool result_export(Trainer *trainer, int64_t *step, Error *error) {
     pulse_enter("exporting");
-    bool first = trainer_is_first(trainer);
+    bool first = team_is_first(&trainer->team);
     Choice choice = {0};
     bool chosen = first && choose(trainer, &choice, error);
     double from_device = chosen && choice.step > 0 && !choice.weights.text[0];
     WrittenFile file;
-    if (!trainer_sum(trainer, &from_device, 1, error) ||
+    if (!team_sum(&trainer->team, &from_device, 1, error) ||
         (from_device > 0 && !(inputs_path(trainer->inputs, "weights.partial", &choice.weights, error) &&
                               (!first || folder_remove(choice.weights.text, error)) &&
-                              state_write_weights(trainer, choice.weights.text, &file, error))))
+                              state_write_weights(&trainer->team, &trainer->optimizer, trainer->progress.step,
+                                                  choice.weights.text, &file, error))))
         return false;
     double failed = first && !(chosen && export_choice(trainer, &choice, error));
     if (first && from_device > 0)
         unlink(choice.weights.text);
     *step = choice.step;
-    return trainer_sum(trainer, &failed, 1, error) && (failed == 0 || rescue(trainer, error));
+    return team_sum(&trainer->team, &failed, 1, error) && (failed == 0 || rescue(trainer, error));
 }

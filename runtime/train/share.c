@@ -2,19 +2,6 @@
 
 #include "runtime/common/base/pulse.h"
 
-double row_cost(const ModelConfig *config, int length, int targets) {
-    double width = config->width, queries = (double)config->heads.query * config->heads.size;
-    double keys = (double)config->heads.key_value * config->heads.size;
-    double mlp = (config->family == FAMILY_GPT2 ? 2.0 : 3.0) * config->mlp_width;
-    double per_token = width * (2 * queries + 2 * keys + mlp) + queries * length;
-    return per_token * config->layers * length + width * config->vocabulary * targets;
-}
-
-double batch_cost(const ModelConfig *config) {
-    enum { EQUIVALENT_TOKENS = 48 };
-    return row_cost(config, EQUIVALENT_TOKENS, EQUIVALENT_TOKENS);
-}
-
 void share_pulse(int64_t done, int64_t total) {
     enum { EXAMPLES_PER_PULSE = 1 << 14 };
     if (done == 0 || done % EXAMPLES_PER_PULSE)
@@ -25,12 +12,12 @@ void share_pulse(int64_t done, int64_t total) {
 
 // The order of dealing
 
-static bool precedes(const Row *a, const Row *b) {
+static bool precedes(const ExampleRow *a, const ExampleRow *b) {
     return a->cost != b->cost ? a->cost > b->cost : a->slot < b->slot;
 }
 
 // A heap has the row that comes last at its top. This puts `row` in place of the one at `hole`, or below it.
-static void sink(Row *heap, int64_t count, int64_t hole, Row row) {
+static void sink(ExampleRow *heap, int64_t count, int64_t hole, ExampleRow row) {
     for (int64_t child; (child = 2 * hole + 1) < count; hole = child) {
         child += child + 1 < count && precedes(&heap[child], &heap[child + 1]);
         if (!precedes(&row, &heap[child]))
@@ -40,16 +27,16 @@ static void sink(Row *heap, int64_t count, int64_t hole, Row row) {
     heap[hole] = row;
 }
 
-static void make_heap(Row *rows, int64_t count) {
+static void make_heap(ExampleRow *rows, int64_t count) {
     for (int64_t i = count / 2; i-- > 0;)
         sink(rows, count, i, rows[i]);
 }
 
 // A heapsort, since qsort allocates and cannot show progress.
-static void sort_rows(Row *rows, int64_t count) {
+static void sort_rows(ExampleRow *rows, int64_t count) {
     make_heap(rows, count);
     for (int64_t left = count - 1; left > 0; left--) {
-        Row top = rows[0];
+        ExampleRow top = rows[0];
         sink(rows, left, 0, rows[left]);
         rows[left] = top;
         share_pulse(count - left, count);
@@ -61,11 +48,11 @@ static void sort_rows(Row *rows, int64_t count) {
 // early.
 static int64_t select_rows(Share *share) {
     RowSet set = share->set;
-    Row *window = share->window;
+    ExampleRow *window = share->window;
     int64_t count = 0, ties = 0, start = share->dealt ? share->last.slot + 1 : 0;
     for (int64_t i = 0; i < set.count && ties < share->capacity; i++) {
         share_pulse(i, set.count);
-        Row row = set.row(set.context, (start + i) % set.count);
+        ExampleRow row = set.row(set.context, (start + i) % set.count);
         if (share->dealt && !precedes(&share->last, &row))
             continue;
         ties += share->dealt && row.cost == share->last.cost;
@@ -82,14 +69,14 @@ static int64_t select_rows(Share *share) {
 
 // Dealing
 
-static Load with_row(Load load, const Row *row, const Dealing *dealing) {
+static Load with_row(Load load, const ExampleRow *row, const Dealing *dealing) {
     if (!batch_has_room(dealing->limits, load.examples, load.tokens, row))
         load = (Load){.cost = load.cost + dealing->overhead};
     return (Load){load.cost + row->cost, load.examples + 1, load.tokens + row->length};
 }
 
 // Takes sorted rows. Moves the rank's own to the front, and returns their number.
-static int64_t deal(Row *rows, int64_t count, const Dealing *dealing, Load *loads) {
+static int64_t deal(ExampleRow *rows, int64_t count, const Dealing *dealing, Load *loads) {
     int64_t kept = 0;
     for (int64_t i = 0; i < count; i++) {
         share_pulse(i, count);
@@ -109,24 +96,24 @@ static int64_t deal(Row *rows, int64_t count, const Dealing *dealing, Load *load
     return kept;
 }
 
-int64_t share_rows(Row *rows, int64_t count, Dealing dealing) {
+int64_t share_rows(ExampleRow *rows, int64_t count, Dealing dealing) {
     Load loads[MAX_RANKS] = {0};
     sort_rows(rows, count);
     return deal(rows, count, &dealing, loads);
 }
 
-int64_t share_next_batch(const Row *rows, int64_t count, BatchLimits limits) {
+int64_t share_next_batch(const ExampleRow *rows, int64_t count, BatchLimits limits) {
     int64_t taken = 0, tokens = 0;
     while (taken < count && batch_has_room(limits, taken, tokens, &rows[taken]))
         tokens += rows[taken++].length;
     return taken;
 }
 
-void share_start(Share *share, RowSet set, Dealing dealing, Row *window, int64_t capacity) {
+void share_start(Share *share, RowSet set, Dealing dealing, ExampleRow *window, int64_t capacity) {
     *share = (Share){.set = set, .dealing = dealing, .window = window, .capacity = capacity};
 }
 
-bool share_next(Share *share, Row *row) {
+bool share_next(Share *share, ExampleRow *row) {
     while (share->next == share->own) {
         int64_t count = share->dealt < share->set.count ? select_rows(share) : 0;
         if (count == 0)

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "runtime/common/protocol/channel.h"
-#include "runtime/model/config.h"
 
 typedef struct {
     int64_t example; // the dataset index
@@ -13,12 +12,7 @@ typedef struct {
     };
     int length, targets;
     double cost;
-} Row;
-
-// The multiply-adds of one example's forward pass.
-double row_cost(const ModelConfig *config, int length, int targets);
-// What a micro-batch costs whatever it holds, in the same unit: it takes every weight through memory once more.
-double batch_cost(const ModelConfig *config);
+} ExampleRow;
 
 typedef struct {
     int64_t examples;
@@ -26,7 +20,7 @@ typedef struct {
 } BatchLimits;
 
 // Whether a micro-batch that holds so much has room for the row.
-static inline bool batch_has_room(BatchLimits limits, int64_t examples, int64_t tokens, const Row *row) {
+static inline bool batch_has_room(BatchLimits limits, int64_t examples, int64_t tokens, const ExampleRow *row) {
     return examples < limits.examples && tokens + row->length <= limits.tokens;
 }
 
@@ -39,13 +33,13 @@ typedef struct {
 } Dealing;
 
 // Moves the rows of `dealing.rank` to the front and returns their number.
-int64_t share_rows(Row *rows, int64_t count, Dealing dealing);
+int64_t share_rows(ExampleRow *rows, int64_t count, Dealing dealing);
 // How many of the first rows make the next micro-batch.
-int64_t share_next_batch(const Row *rows, int64_t count, BatchLimits limits);
+int64_t share_next_batch(const ExampleRow *rows, int64_t count, BatchLimits limits);
 
 // Rows that are computed when they are asked for.
 typedef struct {
-    Row (*row)(const void *context, int64_t slot);
+    ExampleRow (*row)(const void *context, int64_t slot);
     const void *context;
     int64_t count;
 } RowSet;
@@ -60,16 +54,16 @@ typedef struct {
     RowSet set;
     Dealing dealing;
     Load loads[MAX_RANKS];
-    Row *window; // [capacity]
+    ExampleRow *window; // [capacity]
     int64_t capacity;
     int64_t dealt;     // of the set
-    Row last;          // of those
+    ExampleRow last;   // of those
     int64_t own, next; // this rank's rows in the window, and how many of them have been taken
 } Share;
 
-void share_start(Share *share, RowSet set, Dealing dealing, Row *window, int64_t capacity);
+void share_start(Share *share, RowSet set, Dealing dealing, ExampleRow *window, int64_t capacity);
 // False after the rank's last row.
-bool share_next(Share *share, Row *row);
+bool share_next(Share *share, ExampleRow *row);
 
 // For a loop over a step's examples: shows its progress if it is long enough to be seen.
 void share_pulse(int64_t done, int64_t total);

@@ -4,8 +4,6 @@
 
 #include "runtime/common/base/clock.h"
 #include "runtime/common/base/pulse.h"
-#include "runtime/model/transformer.h"
-#include "runtime/train/optimizer.h"
 
 enum { STEPS_TO_DOUBLE_LOSS_SCALE = 2000 };
 
@@ -16,94 +14,95 @@ typedef struct {
     Trainer *trainer;
     Error *error;
     int64_t number;
-    int64_t examples, tokens, targets; // as planned, over all ranks
-    int reduced_buckets;
-    bool failed;
+    ExampleCounts planned; // over all ranks
     double sums[SUM_COUNT];
 } Step;
 
 static double loss_scale(const Trainer *trainer) {
-    return trainer->backend->dtype == DTYPE_F16 ? trainer->progress.loss_scale : 1;
+    return trainer->team.backend->dtype == DTYPE_F16 ? trainer->progress.loss_scale : 1;
 }
 
-static Row row_in_slot(const void *context, int64_t slot) {
+static ExampleRow row_in_slot(const void *context, int64_t slot) {
     const Step *step = context;
     const Trainer *trainer = step->trainer;
-    return trainer_row(trainer, trainer->inputs->train, plan_example(&trainer->plan, step->number, slot), slot);
+    return feed_row(&trainer->training, plan_example(&trainer->plan, step->number, slot), slot);
 }
 
 static void count_plan(Step *step) {
-    step->examples = plan_step_size(&step->trainer->plan, step->number);
-    for (int64_t slot = 0; slot < step->examples; slot++) {
-        share_pulse(slot, step->examples);
-        Row row = row_in_slot(step, slot);
-        step->tokens += row.length;
-        step->targets += row.targets;
+    step->planned.examples = plan_step_size(&step->trainer->plan, step->number);
+    for (int64_t slot = 0; slot < step->planned.examples; slot++) {
+        share_pulse(slot, step->planned.examples);
+        ExampleRow row = row_in_slot(step, slot);
+        step->planned.tokens += row.length;
+        step->planned.targets += row.targets;
     }
 }
 
-// Reduces each bucket as soon as it is complete, so that on GPUs the transfer runs beside the rest of backward.
-static void reduce_from_stage(void *context, int stage) {
-    Step *step = context;
-    const Layout *layout = step->trainer->model.layout;
-    while (!step->failed && step->reduced_buckets < layout->bucket_count &&
-           layout->buckets[step->reduced_buckets].first_stage >= stage)
-        step->failed = !optimizer_reduce(step->trainer, &layout->buckets[step->reduced_buckets++], step->error);
+static double denominator(const Step *step) {
+    return (double)step->trainer->objective->denominator(step->planned);
+}
+
+// Adds the gradients of the `rows` in the feed to the engine's, and their loss and counts to the step's.
+static bool run_micro_batch(Step *step, int64_t rows) {
+    Trainer *trainer = step->trainer;
+    Pass pass;
+    pulse_enter("forward");
+    if (!feed_forward(&trainer->training, rows, &pass, step->error))
+        return false;
+    pulse_enter("backward");
+    float scale = (float)(loss_scale(trainer) / denominator(step));
+    trainer->objective->train(&pass, scale, trainer->team.exchange + SUM_LOSS);
+    engine_backward(&trainer->engine, &pass);
+    step->sums[SUM_EXAMPLES] += pass.batch.examples;
+    step->sums[SUM_TOKENS] += pass.batch.tokens;
+    step->sums[SUM_TARGETS] += pass.batch.targets;
+    return true;
 }
 
 static bool accumulate(Step *step) {
     Trainer *trainer = step->trainer;
-    Backend *backend = trainer->backend;
-    float scale = (float)(loss_scale(trainer) / (double)step->targets);
+    Feed *feed = &trainer->training;
+    uint64_t dropout_key = random_derive(random_derive(trainer->spec->args.seed, RANDOM_DROPOUT), step->number);
     Share share;
-    share_start(&share, (RowSet){row_in_slot, step, step->examples}, trainer_dealing(trainer, trainer->train_limits),
-                trainer->rows, STEP_WINDOW_ROWS);
-    Row row;
+    share_start(&share, (RowSet){row_in_slot, step, step->planned.examples}, feed_dealing(feed, trainer->team.group),
+                trainer->window, STEP_WINDOW_ROWS);
+    ExampleRow row;
     for (bool more = share_next(&share, &row); more;) {
         int64_t taken = 0;
-        for (int64_t tokens = 0; more && batch_has_room(trainer->train_limits, taken, tokens, &row); taken++) {
-            trainer_add_row(trainer, &row, true);
+        for (int64_t tokens = 0; more && batch_has_room(feed->limits, taken, tokens, &row); taken++) {
+            feed_add(feed, &row, dropout_key);
             tokens += row.length;
             more = share_next(&share, &row);
         }
-        Pass pass;
-        if (!trainer_check_taken(taken, step->error) || !trainer_begin_pass(trainer, true, &pass, step->error))
+        // On GPUs the transfers then run beside the rest of backward. On the host a collective blocks, so starting one
+        // early would only make ranks wait for each other more often.
+        if (!more && !trainer->team.backend->host_memory)
+            optimizer_reduce_early(&trainer->optimizer, step->error);
+        if (!run_micro_batch(step, taken))
             return false;
-        // On the host a collective blocks, so starting one early would only make ranks wait for each other more often.
-        if (!more && !backend->host_memory)
-            pass.after_gradients = (StageHook){reduce_from_stage, step};
-        transformer_train(&pass, scale);
-        backend->ops->sum(backend, trainer->exchange + SUM_LOSS, trainer->training.losses, pass.batch.targets);
-        step->sums[SUM_EXAMPLES] += pass.batch.examples;
-        step->sums[SUM_TOKENS] += pass.batch.tokens;
-        step->sums[SUM_TARGETS] += pass.batch.targets;
     }
     return true;
 }
 
 // Ends with the step's only wait for the device.
 static bool compute_gradients(Step *step, Wishes wishes) {
-    Trainer *trainer = step->trainer;
-    Backend *backend = trainer->backend;
-    double *on_device = trainer->exchange;
-    step->reduced_buckets = 0;
+    const Team *team = &step->trainer->team;
+    Backend *backend = team->backend;
+    double *on_device = team->exchange;
     for (int i = 0; i < SUM_COUNT; i++)
         step->sums[i] = 0;
     backend->ops->zero(backend, on_device, sizeof step->sums);
     if (!accumulate(step))
         return false;
 
-    pulse_enter("reduce");
-    reduce_from_stage(step, 0); // a rank without rows adds its zeros here
-    if (step->failed)
+    pulse_enter("reduce"); // a rank without rows adds its zeros here
+    if (!optimizer_reduce(&step->trainer->optimizer, on_device + SUM_SQUARED_NORM, step->error))
         return false;
-    collectives_join(trainer->group);
-    optimizer_sum_squares(trainer, on_device + SUM_SQUARED_NORM);
-    step->sums[SUM_PAUSE] = link_pause_requested(trainer->link);
+    step->sums[SUM_PAUSE] = link_pause_requested(team->link);
     step->sums[SUM_RECOVERY] = wishes.save_recovery;
     backend->ops->upload(backend, on_device + SUM_EXAMPLES, step->sums + SUM_EXAMPLES,
                          (SUM_COUNT - SUM_EXAMPLES) * sizeof(double));
-    return trainer_sum_exchange(trainer, step->sums, SUM_COUNT, step->error);
+    return team_sum_exchange(team, step->sums, SUM_COUNT, step->error);
 }
 
 // In fp16 an overflow redoes the step at half the loss scale, so that no step's examples are ever skipped.
@@ -113,9 +112,9 @@ static bool compute_finite_gradients(Step *step, Wishes wishes) {
     while (compute_gradients(step, wishes)) {
         bool finite_loss = isfinite(step->sums[SUM_LOSS]);
         if (finite_loss && isfinite(step->sums[SUM_SQUARED_NORM])) {
-            if (progress->loss_scale != first_scale && trainer_is_first(step->trainer))
+            if (progress->loss_scale != first_scale && team_is_first(&step->trainer->team))
                 link_send_event(
-                    step->trainer->link, "notice", NULL,
+                    step->trainer->team.link, "notice", NULL,
                     "Step %lld overflowed in fp16 and was redone with a loss scale of %.0f instead of %.0f.",
                     (long long)step->number, progress->loss_scale, first_scale);
             return true;
@@ -125,24 +124,24 @@ static bool compute_finite_gradients(Step *step, Wishes wishes) {
                 step->error, ERROR_NON_FINITE_LOSS,
                 "the %s of step %lld is not finite, so the step was not applied; a lower learning_rate%s may help",
                 finite_loss ? "gradient" : "loss", (long long)step->number,
-                step->trainer->backend->dtype == DTYPE_F16 ? ", or bf16," : "");
+                step->trainer->team.backend->dtype == DTYPE_F16 ? ", or bf16," : "");
         progress->loss_scale /= 2;
         progress->steps_at_scale = 0;
-        optimizer_zero_grads(step->trainer);
+        optimizer_zero_grads(&step->trainer->optimizer);
     }
     return false;
 }
 
 static bool check_counts(const Step *step) {
     const double *sums = step->sums;
-    if (sums[SUM_EXAMPLES] == (double)step->examples && sums[SUM_TOKENS] == (double)step->tokens &&
-        sums[SUM_TARGETS] == (double)step->targets)
+    if (sums[SUM_EXAMPLES] == (double)step->planned.examples && sums[SUM_TOKENS] == (double)step->planned.tokens &&
+        sums[SUM_TARGETS] == (double)step->planned.targets)
         return true;
     return fail(step->error, ERROR_COUNT_MISMATCH,
                 "in step %lld the ranks computed %.0f examples, %.0f tokens and %.0f targets, but the plan has %lld, "
                 "%lld and %lld",
                 (long long)step->number, sums[SUM_EXAMPLES], sums[SUM_TOKENS], sums[SUM_TARGETS],
-                (long long)step->examples, (long long)step->tokens, (long long)step->targets);
+                (long long)step->planned.examples, (long long)step->planned.tokens, (long long)step->planned.targets);
 }
 
 static void report(const Step *step, double grad_norm, double learning_rate, double seconds) {
@@ -155,7 +154,7 @@ static void report(const Step *step, double grad_norm, double learning_rate, dou
         {"step", (double)step->number},
         {"epoch", plan_epoch(&trainer->plan, step->number)},
         {"time", clock_unix()},
-        {"loss", step->sums[SUM_LOSS] / step->sums[SUM_TARGETS]},
+        {"loss", step->sums[SUM_LOSS] / denominator(step)},
         {"grad_norm", grad_norm},
         {"learning_rate", learning_rate},
         {"batch_examples", step->sums[SUM_EXAMPLES]},
@@ -165,14 +164,14 @@ static void report(const Step *step, double grad_norm, double learning_rate, dou
         {"tokens_seen", (double)progress->tokens},
         {"target_tokens_seen", (double)progress->targets},
         {"effective_batch_size", (double)trainer->plan.batch_size},
-        {"micro_batch_size", (double)trainer->train_limits.examples},
-        {"workers", trainer->group->world},
+        {"micro_batch_size", (double)trainer->training.limits.examples},
+        {"workers", trainer->team.group->world},
         {"tokens_per_second", step->sums[SUM_TOKENS] / seconds},
     };
     cJSON *message = channel_message("metrics"), *record = cJSON_AddObjectToObject(message, "record");
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         cJSON_AddNumberToObject(record, fields[i].name, fields[i].value);
-    trainer_report(trainer, message);
+    team_report(&trainer->team, message);
 }
 
 bool step_run(Trainer *trainer, Wishes *wishes, Error *error) {
@@ -194,9 +193,10 @@ bool step_run(Trainer *trainer, Wishes *wishes, Error *error) {
     progress->tokens += (int64_t)step.sums[SUM_TOKENS];
     progress->targets += (int64_t)step.sums[SUM_TARGETS];
     pulse_enter("update");
-    if (!optimizer_update(trainer, learning_rate, clipping / loss_scale(trainer), error))
+    OptimizerStep update = {&trainer->spec->args, step.number, learning_rate, clipping / loss_scale(trainer)};
+    if (!optimizer_update(&trainer->optimizer, update, error))
         return false;
-    if (trainer->backend->dtype == DTYPE_F16 && ++progress->steps_at_scale == STEPS_TO_DOUBLE_LOSS_SCALE) {
+    if (trainer->team.backend->dtype == DTYPE_F16 && ++progress->steps_at_scale == STEPS_TO_DOUBLE_LOSS_SCALE) {
         progress->loss_scale *= 2;
         progress->steps_at_scale = 0;
     }

@@ -1,5 +1,5 @@
 // A linear module with an adapter, in a 16-bit type.
-#include "runtime/model/linear.h"
+#include "runtime/model/layers/linear.h"
 #include "tests/cuda/emulated.h"
 
 // Places in one buffer, far enough apart to be aligned.
@@ -18,14 +18,23 @@ static void an_adapter_is_not_lost_to_the_rounding_of_its_base(void **state) {
     assert_non_null(memory);
     backend->ops->upload(backend, memory, bits, sizeof bits);
 
-    Tensor lora_a = {.columns = 1, .offset = LORA_A}, lora_b = {.columns = 1, .offset = LORA_B};
-    Tensor first = {.columns = 1, .offset = WEIGHT}, second = {.lora_a = &lora_a, .lora_b = &lora_b};
-    Linear linear = {&first,       &(Tensor){.offset = BIAS}, .inputs = 1,
-                     .outputs = 2, .module_count = 2,         .modules = {{&first, 0, 1}, {&second, 1, 1}}};
-    Model model = {.backend = backend, .layout = &(Layout){.lora_rank = 1, .lora_scale = 1}, .frozen = memory};
-    LinearCall call = {.linear = &linear,
-                       .saved = &(LinearActivations){.input = memory + INPUT, .low_rank[1] = memory + LOW_RANK}};
-    linear_forward(&(Pass){.model = &model, .batch.tokens = 1}, call, memory + OUT);
+    Tensor lora_a = {.columns = 1, .byte_offset = LORA_A * sizeof *bits};
+    Tensor lora_b = {.columns = 1, .byte_offset = LORA_B * sizeof *bits};
+    Tensor first = {.columns = 1, .byte_offset = WEIGHT * sizeof *bits},
+           second = {.lora_a = &lora_a, .lora_b = &lora_b};
+    Linear linear = {.weight = &first,
+                     .bias = &(Tensor){.byte_offset = BIAS * sizeof *bits},
+                     .inputs = 1,
+                     .outputs = 2,
+                     .input = 1,
+                     .module_count = 2,
+                     .modules = {{&first, .outputs = 1}, {&second, .first_output = 1, .outputs = 1, .low_rank = 2}}};
+    Pass pass = {.backend = backend,
+                 .layout = &(Layout){.lora_rank = 1, .lora_scale = 1},
+                 .weights = &(Weights){.frozen = (char *)memory},
+                 .activations = &(Activations){.buffers = {NULL, memory + INPUT, memory + LOW_RANK}},
+                 .batch.tokens = 1};
+    linear_forward(&pass, &linear, memory + OUT);
 
     Error error;
     assert_ok(backend->ops->download(backend, bits, memory, sizeof bits, &error), &error);

@@ -9,7 +9,7 @@ static void parse_with_checksum(cJSON *json) {
     json_set(json, "checksum", cJSON_CreateString(hash_bytes(text.data, text.length).hex));
     buffer_clear(&text);
     json_print(&text, json);
-    Manifest manifest;
+    CheckpointManifest manifest;
     Error error;
     if (manifest_parse(text.data, text.length, &manifest, &error))
         cJSON_Delete(manifest_to_json(&manifest));
@@ -17,7 +17,7 @@ static void parse_with_checksum(cJSON *json) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    Manifest manifest;
+    CheckpointManifest manifest;
     Error error;
     manifest_parse((const char *)data, size, &manifest, &error);
     cJSON *json = json_parse((const char *)data, size, JSON_MAX_DEPTH, &error);

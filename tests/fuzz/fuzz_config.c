@@ -1,17 +1,26 @@
 // A model's config.json, with LoRA's settings under "lora".
-#include "runtime/model/layout.h"
+#include "runtime/model/families/config_export.h"
+#include "runtime/model/network.h"
 #include "tests/fuzz/fuzz.h"
+
+static void build(cJSON *json, const ModelConfig *config, const LoraSpec *lora) {
+    Error error;
+    Network network;
+    if (network_build(config, lora, &network, &error) && layout_place(&network.layout, DTYPE_BF16, 3, &error))
+        model_config_complete(json, &network.layout.config, &error);
+    network_free(&network);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Error error;
     ModelConfig config;
+    LoraSpec lora = {0};
     cJSON *json = json_parse((const char *)data, size, JSON_MAX_DEPTH, &error);
-    if (json && model_config_parse(json, &config, &error)) {
-        Layout layout;
-        if (layout_build(&config, json_get(json, "lora"), &layout, &error) && layout_place(&layout, 3, &error))
-            model_config_complete(json, &layout.config, &error);
-        layout_free(&layout);
-    }
+    const cJSON *settings = json_get(json, "lora");
+    if (json && model_config_parse(json, &config, &error) &&
+        (!settings || (fields_read(LORA_FIELDS, settings, &lora, &error) && fields_fill(LORA_FIELDS, &lora, &error))))
+        build(json, &config, settings ? &lora : NULL);
+    fields_free(LORA_FIELDS, &lora);
     cJSON_Delete(json);
     return 0;
 }

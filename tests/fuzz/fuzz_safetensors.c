@@ -1,4 +1,4 @@
-#include "runtime/model/safetensors.h"
+#include "runtime/model/weights/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

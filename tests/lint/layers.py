@@ -21,14 +21,20 @@ FOLDERS = {
     "runtime/text/template/jinja": "runtime/common/base runtime/text",
     "runtime/text/template": "runtime/common/base runtime/text*",
     "runtime/data": "runtime/common/* runtime/text/*",
-    "runtime/model": "runtime/common/* runtime/device",
-    "runtime/train": "runtime/common/* runtime/device runtime/collectives runtime/text/* runtime/data* runtime/model*",
+    "runtime/model/families": "runtime/common/base runtime/device",
+    "runtime/model/weights": "runtime/common/* runtime/device runtime/model/families",
+    "runtime/model/layers": "runtime/common/base runtime/device runtime/model/*",
+    "runtime/model": "runtime/common/* runtime/device runtime/model/*",
+    "runtime/objectives": "runtime/common/base runtime/device runtime/model/layers",
+    "runtime/train": "runtime/common/* runtime/device runtime/collectives runtime/text/* runtime/data* runtime/model* "
+    "runtime/objectives",
     # The programs, none of which uses another
     "runtime/programs/agent": "runtime/common/*",
     "runtime/programs/prepare/hub": "runtime/common/*",
     "runtime/programs/prepare": "runtime/common/* runtime/device runtime/text/* runtime/data* runtime/model* "
     "runtime/train runtime/programs/prepare/hub",
-    "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/train",
+    "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/model* "
+    "runtime/objectives runtime/train",
     # The jobs
     "jobs/cluster": "runtime/common/*",
     "jobs/command": "runtime/common/*",

@@ -13,7 +13,7 @@ emulated-programs: $(EMULATED_COPIES) $(BUILD)/emulated/lockstep-worker-cuda $(B
 $(foreach tree,asan tidy,$(BUILD)/$(tree)/tests/nccl_double/%): FILE_CFLAGS := $(NCCL_CFLAGS)
 
 # So that even a tiny model has several buckets, and reduces some while its backward pass goes on.
-$(BUILD)/asan/small-buckets.o: runtime/model/layout.c | build-packages
+$(BUILD)/asan/small-buckets.o: runtime/model/weights/layout.c | build-packages
 	@mkdir -p $(@D)
 	$(call say,CC,$< [small buckets]) $(COMPILE) $(SANITIZE) -DLAYOUT_BUCKET_ELEMENTS=4096
 

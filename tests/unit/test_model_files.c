@@ -13,12 +13,16 @@ static cJSON *parse(const char *text) {
 
 static bool inspect(const char *config_text, const char *lora_text, const TensorSet *weights, ModelSummary *summary,
                     Error *error) {
-    cJSON *json = parse(config_text), *lora = lora_text ? parse(lora_text) : NULL;
+    cJSON *json = parse(config_text), *settings = lora_text ? parse(lora_text) : NULL;
     ModelConfig config;
-    bool valid = model_config_parse(json, &config, error) &&
-                 model_inspect(&(ModelSource){.config = &config, .lora = lora, .weights = weights}, summary, error);
+    LoraSpec lora = {0};
+    if (settings)
+        assert_ok(fields_read(LORA_FIELDS, settings, &lora, error) && fields_fill(LORA_FIELDS, &lora, error), error);
+    ModelSource source = {.config = &config, .lora = settings ? &lora : NULL, .weights = weights};
+    bool valid = model_config_parse(json, &config, error) && model_inspect(&source, summary, error);
+    fields_free(LORA_FIELDS, &lora);
     cJSON_Delete(json);
-    cJSON_Delete(lora);
+    cJSON_Delete(settings);
     return valid;
 }
 
@@ -76,6 +80,29 @@ static void refuses_by_name(void **state) {
         assert_false(inspect(CASES[i].config, CASES[i].lora, NULL, &summary, &error));
         assert_int_equal(error.code, ERROR_BAD_MODEL);
         assert_contains(error.message, CASES[i].cause);
+    }
+}
+
+static void knows_which_members_it_ignores(void **state) {
+    (void)state;
+    static const struct {
+        const char *config, *key;
+        bool ignored;
+    } CASES[] = {
+        {GPT2, "n_embd", false},
+        {GPT2, "hidden_size", false},
+        {GPT2, "rope_theta", true},
+        {LLAMA_WITH("\"head_dim\": 8"), "rope_theta", false},
+        {LLAMA_WITH("\"head_dim\": 8"), "sliding_window", true},
+        {LLAMA_WITH("\"rope_scaling\": {\"type\": \"linear\", \"factor\": 2}"), "factor", true},
+        {"{\"model_type\": \"qwen2\"}", "sliding_window", true},
+        {"{\"model_type\": \"qwen2\", \"use_sliding_window\": true}", "sliding_window", false},
+        {"{}", "anything", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        cJSON *json = parse(CASES[i].config);
+        assert_int_equal(model_config_ignores(json, CASES[i].key), CASES[i].ignored);
+        cJSON_Delete(json);
     }
 }
 
@@ -142,6 +169,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(counts_parameters),
         cmocka_unit_test(refuses_by_name),
+        cmocka_unit_test(knows_which_members_it_ignores),
         cmocka_unit_test(reads_tensors_and_checks_them_against_the_config),
         cmocka_unit_test(refuses_damaged_files),
     };

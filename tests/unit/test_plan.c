@@ -76,9 +76,9 @@ static void ranks_share_by_cost(void **state) {
     static const int LENGTHS[] = {10, 10, 60, 10, 10, 20};
     int dealt = 0;
     for (int rank = 0; rank < 2; rank++) {
-        Row rows[COUNT_OF(LENGTHS)];
+        ExampleRow rows[COUNT_OF(LENGTHS)];
         for (int i = 0; i < (int)COUNT_OF(rows); i++)
-            rows[i] = (Row){.example = i, .first_target = i, .length = LENGTHS[i], .cost = LENGTHS[i]};
+            rows[i] = (ExampleRow){.example = i, .first_target = i, .length = LENGTHS[i], .cost = LENGTHS[i]};
         int64_t count = share_rows(rows, COUNT_OF(rows), (Dealing){{9, 99}, 0, rank, 2}), tokens = 0;
         for (int64_t i = 0; i < count; i++) {
             tokens += rows[i].length;
@@ -94,10 +94,10 @@ static void ranks_share_by_cost(void **state) {
 static void a_small_gain_in_balance_is_not_worth_another_micro_batch(void **state) {
     (void)state;
     for (int overhead = 0; overhead <= 20; overhead += 20) {
-        Row rows[] = {{.length = 35, .cost = 35},
-                      {.length = 12, .cost = 12},
-                      {.length = 11, .cost = 11},
-                      {.length = 10, .cost = 10}};
+        ExampleRow rows[] = {{.length = 35, .cost = 35},
+                             {.length = 12, .cost = 12},
+                             {.length = 11, .cost = 11},
+                             {.length = 10, .cost = 10}};
         int64_t count = share_rows(rows, COUNT_OF(rows), (Dealing){{.examples = 2, .tokens = 99}, overhead, 1, 2});
         assert_int_equal(count, overhead ? 2 : 3);
     }
@@ -108,18 +108,18 @@ typedef struct {
     int64_t *reads;
 } RandomRows;
 
-static Row random_row(const void *context, int64_t slot) {
+static ExampleRow random_row(const void *context, int64_t slot) {
     const RandomRows *rows = context;
     int length = 2 + (int)(random_derive(5, (uint64_t)slot) % (uint64_t)rows->lengths);
     ++*rows->reads;
-    return (Row){.example = 7 * slot, .slot = slot, .length = length, .cost = length};
+    return (ExampleRow){.example = 7 * slot, .slot = slot, .length = length, .cost = length};
 }
 
 static void windows_change_nothing_in_a_share(void **state) {
     (void)state;
     enum { COUNT = 300 };
     static const int CAPACITIES[] = {1, 2, 7, 100, COUNT - 1, COUNT, COUNT + 1};
-    Row whole[COUNT], window[COUNT + 1], row;
+    ExampleRow whole[COUNT], window[COUNT + 1], row;
     int64_t reads = 0;
     for (int trial = 0; trial < 12; trial++) {
         RandomRows rows = {.lengths = 1 << trial / 3 * 3, .reads = &reads};
@@ -145,7 +145,7 @@ static void windows_change_nothing_in_a_share(void **state) {
 static void a_set_of_few_lengths_is_searched_few_times(void **state) {
     (void)state;
     enum { COUNT = 40000, LENGTHS = 3 };
-    Row window[100], row;
+    ExampleRow window[100], row;
     int64_t reads = 0;
     Share share;
     share_start(&share, (RowSet){random_row, &(RandomRows){LENGTHS, &reads}, COUNT}, (Dealing){{8, 99}, .world = 1},

@@ -132,7 +132,7 @@ bool prepare_new_token_modules(Preparation *job, Error *error) {
     if (!saved)
         return fail_memory(error);
     FIELD_SET(job->lora, modules_to_save, saved);
-    const char *const modules[] = {model_embedding_module(&job->config), MODEL_HEAD_MODULE};
+    const char *const modules[] = {job->config.family->anatomy->embedding, MODEL_HEAD_MODULE};
     bool added = false;
     for (size_t i = 0; i < COUNT_OF(modules); i++)
         if (!lists_module(saved, modules[i]) && !(added = cJSON_AddItemToArray(saved, cJSON_CreateString(modules[i]))))

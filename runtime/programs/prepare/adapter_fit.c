@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/model/layout.h"
-#include "runtime/model/lora_selection.h"
+#include "runtime/model/network.h"
+#include "runtime/model/weights/lora_selection.h"
 #include "runtime/programs/prepare/preparation.h"
 
 typedef struct {
@@ -19,17 +19,17 @@ static bool add_name(cJSON *names, const char *name) {
 static bool list_modules(Fitter *fitter, Error *error) {
     ModelConfig untied = fitter->job->config;
     untied.tied = false;
-    Layout layout;
-    bool listed =
-        layout_build(&untied, NULL, &layout, error) && ((fitter->modules = cJSON_CreateArray()) || fail_memory(error));
-    for (int i = 0; listed && i < layout.tensor_count; i++) {
-        char *name = layout.tensors[i].name, *role = strrchr(name, '.');
+    Network network;
+    bool listed = network_build(&untied, NULL, &network, error) &&
+                  ((fitter->modules = cJSON_CreateArray()) || fail_memory(error));
+    for (int i = 0; listed && i < network.layout.tensor_count; i++) {
+        char *name = network.layout.tensors[i].name, *role = strrchr(name, '.');
         if (strcmp(role, ".weight") == 0) {
             *role = '\0';
             listed = add_name(fitter->modules, name) || fail_memory(error);
         }
     }
-    layout_free(&layout);
+    network_free(&network);
     return listed;
 }
 

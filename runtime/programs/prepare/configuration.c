@@ -26,16 +26,6 @@ static bool read_config(Preparation *job, Error *error) {
     return !stops || (job->base_stop_ids = cJSON_Duplicate(stops, true)) || fail_memory(error);
 }
 
-// The parser refuses nonsense in every setting that it reads, and in no other.
-static bool is_setting(const cJSON *config_json, const char *key) {
-    cJSON *spoiled = cJSON_Duplicate(config_json, true);
-    ModelConfig config;
-    Error unused;
-    bool read = !json_set(spoiled, key, cJSON_Parse("[[]]")) || !model_config_parse(spoiled, &config, &unused);
-    cJSON_Delete(spoiled);
-    return read;
-}
-
 // Transformers 5 keeps rope_theta inside an object, where it would hide an override.
 static bool override_nested_theta(cJSON *config_json, const cJSON *theta) {
     static const char *const HOLDERS[] = {"rope_parameters", "rope_scaling"};
@@ -51,7 +41,7 @@ static bool apply_overrides(Preparation *job, Error *error) {
     const cJSON *overrides = job->spec.model_config;
     for (const cJSON *entry = overrides ? overrides->child : NULL; entry; entry = entry->next) {
         const char *key = entry->string;
-        if (!cJSON_GetObjectItemCaseSensitive(job->config_json, key) && !is_setting(job->config_json, key))
+        if (!cJSON_GetObjectItemCaseSensitive(job->config_json, key) && model_config_ignores(job->config_json, key))
             link_send_event(job->link, "warning", NULL,
                             "model_config.%s is not a setting of this model, so it has no effect on training", key);
         bool generates = cJSON_GetObjectItemCaseSensitive(job->generation_json, key);
@@ -114,7 +104,7 @@ static void warn_of_unused(const Preparation *job, const Bundle *bundle, const U
 
 bool prepare_inspection(Preparation *job, Error *error) {
     ModelSource source = {.config = &job->config,
-                          .lora = job->lora ? fields_to_json(LORA_FIELDS, job->lora, FIELD_NAMES_INPUT) : NULL,
+                          .lora = job->lora,
                           .weights = job->model.name && !job->weights.remote ? &job->weights.tensors : NULL,
                           .adapter = job->adapter.name ? &job->adapter_weights.tensors : NULL,
                           .first_new_token = job->first_new_token,

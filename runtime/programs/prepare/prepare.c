@@ -53,7 +53,7 @@ static bool download_model(Preparation *job, Error *error) {
 static bool check_checkpoint(const Bundle *bundle, const WeightFiles *weights, Error *error) {
     if (!bundle->job_folder || !strchr(bundle->name, '@'))
         return true;
-    Manifest manifest;
+    CheckpointManifest manifest;
     if (manifest_read_any(bundle->folder.text, &manifest, error) &&
         (strcmp(manifest.weights_hash.hex, weights->digest.hex) == 0 ||
          fail(error, ERROR_BAD_CHECKPOINT, "its weights do not match their checksum")))

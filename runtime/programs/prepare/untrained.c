@@ -65,7 +65,7 @@ bool prepare_untrained_warning(Preparation *job, Error *error) {
         (job->summary.embedding_trains && job->summary.head_trains))
         return true;
     const StoredTensor *frozen = job->summary.frozen_embedding;
-    Rows rows = {.embedding = frozen ? frozen : model_find_embedding(&job->config, &job->weights.tensors)};
+    Rows rows = {.embedding = frozen ? frozen : origin_find_embedding(&job->config, &job->weights.tensors)};
     if (!rows.embedding)
         return true;
     if (!(rows.row = malloc(2 * (size_t)rows.embedding->columns * sizeof *rows.row)))
@@ -79,7 +79,7 @@ bool prepare_untrained_warning(Preparation *job, Error *error) {
                         "The base model seems never to have trained the chat tokens %s, and LoRA keeps their rows "
                         "frozen, so it may not learn to stop. Add %s and " MODEL_HEAD_MODULE
                         " to lora.modules_to_save, or start from an instruction-tuned model",
-                        buffer_text(&names), model_embedding_module(&job->config));
+                        buffer_text(&names), job->config.family->anatomy->embedding);
     buffer_free(&names);
     free(rows.row);
     return true;

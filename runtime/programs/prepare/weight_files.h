@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "runtime/model/safetensors.h"
+#include "runtime/model/weights/safetensors.h"
 #include "runtime/programs/prepare/bundle.h"
 #include "runtime/programs/prepare/file_digest.h"
 

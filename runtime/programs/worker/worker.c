@@ -6,11 +6,11 @@
 #include <unistd.h>
 
 #include "runtime/common/base/pulse.h"
+#include "runtime/objectives/next_token.h"
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/evaluate.h"
 #include "runtime/train/export.h"
 #include "runtime/train/loop.h"
-#include "runtime/train/memory.h"
 
 typedef struct {
     const Platform *platform;
@@ -72,20 +72,23 @@ static void warn_of_precision(const Arguments *args, const Placement *placement,
 static bool train(Worker *worker, Error *error) {
     Placement *placement = &worker->placement;
     Trainer *trainer = &worker->trainer;
-    placement->heads = worker->inputs.config.heads;
-    trainer->link = placement->link;
+    Team *team = &trainer->team;
+    placement->heads = worker->inputs.config.layers[0].attention.heads; // the same in every layer
     trainer->spec = &worker->spec;
     trainer->inputs = &worker->inputs;
-    if (!open_training_files(worker, error) || !(trainer->backend = worker->platform->open_backend(placement, error)))
+    trainer->objective = &NEXT_TOKEN;
+    team->link = placement->link;
+    if (!open_training_files(worker, error) || !(team->backend = worker->platform->open_backend(placement, error)) ||
+        !layout_place(&worker->inputs.network.layout, team->backend->dtype, placement->world, error))
         return false;
     pulse_advance(); // or the time that this took would count against the next phase
     if (placement->rank == 0)
-        warn_of_precision(&worker->spec.args, placement, trainer->backend);
+        warn_of_precision(&worker->spec.args, placement, team->backend);
     pulse_enter("connecting");
     worker->alone.world = 1;
-    trainer->group =
-        placement->world == 1 ? &worker->alone : worker->platform->open_collectives(placement, trainer->backend, error);
-    return trainer->group && training_loop(trainer, &worker->ending, error);
+    team->group =
+        placement->world == 1 ? &worker->alone : worker->platform->open_collectives(placement, team->backend, error);
+    return team->group && training_loop(trainer, &worker->ending, error);
 }
 
 // The base is opened only at need, so that most checkpoints can be exported when it is long gone.
@@ -116,12 +119,12 @@ static void report_ending(Link *link, Ending ending) {
 }
 
 static void close_worker(Worker *worker) {
-    Trainer *trainer = &worker->trainer;
-    if (trainer->group && trainer->group != &worker->alone)
-        trainer->group->ops->close(trainer->group);
-    if (trainer->backend) {
-        memory_close(trainer);
-        trainer->backend->ops->close(trainer->backend);
+    const Team *team = &worker->trainer.team;
+    if (team->group && team->group != &worker->alone)
+        team->group->ops->close(team->group);
+    if (team->backend) {
+        training_close(&worker->trainer);
+        team->backend->ops->close(team->backend);
     }
     inputs_close(&worker->inputs);
     spec_free(&worker->spec);
@@ -137,11 +140,10 @@ int worker_main(const Platform *platform) {
     }
     worker.platform = platform;
     bool exports = strcmp(json_string(link_start(link), "task", ""), "export") == 0;
-    bool succeeded =
-        spec_load(json_get(link_start(link), "spec"), &worker.spec, &error) &&
-        read_placement(link, &worker.spec.args, &worker.placement, &error) &&
-        inputs_open(json_string(link_start(link), "job_folder", "."), worker.placement.world, &worker.inputs, &error) &&
-        (exports ? export_checkpoint : train)(&worker, &error);
+    bool succeeded = spec_load(json_get(link_start(link), "spec"), &worker.spec, &error) &&
+                     read_placement(link, &worker.spec.args, &worker.placement, &error) &&
+                     inputs_open(json_string(link_start(link), "job_folder", "."), &worker.inputs, &error) &&
+                     (exports ? export_checkpoint : train)(&worker, &error);
     // The outcome goes first: closing a broken device or communicator may never return.
     if (succeeded) {
         report_ending(link, worker.ending);

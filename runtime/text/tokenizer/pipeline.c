@@ -4,7 +4,7 @@
 
 #include "runtime/text/tokenizer/vocabulary.h"
 
-#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+#define BYTE_LEVEL_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 // The library's Digits knows Unicode 17, which adds these two ranges.
 #define DIGIT_PATTERN "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]"
 
@@ -68,7 +68,7 @@ static bool read_byte_level(TextPipeline *pipeline, const cJSON *part, Error *er
     if (json_bool(part, "add_prefix_space", true) &&
         !add_step(pipeline, (TextStep){.kind = STEP_PREPEND, .new_text = " ", .unless_present = true}, error))
         return false;
-    if (json_bool(part, "use_regex", true) && !add_split(pipeline, (TextStep){0}, GPT2_PATTERN, error))
+    if (json_bool(part, "use_regex", true) && !add_split(pipeline, (TextStep){0}, BYTE_LEVEL_PATTERN, error))
         return false;
     pipeline->byte_level = true;
     return true;

@@ -1,0 +1,32 @@
+// A model on a device. It needs no trainer, no job and no other rank.
+//
+// Its user allocates: measure with an arena that has no memory, then place again with one that has.
+#pragma once
+
+#include "runtime/device/arena.h"
+#include "runtime/model/network.h"
+#include "runtime/model/weights/load.h"
+
+typedef struct {
+    // Set by its user.
+    Backend *backend;
+    const Network *network; // with its layout placed for the back end's type
+    int positions;          // the most that any example has
+    bool trains;
+    bool frozen_is_shared; // with other processes, so the user sets `weights.frozen` too
+
+    Weights weights;
+    float *rope_angles;
+} Engine;
+
+// Lays out what lasts as long as the engine.
+void engine_place(Engine *engine, Arena *arena);
+bool engine_load(const Engine *engine, const WeightLoad *load, Error *error);
+
+// Lays out the buffers for one kind of pass, and returns their size in bytes. With NULL it only measures.
+size_t engine_place_activations(const Engine *engine, Activations *activations, PassShape shape, void *memory);
+// Uploads the examples in the builder, and runs the body on them. A head and an objective take the pass from there.
+bool engine_forward(const Engine *engine, BatchBuilder *builder, const Activations *activations, Pass *pass,
+                    Error *error);
+// Finishes a training pass, once its objective has made the gradient of the hidden states.
+void engine_backward(const Engine *engine, const Pass *pass);

@@ -1,0 +1,64 @@
+// The buffers of a forward and backward pass. The same code measures them and lays them out.
+// T is the capacity in tokens, and C the model's width.
+#pragma once
+
+#include "runtime/model/weights/layout.h"
+
+enum { MAX_BLOCK_BUFFERS = 32, MAX_SCRATCH_BUFFERS = 8 };
+
+typedef enum {
+    PASS_FORWARD_ONLY,
+    PASS_TRAINING,
+    PASS_RECOMPUTING, // training that keeps only each block's input, and runs the block again for backward
+} PassKind;
+
+typedef struct {
+    PassKind kind;
+    int tokens;    // T
+    int head_rows; // target positions per slice of the head
+} PassShape;
+
+typedef enum {
+    LIFETIME_FORWARD,     // backward does not read it
+    LIFETIME_SAVED,       // backward reads it, or recomputes it
+    LIFETIME_BLOCK_INPUT, // recomputation starts from it
+    LIFETIME_SCRATCH,     // one sublayer's backward writes and reads it
+} Lifetime;
+
+// A buffer of [T, width] that a layer has asked for. One that need not outlast its block has no memory of its own: it
+// shares that of its slot with a buffer of every other block. Scratch shares with every other sublayer likewise.
+typedef struct {
+    int width;
+    bool is_fp32; // or else of the compute type
+    Lifetime lifetime;
+    int layer, slot;
+} BufferRequest;
+
+// A place in BufferTable.requests and Activations.buffers.
+typedef int BufferId;
+enum { NO_BUFFER = 0 };
+
+typedef struct {
+    BufferRequest *requests; // the first stands for NO_BUFFER
+    int count;
+    int widest_input; // of a linear layer
+} BufferTable;
+
+typedef struct {
+    PassShape shape;
+    void *batch; // for batch_upload
+    void *buffers[1 + MODEL_MAX_LAYERS * MAX_BLOCK_BUFFERS];
+    void *branch;                // [T, C] what is about to join the residual stream, or has just left a norm
+    void *d_residual, *d_branch; // [T, C]
+    void *d_low_rank;            // [T, r]
+    void *dropped;               // [T, widest_input] an adapter's input after dropout, or that one's gradient
+
+    void *head_input;   // [head_rows, C]; backward puts its gradient here
+    void *logits;       // [head_rows, padded outputs]
+    float *losses;      // [T] by target
+    int32_t *predicted; // [T] by target
+} Activations;
+
+// Lays the buffers out from `memory` on, and returns their size in bytes. With NULL it only measures.
+size_t activations_place(Activations *activations, const Layout *layout, const BufferTable *table, DType dtype,
+                         PassShape shape, void *memory);

@@ -1,0 +1,151 @@
+#include "runtime/model/layers/batch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/common/base/arithmetic.h"
+
+// Every array of a MicroBatch has at most tokens + 1 elements, and starts on 16 bytes. Keys count as two arrays.
+enum { ARRAYS = 13, ARRAY_ALIGNMENT = 4 };
+
+struct BatchBuilder {
+    const Layout *layout;
+    int tokens, examples;
+    int32_t *ids, *labels, *starts;
+    uint64_t *example_keys;
+    int32_t *group_of; // by id or position; -1 between uses
+    int32_t *packed;   // the image that is uploaded
+    size_t packed_count;
+    const int32_t *device;
+};
+
+size_t batch_bytes(int capacity) {
+    return ARRAYS * (size_t)round_up((int64_t)capacity + 1, ARRAY_ALIGNMENT) * sizeof(int32_t);
+}
+
+BatchBuilder *batch_builder_create(const Layout *layout, int capacity, Error *error) {
+    BatchBuilder *builder = calloc(1, sizeof *builder);
+    size_t keys = (size_t)max_i64(layout->config.vocabulary, capacity), slots = (size_t)capacity + 1;
+    if (builder && (builder->ids = calloc(slots, sizeof(int32_t))) &&
+        (builder->labels = calloc(slots, sizeof(int32_t))) && (builder->starts = calloc(slots, sizeof(int32_t))) &&
+        (builder->example_keys = calloc(slots, sizeof(uint64_t))) &&
+        (builder->group_of = malloc(keys * sizeof(int32_t))) && (builder->packed = calloc(1, batch_bytes(capacity)))) {
+        builder->layout = layout;
+        memset(builder->group_of, -1, keys * sizeof(int32_t));
+        return builder;
+    }
+    batch_builder_free(builder);
+    fail_memory(error);
+    return NULL;
+}
+
+void batch_builder_free(BatchBuilder *builder) {
+    if (!builder)
+        return;
+    free(builder->ids);
+    free(builder->labels);
+    free(builder->starts);
+    free(builder->example_keys);
+    free(builder->group_of);
+    free(builder->packed);
+    free(builder);
+}
+
+void batch_next(BatchBuilder *builder, int32_t **ids, int32_t **labels) {
+    *ids = builder->ids + builder->tokens;
+    *labels = builder->labels + builder->tokens;
+}
+
+void batch_add(BatchBuilder *builder, int length, uint64_t key) {
+    builder->example_keys[builder->examples] = key;
+    builder->starts[++builder->examples] = builder->tokens += length;
+}
+
+bool batch_is_valid(const BatchBuilder *builder) {
+    int vocabulary = builder->layout->config.vocabulary;
+    for (int row = 0; row < builder->tokens; row++)
+        if (builder->ids[row] < 0 || builder->ids[row] >= vocabulary || builder->labels[row] >= vocabulary)
+            return false;
+    return true;
+}
+
+// Takes an array from the image. Returns it on the host, and sets its address on the device.
+static int32_t *take(BatchBuilder *builder, int64_t count, const int32_t **on_device) {
+    size_t offset = builder->packed_count;
+    builder->packed_count += (size_t)round_up(count, ARRAY_ALIGNMENT);
+    *on_device = builder->device + offset;
+    return builder->packed + offset;
+}
+
+// A counting sort. Groups come in order of first appearance, and rows whose key is `skipped` are in none.
+static RowGroups group_rows(BatchBuilder *builder, const int32_t *key_of_row, int skipped) {
+    RowGroups groups = {0};
+    int tokens = builder->tokens;
+    int32_t *keys = take(builder, tokens, &groups.keys), *rows = take(builder, tokens, &groups.rows);
+    int32_t *starts = take(builder, tokens + 1, &groups.starts), *group_of = builder->group_of;
+    for (int row = 0; row < tokens; row++) {
+        int32_t key = key_of_row[row];
+        if (key == skipped)
+            continue;
+        if (group_of[key] < 0) {
+            group_of[key] = groups.count;
+            keys[groups.count] = key;
+            starts[groups.count++] = 0;
+        }
+        starts[group_of[key]]++;
+    }
+    // Sizes become ends; filling each group from its end then turns them into starts.
+    starts[groups.count] = 0;
+    for (int group = 1; group <= groups.count; group++)
+        starts[group] += starts[group - 1];
+    for (int row = tokens - 1; row >= 0; row--)
+        if (key_of_row[row] != skipped)
+            rows[--starts[group_of[key_of_row[row]]]] = row;
+    for (int group = 0; group < groups.count; group++)
+        group_of[keys[group]] = -1;
+    return groups;
+}
+
+static const uint64_t *add_dropout_keys(BatchBuilder *builder) {
+    const int32_t *on_device;
+    int32_t *keys = take(builder, 2 * (int64_t)builder->tokens, &on_device);
+    for (int example = 0; example < builder->examples; example++)
+        for (int row = builder->starts[example]; row < builder->starts[example + 1]; row++) {
+            uint64_t key = random_derive(builder->example_keys[example], (uint64_t)(row - builder->starts[example]));
+            memcpy(keys + 2 * (int64_t)row, &key, sizeof key);
+        }
+    return (const uint64_t *)on_device;
+}
+
+MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, bool training) {
+    const Layout *layout = builder->layout;
+    MicroBatch batch = {.tokens = builder->tokens, .examples = builder->examples};
+    builder->device = device;
+    builder->packed_count = 0;
+    memcpy(take(builder, batch.tokens, &batch.ids), builder->ids, batch.tokens * sizeof(int32_t));
+    memcpy(take(builder, batch.examples + 1, &batch.starts), builder->starts, (batch.examples + 1) * sizeof(int32_t));
+    int32_t *positions = take(builder, batch.tokens, &batch.positions);
+    int32_t *target_rows = take(builder, batch.tokens, &batch.target_rows);
+    int32_t *labels = take(builder, batch.tokens, &batch.labels);
+    for (int example = 0; example < batch.examples; example++) {
+        int begin = builder->starts[example], end = builder->starts[example + 1];
+        batch.longest = (int)max_i64(batch.longest, end - begin);
+        for (int row = begin; row < end; row++) {
+            positions[row] = row - begin;
+            if (row + 1 < end && builder->labels[row + 1] >= 0) {
+                target_rows[batch.targets] = row;
+                labels[batch.targets++] = builder->labels[row + 1];
+            }
+        }
+    }
+    if (training) {
+        batch.dropout_keys = add_dropout_keys(builder);
+        if (layout->embedding->trainable)
+            batch.by_id = group_rows(builder, builder->ids, layout->config.padding_token);
+        if (layout->position_embedding && layout->position_embedding->trainable)
+            batch.by_position = group_rows(builder, positions, -1);
+    }
+    backend->ops->upload(backend, device, builder->packed, builder->packed_count * sizeof(int32_t));
+    builder->tokens = builder->examples = 0;
+    return batch;
+}

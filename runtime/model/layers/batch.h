@@ -1,0 +1,39 @@
+// A micro-batch: one flat run of tokens with example boundaries, and the indices that the operations need.
+#pragma once
+
+#include "runtime/model/weights/layout.h"
+
+// Rows grouped by the table row that they were looked up in, for ScatterAdd.
+typedef struct {
+    const int32_t *keys, *starts, *rows;
+    int count;
+} RowGroups;
+
+// The arrays are device memory.
+typedef struct {
+    int tokens, examples, targets, longest;
+    const int32_t *ids, *positions; // [tokens]
+    const int32_t *starts;          // [examples + 1]
+    const int32_t *target_rows;     // [targets] the rows that predict a label, in order
+    const int32_t *labels;          // [targets]
+    const uint64_t *dropout_keys;   // [tokens], or NULL to run without dropout
+    RowGroups by_id, by_position;   // only for training, and only where that table trains
+} MicroBatch;
+
+typedef struct BatchBuilder BatchBuilder;
+
+// The device memory that a batch of up to `capacity` tokens needs.
+size_t batch_bytes(int capacity);
+
+BatchBuilder *batch_builder_create(const Layout *layout, int capacity, Error *error);
+void batch_builder_free(BatchBuilder *builder);
+
+// Where the caller writes the next example's ids and unshifted labels, before batch_add. Negative labels are ignored.
+void batch_next(BatchBuilder *builder, int32_t **ids, int32_t **labels);
+// `key` names the example's dropout masks.
+void batch_add(BatchBuilder *builder, int length, uint64_t key);
+// Uploads the examples added since the last call to `device`, in one transfer.
+MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, bool training);
+
+// Checked before upload, so that a damaged token file cannot index outside a table.
+bool batch_is_valid(const BatchBuilder *builder);

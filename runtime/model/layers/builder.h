@@ -1,0 +1,64 @@
+// What a layer declares itself to while a network is built: its tensors, its buffers and its cost.
+#pragma once
+
+#include "runtime/model/layers/activations.h"
+#include "runtime/model/weights/lora_selection.h"
+
+enum { MAX_TENSORS_PER_STAGE = 40 };
+
+// The multiply-adds of a forward pass.
+typedef struct {
+    double per_token, per_target;
+    double per_token_pair; // of one example
+} NetworkCost;
+
+// Keeps the first error and goes on harmlessly, so that a layer reads as a plain list.
+typedef struct {
+    Layout *layout;
+    BufferTable *buffers;
+    NetworkCost *cost;
+    LoraSelection *lora; // NULL to train every weight
+    Error *error;
+    bool failed;
+
+    int stage, layer;
+    char scope[48];                                    // the name of the enclosing module, with its dot
+    int stage_tensors, block_buffers, scratch_buffers; // so far in the stage, the block and the sublayer
+    Tensor overflow;                                   // stands for every tensor beyond the limit
+} NetworkBuilder;
+
+#define builder_fail(builder, ...)                                                                                     \
+    ((builder)->failed ? (void)0 : ((builder)->failed = true, error_set_field((builder)->error, __VA_ARGS__)))
+
+// Allocates the tables, for a builder whose first five members are set. Building starts at stage 0.
+bool builder_start(NetworkBuilder *builder);
+// Each begins the next stage: that of a layer's block, or the last.
+void builder_enter_block(NetworkBuilder *builder, int layer);
+void builder_leave_blocks(NetworkBuilder *builder);
+void builder_enter_sublayer(NetworkBuilder *builder);
+// Modules from here on are outside the family's prefix.
+void builder_leave_body(NetworkBuilder *builder);
+
+// `module` is a name within the scope.
+bool builder_trains(const NetworkBuilder *builder, const char *module);
+bool builder_adapts(const NetworkBuilder *builder, const char *module);
+// `role` is the last part of the tensor's name, and `shape` comes from one of the functions below.
+Tensor *builder_add_tensor(NetworkBuilder *builder, const char *module, const char *role, Tensor shape);
+
+static inline Tensor matrix_shape(int rows, int columns, StartKind start, float scale) {
+    return (Tensor){.rows = rows, .columns = columns, .start = start, .start_scale = scale};
+}
+
+static inline Tensor vector_shape(int size, StartKind start) {
+    return (Tensor){.rows = 1, .columns = size, .is_vector = true, .start = start};
+}
+
+static inline Tensor token_table_shape(const ModelConfig *config) {
+    Tensor shape = matrix_shape(config->vocabulary, config->width, START_NORMAL, config->deviation);
+    shape.per_token = true;
+    return shape;
+}
+
+// A buffer with `width` elements for each token: of the compute type, or fp32.
+BufferId builder_add_buffer(NetworkBuilder *builder, int width, Lifetime lifetime);
+BufferId builder_add_floats(NetworkBuilder *builder, int width, Lifetime lifetime);

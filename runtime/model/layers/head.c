@@ -1,0 +1,64 @@
+#include "runtime/model/layers/head.h"
+
+#include "runtime/common/base/arithmetic.h"
+
+void head_add(NetworkBuilder *builder) {
+    Layout *layout = builder->layout;
+    ModelConfig *config = &layout->config;
+    // PEFT trains a copy of each module in modules_to_save, which parts a tied pair.
+    if (layout->has_lora && (builder_trains(builder, MODEL_HEAD_MODULE) || layout->embedding->trainable))
+        config->tied = false;
+    layout->head = config->tied ? layout->embedding
+                                : builder_add_tensor(builder, MODEL_HEAD_MODULE, "weight", token_table_shape(config));
+    builder->cost->per_target += (double)tensor_elements(layout->head);
+}
+
+static Logits slice_forward(const Pass *pass, int first, int rows) {
+    const Activations *activations = pass->activations;
+    const Tensor *head = pass->layout->head;
+    int width = head->columns, padded = (int)round_up(head->rows, VOCABULARY_MULTIPLE);
+    RUN(pass, gather, Gather, .out = activations->head_input, .table = activations->branch,
+        .indices = pass->batch.target_rows + first, .rows = rows, .width = width);
+    RUN(pass, matmul, Matmul, .out = activations->logits, .a = activations->head_input, .b = pass_values(pass, head),
+        .transpose_b = true, .m = rows, .n = padded, .k = width, .out_stride = padded, .a_stride = width,
+        .b_stride = width, .alpha = 1);
+    return (Logits){activations->logits, first, rows, head->rows, padded};
+}
+
+static void slice_backward(const Pass *pass, Logits d_logits) {
+    const Tensor *head = pass->layout->head;
+    void *input = pass->activations->head_input;
+    int rows = d_logits.rows, padded = d_logits.stride, width = head->columns;
+    if (head->trainable)
+        RUN(pass, matmul, Matmul, .out = pass_grads(pass, head), .a = d_logits.values, .transpose_a = true, .b = input,
+            .m = padded, .n = width, .k = rows, .out_stride = width, .a_stride = padded, .b_stride = width,
+            .accumulate = true, .out_f32 = true, .alpha = 1);
+    RUN(pass, matmul, Matmul, .out = input, .a = d_logits.values, .b = pass_values(pass, head), .m = rows, .n = width,
+        .k = padded, .out_stride = width, .a_stride = padded, .b_stride = width, .alpha = 1);
+    pass->backend->ops->scatter(pass->backend, pass->activations->d_branch, input,
+                                pass->batch.target_rows + d_logits.first, rows, width);
+}
+
+// Slices are of even size, since a short last one would read the whole head for little work.
+static void run_slices(const Pass *pass, LogitsUse use, bool with_backward) {
+    int targets = pass->batch.targets, most = pass->activations->shape.head_rows, stage = pass->layout->head->stage;
+    weights_acquire(pass->weights, stage);
+    for (int first = 0, rows; first < targets; first += rows) {
+        int left = targets - first;
+        rows = (int)min_i64(round_up(divide_up(left, divide_up(left, most)), 16), min_i64(left, most));
+        Logits logits = slice_forward(pass, first, rows);
+        use.call(pass, logits, use.context);
+        if (with_backward)
+            slice_backward(pass, logits);
+    }
+    weights_release(pass->weights, stage, RELEASE_READ);
+}
+
+void head_forward(const Pass *pass, LogitsUse use) {
+    run_slices(pass, use, false);
+}
+
+void head_train(const Pass *pass, LogitsUse use) {
+    pass_zero(pass, pass->activations->d_branch, pass->layout->config.width);
+    run_slices(pass, use, true);
+}

@@ -1,0 +1,21 @@
+// Fills a device with a model's tensors, a piece at a time, so that no copy of the whole exists on the host.
+#pragma once
+
+#include "runtime/model/weights/origin.h"
+#include "runtime/model/weights/weights.h"
+
+typedef struct {
+    const Tensor *tensor;
+    int64_t first, count; // elements
+} TensorPiece;
+
+typedef struct {
+    const ModelSource *source;
+    uint64_t seed;       // of fresh values
+    int sharers, sharer; // processes that share the frozen buffer take turns at filling it; 0 if this one is alone
+    // Optional: sees each piece's values before they are rounded to a storage type that is narrower than fp32.
+    void (*on_rounding)(void *context, TensorPiece piece, const float *values);
+    void *context;
+} WeightLoad;
+
+bool weights_load(const Weights *weights, const Layout *layout, Backend *backend, const WeightLoad *load, Error *error);

@@ -1,0 +1,21 @@
+// Which modules LoRA adapts and which it trains whole, by PEFT's rules for names.
+#pragma once
+
+#include "runtime/common/spec/lora_spec.h"
+#include "runtime/model/families/config.h"
+
+typedef struct LoraSelection LoraSelection;
+
+LoraSelection *lora_selection_create(const LoraSpec *lora, const ModelConfig *config, Error *error);
+void lora_selection_free(LoraSelection *selection);
+
+// These take a module's full name, and note which entries of the settings matched.
+bool lora_selection_adapts(LoraSelection *selection, const char *module);
+bool lora_selection_saves(LoraSelection *selection, const char *module);
+// Once every module has been offered: refuses an entry that matched none, or that asks for what is not implemented.
+bool lora_selection_check(LoraSelection *selection, Error *error);
+
+// Whether `name` is the end of a module's full name. With `whole_parts`, it must start at a dot.
+bool lora_name_matches(const char *name, const char *module, bool whole_parts);
+// `target_modules` as PEFT's adapter_config.json takes it, with the default and "all-linear" spelled out.
+cJSON *lora_target_modules(const LoraSpec *lora, const ModelConfig *config);

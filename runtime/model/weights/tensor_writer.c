@@ -1,0 +1,94 @@
+#include "runtime/model/weights/tensor_writer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/common/base/files.h"
+
+enum { FLUSH_BYTES = 16 << 20 };
+
+// Keeps at most two pieces on their way to the disk. The final sync is then short, and a slow disk shows as slow
+// progress rather than as a stall.
+static bool flush_behind(TensorWriter *writer, Error *error) {
+    for (; writer->bytes - writer->flushed >= FLUSH_BYTES; writer->flushed += FLUSH_BYTES) {
+        const unsigned wait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+        // A write error is reported only once, so it cannot be left for the final sync to find.
+        if ((sync_file_range(writer->descriptor, writer->flushed, FLUSH_BYTES, SYNC_FILE_RANGE_WRITE) != 0 ||
+             (writer->flushed &&
+              sync_file_range(writer->descriptor, writer->flushed - FLUSH_BYTES, FLUSH_BYTES, wait))) &&
+            errno != ENOSYS)
+            return fail_errno(error, ERROR_IO, "cannot write %s", writer->path);
+    }
+    return true;
+}
+
+static bool write_gathered(TensorWriter *writer, Error *error) {
+    size_t size = writer->gathered;
+    writer->gathered = 0;
+    return file_write(writer->descriptor, writer->small_writes, size, writer->path, error);
+}
+
+static bool add_bytes(TensorWriter *writer, const void *bytes, size_t size, Error *error) {
+    hasher_add(&writer->hasher, bytes, size);
+    writer->bytes += (int64_t)size;
+    if (size > sizeof writer->small_writes - writer->gathered && !write_gathered(writer, error))
+        return false;
+    if (size <= sizeof writer->small_writes) {
+        memcpy(writer->small_writes + writer->gathered, bytes, size);
+        writer->gathered += size;
+    } else if (!file_write(writer->descriptor, bytes, size, writer->path, error)) {
+        return false;
+    }
+    return flush_behind(writer, error);
+}
+
+static void print_header(Buffer *header, const TensorEntry *entries, int count) {
+    uint64_t length = 0;
+    buffer_append(header, &length, sizeof length);
+    buffer_append_text(header, "{\"__metadata__\":{\"format\":\"pt\"}");
+    long long offset = 0;
+    for (int i = 0; i < count; i++) {
+        const Tensor *tensor = entries[i].tensor;
+        long long end = offset + tensor_elements(tensor) * (long long)sizeof(float);
+        buffer_printf(header, ",\"%s\":{\"dtype\":\"F32\",\"shape\":[", entries[i].name);
+        if (!tensor->is_vector)
+            buffer_printf(header, "%d,", tensor->rows);
+        buffer_printf(header, "%d],\"data_offsets\":[%lld,%lld]}", tensor->columns, offset, end);
+        offset = end;
+    }
+    // Padded with spaces, so that readers can map the values aligned.
+    buffer_printf(header, "}%*s", (int)(63 - header->length % 64), "");
+    length = header->length - sizeof length;
+    if (!header->failed)
+        memcpy(header->data, &length, sizeof length);
+}
+
+bool tensor_writer_start(TensorWriter *writer, const char *path, const TensorEntry *entries, int count, Error *error) {
+    *writer = (TensorWriter){.path = path, .descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
+    if (writer->descriptor < 0)
+        return fail_errno(error, ERROR_IO, "cannot create %s", path);
+    hasher_start(&writer->hasher);
+    Buffer header = {0};
+    print_header(&header, entries, count);
+    bool written = header.failed ? fail_memory(error) : add_bytes(writer, header.data, header.length, error);
+    buffer_free(&header);
+    return written;
+}
+
+bool tensor_writer_add(TensorWriter *writer, const float *values, int64_t count, Error *error) {
+    return add_bytes(writer, values, (size_t)count * sizeof *values, error);
+}
+
+bool tensor_writer_finish(TensorWriter *writer, Error *error) {
+    if (write_gathered(writer, error))
+        return file_finish(writer->descriptor, writer->path, error);
+    tensor_writer_abandon(writer);
+    return false;
+}
+
+void tensor_writer_abandon(TensorWriter *writer) {
+    if (writer->descriptor >= 0)
+        close(writer->descriptor);
+}
