@@ -15,10 +15,10 @@
 // The expected values are those of Transformers' LlamaForCausalLM in float64, on an export of the same fresh weights.
 static void a_model_runs_without_a_trainer(void **state) {
     (void)state;
-    static const int32_t PREDICTED[] = {0};
+    static const int32_t PREDICTED[] = {5, 5, 5, 5, 0, 5, 6, 15, 12, 5, 5, 9, 5, 7, 15, 8};
     EngineTrial *trial = engine_trial_open(LLAMA "}", PASS_FORWARD_ONLY, 7);
     assert_null(trial->engine.weights.grads);
-    assert_near(engine_trial_loss(trial), 0.0, 1e-4);
+    assert_near(engine_trial_loss(trial), 73.147764, 1e-4);
     Pass pass = engine_trial_forward(trial);
     next_token_predict(&pass);
     assert_int_equal(pass.batch.targets, COUNT_OF(PREDICTED));
