@@ -126,9 +126,9 @@ static bool summarize(const ModelSource *source, const Layout *layout, ModelSumm
     return find_unused(source, layout, summary, error);
 }
 
-bool model_inspect(const ModelSource *source, ModelSummary *summary, Error *error) {
+bool model_inspect(const ModelSource *source, AddHead *add_head, ModelSummary *summary, Error *error) {
     Network network;
-    bool valid = network_build(source->config, source->lora, &network, error) &&
+    bool valid = network_build(source->config, source->lora, add_head, &network, error) &&
                  summarize(source, &network.layout, summary, error);
     network_free(&network);
     return valid;

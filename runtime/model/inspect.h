@@ -1,6 +1,7 @@
 // What preparation needs to know about a model, without a device.
 #pragma once
 
+#include "runtime/model/layers/head.h"
 #include "runtime/model/weights/origin.h"
 
 // Stored tensors that are no part of the model.
@@ -18,6 +19,6 @@ typedef struct {
 } ModelSummary;
 
 // Checks that LoRA's modules exist and that every tensor is there with its shape, and counts parameters.
-bool model_inspect(const ModelSource *source, ModelSummary *summary, Error *error);
+bool model_inspect(const ModelSource *source, AddHead *add_head, ModelSummary *summary, Error *error);
 // Whether the files hold an output head that differs from the embedding, so that the model is not really tied.
 bool model_has_own_head(const ModelConfig *config, const TensorSet *weights);

@@ -3,8 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "runtime/model/layers/head.h"
-
 enum { MAX_LORA_RANK = 1 << 16 };
 
 static bool select_lora(NetworkBuilder *builder, const LoraSpec *lora, Error *error) {
@@ -19,17 +17,18 @@ static bool select_lora(NetworkBuilder *builder, const LoraSpec *lora, Error *er
     return (builder->lora = lora_selection_create(lora, &layout->config, error)) != NULL;
 }
 
-static bool add_body_and_head(Network *network, NetworkBuilder *builder, Error *error) {
+static bool add_body_and_head(Network *network, NetworkBuilder *builder, AddHead *add_head, Error *error) {
     if (!builder_start(builder) || !body_add(&network->body, builder))
         return false;
-    head_add(builder);
+    network->layout.head = add_head(builder);
+    network->cost.per_target = (double)tensor_elements(network->layout.head);
     return (!builder->lora || lora_selection_check(builder->lora, error)) && !builder->failed;
 }
 
-bool network_build(const ModelConfig *config, const LoraSpec *lora, Network *network, Error *error) {
+bool network_build(const ModelConfig *config, const LoraSpec *lora, AddHead *add_head, Network *network, Error *error) {
     *network = (Network){.layout = {.config = *config, .input_major = config->family->anatomy->input_major}};
     NetworkBuilder builder = {&network->layout, &network->buffers, &network->cost, .error = error};
-    bool built = (!lora || select_lora(&builder, lora, error)) && add_body_and_head(network, &builder, error);
+    bool built = (!lora || select_lora(&builder, lora, error)) && add_body_and_head(network, &builder, add_head, error);
     if (builder.lora)
         lora_selection_free(builder.lora);
     return built;

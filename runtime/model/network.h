@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/model/body.h"
+#include "runtime/model/layers/head.h"
 
 typedef struct {
     Layout layout;
@@ -11,7 +12,7 @@ typedef struct {
 } Network;
 
 // `lora` is NULL to train every weight. Free the network on failure too.
-bool network_build(const ModelConfig *config, const LoraSpec *lora, Network *network, Error *error);
+bool network_build(const ModelConfig *config, const LoraSpec *lora, AddHead *add_head, Network *network, Error *error);
 void network_free(Network *network);
 
 // The multiply-adds of one example's forward pass.

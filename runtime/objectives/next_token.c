@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
-#include "runtime/model/layers/head.h"
 
 enum { SUM_CORRECT = OBJECTIVE_LOSS + 1 };
 
@@ -87,4 +86,12 @@ static void print_prediction(Buffer *line, const double *losses, int targets) {
     buffer_append_text(line, "]");
 }
 
-const Objective NEXT_TOKEN = {denominator, train, evaluate, add_metrics, rank_by, print_prediction};
+const Objective NEXT_TOKEN = {
+    .add_head = head_add_vocabulary,
+    .denominator = denominator,
+    .train = train,
+    .evaluate = evaluate,
+    .add_metrics = add_metrics,
+    .rank_by = rank_by,
+    .print_prediction = print_prediction,
+};

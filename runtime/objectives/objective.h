@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/common/base/json.h"
-#include "runtime/model/layers/pass.h"
+#include "runtime/model/layers/head.h"
 
 typedef struct {
     int64_t examples, tokens, targets;
@@ -13,6 +13,8 @@ typedef struct {
 enum { OBJECTIVE_LOSS, MAX_OBJECTIVE_SUMS = 2 };
 
 typedef struct {
+    AddHead *add_head;
+
     // A loss is a sum of terms over this, which the plan knows beforehand: so micro-batches and ranks simply add.
     int64_t (*denominator)(ExampleCounts counts);
     // Adds the batch's terms to `*loss`, on the device, and leaves `scale` times their gradient for the body.

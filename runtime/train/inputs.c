@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/common/protocol/job_folder.h"
+#include "runtime/objectives/next_token.h"
 
 bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *error) {
     return name[0] == '/' ? path_format(path, error, "%s", name)
@@ -149,7 +150,8 @@ static bool describe_model(Inputs *inputs, Error *error) {
     inputs->source = (ModelSource){.config = &inputs->config,
                                    .first_new_token = (int)json_integer(inputs->prepared, "first_new_token", 0),
                                    .new_tokens = (int)json_integer(inputs->prepared, "new_tokens", 0)};
-    return read_lora(inputs, error) && network_build(&inputs->config, inputs->source.lora, &inputs->network, error);
+    return read_lora(inputs, error) &&
+           network_build(&inputs->config, inputs->source.lora, inputs->objective->add_head, &inputs->network, error);
 }
 
 static bool identify(Inputs *inputs, Error *error) {
@@ -162,7 +164,7 @@ static bool identify(Inputs *inputs, Error *error) {
 }
 
 bool inputs_open(const char *folder, Inputs *inputs, Error *error) {
-    *inputs = (Inputs){.folder = folder};
+    *inputs = (Inputs){.folder = folder, .objective = &NEXT_TOKEN};
     Path path;
     struct stat status;
     if (!inputs_path(inputs, "prepared.json", &path, error))

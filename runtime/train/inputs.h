@@ -7,6 +7,7 @@
 #include "runtime/data/token_file.h"
 #include "runtime/model/network.h"
 #include "runtime/model/weights/origin.h"
+#include "runtime/objectives/objective.h"
 
 // A file that the plan has a hash of. It may be a user's, and so change under the job.
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
     const char *folder;
     cJSON *prepared, *config_json;
     Digest identity; // of the plan, and so of the weights and tokens: ties a checkpoint to its inputs
+    const Objective *objective;
     ModelConfig config;
     LoraSpec lora;        // `source.lora` points here, if the job has LoRA
     bool replaces_frozen; // the adapter that the job continues also stores weights that do not train
@@ -29,7 +31,7 @@ typedef struct {
     PlannedFile *sources; // of both, the adapter's first
     int source_count;
     ModelSource source;
-    Network network;         // its tensors have no places yet
+    Network network;         // whoever opens a device calls layout_place
     TokenFile *train, *eval; // each may be NULL
 } Inputs;
 

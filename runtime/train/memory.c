@@ -21,20 +21,21 @@ typedef struct {
 
 typedef struct {
     Trainer *trainer;
+    const Team *team;
     Demand train, eval;
     size_t resident; // everything but activations
     int64_t limit;
 } Fit;
 
-static void release(Trainer *trainer, Allocation *allocation) {
+static void release(Backend *backend, Allocation *allocation) {
     if (allocation->memory)
-        trainer->team.backend->ops->release(trainer->team.backend, allocation->memory, allocation->bytes);
+        backend->ops->release(backend, allocation->memory, allocation->bytes);
     allocation->memory = NULL;
 }
 
 void memory_close(Trainer *trainer) {
-    release(trainer, &trainer->workspace);
-    release(trainer, &trainer->state);
+    release(trainer->team.backend, &trainer->workspace);
+    release(trainer->team.backend, &trainer->state);
     batch_builder_free(trainer->training.builder);
     batch_builder_free(trainer->evaluation.builder);
     free(trainer->window);
@@ -65,10 +66,10 @@ static void state_demand(Fit *fit, Demand *demand, PassKind kind, int64_t batch_
                          SampleSize samples) {
     demand->examples = min_i64(batch_size, shared);
     demand->fewest_tokens = (int)max_i64(demand->lengths.longest, samples.longest);
-    int64_t even_share = min_i64(batch_size, divide_up(shared, fit->trainer->team.group->world));
+    int64_t even_share = min_i64(batch_size, divide_up(shared, fit->team->group->world));
     int64_t tokens = max_i64(lengths_most_tokens(&demand->lengths, even_share), samples.tokens);
     tokens = max_i64(min_i64(tokens, MAX_BATCH_TOKENS), demand->fewest_tokens);
-    demand->shape = (PassShape){kind, (int)tokens, fit->trainer->team.backend->head_rows};
+    demand->shape = (PassShape){kind, (int)tokens, fit->team->backend->head_rows};
 }
 
 // One rung down a fixed ladder, so that small changes in free memory do not change a job's layout.
@@ -128,32 +129,32 @@ static bool make_room(Fit *fit, bool over_limit, Error *error) {
 }
 
 static bool agree_on_limit(Fit *fit, Error *error) {
-    Trainer *trainer = fit->trainer;
-    if ((fit->limit = trainer->spec->memory_limit_bytes))
+    const Team *team = fit->team;
+    if ((fit->limit = fit->trainer->spec->memory_limit_bytes))
         return true;
     double limits[MAX_RANKS] = {0};
-    Backend *backend = trainer->team.backend;
-    int64_t sharers = backend->host_memory ? json_integer(link_start(trainer->team.link), "local_world", 1) : 1;
+    Backend *backend = team->backend;
+    int64_t sharers = backend->host_memory ? json_integer(link_start(team->link), "local_world", 1) : 1;
     int64_t share = backend->ops->available_memory(backend) / max_i64(sharers, 1);
-    limits[trainer->team.group->rank] = (double)(share + backend->scratch_bytes);
-    if (!team_sum(&trainer->team, limits, trainer->team.group->world, error))
+    limits[team->group->rank] = (double)(share + backend->scratch_bytes);
+    if (!team_sum(team, limits, team->group->world, error))
         return false;
     fit->limit = INT64_MAX;
-    for (int rank = 0; rank < trainer->team.group->world; rank++)
+    for (int rank = 0; rank < team->group->world; rank++)
         fit->limit = min_i64(fit->limit, (int64_t)limits[rank]);
     return true;
 }
 
 // Leaves `memory` NULL on every rank unless every rank got its bytes.
-static bool allocate_together(Trainer *trainer, Allocation *allocation, size_t bytes, Error *error) {
-    *allocation = (Allocation){trainer->team.backend->ops->allocate(trainer->team.backend, bytes), bytes};
+static bool allocate_together(const Team *team, Allocation *allocation, size_t bytes, Error *error) {
+    Backend *backend = team->backend;
+    *allocation = (Allocation){backend->ops->allocate(backend, bytes), bytes};
     double failures = !allocation->memory;
     // A broken device refuses to allocate too, and must not be taken for a full one.
-    if (!trainer->team.backend->ops->synchronize(trainer->team.backend, error) ||
-        !team_sum(&trainer->team, &failures, 1, error))
+    if (!backend->ops->synchronize(backend, error) || !team_sum(team, &failures, 1, error))
         return false;
     if (failures > 0)
-        release(trainer, allocation);
+        release(backend, allocation);
     return true;
 }
 
@@ -173,8 +174,8 @@ static bool allocate_window(Trainer *trainer, Error *error) {
 
 static bool allocate(Fit *fit, Error *error) {
     Trainer *trainer = fit->trainer;
-    Collectives *group = trainer->team.group;
-    if (!allocate_together(trainer, &trainer->state, place_state(trainer, NULL), error))
+    Collectives *group = fit->team->group;
+    if (!allocate_together(fit->team, &trainer->state, place_state(trainer, NULL), error))
         return false;
     if (!trainer->state.memory)
         return fail_to_fit(fit, false, error);
@@ -183,7 +184,7 @@ static bool allocate(Fit *fit, Error *error) {
         !(trainer->engine.weights.frozen = group->ops->share(group, frozen_bytes(trainer), error)))
         return false;
     do {
-        if (!allocate_together(trainer, &trainer->workspace, larger_demand(fit)->bytes, error))
+        if (!allocate_together(fit->team, &trainer->workspace, larger_demand(fit)->bytes, error))
             return false;
     } while (!trainer->workspace.memory && make_room(fit, false, error));
     void *workspace = trainer->workspace.memory;
@@ -196,7 +197,7 @@ static int64_t examples_in(const Demand *demand, int tokens) {
 }
 
 static void report_changes(Fit *fit) {
-    Link *link = fit->trainer->team.link;
+    Link *link = fit->team->link;
     const Demand *train = &fit->train, *eval = &fit->eval;
     if (train->shape.tokens < train->wanted.tokens) {
         int64_t from = examples_in(train, train->wanted.tokens), to = examples_in(train, train->shape.tokens);
@@ -226,14 +227,14 @@ static void report_execution(Fit *fit) {
     bool trains = trainer->engine.trains;
     const Demand *shown = trains ? &fit->train : &fit->eval;
     int64_t examples = max_i64(1, examples_in(shown, shown->shape.tokens));
-    int64_t accumulation = trains ? divide_up(trainer->plan.batch_size, examples * trainer->team.group->world) : 1;
+    int64_t accumulation = trains ? divide_up(trainer->plan.batch_size, examples * fit->team->group->world) : 1;
     trainer->training.limits.examples = examples; // no tighter than before, and what metrics report
 
     cJSON *message = channel_message("execution"), *execution = cJSON_AddObjectToObject(message, "execution");
-    cJSON_AddStringToObject(execution, "device", trainer->team.backend->device);
+    cJSON_AddStringToObject(execution, "device", fit->team->backend->device);
     cJSON_AddStringToObject(execution, "precision",
-                            precision_name(trainer->team.backend->dtype, trainer->team.backend->tf32));
-    cJSON_AddNumberToObject(execution, "workers", trainer->team.group->world);
+                            precision_name(fit->team->backend->dtype, fit->team->backend->tf32));
+    cJSON_AddNumberToObject(execution, "workers", fit->team->group->world);
     cJSON_AddNumberToObject(execution, "micro_batch_size", (double)examples);
     cJSON_AddNumberToObject(execution, "gradient_accumulation_steps", (double)accumulation);
     cJSON_AddNumberToObject(execution, "micro_batch_tokens", shown->shape.tokens);
@@ -242,13 +243,13 @@ static void report_execution(Fit *fit) {
     cJSON_AddNumberToObject(execution, "eval_head_slice", fit->eval.shape.head_rows);
     cJSON_AddBoolToObject(execution, "gradient_checkpointing", shown->shape.kind == PASS_RECOMPUTING);
     cJSON_AddNumberToObject(execution, "memory_bytes", (double)needed_bytes(fit));
-    team_report(&trainer->team, message);
+    team_report(fit->team, message);
 }
 
 // A restart begins where the last attempt settled, so that more free memory changes no bit of the result.
 // Recomputation changes none either way, and is left to the ladder.
 static void choose_first_rung(Fit *fit, Demand *demand, const char *tokens_name, const char *slice_name) {
-    const cJSON *last = json_get(link_start(fit->trainer->team.link), "last_execution");
+    const cJSON *last = json_get(link_start(fit->team->link), "last_execution");
     PassShape *shape = &demand->shape;
     int64_t tokens = max_i64(json_integer(last, tokens_name, shape->tokens), demand->fewest_tokens);
     int64_t head_rows = max_i64(json_integer(last, slice_name, shape->head_rows), FEWEST_HEAD_ROWS);
@@ -261,7 +262,7 @@ static void choose_first_rung(Fit *fit, Demand *demand, const char *tokens_name,
 static void measure(Fit *fit) {
     Trainer *trainer = fit->trainer;
     const Arguments *args = &trainer->spec->args;
-    const Collectives *group = trainer->team.group;
+    const Collectives *group = fit->team->group;
     int64_t eval_examples = trainer->inputs->eval ? token_file_totals(trainer->inputs->eval).examples : 0;
     state_demand(fit, &fit->train, args->gradient_checkpointing ? PASS_RECOMPUTING : PASS_TRAINING,
                  args->per_device_train_batch_size, trainer->plan.batch_size, (SampleSize){0});
@@ -272,7 +273,7 @@ static void measure(Fit *fit) {
 
     trainer->engine.positions = (int)max_i64(fit->train.fewest_tokens, fit->eval.fewest_tokens);
     trainer->engine.frozen_is_shared = group->world > 1 && group->ops->share && frozen_bytes(trainer) > 0;
-    fit->resident = place_state(trainer, NULL) + EXCHANGE_BYTES + trainer->team.backend->scratch_bytes +
+    fit->resident = place_state(trainer, NULL) + EXCHANGE_BYTES + fit->team->backend->scratch_bytes +
                     (trainer->engine.frozen_is_shared ? frozen_bytes(trainer) / group->world : 0);
 }
 
@@ -285,14 +286,17 @@ static bool fit_and_allocate(Fit *fit, Error *error) {
             return false;
     if (!allocate(fit, error))
         return false;
-    if (team_is_first(&fit->trainer->team))
+    if (team_is_first(fit->team))
         report_changes(fit);
     report_execution(fit);
     return true;
 }
 
 bool memory_fit(Trainer *trainer, Error *error) {
-    Fit fit = {.trainer = trainer, .train.feed = &trainer->training, .eval.feed = &trainer->evaluation};
+    Fit fit = {.trainer = trainer,
+               .team = &trainer->team,
+               .train.feed = &trainer->training,
+               .eval.feed = &trainer->evaluation};
     const TokenFile *train = trainer->engine.trains ? trainer->inputs->train : NULL;
     bool fitted = lengths_count(train, &fit.train.lengths, error) &&
                   lengths_count(trainer->inputs->eval, &fit.eval.lengths, error) && fit_and_allocate(&fit, error);

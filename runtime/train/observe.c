@@ -25,7 +25,7 @@ static void report_evaluation(const Trainer *trainer, const EvaluationResult *re
     cJSON_AddNumberToObject(record, "step", (double)step);
     cJSON_AddNumberToObject(record, "epoch", plan_epoch(&trainer->plan, step));
     cJSON_AddNumberToObject(record, "time", clock_unix());
-    trainer->objective->add_metrics(record, result->sums, result->counts);
+    trainer->inputs->objective->add_metrics(record, result->sums, result->counts);
     cJSON_AddNumberToObject(record, "examples", (double)result->counts.examples);
     cJSON_AddNumberToObject(record, "tokens", (double)result->counts.tokens);
     cJSON_AddNumberToObject(record, "target_tokens", (double)result->counts.targets);
@@ -37,7 +37,7 @@ static bool run_evaluation(Trainer *trainer, double *score, Error *error) {
     const Arguments *args = &trainer->spec->args;
     Progress *progress = &trainer->progress;
     bool predicts = trainer->spec->save_predictions && progress->step == trainer->plan.total_steps;
-    EvaluationRequest request = {&trainer->team, &trainer->evaluation, trainer->objective,
+    EvaluationRequest request = {&trainer->team, &trainer->evaluation, trainer->inputs->objective,
                                  predicts ? trainer->inputs->folder : NULL};
     EvaluationResult result;
     double start = clock_monotonic();
@@ -45,7 +45,7 @@ static bool run_evaluation(Trainer *trainer, double *score, Error *error) {
         return false;
     if (result.abandoned)
         return true;
-    *score = trainer->objective->rank_by(args->metric_for_best_model, result.sums, result.counts) *
+    *score = trainer->inputs->objective->rank_by(args->metric_for_best_model, result.sums, result.counts) *
              (args->greater_is_better ? -1 : 1);
     report_evaluation(trainer, &result, *score < progress->best_score, clock_monotonic() - start);
     progress->best_score = fmin(progress->best_score, *score);

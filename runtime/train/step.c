@@ -39,7 +39,7 @@ static void count_plan(Step *step) {
 }
 
 static double denominator(const Step *step) {
-    return (double)step->trainer->objective->denominator(step->planned);
+    return (double)step->trainer->inputs->objective->denominator(step->planned);
 }
 
 // Adds the gradients of the `rows` in the feed to the engine's, and their loss and counts to the step's.
@@ -51,7 +51,7 @@ static bool run_micro_batch(Step *step, int64_t rows) {
         return false;
     pulse_enter("backward");
     float scale = (float)(loss_scale(trainer) / denominator(step));
-    trainer->objective->train(&pass, scale, trainer->team.exchange + SUM_LOSS);
+    trainer->inputs->objective->train(&pass, scale, trainer->team.exchange + SUM_LOSS);
     engine_backward(&trainer->engine, &pass);
     step->sums[SUM_EXAMPLES] += pass.batch.examples;
     step->sums[SUM_TOKENS] += pass.batch.tokens;

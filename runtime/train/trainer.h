@@ -2,7 +2,6 @@
 #pragma once
 
 #include "runtime/common/spec/spec.h"
-#include "runtime/objectives/objective.h"
 #include "runtime/train/feed.h"
 #include "runtime/train/inputs.h"
 #include "runtime/train/optimizer.h"
@@ -20,7 +19,6 @@ typedef struct {
 typedef struct {
     const Spec *spec;
     const Inputs *inputs;
-    const Objective *objective;
     Team team;
     Plan plan;
     Timetable timetable;

@@ -6,7 +6,8 @@
 static void build(cJSON *json, const ModelConfig *config, const LoraSpec *lora) {
     Error error;
     Network network;
-    if (network_build(config, lora, &network, &error) && layout_place(&network.layout, DTYPE_BF16, 3, &error))
+    if (network_build(config, lora, head_add_vocabulary, &network, &error) &&
+        layout_place(&network.layout, DTYPE_BF16, 3, &error))
         model_config_complete(json, &network.layout.config, &error);
     network_free(&network);
 }

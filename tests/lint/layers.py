@@ -32,9 +32,8 @@ FOLDERS = {
     "runtime/programs/agent": "runtime/common/*",
     "runtime/programs/prepare/hub": "runtime/common/*",
     "runtime/programs/prepare": "runtime/common/* runtime/device runtime/text/* runtime/data* runtime/model* "
-    "runtime/train runtime/programs/prepare/hub",
-    "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/model* "
-    "runtime/objectives runtime/train",
+    "runtime/objectives runtime/train runtime/programs/prepare/hub",
+    "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/model* runtime/train",
     # The jobs
     "jobs/cluster": "runtime/common/*",
     "jobs/command": "runtime/common/*",

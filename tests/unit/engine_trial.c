@@ -47,7 +47,7 @@ EngineTrial *engine_trial_open(const char *text, PassKind kind, uint64_t seed) {
         assert_ok(fields_read(LORA_FIELDS, json_get(json, "lora"), &lora, &error) &&
                       fields_fill(LORA_FIELDS, &lora, &error),
                   &error);
-    assert_ok(network_build(&config, source.lora, &trial->network, &error), &error);
+    assert_ok(network_build(&config, source.lora, NEXT_TOKEN.add_head, &trial->network, &error), &error);
     start_engine(trial, &source, kind, seed);
     fields_free(LORA_FIELDS, &lora);
     cJSON_Delete(json);

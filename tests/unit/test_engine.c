@@ -103,7 +103,7 @@ static void a_block_beyond_the_limits_is_refused(void **state) {
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         config.layers[1].attention.qkv_bias = config.layers[1].attention.output_bias = CASES[i].biases;
         Network network;
-        assert_false(network_build(&config, &(LoraSpec){.r = 1}, &network, &error));
+        assert_false(network_build(&config, &(LoraSpec){.r = 1}, NEXT_TOKEN.add_head, &network, &error));
         assert_contains(error.message, CASES[i].cause);
         network_free(&network);
     }

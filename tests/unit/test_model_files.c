@@ -19,7 +19,8 @@ static bool inspect(const char *config_text, const char *lora_text, const Tensor
     if (settings)
         assert_ok(fields_read(LORA_FIELDS, settings, &lora, error) && fields_fill(LORA_FIELDS, &lora, error), error);
     ModelSource source = {.config = &config, .lora = settings ? &lora : NULL, .weights = weights};
-    bool valid = model_config_parse(json, &config, error) && model_inspect(&source, summary, error);
+    bool valid =
+        model_config_parse(json, &config, error) && model_inspect(&source, head_add_vocabulary, summary, error);
     fields_free(LORA_FIELDS, &lora);
     cJSON_Delete(json);
     cJSON_Delete(settings);

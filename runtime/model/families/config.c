@@ -204,7 +204,7 @@ static MlpConfig read_mlp(ConfigReader *reader, int width) {
 static void read_layers(ConfigReader *reader, ModelConfig *config) {
     const Family *family = reader->family;
     config->layer_count = read_count(reader, family->layers, 1, MODEL_MAX_LAYERS);
-    LayerConfig layer = {.block = &family->anatomy->block, .attention = read_attention(reader, config->width)};
+    LayerConfig layer = {.block = family->anatomy->block, .attention = read_attention(reader, config->width)};
     layer.mlp = read_mlp(reader, config->width);
     bool scales_by_layer = read_flag(reader, (ConfigSetting){family->scale_by_layer_key, false});
     for (int index = 0; index < config->layer_count; index++) {

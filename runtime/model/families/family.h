@@ -19,6 +19,7 @@ typedef struct {
     ModuleNames input, output;
 } SublayerPlan;
 
+// Each kind at most once, since a kind has one set of dropout sites in a layer.
 typedef struct {
     SublayerPlan sublayers[MAX_SUBLAYERS];
 } BlockPlan;
@@ -29,7 +30,7 @@ typedef struct {
     const char *embedding;
     const char *position_embedding; // NULL for rotary positions
     const char *layers;
-    BlockPlan block;
+    const BlockPlan *block;
     const char *final_norm;
     NormKind norm;
     bool gated;           // the MLP

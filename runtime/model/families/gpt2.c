@@ -1,12 +1,16 @@
 #include "runtime/model/families/family.h"
 
+static const BlockPlan GPT2_BLOCK = {{
+    {SUBLAYER_ATTENTION, .norm = "ln_1", .input = {"attn.c_attn"}, .output = {"attn.c_proj"}},
+    {SUBLAYER_MLP, .norm = "ln_2", .input = {"mlp.c_fc"}, .output = {"mlp.c_proj"}},
+}};
+
 static const Anatomy GPT2_ANATOMY = {
     .prefix = "transformer.",
     .embedding = "wte",
     .position_embedding = "wpe",
     .layers = "h",
-    .block.sublayers = {{SUBLAYER_ATTENTION, "ln_1", {"attn.c_attn"}, {"attn.c_proj"}},
-                        {SUBLAYER_MLP, "ln_2", {"mlp.c_fc"}, {"mlp.c_proj"}}},
+    .block = &GPT2_BLOCK,
     .final_norm = "ln_f",
     .norm = NORM_LAYER,
     .input_major = true,

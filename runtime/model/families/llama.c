@@ -1,15 +1,17 @@
 #include "runtime/model/families/llama.h"
 
+static const BlockPlan LLAMA_BLOCK = {{
+    {SUBLAYER_ATTENTION, .norm = "input_layernorm",
+     .input = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, .output = {"self_attn.o_proj"}},
+    {SUBLAYER_MLP, .norm = "post_attention_layernorm", .input = {"mlp.gate_proj", "mlp.up_proj"},
+     .output = {"mlp.down_proj"}},
+}};
+
 const Anatomy LLAMA_ANATOMY = {
     .prefix = "model.",
     .embedding = "embed_tokens",
     .layers = "layers",
-    .block
-        .sublayers = {{SUBLAYER_ATTENTION,
-                       "input_layernorm",
-                       {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
-                       {"self_attn.o_proj"}},
-                      {SUBLAYER_MLP, "post_attention_layernorm", {"mlp.gate_proj", "mlp.up_proj"}, {"mlp.down_proj"}}},
+    .block = &LLAMA_BLOCK,
     .final_norm = "norm",
     .norm = NORM_RMS,
     .gated = true,

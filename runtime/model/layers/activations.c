@@ -50,7 +50,7 @@ size_t activations_place(Activations *activations, const Layout *layout, const B
 
     size_t head_column = (size_t)shape.head_rows * dtype_size(dtype);
     activations->head_input = arena_take(&arena, head_column * width);
-    activations->logits = arena_take(&arena, head_column * round_up(layout->head->rows, VOCABULARY_MULTIPLE));
+    activations->logits = arena_take(&arena, head_column * tensor_padded_rows(layout->head));
     activations->losses = arena_take(&arena, shape.tokens * sizeof(float));
     activations->predicted = arena_take(&arena, shape.tokens * sizeof(int32_t));
     if (shape.kind == PASS_FORWARD_ONLY)

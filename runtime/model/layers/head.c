@@ -2,21 +2,20 @@
 
 #include "runtime/common/base/arithmetic.h"
 
-void head_add(NetworkBuilder *builder) {
+const Tensor *head_add_vocabulary(NetworkBuilder *builder) {
     Layout *layout = builder->layout;
     ModelConfig *config = &layout->config;
     // PEFT trains a copy of each module in modules_to_save, which parts a tied pair.
     if (layout->has_lora && (builder_trains(builder, MODEL_HEAD_MODULE) || layout->embedding->trainable))
         config->tied = false;
-    layout->head = config->tied ? layout->embedding
-                                : builder_add_tensor(builder, MODEL_HEAD_MODULE, "weight", token_table_shape(config));
-    builder->cost->per_target += (double)tensor_elements(layout->head);
+    return config->tied ? layout->embedding
+                        : builder_add_tensor(builder, MODEL_HEAD_MODULE, "weight", token_table_shape(config));
 }
 
 static Logits slice_forward(const Pass *pass, int first, int rows) {
     const Activations *activations = pass->activations;
     const Tensor *head = pass->layout->head;
-    int width = head->columns, padded = (int)round_up(head->rows, VOCABULARY_MULTIPLE);
+    int width = head->columns, padded = tensor_padded_rows(head);
     RUN(pass, gather, Gather, .out = activations->head_input, .table = activations->branch,
         .indices = pass->batch.target_rows + first, .rows = rows, .width = width);
     RUN(pass, matmul, Matmul, .out = activations->logits, .a = activations->head_input, .b = pass_values(pass, head),

@@ -17,8 +17,11 @@ typedef struct {
     const void *context;
 } LogitsUse;
 
-// Sets the layout's `head`.
-void head_add(NetworkBuilder *builder);
+// Declares a kind of head, and returns its matrix: [outputs, C].
+typedef const Tensor *AddHead(NetworkBuilder *builder);
+// An output for each token of the vocabulary.
+const Tensor *head_add_vocabulary(NetworkBuilder *builder);
+
 // Both leave the hidden states as they are, so the head may run again on one forward pass of the body.
 void head_forward(const Pass *pass, LogitsUse use);
 // Also adds to the head's gradient, and leaves that of the hidden states for the body's backward pass.

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/common/base/arithmetic.h"
-
 enum { ALIGNMENT = 128 }; // elements: 256 bytes in the narrowest type
 
 // At least, so that a collective's fixed cost is small beside its transfer. Tests of tiny models build with less.
@@ -16,10 +14,9 @@ enum { ALIGNMENT = 128 }; // elements: 256 bytes in the narrowest type
 // Places the tensor at or after byte `end` of its buffer, and returns the new end.
 static int64_t place(Tensor *tensor, int64_t end) {
     int64_t size = (int64_t)dtype_size(tensor->storage);
-    int64_t rows = tensor->per_token ? round_up(tensor->rows, VOCABULARY_MULTIPLE) : tensor->rows;
     tensor->byte_offset = tensor->follows ? end : round_up(end, ALIGNMENT * size);
     tensor->offset = tensor->trainable ? tensor->byte_offset / size : 0;
-    return tensor->byte_offset + rows * tensor->columns * size;
+    return tensor->byte_offset + size * tensor_padded_rows(tensor) * tensor->columns;
 }
 
 // Trainable tensors are all of one type, whose elements have that size.

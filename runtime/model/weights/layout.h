@@ -1,6 +1,7 @@
 // Every tensor of a model: its name, its shape, its stage, its storage type and its place in the flat buffers.
 #pragma once
 
+#include "runtime/common/base/arithmetic.h"
 #include "runtime/model/families/config.h"
 
 // Vocabulary rows are padded to this multiple, for the matrix products. The padding stays zero and is never stored.
@@ -65,4 +66,9 @@ void layout_saved_name(const Layout *layout, const Tensor *tensor, char *name, s
 
 static inline int64_t tensor_elements(const Tensor *tensor) {
     return (int64_t)tensor->rows * tensor->columns;
+}
+
+// On the device.
+static inline int tensor_padded_rows(const Tensor *tensor) {
+    return tensor->per_token ? (int)round_up(tensor->rows, VOCABULARY_MULTIPLE) : tensor->rows;
 }

@@ -37,8 +37,8 @@ static void add_short_names(ShortNames *list, const char *const *modules, int mo
 
 static void add_linear_modules(ShortNames *list, const Anatomy *anatomy) {
     for (int i = 0; i < MAX_SUBLAYERS; i++) {
-        add_short_names(list, anatomy->block.sublayers[i].input, MAX_MERGED_MODULES);
-        add_short_names(list, anatomy->block.sublayers[i].output, MAX_MERGED_MODULES);
+        add_short_names(list, anatomy->block->sublayers[i].input, MAX_MERGED_MODULES);
+        add_short_names(list, anatomy->block->sublayers[i].output, MAX_MERGED_MODULES);
     }
 }
 

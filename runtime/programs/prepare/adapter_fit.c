@@ -20,7 +20,7 @@ static bool list_modules(Fitter *fitter, Error *error) {
     ModelConfig untied = fitter->job->config;
     untied.tied = false;
     Network network;
-    bool listed = network_build(&untied, NULL, &network, error) &&
+    bool listed = network_build(&untied, NULL, fitter->job->objective->add_head, &network, error) &&
                   ((fitter->modules = cJSON_CreateArray()) || fail_memory(error));
     for (int i = 0; listed && i < network.layout.tensor_count; i++) {
         char *name = network.layout.tensors[i].name, *role = strrchr(name, '.');

@@ -103,6 +103,7 @@ static void warn_of_unused(const Preparation *job, const Bundle *bundle, const U
 }
 
 bool prepare_inspection(Preparation *job, Error *error) {
+    AddHead *add_head = job->objective->add_head;
     ModelSource source = {.config = &job->config,
                           .lora = job->lora,
                           .weights = job->model.name && !job->weights.remote ? &job->weights.tensors : NULL,
@@ -110,9 +111,10 @@ bool prepare_inspection(Preparation *job, Error *error) {
                           .first_new_token = job->first_new_token,
                           .new_tokens = job->new_tokens};
     if (job->weights.remote) // taken to be as the config says, until they are downloaded
-        return model_inspect(&source, &job->summary, error) || blame_model(job, error);
+        return model_inspect(&source, add_head, &job->summary, error) || blame_model(job, error);
     // The vocabulary and token ids may have changed since the first parse.
-    if (!model_config_parse(job->config_json, &job->config, error) || !model_inspect(&source, &job->summary, error))
+    if (!model_config_parse(job->config_json, &job->config, error) ||
+        !model_inspect(&source, add_head, &job->summary, error))
         return blame_model(job, error);
     warn_of_unused(job, &job->model, &job->summary.unused_weights);
     warn_of_unused(job, &job->adapter, &job->summary.unused_in_adapter);

@@ -7,6 +7,7 @@
 #include "runtime/data/dataset.h"
 #include "runtime/data/token_file.h"
 #include "runtime/model/inspect.h"
+#include "runtime/objectives/objective.h"
 #include "runtime/programs/prepare/weight_files.h"
 #include "runtime/train/plan.h"
 
@@ -24,6 +25,7 @@ typedef struct {
     Link *link;
     const cJSON *start;
     Spec spec;
+    const Objective *objective;
     const char *job_folder;
     Path model_folder;
     PreparedDataset train, eval;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "runtime/common/base/pulse.h"
+#include "runtime/objectives/next_token.h"
 #include "runtime/programs/prepare/preparation.h"
 #include "runtime/train/manifest.h"
 
@@ -103,6 +104,7 @@ bool prepare(Preparation *job, Error *error) {
         return fail(error, ERROR_INTERNAL, "`start` lacks the spec or the job's folder");
     if (!spec_load(spec, &job->spec, error))
         return false;
+    job->objective = &NEXT_TOKEN;
     for (size_t i = 0; i < COUNT_OF(STAGES); i++) {
         pulse_enter(STAGES[i].phase);
         if (!STAGES[i].run(job, error))

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "runtime/common/base/pulse.h"
-#include "runtime/objectives/next_token.h"
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/evaluate.h"
 #include "runtime/train/export.h"
@@ -76,7 +75,6 @@ static bool train(Worker *worker, Error *error) {
     placement->heads = worker->inputs.config.layers[0].attention.heads; // the same in every layer
     trainer->spec = &worker->spec;
     trainer->inputs = &worker->inputs;
-    trainer->objective = &NEXT_TOKEN;
     team->link = placement->link;
     if (!open_training_files(worker, error) || !(team->backend = worker->platform->open_backend(placement, error)) ||
         !layout_place(&worker->inputs.network.layout, team->backend->dtype, placement->world, error))
