@@ -109,7 +109,9 @@ static bool is_rotary(const Family *family) {
 
 static Heads read_heads(ConfigReader *reader, int width) {
     const Family *family = reader->family;
-    Heads heads = {.query = read_count(reader, family->query_heads, 1, MAX_DIMENSION / MAX_HEAD_SIZE)};
+    // All heads together are at most MAX_DIMENSION wide, as they are anyway where they divide the width.
+    int most = family->head_size.key ? MAX_DIMENSION / MAX_HEAD_SIZE : MAX_DIMENSION;
+    Heads heads = {.query = read_count(reader, family->query_heads, 1, most)};
     heads.key_value = read_size(reader, family->key_value_heads, heads.query);
     if (is_null(reader, family->key_value_heads.key))
         heads.key_value = heads.query;
@@ -234,7 +236,7 @@ static void refuse_extensions(ConfigReader *reader) {
         if (value && (cJSON_IsTrue(value) || value->child))
             refuse(reader, "the config's %s is not implemented", KEYS[i]);
     }
-    if (cJSON_IsFalse(look_up(reader, "is_causal")))
+    if (!json_bool(reader->json, "is_causal", true))
         refuse(reader, "the config's is_causal: false is not implemented");
 }
 

@@ -47,5 +47,5 @@ typedef struct {
 
 // A setting that is malformed or not implemented is ERROR_BAD_MODEL, by name.
 bool model_config_parse(const cJSON *json, ModelConfig *config, Error *error);
-// Whether the config is sound, and parsing it never looks for that member.
+// Whether the config is sound, and that member is none of its settings.
 bool model_config_ignores(const cJSON *json, const char *key);
