@@ -1,45 +1,8 @@
 // Turns users' dataset files into token files.
 #pragma once
 
-#include "runtime/common/base/json.h"
-#include "runtime/text/template/chat.h"
-#include "runtime/text/tokenizer/tokenizer.h"
-
-typedef struct {
-    const char *path;         // resolved, and already known to be allowed
-    const char *display_name; // as the user knows it: for messages, and its extension hints at the format
-    const cJSON *options;     // the normalized spec's dataset object
-    const char *param;        // "train_dataset" or "eval_dataset"
-
-    const Tokenizer *tokenizer;          // may be NULL, which only `input_ids` rows allow
-    const ChatTemplate *chat;            // may be NULL, which `messages` rows refuse
-    const Error *no_tokenizer, *no_chat; // why either is NULL, for the row that needs it
-    int vocabulary;                      // the model's: every id must be below it
-    int max_length;
-    bool assistant_only_loss;
-
-    const char *output_path;
-    double held_out_share;     // `eval_dataset.split`, or 0
-    const char *held_out_path; // gets that share of the rows, the same ones whatever the seed
-    const char *cache_folder;  // token files by content; NULL for no cache
-    int64_t cache_limit_bytes; // 0 for the default
-    int threads;
-} DatasetRequest;
-
-typedef struct {
-    // read = used + held_out + blank + without_targets
-    int64_t read, used, held_out, blank, without_targets, truncated;
-    int64_t answers_cut; // rows whose answer truncation shortened or removed
-    int64_t chat_rows;
-    int64_t plain_alpaca_rows; // Alpaca rows that no chat template was there for
-    bool from_cache;
-    char notice[512]; // a guess worth telling the user (an encoding, a skipped title), or empty; names the file
-} DatasetReport;
+#include "runtime/data/dataset_request.h"
 
 // Publishes its progress in the pulse. A fault of the file is ERROR_BAD_DATASET, with its name and line.
 // The names of its temporary files are those of the outputs, continued and ending in ".tmp".
 bool dataset_tokenize(const DatasetRequest *request, DatasetReport *report, Error *error);
-
-// For a `path` that names no file. If it has the shape of a Hub dataset id, sets ERROR_BAD_DATASET with a one-line
-// way to download and convert that dataset, and returns true.
-bool dataset_explain_hub_id(const char *path, Error *error);

@@ -2,6 +2,7 @@
 #include <iconv.h>
 #include <string.h>
 
+#include "runtime/data/sources/foreign.h"
 #include "tests/unit/dataset_trial.h"
 
 #define REVIEW "{\"text_field\": \"review\"}"
@@ -94,10 +95,12 @@ static void guesses_are_reported(void **state) {
     assert_string_equal(run_trial(FORMS[8]).report.notice, "");
     Outcome outcome = expect_examples((Trial){"a.csv", BYTES("Title\n\nid,text\n1,\x84gro\xdf\x93 caf\xe9\xa0\xbb\n")},
                                       "„groß“ café\u00a0»$");
-    assert_contains(outcome.report.notice, "a.csv: It is not UTF-8 and was read as Windows-1252");
+    assert_contains(outcome.report.warning, "a.csv: It is not UTF-8 and was read as Windows-1252");
     assert_contains(outcome.report.notice, "2 line(s) above its header");
     expect_examples((Trial){"a.txt", BYTES("\xcf\xf0\xe8\xe2\xe5\xf2\n"), "{\"encoding\": \"windows-1251\"}"},
                     "Привет$");
+    outcome = expect_examples((Trial){"a.txt", BYTES("a\n\xcf\xf0\xe8\xe2\xe5\xf2\n")}, "a$|Привет$");
+    assert_contains(outcome.report.warning, "read as Windows-1251, in which a line reads \"Привет\"");
     expect_examples((Trial){"a.txt", BYTES("{\"text\": 1}\n"), "{\"format\": \"text\"}"}, "{\"text\": 1}$");
     expect_examples((Trial){"a", BYTES("[Verse 1]\ntext\n")}, "[Verse 1]$|text$");
     expect_examples((Trial){"a.txt", BYTES("Text, sound\nand more\n")}, "Text, sound$|and more$");
@@ -111,8 +114,7 @@ static void faults_name_the_line_and_cause(void **state) {
     } CASES[] = {
         {{"a.txt", BYTES("é\nb\nc\xe9 d\n")}, "a.txt, line 3:", "0xE9 is not UTF-8"},
         {{"a.txt", BYTES("a\nc\xe9 d\né\n")}, "a.txt, line 2:", "mixes encodings"},
-        {{"a.txt", BYTES("a\n\xcf\xf0\xe8\xe2\xe5\xf2\n")}, "a.txt, line 2:", "set `encoding`"},
-        {{"a.txt", BYTES("a\n\x83\x65\x83\x58\n")}, "a.txt, line 2:", "set `encoding`"},
+        {{"a.txt", BYTES("caf\xe9\nb\nc\nd\n")}, "a.txt, line 1:", "set `encoding`"}, // too little for ICU to go by
         {{"a.txt", BYTES("\xff\xfe"
                          "a\0\n\0\0\xd8")},
          "a.txt, line 2:",
@@ -171,12 +173,12 @@ static void other_formats_come_with_a_conversion(void **state) {
     expect_examples((Trial){"a", BYTES("PAR1 is a receptor")}, "PAR1 is a receptor$");
 
     Error error;
-    assert_true(dataset_explain_hub_id("hf://datasets/org/rows.en", &error));
+    assert_true(foreign_explain_hub_id("hf://datasets/org/rows.en", &error));
     assert_contains(error.message, "load_dataset('org/rows.en', split='train')");
-    assert_true(dataset_explain_hub_id("org/rows-v1.5", &error));
+    assert_true(foreign_explain_hub_id("org/rows-v1.5", &error));
     static const char *const PATHS[] = {"data/rows.csv", "a/b/c", "/rows", "../rows", "it's", ""};
     for (size_t i = 0; i < COUNT_OF(PATHS); i++)
-        assert_false(dataset_explain_hub_id(PATHS[i], &error));
+        assert_false(foreign_explain_hub_id(PATHS[i], &error));
 }
 
 // Rows of odd length meet the ends of the reader's blocks at ever different places.

@@ -26,10 +26,9 @@ static void add_position(const char *text, size_t offset, Error *error) {
 // cJSON fails alike for bad text and for lack of memory, so it is only given text that is known to be good.
 cJSON *json_parse(const char *text, size_t length, int max_depth, Error *error) {
     JsonView view;
-    size_t fault;
-    if (!json_view(text, length, (JsonRules){.max_depth = max_depth}, &view, &fault, error)) {
+    if (!json_view(text, length, (JsonRules){.max_depth = max_depth}, &view, error)) {
         if (error->code == ERROR_INVALID_JSON)
-            add_position(text, fault, error);
+            add_position(text, error->offset, error);
         return NULL;
     }
     errno = 0;
@@ -174,6 +173,15 @@ bool json_bool(const cJSON *object, const char *key, bool fallback) {
 bool json_is_integer(const cJSON *value) {
     return value && cJSON_IsNumber(value) && fabs(value->valuedouble) <= JSON_MAX_INTEGER &&
            value->valuedouble == trunc(value->valuedouble);
+}
+
+bool json_has_string(const cJSON *array, const char *text) {
+    const cJSON *item;
+    cJSON_ArrayForEach(item, array) {
+        if (cJSON_IsString(item) && strcmp(item->valuestring, text) == 0)
+            return true;
+    }
+    return false;
 }
 
 bool json_set(cJSON *object, const char *key, cJSON *value) {
