@@ -50,7 +50,7 @@ static bool write_folder(Trainer *trainer, const char *folder, int64_t *bytes, E
 }
 
 static cJSON *report_of(const Trainer *trainer, bool recovery) {
-    const Progress *progress = &trainer->progress;
+    const TrainingProgress *progress = &trainer->progress;
     cJSON *message = channel_message("checkpoint");
     cJSON_AddNumberToObject(message, "step", (double)progress->step);
     cJSON_AddBoolToObject(message, "recovery", recovery);
@@ -162,7 +162,7 @@ bool checkpoint_resume(Trainer *trainer, Error *error) {
         !team_sum(&trainer->team, &skipped, 1, error))
         return false;
     trainer->progress =
-        (Progress){.loss_scale = FIRST_LOSS_SCALE, .best_score = INFINITY, .best_checkpoint_score = INFINITY};
+        (TrainingProgress){.loss_scale = FIRST_LOSS_SCALE, .best_score = INFINITY, .best_checkpoint_score = INFINITY};
     const cJSON *entry = cJSON_GetArrayItem(offered_checkpoints(trainer), (int)skipped);
     trainer->resumed_step = trainer->saved_step = json_integer(entry, "step", 0);
     pulse_set_step(trainer->resumed_step);

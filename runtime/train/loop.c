@@ -13,7 +13,7 @@
 // What follows a step's update, or is left of that after a resume: observing, then saving.
 static bool close_step(Trainer *trainer, Wishes wishes, bool *paused, Error *error) {
     const Arguments *args = &trainer->spec->args;
-    Progress *progress = &trainer->progress;
+    TrainingProgress *progress = &trainer->progress;
     double score = INFINITY;
     if (!wishes.pause && observation_is_owed(progress) && !observe(trainer, &wishes.pause, &score, error))
         return false;
@@ -32,7 +32,7 @@ static bool close_step(Trainer *trainer, Wishes wishes, bool *paused, Error *err
 }
 
 static bool run_steps(Trainer *trainer, bool *paused, Error *error) {
-    Progress *progress = &trainer->progress;
+    TrainingProgress *progress = &trainer->progress;
     double saved_at = clock_monotonic(), interval = trainer->spec->recovery_interval_seconds;
     if (progress->step == 0)
         observation_incur(trainer);

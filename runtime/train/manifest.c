@@ -14,7 +14,7 @@ static bool checksum_of(const cJSON *state, Digest *digest) {
 }
 
 cJSON *manifest_to_json(const CheckpointManifest *manifest) {
-    const Progress *progress = &manifest->progress;
+    const TrainingProgress *progress = &manifest->progress;
     cJSON *json = cJSON_CreateObject(), *state = cJSON_AddObjectToObject(json, "state");
     Digest checksum;
     if (cJSON_AddNumberToObject(state, "version", CHECKPOINT_VERSION) &&

@@ -12,7 +12,7 @@
 enum { CHECKPOINT_VERSION = 2 };
 
 typedef struct {
-    Progress progress;
+    TrainingProgress progress;
     Digest identity; // of the inputs that it was trained from
     Digest weights_hash, moments_hash;
 } CheckpointManifest;

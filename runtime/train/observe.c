@@ -7,14 +7,14 @@
 #include "runtime/train/sample.h"
 
 void observation_incur(Trainer *trainer) {
-    Progress *progress = &trainer->progress;
+    TrainingProgress *progress = &trainer->progress;
     bool due = timetable_evaluates_at(&trainer->timetable, progress->step);
     bool has_prompts = sample_size(trainer->inputs, trainer->spec->sample_max_new_tokens).tokens > 0;
     progress->owes_evaluation = due && trainer->inputs->eval;
     progress->owes_samples = (due || progress->step == 0) && has_prompts;
 }
 
-bool observation_is_owed(const Progress *progress) {
+bool observation_is_owed(const TrainingProgress *progress) {
     return progress->owes_evaluation || progress->owes_samples;
 }
 
@@ -35,7 +35,7 @@ static void report_evaluation(const Trainer *trainer, const EvaluationResult *re
 
 static bool run_evaluation(Trainer *trainer, double *score, Error *error) {
     const Arguments *args = &trainer->spec->args;
-    Progress *progress = &trainer->progress;
+    TrainingProgress *progress = &trainer->progress;
     bool predicts = trainer->spec->save_predictions && progress->step == trainer->plan.total_steps;
     EvaluationRequest request = {&trainer->team, &trainer->evaluation, trainer->inputs->objective,
                                  predicts ? trainer->inputs->folder : NULL};
@@ -60,7 +60,7 @@ static bool run_samples(Trainer *trainer, Error *error) {
 }
 
 bool observe(Trainer *trainer, bool *pause, double *score, Error *error) {
-    Progress *progress = &trainer->progress;
+    TrainingProgress *progress = &trainer->progress;
     bool first = team_is_first(&trainer->team);
     if ((progress->owes_evaluation && !run_evaluation(trainer, score, error)) ||
         (first && !progress->owes_evaluation && progress->owes_samples && !run_samples(trainer, error)))

@@ -5,7 +5,7 @@
 
 // Notes what is due at the current step.
 void observation_incur(Trainer *trainer);
-bool observation_is_owed(const Progress *progress);
+bool observation_is_owed(const TrainingProgress *progress);
 // Does and reports what is owed, and gives whether any rank has been asked to pause. An evaluation sets `score` (see
-// Progress). Collective.
+// TrainingProgress). Collective.
 bool observe(Trainer *trainer, bool *pause, double *score, Error *error);

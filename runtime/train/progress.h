@@ -12,4 +12,4 @@ typedef struct {
     double best_score, best_checkpoint_score;
     int64_t best_checkpoint_step;       // 0 for none
     bool owes_evaluation, owes_samples; // due at `step`, and not yet done
-} Progress;
+} TrainingProgress;

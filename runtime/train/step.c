@@ -107,7 +107,7 @@ static bool compute_gradients(Step *step, Wishes wishes) {
 
 // In fp16 an overflow redoes the step at half the loss scale, so that no step's examples are ever skipped.
 static bool compute_finite_gradients(Step *step, Wishes wishes) {
-    Progress *progress = &step->trainer->progress;
+    TrainingProgress *progress = &step->trainer->progress;
     double first_scale = progress->loss_scale;
     while (compute_gradients(step, wishes)) {
         bool finite_loss = isfinite(step->sums[SUM_LOSS]);
@@ -146,7 +146,7 @@ static bool check_counts(const Step *step) {
 
 static void report(const Step *step, double grad_norm, double learning_rate, double seconds) {
     Trainer *trainer = step->trainer;
-    const Progress *progress = &trainer->progress;
+    const TrainingProgress *progress = &trainer->progress;
     const struct {
         const char *name;
         double value;
@@ -175,7 +175,7 @@ static void report(const Step *step, double grad_norm, double learning_rate, dou
 }
 
 bool step_run(Trainer *trainer, Wishes *wishes, Error *error) {
-    Progress *progress = &trainer->progress;
+    TrainingProgress *progress = &trainer->progress;
     Step step = {.trainer = trainer, .error = error, .number = progress->step + 1};
     double start = clock_monotonic();
     pulse_set_step(step.number);

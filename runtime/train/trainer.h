@@ -22,7 +22,7 @@ typedef struct {
     Team team;
     Plan plan;
     Timetable timetable;
-    Progress progress;
+    TrainingProgress progress;
     int64_t resumed_step, saved_step; // where this attempt began, and the last step that a checkpoint holds
 
     // Device memory. `state` holds the engine and the optimizer; `workspace` holds the activations of either feed.
