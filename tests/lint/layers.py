@@ -22,14 +22,19 @@ FOLDERS = {
     "runtime/text/template": "runtime/common/base runtime/text*",
     "runtime/data/sources": "runtime/common/base runtime/common/spec",
     "runtime/data": "runtime/common/* runtime/text/* runtime/data/sources",
-    "runtime/model": "runtime/common/* runtime/device",
-    "runtime/train": "runtime/common/* runtime/device runtime/collectives runtime/text/* runtime/data* runtime/model*",
+    "runtime/model/families": "runtime/common/base runtime/device",
+    "runtime/model/weights": "runtime/common/* runtime/device runtime/model/families",
+    "runtime/model/layers": "runtime/common/base runtime/device runtime/model/*",
+    "runtime/model": "runtime/common/* runtime/device runtime/model/*",
+    "runtime/objectives": "runtime/common/base runtime/device runtime/model/layers",
+    "runtime/train": "runtime/common/* runtime/device runtime/collectives runtime/text/* runtime/data* runtime/model* "
+    "runtime/objectives",
     # The programs, none of which uses another
     "runtime/programs/agent": "runtime/common/*",
     "runtime/programs/prepare/hub": "runtime/common/*",
     "runtime/programs/prepare": "runtime/common/* runtime/device runtime/text/* runtime/data* runtime/model* "
-    "runtime/train runtime/programs/prepare/hub",
-    "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/train",
+    "runtime/objectives runtime/train runtime/programs/prepare/hub",
+    "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/model* runtime/train",
     # The jobs
     "jobs/common": "runtime/common/*",
     "jobs/launch": "runtime/common/* jobs/common",

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "runtime/common/base/pulse.h"
+#include "runtime/objectives/next_token.h"
 #include "runtime/programs/prepare/preparation.h"
 #include "runtime/train/manifest.h"
 
@@ -53,7 +54,7 @@ static bool download_model(Preparation *job, Error *error) {
 static bool check_checkpoint(const Bundle *bundle, const WeightFiles *weights, Error *error) {
     if (!bundle->job_folder || !strchr(bundle->name, '@'))
         return true;
-    Manifest manifest;
+    CheckpointManifest manifest;
     if (manifest_read_any(bundle->folder.text, &manifest, error) &&
         (strcmp(manifest.weights_hash.hex, weights->digest.hex) == 0 ||
          fail(error, ERROR_BAD_CHECKPOINT, "its weights do not match their checksum")))
@@ -103,6 +104,7 @@ bool prepare(Preparation *job, Error *error) {
         return fail(error, ERROR_INTERNAL, "`start` lacks the spec or the job's folder");
     if (!spec_load(spec, &job->spec, error))
         return false;
+    job->objective = &NEXT_TOKEN;
     for (size_t i = 0; i < COUNT_OF(STAGES); i++) {
         pulse_enter(STAGES[i].phase);
         if (!STAGES[i].run(job, error))
