@@ -1,5 +1,6 @@
 // What users may ask of a job that exists. Each takes effect in memory at once, and returns when it is on disk.
 #include "jobs/internal.h"
+#include "jobs/jobs.h"
 #include "jobs/state/checkpoints.h"
 #include "jobs/state/lifecycle.h"
 #include "jobs/state/residence.h"

@@ -4,16 +4,15 @@
 //   the janitor (store/janitor.h) removes files and old records, and checks the database's health.
 #pragma once
 
-#include "jobs/jobs.h"
 #include "jobs/supervise/supervisor.h"
 
-struct Jobs {
+typedef struct Jobs {
     Ledger ledger;
     Supervisor supervisor;
     // Held by a submission while it checks and records what it names, and by a request that takes a job's weights away
     // until that is committed, so that neither acts on a database that is about to change. Taken before the ledger's.
     pthread_mutex_t references_lock;
-};
+} Jobs;
 
 // Refuses new work while the queue or the disk is full. Needs no lock.
 bool jobs_have_room(Jobs *jobs, Error *error);

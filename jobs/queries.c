@@ -1,5 +1,6 @@
 // Reading jobs. Stored JSON is passed on as text, never parsed.
 #include "jobs/internal.h"
+#include "jobs/jobs.h"
 #include "jobs/kinds/kinds.h"
 #include "jobs/state/job_text.h"
 #include "jobs/store/records.h"

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "jobs/internal.h"
+#include "jobs/jobs.h"
 #include "jobs/state/history.h"
 #include "jobs/state/job_text.h"
 #include "jobs/state/lifecycle.h"

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "jobs/internal.h"
+#include "jobs/jobs.h"
 #include "jobs/store/upload_rows.h"
 
 enum { FILE_ID_DIGITS = 24 };

@@ -103,6 +103,18 @@ def test_the_form_uploads_explains_checks_and_starts(browser, service, tmp_path)
     assert shown_job(browser, service)["spec"] == {**checked["spec"], "dry_run": False}
 
 
+def test_the_form_shows_the_defaults_and_choices_of_the_server(browser, service):
+    settled = service.submit(model="m", train_dataset="d.txt", lora={}, dry_run=True).show()["spec"]
+    browser.open(service, "/new")
+    for section, name in ("args", "learning_rate"), ("args", "effective_batch_size"), ("lora", "r"):
+        shown = browser.find(f"[name='{section}.{name}']").get_attribute("placeholder")
+        assert float(shown) == settled[section][name]
+    arguments = service.get("/openapi.json")["components"]["schemas"]["Spec"]["properties"]["args"]["properties"]
+    schedule = Select(browser.find("[name='args.lr_scheduler_type']"))
+    assert {option.text for option in schedule.options} == set(arguments["lr_scheduler_type"]["enum"]) - {None}
+    assert schedule.first_selected_option.text == settled["args"]["lr_scheduler_type"]
+
+
 def test_the_form_starts_in_bf16_where_there_are_gpus(browser, theatre, service):
     def spec():
         return json.loads(browser.find(".json").get_property("value"))

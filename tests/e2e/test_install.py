@@ -37,7 +37,7 @@ def test_several_makes_may_embed_the_dashboard_at_once(tmp_path):
 def test_the_unit_lets_jobs_save_before_it_kills_them():
     unit = configparser.ConfigParser(interpolation=None, strict=False)
     unit.read(UNIT)
-    saving = int(re.search(r"JOBS_SHUTDOWN_SECONDS = (\d+)", (ROOT / "jobs/jobs.h").read_text())[1])
+    saving = int(re.search(r"JOBS_SHUTDOWN_SECONDS = (\d+)", (ROOT / "jobs/common/terms.h").read_text())[1])
     assert unit["Service"]["KillMode"] == "mixed"
     assert unit["Service"].getint("TimeoutStopSec") > saving
 

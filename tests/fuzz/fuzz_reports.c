@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "jobs/internal.h"
+#include "jobs/jobs.h"
 #include "jobs/kinds/kinds.h"
 #include "jobs/run/reports.h"
 #include "jobs/state/residence.h"

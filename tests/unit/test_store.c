@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "jobs/internal.h"
+#include "jobs/jobs.h"
 #include "runtime/common/base/clock.h"
 #include "tests/unit/unit.h"
 

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import shutil
+import sqlite3
 
 import pytest
 
 from support.commands import allow_commands
 from support.service import Service
-from support.tiny import assert_same_training
+from support.tiny import assert_same_training, tiny_spec
 from upgrade.release import HOME, KEY, KEYED, NEVER_STARTED, PAUSED, RELEASES, answer, finish, jobs_by_name
 
 ROUNDING = 1e-5  # the release may have run other kernels; those of x86 differ by less than 2e-6 here
@@ -62,3 +63,21 @@ def test_unfinished_jobs_end_as_if_nothing_had_happened(home):
             assert_same_training(jobs[name], service.run(**specs[name]), ROUNDING)
         for name in NEVER_STARTED:
             assert_same_training(jobs[name], service.run(**specs[name]), 0)
+
+
+def test_a_spec_stored_before_a_field_existed_gets_its_default(tmp_path):
+    with serving(tmp_path) as service:
+        spec = tiny_spec(service, args={"max_steps": 3, "learning_rate": 5e-5})
+        blocker = service.submit(command=["sleep", "600"], device="cpu")
+        old = service.submit(**spec)
+        old.wait("queued")
+        whole = old.post("pause")["spec"]
+        blocker.post("cancel")
+        service.stop()
+        with contextlib.closing(sqlite3.connect(service.data / "lockstep.db")) as database, database:
+            later = "'$.args.seed', '$.args.learning_rate', '$.args.shuffle', '$.max_restarts', '$.train_dataset.skip'"
+            database.execute(f"UPDATE specs SET spec = json_remove(spec, {later})")
+        service.start()
+        assert old.post("resume")["spec"] == whole
+        old.wait()
+        assert_same_training(old, service.run(**spec), 0)

@@ -111,6 +111,9 @@ export const api = {
   post: (path, body, headers) => exchange("POST", apiUrl(path), { body, headers }).then(parse),
   /** @param {string} path */
   delete: (path) => exchange("DELETE", apiUrl(path), {}).then(parse),
+  /** @param {AbortSignal} signal */
+  specSchema: (signal) =>
+    exchange("GET", "openapi.json", { signal }).then(parse).then((all) => all.components.schemas.Spec),
 };
 
 /**

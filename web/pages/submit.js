@@ -50,8 +50,8 @@ function newSpec(devices) {
 }
 
 class SpecForm {
-  /** @param {Json} spec @param {AbortSignal} signal */
-  constructor(spec, signal) {
+  /** @param {Json} spec @param {Json} schema @param {AbortSignal} signal */
+  constructor(spec, schema, signal) {
     this.spec = spec;
     this.pending = 0;
     this.submissionKey = "";
@@ -61,7 +61,7 @@ class SpecForm {
       h("button", { class: "primary" }, "Start the job"),
       h("button", { type: "button", onclick: () => this.submit({ dry_run: true }) }, "Check it first"),
     ];
-    const groups = GROUPS.map(([title, members]) => ({ title, fields: members.map(makeField) }));
+    const groups = GROUPS.map(([title, members]) => ({ title, fields: members.map((one) => makeField(one, schema)) }));
     this.fields = groups.flatMap(({ fields }) => fields);
     this.groups = groups.map(({ title, fields }) =>
       card(title, h("div", { class: "fields" }, fields.map((field) => field.element))));
@@ -187,10 +187,11 @@ export function submitPage(root, { query }, signal) {
   signal.addEventListener("abort", () => loaded.abort());
   document.title = "New job · Lockstep";
   poll(loaded.signal, async () => {
-    const [source, suggestions, devices] = await Promise.all([
+    const [source, suggestions, devices, schema] = await Promise.all([
       from && unlessMissing(api.get(jobPath(from), {}, signal)),
       fetchSuggestions(signal),
       api.get("devices", {}, signal),
+      api.specSchema(signal),
     ]);
     loaded.abort();
     if (from && !source) {
@@ -198,7 +199,8 @@ export function submitPage(root, { query }, signal) {
       return;
     }
     const fresh = newSpec(devices.data);
-    const form = new SpecForm(source ? cloneOf(source) : model ? { model, ...fresh } : draft || fresh, signal);
+    const spec = source ? cloneOf(source) : model ? { model, ...fresh } : draft || fresh;
+    const form = new SpecForm(spec, schema, signal);
     root.append(h("h1", null, source ? `New job, from ${jobName(source)}` : "New job"), form.element, ...suggestions);
   });
 }

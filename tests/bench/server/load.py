@@ -207,25 +207,80 @@ def long_history(job, jobs, steps):
         report(f"  {name}", f"{small:.2f} to {large:.2f} ms", "under 3 times", large < 3 * small)
 
 
+def finished_job(service):
+    job = service.submit(**tiny_spec(service, args={"max_steps": 10}, eval_dataset={"split": 0.25}))
+    job.wait()
+    return job
+
+
+def seconds_to_run(service, steps):
+    """For a model so small that hearing and storing its steps is much of the work."""
+    start = time.perf_counter()
+    service.submit(**tiny_spec(service, args={"max_steps": steps})).wait()
+    return time.perf_counter() - start
+
+
+def seconds_to_submit(service, count):
+    spec, start = tiny_spec(service, args=ENDLESS), time.perf_counter()
+    for _ in range(count):
+        service.submit(**spec).post("cancel")
+    return time.perf_counter() - start
+
+
+def compare_builds(services, options, rounds=7):
+    """The two take turns, and each measure is the median of the rounds' ratios."""
+
+    def compare(measure):
+        turns = [[measure(job) for job in jobs[:: (-1) ** turn]][:: (-1) ** turn] for turn in range(rounds)]
+        for name in turns[0][0]:
+            ratios = [theirs[name] / ours[name] for ours, theirs in turns]
+            report(name, f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+
+    jobs = [finished_job(service) for service in services]
+    print(f"Speed as a ratio to {options.beside.parent.name}:")
+    compare(lambda job: {"Polling a job": 1 / finish_wrk(start_wrk(job.service.url + job.path, options.seconds))[0]})
+    compare(lambda job: {"A job of 3,000 tiny steps": seconds_to_run(job.service, 3000)})
+    for job in jobs:
+        job.service.stop()
+        grow(job.service.data / "lockstep.db", job.id, options.jobs, options.steps)
+        job.service.start()
+    compare(lambda job: time_routes(job, options.steps))
+    compare(lambda job: {"Submitting and cancelling": seconds_to_submit(job.service, 100)})
+
+
+def measure_alone(service, options):
+    job = finished_job(service)
+    polling(job, options.seconds)
+    polling_while_training(service, options.seconds)
+    many_streams(service, options.streams)
+    long_history(job, options.jobs, options.steps)
+    stuck_streams(job, options.seconds)
+    costly_lists(job, options.seconds)
+
+
+@contextlib.contextmanager
+def serving(build):
+    with tempfile.TemporaryDirectory() as folder:
+        service = Service(Path(folder), program=build.resolve() / "lockstep")
+        try:
+            yield service
+        finally:
+            service.stop()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"seconds": 5, "streams": 5000, "jobs": 100_000, "steps": 1_000_000}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--beside", type=Path, help="another build of Lockstep, to be the only peer")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with tempfile.TemporaryDirectory() as folder:
-        service = Service(Path(folder), program=BUILD / "lockstep")
-        try:
-            job = service.submit(**tiny_spec(service, args={"max_steps": 10}, eval_dataset={"split": 0.25}))
-            job.wait()
-            polling(job, options.seconds)
-            polling_while_training(service, options.seconds)
-            many_streams(service, options.streams)
-            long_history(job, options.jobs, options.steps)
-            stuck_streams(job, options.seconds)
-            costly_lists(job, options.seconds)
-        finally:
-            service.stop()
+    with serving(BUILD) as service:
+        if options.beside:
+            with serving(options.beside) as other:
+                compare_builds([service, other], options)
+        else:
+            measure_alone(service, options)
     return 1 if missed else 0
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 from contenders import BUILD, FOLDER, Contender, Lockstep, Trainer, Turn
 from workloads import GPT2, SMOLLM2, Workload, log_normal_lengths
@@ -35,6 +36,11 @@ def comparisons(tuned: bool) -> dict[str, tuple[str, list[Contender]]]:
             [Lockstep("20,000 rows", replace(LORA, repeats=10 * LORA.repeats)), Lockstep("2,000 rows", LORA)],
         ),
     }
+
+
+def beside_itself(ours: Contender, build: Path) -> list[Contender]:
+    assert isinstance(ours, Lockstep)
+    return [ours, Lockstep(f"{ours.name} at {build.parent.name}", ours.workload, ours.workers, build)]
 
 
 def measure_peak() -> float:
@@ -92,6 +98,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(names)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3, help="turns for each contender (default: 3)")
     parser.add_argument("--quick", action="store_true", help="leave out the compiled Trainer, which is slow to start")
+    parser.add_argument("--beside", type=Path, help="another build of Lockstep, to be the only peer")
     options = parser.parse_args()
     if set(options.rows) - set(names) or options.rounds < 1:
         parser.error(f"rows are {', '.join(names)}, and there must be a round")
@@ -106,6 +113,8 @@ def main() -> None:
     print("|---" * len(columns) + "|")
     for name in options.rows or names:
         title, contenders = comparisons(tuned=not options.quick)[name]
+        if options.beside:
+            contenders = beside_itself(contenders[0], options.beside.resolve())
         print_comparison(title, contenders, *play(contenders, options.rounds))
 
 

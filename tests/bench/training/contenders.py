@@ -78,13 +78,13 @@ class Contender:
 class Lockstep(Contender):
     """Each turn is a job of its own, whose first step is not timed."""
 
-    def __init__(self, name: str, workload: Workload, workers: int = 1) -> None:
+    def __init__(self, name: str, workload: Workload, workers: int = 1, build: Path = BUILD) -> None:
         super().__init__(name, workload)
-        self.workers = workers
+        self.workers, self.build = workers, build
 
     def command(self) -> list[str]:
         data = f"{self.scratch.name}/data"
-        return [str(BUILD / "lockstep"), "serve", "--port", "0", "--data-dir", data, "--allow-path", str(FOLDER)]
+        return [str(self.build / "lockstep"), "serve", "--port", "0", "--data-dir", data, "--allow-path", str(FOLDER)]
 
     def warm_up(self) -> None:
         self.jobs = self.read_line().split()[-1] + "/v1/jobs"

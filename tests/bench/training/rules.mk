@@ -4,9 +4,9 @@ $(BUILD)/bench-products: $(BUILD)/obj/tests/bench/training/products.o $(ARCHIVE)
 	$(call say,LINK,$@) $(LINK)
 
 .PHONY: bench-training bench-products
-bench-training: all $(BUILD)/bench-products parity-tools ## Train beside Hugging Face Trainer; see BENCH_OPTIONS=--help
+bench-training: all $(BUILD)/bench-products parity-tools beside ## Train beside Hugging Face Trainer; see BENCH_OPTIONS=--help
 	@.ci/install-packages g++ python3-dev
-	$(PARITY_TOOLS)/bin/python tests/bench/training/compare.py $(BENCH_OPTIONS)
+	$(PARITY_TOOLS)/bin/python tests/bench/training/compare.py $(BESIDE_OPTION) $(BENCH_OPTIONS)
 
 bench-products: $(BUILD)/bench-products ## Time the CPU's matrix products beside OpenBLAS
 	$<

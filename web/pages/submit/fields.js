@@ -1,11 +1,14 @@
 // The form's fields. Each edits one path of the spec, and an empty one leaves the server's default.
+// Defaults and choices come from the server's schema of the spec.
 import { h } from "../../lib/dom.js";
 import { getPath, setPath } from "../../lib/spec.js";
 
 /**
- * `kind` is "text" unless given. A field with `needs` shows only while that path, or its own, is set.
+ * `kind` is "text" unless given. A field with `needs` shows only while that path, or its own, is set. `defaultOf`
+ * names the path whose default it follows.
  * @typedef {{path: string, label: string, kind?: "number" | "lines" | "switch" | "choice", placeholder?: string,
- *            hint?: string, choices?: string[], suggestions?: string, wide?: boolean, needs?: string}} Definition
+ *            hint?: string, choices?: string[], suggestions?: string, wide?: boolean, needs?: string,
+ *            defaultOf?: string}} Definition
  */
 
 const PRECISION_FLAGS = ["bf16", "fp16", "tf32"];
@@ -18,8 +21,8 @@ export const GROUPS = [
     { path: "model", label: "Model", wide: true, suggestions: "models", placeholder: "distilbert/distilgpt2",
       hint: "A Hugging Face id, a folder on the server, or an earlier job." },
     { path: "lora", label: "Train a LoRA adapter only", kind: "switch", wide: true },
-    { path: "lora.r", label: "Rank", kind: "number", placeholder: "8", needs: "lora" },
-    { path: "lora.lora_alpha", label: "Alpha", kind: "number", placeholder: "8", needs: "lora" },
+    { path: "lora.r", label: "Rank", kind: "number", needs: "lora" },
+    { path: "lora.lora_alpha", label: "Alpha", kind: "number", needs: "lora" },
     { path: "lora.target_modules", label: "Modules", placeholder: "attention, or all-linear", needs: "lora" },
   ]],
   ["Data", [
@@ -34,24 +37,23 @@ export const GROUPS = [
       hint: "One a line. The model continues them before training and at each evaluation." },
   ]],
   ["Training", [
-    { path: "args.num_train_epochs", label: "Epochs", kind: "number", placeholder: "3" },
+    { path: "args.num_train_epochs", label: "Epochs", kind: "number" },
     { path: "args.max_steps", label: "Or steps", kind: "number" },
-    { path: "args.effective_batch_size", label: "Examples per step", kind: "number", placeholder: "8" },
-    { path: "args.learning_rate", label: "Learning rate", kind: "number", placeholder: "5e-5" },
-    { path: "args.lr_scheduler_type", label: "Schedule", kind: "choice",
-      choices: ["linear", "cosine", "constant", "constant_with_warmup"] },
-    { path: "args.warmup_steps", label: "Warm-up steps", kind: "number", placeholder: "0" },
-    { path: "args.eval_strategy", label: "Evaluate before the end", kind: "choice", choices: ["no", "epoch", "steps"],
-      needs: "eval_dataset" },
+    { path: "args.effective_batch_size", label: "Examples per step", kind: "number",
+      defaultOf: "args.per_device_train_batch_size" },
+    { path: "args.learning_rate", label: "Learning rate", kind: "number" },
+    { path: "args.lr_scheduler_type", label: "Schedule", kind: "choice" },
+    { path: "args.warmup_steps", label: "Warm-up steps", kind: "number" },
+    { path: "args.eval_strategy", label: "Evaluate before the end", kind: "choice", needs: "eval_dataset" },
     { path: "args.eval_steps", label: "Steps between evaluations", kind: "number", placeholder: "500",
       needs: "eval_dataset" },
   ]],
   ["Hardware", [
-    { path: "device", label: "Device", kind: "choice", choices: ["auto", "cpu", "cuda"] },
-    { path: "workers", label: "Workers", kind: "number", placeholder: "auto" },
+    { path: "device", label: "Device", kind: "choice" },
+    { path: "workers", label: "Workers", kind: "number" },
     { path: PRECISION, label: "Precision", kind: "choice", choices: ["fp32", ...PRECISION_FLAGS],
       hint: "On a GPU, bf16 is many times faster than fp32." },
-    { path: "priority", label: "Priority", kind: "number", placeholder: "0" },
+    { path: "priority", label: "Priority", kind: "number" },
   ]],
 ];
 
@@ -173,7 +175,13 @@ class PrecisionField extends Field {
   }
 }
 
-/** @param {Definition} definition */
-export function makeField(definition) {
-  return definition.path === PRECISION ? new PrecisionField(definition) : new Field(definition);
+/** @param {Definition} definition @param {Json} specSchema */
+export function makeField(definition, specSchema) {
+  if (definition.path === PRECISION) return new PrecisionField(definition);
+  const path = definition.defaultOf || definition.path;
+  const schema = path.split(".").reduce((parent, name) => parent.properties[name], specSchema);
+  /** @type {string[]} */
+  const others = (schema.enum || []).filter((/** @type {unknown} */ choice) => choice && choice !== schema.default);
+  const choices = schema.enum && [schema.default, ...others];
+  return new Field({ placeholder: toText(schema.default) || undefined, choices, ...definition });
 }
