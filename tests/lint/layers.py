@@ -64,5 +64,6 @@ LIBRARIES = [
 FAMILIES = "runtime/model/families"
 MAY_NAME_A_FAMILY = {
     "runtime/text/template/chat_format.c",  # chat templates are named after the models that they came with
+    "runtime/common/spec/spec_fields.c",  # lists those names
     "server/cli/doctor.c",  # submits a job as a user would, and a job names its model
 }

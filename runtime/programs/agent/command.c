@@ -19,9 +19,9 @@ typedef struct {
     int dumps;
     Buffer line;
     bool complained;
-} Program;
+} ProgramPipes;
 
-static void complain(Program *program, const char *cause) {
+static void complain(ProgramPipes *program, const char *cause) {
     if (program->complained)
         return;
     program->complained = true;
@@ -35,7 +35,7 @@ static void complain(Program *program, const char *cause) {
     buffer_free(&text);
 }
 
-static void pass_on_line(Program *program) {
+static void pass_on_line(ProgramPipes *program) {
     Error error;
     const Buffer *line = &program->line;
     if (line->length > MAX_REPORT_BYTES) {
@@ -56,7 +56,7 @@ static void pass_on_line(Program *program) {
 }
 
 // One read, which takes all that a pipe holds by default.
-static void read_reports(Program *program) {
+static void read_reports(ProgramPipes *program) {
     char bytes[1 << 16];
     ssize_t size = read(program->reports[0], bytes, sizeof bytes);
     for (ssize_t i = 0; i < size; i++)
@@ -68,7 +68,7 @@ static void read_reports(Program *program) {
         }
 }
 
-static void send_trace(Program *program) {
+static void send_trace(ProgramPipes *program) {
     Buffer stack = {0};
     tree_trace(program->dumps, &stack);
     cJSON *message = channel_message("trace");
@@ -78,7 +78,7 @@ static void send_trace(Program *program) {
     buffer_free(&stack);
 }
 
-static void attend(Program *program) {
+static void attend(ProgramPipes *program) {
     Agent *agent = program->agent;
     agent->beat_at = 0; // so that the program's id is known before its first report
     while (agent->child && !agent->lost) {
@@ -92,7 +92,7 @@ static void attend(Program *program) {
     pass_on_line(program); // the last may lack its newline
 }
 
-static bool start_program(Program *program, const cJSON *command, Error *error) {
+static bool start_program(ProgramPipes *program, const cJSON *command, Error *error) {
     const char **arguments = calloc((size_t)cJSON_GetArraySize(command) + 1, sizeof *arguments), **next = arguments;
     if (!arguments)
         return fail_memory(error);
@@ -109,7 +109,7 @@ static bool start_program(Program *program, const cJSON *command, Error *error) 
 }
 
 static bool run_program(Agent *agent, const cJSON *start, const char *rendezvous, Error *error) {
-    Program program = {.agent = agent, .reports = {-1, -1}, .dumps = memfd_create("lockstep-stacks", MFD_CLOEXEC)};
+    ProgramPipes program = {.agent = agent, .reports = {-1, -1}, .dumps = memfd_create("lockstep-stacks", MFD_CLOEXEC)};
     bool started = (program.dumps >= 0 && pipe2(program.reports, O_CLOEXEC | O_NONBLOCK) == 0) ||
                    fail_errno(error, ERROR_INTERNAL, "cannot create the pipe for reports");
     Spec spec = {0};
