@@ -25,7 +25,7 @@ TEST_PACKAGES := libcmocka-dev python3-pytest python3-pytest-timeout python3-pyt
 LINT_PACKAGES := clang-format-14 clang-tidy-14 python3-venv
 
 # Expanded on first use, which is after the packages are installed.
-LIBRARIES := libmicrohttpd libcjson sqlite3 libcurl libcrypto libpcre2-8 libutf8proc libxxhash zlib libarchive icu-i18n icu-uc
+LIBRARIES := libmicrohttpd libcjson sqlite3 libcurl libcrypto libpcre2-8 libutf8proc libxxhash zlib libarchive icu-i18n
 once = $(eval $1 := $2)$($1)
 LIBRARY_CFLAGS = $(call once,LIBRARY_CFLAGS,$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES))))
 LIBRARY_LIBS = $(call once,LIBRARY_LIBS,$(shell pkg-config --libs $(LIBRARIES)))

@@ -1,22 +1,16 @@
 #include "jobs/run/show.h"
 
 #include <math.h>
-#include <string.h>
-
-static void print_text(Buffer *out, const char *key, const char *text) {
-    buffer_printf(out, ",\"%s\":", key);
-    json_print_string(out, text, strlen(text));
-}
 
 static void print_phase(Buffer *out, const Vitals *vitals) {
-    print_text(out, "phase", vitals->phase);
+    json_print_text_member(out, "phase", vitals->phase);
     if (!vitals->progress.unit[0]) {
         buffer_append_text(out, ",\"phase_progress\":null");
         return;
     }
     buffer_printf(out, ",\"phase_progress\":{\"done\":%lld,\"total\":", (long long)vitals->progress.done);
     json_print_number(out, vitals->progress.total > 0 ? (double)vitals->progress.total : NAN);
-    print_text(out, "unit", vitals->progress.unit);
+    json_print_text_member(out, "unit", vitals->progress.unit);
     buffer_append_text(out, "}");
 }
 
@@ -31,7 +25,7 @@ static void print_waiting(Buffer *out, const Crew *crew, int rank, double now) {
         return;
     }
     buffer_printf(out, "],\"collective\":{\"sequence\":%lld", (long long)vitals->collective.sequence);
-    print_text(out, "operation", vitals->collective.operation);
+    json_print_text_member(out, "operation", vitals->collective.operation);
     buffer_printf(out, ",\"bytes\":%lld}", (long long)vitals->collective.bytes);
 }
 
@@ -40,11 +34,11 @@ static void print_rank(Buffer *out, const Run *run, int rank, double now) {
     const Member *member = &crew->members[rank];
     buffer_printf(out, "%s{\"rank\":%d,\"pid\":", rank ? "," : "", rank);
     json_print_number(out, member->pid ? (double)member->pid : NAN);
-    print_text(out, "host", member->host);
+    json_print_text_member(out, "host", member->host);
     if (run->on_gpus)
         buffer_printf(out, ",\"device\":\"cuda:%d\"", run_first_gpu(run, rank));
     else
-        print_text(out, "device", "cpu");
+        json_print_text_member(out, "device", "cpu");
     print_phase(out, &crew->vitals[rank]);
     buffer_printf(out, ",\"step\":%lld,\"idle_seconds\":%.1f", (long long)crew->vitals[rank].step,
                   now - crew->vitals[rank].advanced_at);

@@ -37,12 +37,6 @@ static void print_document(Buffer *out, const char *key, const cJSON *document) 
     json_print(out, document);
 }
 
-static void print_text(Buffer *out, const char *key, const char *text) {
-    buffer_printf(out, ",\"%s\":%s", key, text ? "" : "null");
-    if (text)
-        json_print_string(out, text, strlen(text));
-}
-
 // NULL for null.
 static cJSON *detach(cJSON *object, const char *key) {
     return json_get(object, key) ? cJSON_DetachItemFromObjectCaseSensitive(object, key) : NULL;
@@ -88,9 +82,9 @@ static void read_achieved(Job *job, cJSON *object) {
 static void print_status(const Job *job, Buffer *out) {
     const Status *status = &job->status;
     buffer_printf(out, "{\"id\":\"%s\",\"object\":\"job\"", job->id.text);
-    print_text(out, "kind", job->spec.has.command ? "command" : "train");
-    print_text(out, "name", job->spec.name);
-    print_text(out, "state", job_state_name(job->state));
+    json_print_text_member(out, "kind", job->spec.has.command ? "command" : "train");
+    json_print_text_member(out, "name", job->spec.name);
+    json_print_text_member(out, "state", job_state_name(job->state));
     buffer_printf(out, ",\"pausing\":%s,\"attempt\":%lld", status->pausing ? "true" : "false",
                   (long long)status->attempt);
     for (const Slot *slot = TIMES; slot < TIMES + COUNT_OF(TIMES); slot++)
@@ -188,7 +182,8 @@ void job_row_print(Ledger *ledger, const JobRow *row, Buffer *out) {
     size_t length = strlen(row->status);
     buffer_append(out, row->status, length ? length - 1 : 0); // leaves the object open
     bulletin_print(&ledger->bulletin, &row->ticket, row->state, row->export_step != NO_STEP, out);
-    print_text(out, "artifacts_path", row->has_artifacts ? store_artifacts_path(ledger->store, row->id).text : NULL);
+    json_print_text_member(out, "artifacts_path",
+                           row->has_artifacts ? store_artifacts_path(ledger->store, row->id).text : NULL);
     print_number(out, "artifacts_step",
                  row->has_artifacts && row->artifacts_step != NO_STEP ? (double)row->artifacts_step : NAN);
     buffer_append_text(out, ",\"spec\":");

@@ -117,3 +117,13 @@ def test_a_later_stream_that_is_cut_or_damaged_is_not_the_end(service, ending):
 @pytest.mark.parametrize("ending", PACKERS)
 def test_a_row_is_limited_however_small_it_is_packed(service, ending):
     assert "limit of 16 MiB" in refusal(service, f"rows.csv.{ending}", PACKERS[ending](b"text\n" + b"a" * (17 << 20)))
+
+
+def test_a_file_that_unpacks_without_measure_is_refused(service):
+    a_terabyte = lzma.compress(bz2.compress((b" " * 1023 + b"\n") * 1024) * (1 << 20), preset=0)
+    assert "more than the limit of 2000 times its size" in refusal(service, "rows.txt.xz", lzma.compress(a_terabyte))
+
+
+def test_only_padding_may_follow_gzip_data(service):
+    assert_reads_as_the_table(service, service.write("rows.csv.gz", gzip.compress(TABLE) + b"\r\n\0\0"))
+    assert "bytes follow the end" in refusal(service, "more.csv.gz", gzip.compress(TABLE) + b"7;another row\n")

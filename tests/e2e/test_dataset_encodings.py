@@ -106,7 +106,7 @@ def test_the_warning_comes_again_from_the_cache(service):
     assert first[1] and read(service, "a.txt") == first
 
 
-@pytest.mark.parametrize("line", [2, 5])
+@pytest.mark.parametrize("line", [1, 3])
 def test_a_stray_byte_in_utf8_is_a_fault_and_no_reason_to_guess(service, line):
     rows = [text.encode() for text in POLISH]
     rows.insert(line - 1, "Le café est bon.".encode("cp1252"))

@@ -113,7 +113,7 @@ static void faults_name_the_line_and_cause(void **state) {
         const char *place, *cause;
     } CASES[] = {
         {{"a.txt", BYTES("é\nb\nc\xe9 d\n")}, "a.txt, line 3:", "0xE9 is not UTF-8"},
-        {{"a.txt", BYTES("a\né\nc\xe9 d\n")}, "a.txt, line 3:", "mixes encodings"},
+        {{"a.txt", BYTES("a\nc\xe9 d\né\n")}, "a.txt, line 2:", "mixes encodings"},
         {{"a.txt", BYTES("caf\xe9\nb\nc\nd\n")}, "a.txt, line 1:", "set `encoding`"}, // too little for ICU to go by
         {{"a.txt", BYTES("\xff\xfe"
                          "a\0\n\0\0\xd8")},

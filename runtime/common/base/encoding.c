@@ -5,7 +5,6 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <unicode/ucnv.h>
 #include <unicode/ucsdet.h>
 
 #include "runtime/common/base/utf8.h"
@@ -21,19 +20,23 @@ static size_t least(size_t a, size_t b) {
 }
 
 bool encoding_from_mark(const char *bytes, size_t size, Encoding *encoding) {
-    UErrorCode status = U_ZERO_ERROR;
-    int32_t length = 0;
-    const char *name = ucnv_detectUnicodeSignature(bytes, (int32_t)least(size, INT32_MAX), &length, &status);
-    if (!name)
-        return false;
-    *encoding = (Encoding){.mark_bytes = (size_t)length};
-    snprintf(encoding->name, sizeof encoding->name, "%s", name);
-    return true;
+    static const struct {
+        const char *bytes;
+        Encoding encoding;
+    } MARKS[] = {{"\xef\xbb\xbf", {"UTF-8", 3, false}},
+                 {"\xff\xfe\0\0", {"UTF-32LE", 4, false}},
+                 {"\0\0\xfe\xff", {"UTF-32BE", 4, false}},
+                 {"\xff\xfe", {"UTF-16LE", 2, false}},
+                 {"\xfe\xff", {"UTF-16BE", 2, false}}};
+    for (size_t i = 0; i < COUNT_OF(MARKS); i++)
+        if (size >= MARKS[i].encoding.mark_bytes && memcmp(bytes, MARKS[i].bytes, MARKS[i].encoding.mark_bytes) == 0) {
+            *encoding = MARKS[i].encoding;
+            return true;
+        }
+    return false;
 }
 
-// Of text, which has no NUL.
 static size_t ascii_prefix(const char *bytes, size_t size) {
-    size = strnlen(bytes, size);
     size_t at = 0;
     for (uint64_t word; size - at >= sizeof word; at += sizeof word) {
         memcpy(&word, bytes + at, sizeof word);
@@ -46,7 +49,7 @@ static size_t ascii_prefix(const char *bytes, size_t size) {
 }
 
 size_t encoding_plain_prefix(const char *bytes, size_t size) {
-    size_t ascii = ascii_prefix(bytes, size);
+    size_t ascii = ascii_prefix(bytes, strnlen(bytes, size));
     return ascii == size && size <= LEAD_BYTES ? size : ascii - least(ascii, LEAD_BYTES);
 }
 
@@ -63,15 +66,24 @@ static const char *name_for_iconv(const char *detected) {
     return detected;
 }
 
-// A stream cannot wait for its end, so its first line beyond ASCII speaks for it.
-static bool begins_as_utf8(const char *bytes, size_t size) {
-    size_t at = ascii_prefix(bytes, size), valid = utf8_valid_prefix(bytes, strnlen(bytes, size));
-    return valid == size || valid - at >= LINE_BYTES || memchr(bytes + at, '\n', valid - at);
+// Text has no NUL. It is UTF-8 if half of its lines beyond ASCII are: the others are then faults to report, and no
+// reason to misread these.
+static bool is_utf8_text(const char *bytes, size_t size) {
+    size_t sound = 0, faulty = 0;
+    for (size_t at = 0; (at += ascii_prefix(bytes + at, size - at)) < size;) {
+        const char *end = memchr(bytes + at, '\n', least(size - at, LINE_BYTES));
+        size_t length = end ? (size_t)(end - bytes) - at : least(size - at, LINE_BYTES);
+        size_t valid = utf8_valid_prefix(bytes + at, least(size - at, length + 3)); // a character may straddle the end
+        sound += valid >= length;
+        faulty += valid < length;
+        at += valid < length ? length : valid;
+    }
+    return sound >= faulty && !memchr(bytes, '\0', least(size, LINE_BYTES));
 }
 
 bool encoding_detect(const char *bytes, size_t size, Encoding *encoding, Error *error) {
     *encoding = (Encoding){.name = "UTF-8"};
-    if (begins_as_utf8(bytes, size))
+    if (is_utf8_text(bytes, size))
         return true;
     UErrorCode status = U_ZERO_ERROR;
     UCharsetDetector *detector = ucsdet_open(&status);

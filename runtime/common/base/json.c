@@ -136,6 +136,12 @@ void json_print(Buffer *out, const cJSON *value) {
     print_value(out, value, -1);
 }
 
+void json_print_text_member(Buffer *out, const char *key, const char *text) {
+    buffer_printf(out, ",\"%s\":%s", key, text ? "" : "null");
+    if (text)
+        json_print_string(out, text, strlen(text));
+}
+
 bool json_write_file(const char *path, const cJSON *value, Error *error) {
     Buffer text = {0};
     print_value(&text, value, 0);

@@ -25,6 +25,8 @@ void json_print(Buffer *out, const cJSON *value);
 void json_print_number(Buffer *out, double number);
 // Bytes that are not valid UTF-8 become U+FFFD.
 void json_print_string(Buffer *out, const char *text, size_t length);
+// Appends a comma and a member of an object. NULL is null.
+void json_print_text_member(Buffer *out, const char *key, const char *text);
 
 // Lookups accept a NULL object. A member that is null counts as missing.
 const cJSON *json_get(const cJSON *object, const char *key);

@@ -4,6 +4,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <ctype.h>
 #include <errno.h>
 #include <locale.h>
 #include <stdlib.h>
@@ -16,9 +17,13 @@
 #include "runtime/common/base/pulse.h"
 #include "runtime/data/sources/foreign.h"
 
+// Beyond what gzip can reach. Without a limit, a few hundred bytes could hold a job in preparation for weeks.
+enum { MAX_EXPANSION = 2000, FREE_BYTES = 64 << 20 };
+static const char TRAILING_BYTES[] = "bytes follow the end of its compressed data";
+
 struct Unpacker {
     const DatasetFile *file;
-    int64_t offset;
+    int64_t offset, unpacked_bytes;
     int read_errno; // kept here, since libarchive may pass over a failed read or call it truncation
     char file_block[1 << 16];
 
@@ -192,7 +197,7 @@ static bool fetch(Unpacker *unpacker, Error *error) {
     // libarchive takes a later bzip2 stream whose start is damaged for the end.
     bool stopped_early = unpacker->ended && is_compressed(unpacker) &&
                          archive_filter_bytes(unpacker->archive, -1) < unpacker->file->bytes;
-    return !stopped_early || refuse("bytes follow the end of its compressed data", error);
+    return !stopped_early || refuse(TRAILING_BYTES, error);
 }
 
 static void use_pending(Unpacker *unpacker, size_t size) {
@@ -200,11 +205,12 @@ static void use_pending(Unpacker *unpacker, size_t size) {
     unpacker->pending_bytes -= size;
 }
 
-// Members may follow one another, and zeros may pad them.
+// Members may follow one another, and zeros or white space may pad them.
 static bool inflate_pending(Unpacker *unpacker, Buffer *content, size_t room, Error *error) {
-    if (unpacker->between_members && unpacker->pending[0] == 0) {
+    if (unpacker->between_members && unpacker->pending[0] != 0x1f) {
+        bool pads = unpacker->pending[0] == 0 || isspace(unpacker->pending[0]);
         use_pending(unpacker, 1);
-        return true;
+        return pads || refuse(TRAILING_BYTES, error);
     }
     z_stream *gzip = &unpacker->gzip;
     gzip->next_in = unpacker->pending;
@@ -252,6 +258,9 @@ static bool read_plain(Unpacker *unpacker, Buffer *content, size_t room, bool *d
 bool unpacker_fill(Unpacker *unpacker, Buffer *content, size_t length, Error *error) {
     if (!buffer_reserve(content, length - content->length))
         return fail_memory(error);
+    if ((unpacker->unpacked_bytes - FREE_BYTES) / MAX_EXPANSION > unpacker->file->bytes)
+        return fail(error, ERROR_BAD_DATASET, "it unpacks to more than the limit of %d times its size", MAX_EXPANSION);
+    unpacker->unpacked_bytes += (int64_t)(length - content->length);
     for (bool done = false; !done && content->length < length;) {
         if (!(unpacker->is_plain ? read_plain : read_packed)(unpacker, content, length - content->length, &done, error))
             return false;
