@@ -95,9 +95,16 @@ const cJSON *report_require_object(const Delivery *delivery, const char *key, Er
     return NULL;
 }
 
+// It shows work that no pulse has: a rank that was starting at its last one must not leave the others looking stalled.
+static void take_last_word(const Delivery *delivery) {
+    Vitals *vitals = sender_vitals(delivery);
+    vitals->finished = true;
+    vitals->advanced_at = delivery->run->site->now;
+}
+
 bool report_take_done(const Delivery *delivery, Error *error) {
     (void)error;
-    sender_vitals(delivery)->finished = true;
+    take_last_word(delivery);
     if (delivery->rank > 0)
         return true;
     delivery->run->attempt.result_step = json_integer(delivery->report, "step", NO_STEP);
@@ -108,7 +115,7 @@ bool report_take_done(const Delivery *delivery, Error *error) {
 static bool take_paused(const Delivery *delivery, Error *error) {
     if (!delivery->run->attempt.crew.members[0].told_pause)
         return fail(error, ERROR_INTERNAL, "it paused without being asked to");
-    sender_vitals(delivery)->finished = true;
+    take_last_word(delivery);
     if (delivery->rank == 0)
         run_set_verdict(delivery->run, VERDICT_PAUSED, EXIT_GRACE_SECONDS);
     return true;
@@ -121,7 +128,7 @@ static bool take_error(const Delivery *delivery, Error *error) {
     report_copy_text(fault.phase, sizeof fault.phase, report, "phase", "");
     error_set_field(&fault.error, error_code_from_name(json_string(report, "code", NULL)),
                     json_string(report, "param", ""), "%s", json_string(report, "message", "no cause was given"));
-    sender_vitals(delivery)->finished = true;
+    take_last_word(delivery);
     run_blame(delivery->run, &fault, ERROR_GRACE_SECONDS);
     return true;
 }

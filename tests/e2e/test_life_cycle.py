@@ -38,6 +38,23 @@ def test_ranks_are_told_their_places_and_each_others_news(theatre):
     assert finish(job, ranks)["ranks"] == []
 
 
+def test_a_rank_that_ends_between_two_pulses_after_a_slow_start_leaves_no_stall(theatre):
+    stage = theatre(gpus=2)
+    job = stage.submit(workers=2, device="cuda", stall_timeout_seconds=2, max_restarts=0)
+    first, slow = stage.ranks(job, 2)
+
+    def idle_ranks():
+        first.pulse("testing", waiting=True)
+        slow.pulse("connecting", waiting=True)
+        return job.show()["ranks"]
+
+    eventually(lambda: (ranks := idle_ranks()) and all(rank["idle_seconds"] > 2 for rank in ranks), "a slow start")
+    slow.end()
+    await_end([slow.pid])
+    first.end()
+    assert job.wait()["attempt"] == 1
+
+
 def test_slow_preparation_is_no_stall_until_it_stops_advancing(theatre):
     stage = theatre(real=())
     job = stage.submit(stall_timeout_seconds=2, max_restarts=0)
