@@ -5,16 +5,12 @@
 
 #include "runtime/common/base/clock.h"
 
-static const double DEFAULT_STALL_SECONDS = 30, BACKSTOP_MARGIN_SECONDS = 10;
+static const double BACKSTOP_MARGIN_SECONDS = 10;
 static const double LONGEST_COUNTED_GAP_SECONDS = 0.5;
 static const double SPIN_SECONDS = 300e-6, LONGEST_REST_SECONDS = 2e-3, REST_SHARE = 1.0 / 16;
 
-double deadline_stall_seconds(const Link *link) {
-    return json_number(json_get(link_start(link), "spec"), "stall_timeout_seconds", DEFAULT_STALL_SECONDS);
-}
-
-Deadline deadline_backstop(Link *link) {
-    return deadline_after(2 * deadline_stall_seconds(link) + BACKSTOP_MARGIN_SECONDS, link);
+Deadline deadline_backstop(const Placement *placement) {
+    return deadline_after(2 * placement->stall_seconds + BACKSTOP_MARGIN_SECONDS, placement->link);
 }
 
 Deadline deadline_after(double seconds, Link *link) {

@@ -1,7 +1,7 @@
 // How long a rank polls for its peers before it gives up.
 #pragma once
 
-#include "runtime/common/protocol/link.h"
+#include "runtime/device/placement.h"
 
 typedef struct {
     Link *link; // if set, the time starts again whenever the supervisor says that some rank has advanced
@@ -10,10 +10,8 @@ typedef struct {
     uint64_t peer_progress;
 } Deadline;
 
-// The job's `stall_timeout_seconds`.
-double deadline_stall_seconds(const Link *link);
 // The supervisor ends a stalled job and names the rank at fault. This one is later, in case it does not.
-Deadline deadline_backstop(Link *link);
+Deadline deadline_backstop(const Placement *placement);
 // `link` is NULL for one that nothing extends.
 Deadline deadline_after(double seconds, Link *link);
 

@@ -106,6 +106,7 @@ int worker_main(const Platform *platform) {
                            .world = json_integer(start, "world", 0),
                            .local_world = json_integer(start, "local_world", 0),
                            .threads = 1,
+                           .stall_seconds = json_number(start, "stall_seconds", 30),
                            .link = rank.link};
     bool passed = (rank.backend = platform->open_backend(&placement, &error)) &&
                   (rank.group = platform->open_collectives(&placement, rank.backend, &error)) &&

@@ -222,7 +222,7 @@ Collectives *mpi_collectives_open(const Placement *placement, Backend *backend, 
         return NULL;
     }
     *group = (MpiGroup){.base = {.ops = &MPI_OPS, .rank = placement->rank, .world = placement->world},
-                        .deadline = deadline_backstop(placement->link),
+                        .deadline = deadline_backstop(placement),
                         .piece_bytes = piece_bytes,
                         .inbox = group + 1};
     if (known_values_check(&group->base, backend, error))

@@ -71,7 +71,7 @@ static bool await_id(Link *link, ncclUniqueId *id, Error *error) {
 }
 
 bool communicator_open(Communicator *communicator, const Placement *placement, Error *error) {
-    *communicator = (Communicator){.rank = placement->rank, .deadline = deadline_backstop(placement->link)};
+    *communicator = (Communicator){.rank = placement->rank, .deadline = deadline_backstop(placement)};
     ncclUniqueId id;
     if (!cuda_succeeded(cudaGetDevice(&communicator->gpu), "finding the current GPU", error) ||
         !(placement->rank == 0 ? publish_id(communicator, placement->link, &id, error)

@@ -206,11 +206,10 @@ static bool uses_peer_to_peer(const Placement *placement) {
 
 // NCCL connects peers and takes its device memory on first use, so the trial also comes before memory is sized.
 static bool run_trial(NcclGroup *group, const Placement *placement, Error *error) {
-    Link *link = placement->link;
     group->on_trial = true;
-    group->communicator.deadline = deadline_after(TRIAL_SHARE_OF_STALL * deadline_stall_seconds(link), link);
+    group->communicator.deadline = deadline_after(TRIAL_SHARE_OF_STALL * placement->stall_seconds, placement->link);
     bool passed = known_values_check(&group->base, group->backend, error);
-    group->communicator.deadline = deadline_backstop(link);
+    group->communicator.deadline = deadline_backstop(placement);
     group->on_trial = false;
     if (passed || error->code != ERROR_COLLECTIVE_FAILED)
         return passed;

@@ -25,8 +25,9 @@ static void leave_with_supervisor(void) {
     _exit(EXIT_FAILURE);
 }
 
-static bool read_placement(Link *link, const Arguments *args, Placement *placement, Error *error) {
+static bool read_placement(Link *link, const Spec *spec, Placement *placement, Error *error) {
     const cJSON *start = link_start(link);
+    const Arguments *args = &spec->args;
     int64_t rank = json_integer(start, "rank", 0), world = json_integer(start, "world", 1);
     if (rank < 0 || rank >= world || world > MAX_RANKS)
         return fail(error, ERROR_INTERNAL, "cannot be rank %lld of %lld; the limit is %d ranks", (long long)rank,
@@ -37,6 +38,7 @@ static bool read_placement(Link *link, const Arguments *args, Placement *placeme
         .local_rank = (int)json_integer(start, "local_rank", rank),
         .local_world = (int)json_integer(start, "local_world", world),
         .threads = (int)json_integer(start, "threads", 1),
+        .stall_seconds = spec->stall_timeout_seconds,
         .precision = args->bf16 ? DTYPE_BF16 : (args->fp16 ? DTYPE_F16 : DTYPE_F32),
         .tf32 = args->tf32,
         .link = link,
@@ -139,7 +141,7 @@ int worker_main(const Platform *platform) {
     worker.platform = platform;
     bool exports = strcmp(json_string(link_start(link), "task", ""), "export") == 0;
     bool succeeded = spec_load(json_get(link_start(link), "spec"), &worker.spec, &error) &&
-                     read_placement(link, &worker.spec.args, &worker.placement, &error) &&
+                     read_placement(link, &worker.spec, &worker.placement, &error) &&
                      inputs_open(json_string(link_start(link), "job_folder", "."), &worker.inputs, &error) &&
                      (exports ? export_checkpoint : train)(&worker, &error);
     // The outcome goes first: closing a broken device or communicator may never return.
