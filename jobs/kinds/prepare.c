@@ -57,7 +57,7 @@ static bool adopt_plan(Job *job, const Run *run, Error *error) {
     return true;
 }
 
-static const ReportHandler REPORTS[] = {{"plan", .take = take_plan}, {"done", .take = take_done}, {NULL}};
+static const ReportHandler REPORTS[] = {{"plan", .take = take_plan}, {"done", .take = take_done}, {0}};
 
 const RunKind PREPARE_RUN = {
     .task = "prepare",

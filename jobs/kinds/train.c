@@ -101,7 +101,7 @@ static const ReportHandler REPORTS[] = {
     {"checkpoint", take_checkpoint, .from_rank_0 = true, .follows_resumed = true},
     {"resumed", take_resumed, .from_rank_0 = true},
     {"execution", take_execution, .from_rank_0 = true},
-    {NULL},
+    {0},
 };
 
 const RunKind TRAIN_RUN = {

@@ -143,7 +143,7 @@ static bool take_exited(const Delivery *delivery, Error *error) {
 static const ReportHandler OF_EVERY_KIND[] = {
     {"hello", .take = take_hello},           {"pulse", .take = take_pulse},      {"event", .take = take_event},
     {"rendezvous", .take = take_rendezvous}, {"done", .take = report_take_done}, {"paused", .take = take_paused},
-    {"error", .take = take_error},           {"exited", .take = take_exited},    {NULL},
+    {"error", .take = take_error},           {"exited", .take = take_exited},    {0},
 };
 
 static const ReportHandler *find_handler(const ReportHandler *table, const char *type) {

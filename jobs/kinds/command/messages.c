@@ -116,5 +116,5 @@ const ReportHandler AGENT_MESSAGES[] = {
     {"beat", .take = take_beat},
     {"trace", .take = take_trace},
     {"exited", .take = take_exit},
-    {NULL},
+    {0},
 };

@@ -27,7 +27,7 @@ export const GROUPS = [
   ]],
   ["Data", [
     { path: "train_dataset.path", label: "Training data", wide: true, suggestions: "uploads",
-      hint: "Text, CSV, JSON or JSON Lines, compressed or not: upload or drop a file, or give its path on the server." },
+      hint: "Text, CSV, JSON or JSON Lines, compressed or not: upload or drop a file, or give a path on the server." },
     { path: "eval_dataset.path", label: "Evaluation data", wide: true, suggestions: "uploads",
       placeholder: "optional" },
     { path: "eval_dataset.split", label: "Or hold out a share", kind: "number", placeholder: "such as 0.05" },
