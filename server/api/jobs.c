@@ -82,11 +82,17 @@ static bool list_records(Request *request, RecordKind kind, Error *error) {
                          .limit = (int)request_count(request, "limit")};
     if (query.max_points && !request_text(request, "limit"))
         query.limit = query.max_points;
+    bool shortened = request->work == WORK_INSTANT && query.limit > INSTANT_RECORDS;
+    if (shortened)
+        query.limit = INSTANT_RECORDS;
     RecordPage page;
     reply_list_begin(request);
     if (!jobs_records(request->jobs, request->id, &query, add_record, request, &page, error))
         return false;
-    reply_list_end(request, page.has_more);
+    if (shortened && page.has_more)
+        reply_later(request);
+    else
+        reply_list_end(request, page.has_more);
     return true;
 }
 

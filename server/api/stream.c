@@ -8,7 +8,7 @@
 #include "server/text.h"
 
 // A suspended connection does not notice that its client has left, but a write does.
-enum { PAGE_RECORDS = 64, BLOCK_BYTES = 16 << 10, HEARTBEAT_SECONDS = 15 };
+enum { BLOCK_BYTES = 16 << 10, HEARTBEAT_SECONDS = 15 };
 
 typedef struct {
     Server *server;
@@ -36,7 +36,7 @@ static bool read_page(Stream *stream, Error *error) {
     stream->sent = 0;
     waker_watch(stream->server->waker, &stream->sleeper, stream->job_id);
     RecordQuery query = {
-        .kinds = RECORD_METRICS | RECORD_EVALUATION | RECORD_EVENT, .after = stream->after, .limit = PAGE_RECORDS};
+        .kinds = RECORD_METRICS | RECORD_EVALUATION | RECORD_EVENT, .after = stream->after, .limit = INSTANT_RECORDS};
     return jobs_records(stream->server->jobs, stream->job_id, &query, add_record, stream, &stream->rest, error) &&
            (!stream->page.failed || fail_memory(error));
 }

@@ -233,25 +233,32 @@ static enum MHD_Result answer(Exchange *exchange) {
     return result;
 }
 
+// Gives the request to the threads for its kind of work. False if it has its reply instead.
+static bool hand_over(Exchange *exchange) {
+    Request *request = &exchange->request;
+    exchange->task = (ExecutorTask){.connection = request->connection, .run = run_handler, .context = exchange};
+    Error error;
+    if (!connection_claim(request->client, request->work == WORK_STOP ? USE_URGENT : USE_BRIEF, 0, &error))
+        reply_error(request, &error);
+    else if (executor_submit(request->server->executors[request->work], &exchange->task))
+        return true;
+    else if (is_read(request))
+        run_handler(exchange);
+    else
+        reply_refusal(request, MHD_HTTP_SERVICE_UNAVAILABLE, "shutting_down", "the server is shutting down");
+    return false;
+}
+
 // Called when the body is complete, and again after a task has made the reply.
 static enum MHD_Result conclude(Exchange *exchange) {
     Request *request = &exchange->request;
     if (has_reply(request))
         return answer(exchange);
     request->start_time = clock_monotonic();
-    exchange->task = (ExecutorTask){.connection = request->connection, .run = run_handler, .context = exchange};
-    WorkKind work = request->route->work;
-    Error error;
-    if (work != WORK_INSTANT &&
-        !connection_claim(request->client, work == WORK_STOP ? USE_URGENT : USE_BRIEF, 0, &error))
-        reply_error(request, &error);
-    else if (work != WORK_INSTANT && executor_submit(request->server->executors[work], &exchange->task))
-        return MHD_YES;
-    else if (work == WORK_INSTANT || is_read(request))
+    request->work = request->route->work;
+    if (request->work == WORK_INSTANT)
         run_handler(exchange);
-    else
-        reply_refusal(request, MHD_HTTP_SERVICE_UNAVAILABLE, "shutting_down", "the server is shutting down");
-    return answer(exchange);
+    return !has_reply(request) && hand_over(exchange) ? MHD_YES : answer(exchange);
 }
 
 enum MHD_Result dispatch_request(void *context, struct MHD_Connection *connection, const char *url, const char *method,

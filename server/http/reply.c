@@ -36,6 +36,11 @@ void reply_free(Reply *reply) {
     *reply = (Reply){0};
 }
 
+void reply_later(Request *request) {
+    reply_free(&request->reply);
+    request->work = WORK_READ;
+}
+
 static unsigned status_of(ErrorCode code) {
     static const unsigned STATUSES[ERROR_CODE_COUNT] = {
         [ERROR_INVALID_JSON] = 400, [ERROR_INVALID_REQUEST] = 400, [ERROR_FORBIDDEN] = 403,

@@ -11,6 +11,8 @@ void reply_error(Request *request, const Error *error);
 // For refusals that belong to HTTP and have no ErrorCode.
 void reply_refusal(Request *request, unsigned status, const char *code, const char *message);
 void reply_unauthorized(Request *request);
+// For an instant read that proves long: its handler is run again, as WORK_READ.
+void reply_later(Request *request);
 
 // A list is begun, given items, and ended. reply_list_item is an ItemVisitor whose context is the request.
 void reply_list_begin(Request *request);

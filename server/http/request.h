@@ -26,6 +26,7 @@ struct Request {
     double start_time;  // monotonic: of the last byte
     const char *method, *url;
     const Route *route;
+    WorkKind work;                    // the route's, until reply_later
     char id[128], name[NAME_MAX + 1]; // the path's placeholders; {path} goes to `name`
     Access access;
     cJSON *json;             // the body of a route that takes JSON: an object, or NULL where that is optional

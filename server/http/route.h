@@ -25,7 +25,7 @@ typedef enum { BODY_NONE, BODY_JSON, BODY_OPTIONAL_JSON, BODY_UPLOAD } BodyKind;
 
 // Where a handler runs. Each kind has threads of its own, so that none waits for another.
 typedef enum {
-    WORK_INSTANT, // on the connection's thread, which serves many: it must be brief, whatever the request
+    WORK_INSTANT, // on the connection's thread, which serves many: it must be brief, or call reply_later
     WORK_READ,
     WORK_SCAN, // a read whose cost has no relation to its reply
     WORK_CHANGE,

@@ -112,6 +112,21 @@ def test_metrics_come_in_pages(job):
     assert steps(after_step=4, before_step=5, max_points=3) == steps(before_step=1, max_points=3) == ([], False)
 
 
+def test_a_page_is_whole_on_either_side_of_what_a_connections_thread_reads(service):
+    args = {"max_steps": 130, "eval_strategy": "steps", "eval_steps": 1}
+    job = service.run(**tiny_spec(service, eval_dataset={"split": 0.1}, args=args))
+
+    def page(**query):
+        reply = service.get(f"{job.path}/evaluations", **query)
+        return reply["data"], reply["has_more"]
+
+    everything, has_more = page()
+    assert ([result["step"] for result in everything[-130:]], has_more) == (list(range(1, 131)), False)
+    for count in (63, 64, 65, 129):
+        assert page(limit=count) == (everything[:count], True)
+        assert page(after=everything[-count - 1]["id"]) == (everything[-count:], False)
+
+
 def test_jobs_are_listed_newest_first_by_metadata(service):
     spec = tiny_spec(service, dry_run=True)
     ids = [service.submit(**spec, metadata={"a]&b": value}).id for value in ("x y", "z", "x y", "x y")]
