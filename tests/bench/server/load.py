@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -161,8 +162,8 @@ def costly_lists(job, seconds):
     report_latency("p99 of polling beside lists that search all those jobs", p99)
 
 
-def time_routes(job, steps):
-    """The best of many times, in milliseconds, for pages of equal size, from the far end of the history."""
+def route_timers(job, steps):
+    """Functions that each time one request, in milliseconds: pages of equal size, from the far end of the history."""
     late = job.service.get(f"{job.path}/metrics", after_step=steps - 101, limit=1)["data"][0]["id"]
     old = job.service.get("/v1/jobs", **{"metadata[age]": "old"}, limit=1)["data"][0]["id"]
     paths = {
@@ -191,7 +192,7 @@ def time_routes(job, steps):
         assert response.read() and response.status == 200
         return 1000 * (time.perf_counter() - start)
 
-    return {name: min(once(path) for _ in range(40)) for name, path in paths.items()}
+    return {name: functools.partial(once, path) for name, path in paths.items()}
 
 
 def long_history(job, jobs, steps):
@@ -200,7 +201,7 @@ def long_history(job, jobs, steps):
         service.stop()
         grow(service.data / "lockstep.db", job.id, job_count, step_count)
         service.start()
-        times.append(time_routes(job, step_count))
+        times.append({name: min(once() for _ in range(40)) for name, once in route_timers(job, step_count).items()})
     print(f"From 100 jobs and 1,000 steps to {jobs:,} and {steps:,}:")
     for name, small in times[0].items():
         large = times[1][name]
@@ -227,25 +228,27 @@ def seconds_to_submit(service, count):
     return time.perf_counter() - start
 
 
-def compare_builds(services, options, rounds=7):
-    """The two take turns, and each measure is the median of the rounds' ratios."""
+def compare(name, cost, builds, turns):
+    """Ours and theirs take turns to go first. Reports the median of the turns' ratios, and their middle half."""
+    costs = [[cost(build) for build in builds[:: (-1) ** turn]][:: (-1) ** turn] for turn in range(turns)]
+    low, median, high = statistics.quantiles(theirs / ours for ours, theirs in costs)
+    report(name, f"{median:.2f}x ({low:.2f} to {high:.2f})")
 
-    def compare(measure):
-        turns = [[measure(job) for job in jobs[:: (-1) ** turn]][:: (-1) ** turn] for turn in range(rounds)]
-        for name in turns[0][0]:
-            ratios = [theirs[name] / ours[name] for ours, theirs in turns]
-            report(name, f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
 
+def compare_builds(services, options):
+    """Turns are short and many, because a machine's speed drifts by more than two builds differ."""
     jobs = [finished_job(service) for service in services]
     print(f"Speed as a ratio to {options.beside.parent.name}:")
-    compare(lambda job: {"Polling a job": 1 / finish_wrk(start_wrk(job.service.url + job.path, options.seconds))[0]})
-    compare(lambda job: {"A job of 3,000 tiny steps": seconds_to_run(job.service, 3000)})
+    compare("Polling a job", lambda job: 1 / finish_wrk(start_wrk(job.service.url + job.path, 1))[0], jobs, 30)
+    compare("A job of 3,000 tiny steps", lambda service: seconds_to_run(service, 3000), services, 20)
     for job in jobs:
         job.service.stop()
         grow(job.service.data / "lockstep.db", job.id, options.jobs, options.steps)
         job.service.start()
-    compare(lambda job: time_routes(job, options.steps))
-    compare(lambda job: {"Submitting and cancelling": seconds_to_submit(job.service, 100)})
+    ours, theirs = (route_timers(job, options.steps) for job in jobs)
+    for name in ours:
+        compare(name, lambda once: once(), [ours[name], theirs[name]], 2000)
+    compare("Submitting and cancelling", lambda service: seconds_to_submit(service, 10), services, 100)
 
 
 def measure_alone(service, options):
