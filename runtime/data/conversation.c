@@ -2,9 +2,12 @@
 
 #include <string.h>
 
-void conversation_clear(Conversation *conversation) {
+void conversation_start(Conversation *conversation, const ChatTemplate *chat, ChatContext context) {
+    conversation->chat = chat;
     buffer_clear(&conversation->turns);
     buffer_clear(&conversation->contents);
+    if (context.system_length)
+        conversation_add(conversation, "system", context.system, context.system_length, false);
 }
 
 void conversation_free(Conversation *conversation) {
@@ -12,16 +15,10 @@ void conversation_free(Conversation *conversation) {
     buffer_free(&conversation->contents);
 }
 
-void conversation_add(Conversation *conversation, const char *role, const char *content, bool train) {
+void conversation_add(Conversation *conversation, const char *role, const char *text, size_t length, bool train) {
     buffer_append(&conversation->turns, &(ChatMessage){.role = role, .train = train}, sizeof(ChatMessage));
-    buffer_append(&conversation->contents, content, strlen(content) + 1);
-}
-
-void conversation_extend(Conversation *conversation, const char *content) {
-    if (conversation->contents.failed)
-        return;
-    conversation->contents.length--;
-    buffer_append(&conversation->contents, content, strlen(content) + 1);
+    buffer_append(&conversation->contents, text, length);
+    buffer_append(&conversation->contents, "", 1);
 }
 
 static const char *standard_role(JsonView name) {
@@ -98,7 +95,10 @@ static bool add_message(Conversation *conversation, JsonView message, bool train
     double weight = json_view_kind(parts[PART_WEIGHT]) == JSON_NULL ? 1 : json_view_number(parts[PART_WEIGHT]);
     if (weight != 0 && weight != 1)
         return fail(error, ERROR_BAD_DATASET, "`weight` must be 0 or 1");
-    conversation_add(conversation, role, "", train && strcmp(role, "assistant") == 0 && weight == 1);
+    const ChatMessage *first = (const ChatMessage *)conversation->turns.data;
+    if (conversation->turns.length == sizeof *first && strcmp(role, "system") == 0 && strcmp(first->role, role) == 0)
+        conversation_start(conversation, conversation->chat, (ChatContext){0});
+    conversation_add(conversation, role, "", 0, train && strcmp(role, "assistant") == 0 && weight == 1);
     return add_content(conversation, parts[PART_CONTENT], error);
 }
 
@@ -110,13 +110,13 @@ bool conversation_add_list(Conversation *conversation, const char *field, JsonVi
     return true;
 }
 
-const ChatMessage *conversation_messages(Conversation *conversation, size_t *count) {
+bool conversation_encode(Conversation *conversation, Encoder *encoder, Tokens *tokens, Buffer *trained, Error *error) {
     if (conversation->contents.failed || !buffer_reserve(&conversation->turns, 0))
-        return NULL;
+        return fail_memory(error);
     ChatMessage *messages = (ChatMessage *)conversation->turns.data;
     const char *content = conversation->contents.data;
-    *count = conversation->turns.length / sizeof *messages;
-    for (size_t i = 0; i < *count; content += strlen(content) + 1)
+    size_t count = conversation->turns.length / sizeof *messages;
+    for (size_t i = 0; i < count; content += strlen(content) + 1)
         messages[i++].content = content;
-    return messages;
+    return chat_encode(conversation->chat, encoder, messages, count, false, tokens, trained, error);
 }

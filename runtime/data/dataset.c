@@ -61,16 +61,16 @@ static bool input_digest(const Input *input, Digest *digest, Error *error) {
 
 static bool check_some_used(const DatasetRequest *request, const DatasetReport *report, int64_t skipped, Error *error) {
     const char *name = request->display_name;
-    if (report->used)
+    if (report->rows.used)
         return true;
-    if (report->without_targets)
+    if (report->rows.without_targets)
         return fail(error, ERROR_BAD_DATASET,
                     "%s has nothing to learn from: none of its %lld row(s) has a token to predict%s", name,
-                    (long long)report->without_targets, report->truncated ? " within `max_length`" : "");
+                    (long long)report->rows.without_targets, report->rows.truncated ? " within `max_length`" : "");
     if (skipped)
         return fail(error, ERROR_BAD_DATASET, "%s has no rows left once `skip` has passed over %lld", name,
                     (long long)skipped);
-    return fail(error, ERROR_BAD_DATASET, "%s has no rows%s", name, report->blank ? " that are not blank" : "");
+    return fail(error, ERROR_BAD_DATASET, "%s has no rows%s", name, report->rows.blank ? " that are not blank" : "");
 }
 
 static bool tokenize(const DatasetRequest *request, const Input *input, DatasetReport *report, Error *error) {
@@ -81,9 +81,9 @@ static bool tokenize(const DatasetRequest *request, const Input *input, DatasetR
     bool read = examples && pipeline_run(request, &range, examples, report, error);
     // An edit is the likelier cause of whatever else went wrong.
     bool done = input_unchanged(input, error) && read && check_some_used(request, report, range.skipped, error) &&
-                examples_finish(examples, &report->held_out, error);
-    report->used -= report->held_out;
-    if (report->plain_alpaca_rows)
+                examples_finish(examples, &report->rows.held_out, error);
+    report->rows.used -= report->rows.held_out;
+    if (report->rows.plain_alpaca_rows)
         add_notice(&file.notices,
                    "With no chat template, its Alpaca rows were put under \"### Instruction:\" and \"### Response:\".");
     snprintf(report->notice, sizeof report->notice, "%s", buffer_text(&file.notices));

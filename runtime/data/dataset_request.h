@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/common/spec/dataset_spec.h"
+#include "runtime/data/row_counts.h"
 #include "runtime/text/template/chat.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
@@ -29,11 +30,7 @@ typedef struct {
 enum { NOTICE_BYTES = 512 };
 
 typedef struct {
-    // read = used + held_out + blank + without_targets
-    int64_t read, used, held_out, blank, without_targets, truncated;
-    int64_t answers_cut; // rows whose answer truncation shortened or removed
-    int64_t chat_rows;
-    int64_t plain_alpaca_rows; // Alpaca rows that no chat template was there for
+    RowCounts rows;
     bool from_cache;
     // Each is empty or names the file.
     char notice[NOTICE_BYTES];  // a guess worth telling the user, such as a skipped title

@@ -8,7 +8,6 @@
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/pulse.h"
 #include "runtime/data/row.h"
-#include "runtime/data/token_writer.h"
 
 enum {
     BATCH_BYTES = 1 << 16,
@@ -20,7 +19,7 @@ enum {
 typedef struct {
     Buffer raw_rows, text; // RawRow values, and their bytes end to end, each with a NUL
     Buffer rows;           // of int32_t, for each row: its length, whether it has labels, its ids, any labels
-    DatasetReport counts;
+    RowCounts counts;
     bool done, failed; // a fault comes after the batch's `rows`
     Error error;
 } RowBatch;
@@ -90,29 +89,11 @@ static RowBatch *take_batch(Pipeline *pipeline) {
     return batch;
 }
 
-static void keep_row(const Pipeline *pipeline, const EncodedRow *row, RowBatch *batch) {
-    DatasetReport *counts = &batch->counts;
-    if (row->blank) {
-        counts->blank++;
-        return;
-    }
-    int32_t length = (int32_t)row->length;
-    counts->truncated += row->truncated;
-    counts->answers_cut += row->answer_end > row->length;
-    counts->chat_rows += row->chat;
-    counts->plain_alpaca_rows += row->plain_alpaca;
-    // Once rows are joined, a row's first token is predicted from the row before.
-    bool first_is_target =
-        pipeline->request->spec->concatenate && length > 0 && (!row->labels || row->labels[0] != LABEL_IGNORED);
-    if (!first_is_target && count_targets(row->labels, length) == 0) {
-        counts->without_targets++;
-        return;
-    }
-    counts->used++;
-    buffer_append(&batch->rows, (int32_t[]){length, row->labels != NULL}, 2 * sizeof(int32_t));
-    buffer_append(&batch->rows, row->ids, (size_t)length * sizeof *row->ids);
+static void keep_row(const EncodedRow *row, RowBatch *batch) {
+    buffer_append(&batch->rows, (int32_t[]){(int32_t)row->length, row->labels != NULL}, 2 * sizeof(int32_t));
+    buffer_append(&batch->rows, row->ids, row->length * sizeof *row->ids);
     if (row->labels)
-        buffer_append(&batch->rows, row->labels, (size_t)length * sizeof *row->labels);
+        buffer_append(&batch->rows, row->labels, row->length * sizeof *row->labels);
 }
 
 static bool tokenize_batch(const Pipeline *pipeline, RowEncoder **encoder, RowFields *fields, RowBatch *batch) {
@@ -128,11 +109,14 @@ static bool tokenize_batch(const Pipeline *pipeline, RowEncoder **encoder, RowFi
         row_fields_clear(fields);
         EncodedRow row;
         Error row_error; // the batch may already hold a later fault, from reading
-        if (!source->parse(source, &raw, fields, &row_error) || !row_encode(*encoder, fields, &row, &row_error)) {
+        if (!source->parse(source, &raw, fields, &row_error) ||
+            !row_encode(*encoder, fields, &row, &batch->counts, &row_error)) {
             *error = row_error;
-            return fail_on_line(pipeline->request->display_name, raw.line, error);
+            return fail_within(error, ERROR_BAD_DATASET, "%s, %s %lld", pipeline->request->display_name,
+                               source->unit ? source->unit : "line", (long long)raw.line);
         }
-        keep_row(pipeline, &row, batch);
+        if (row.length)
+            keep_row(&row, batch);
     }
     return !batch->rows.failed || fail_memory(error);
 }
@@ -150,15 +134,7 @@ static bool write_batch(Pipeline *pipeline, const RowBatch *batch) {
             return false;
         at += 2 + (labels ? 2 : 1) * length;
     }
-    DatasetReport *total = pipeline->report;
-    total->read += batch->counts.read;
-    total->used += batch->counts.used;
-    total->blank += batch->counts.blank;
-    total->without_targets += batch->counts.without_targets;
-    total->truncated += batch->counts.truncated;
-    total->answers_cut += batch->counts.answers_cut;
-    total->chat_rows += batch->counts.chat_rows;
-    total->plain_alpaca_rows += batch->counts.plain_alpaca_rows;
+    row_counts_add(&pipeline->report->rows, &batch->counts);
     return true;
 }
 
@@ -166,7 +142,7 @@ static void empty_batch(RowBatch *batch, bool free_memory) {
     Buffer *buffers[] = {&batch->raw_rows, &batch->text, &batch->rows};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         (free_memory ? buffer_free : buffer_clear)(buffers[i]);
-    batch->counts = (DatasetReport){0};
+    batch->counts = (RowCounts){0};
     batch->done = batch->failed = false;
 }
 

@@ -5,7 +5,7 @@
 
 #include "runtime/data/conversation.h"
 #include "runtime/data/sources/scan.h"
-#include "runtime/data/token_file.h"
+#include "runtime/data/token_writer.h"
 
 enum { LONG_ROW_TOKENS = 1 << 18 }; // beyond which the tokenizer's output is freed to make room for the labels
 
@@ -261,33 +261,32 @@ static bool refuse_unless_empty(RowEncoder *encoder, RowField field, Error *erro
                 row_field_name(field));
 }
 
-static bool encode_conversation(RowEncoder *encoder, EncodedRow *row, Error *error) {
+static bool start_conversation(RowEncoder *encoder, Error *error) {
     const DatasetRequest *request = encoder->request;
-    size_t count;
-    const ChatMessage *messages = conversation_messages(&encoder->conversation, &count);
-    if (!messages)
-        return fail_memory(error);
-    row->blank = count == 0;
-    row->chat = count > 0;
-    return row->blank || (refuse_unless_empty(encoder, ROW_TOOLS, error) && start_tokens(encoder, error) &&
-                          (request->chat || lacks("a chat template", request->no_chat, error)) &&
-                          chat_encode(request->chat, encoder->encoder, messages, count, false, &encoder->tokens,
-                                      &encoder->trained, error) &&
-                          take_tokens(encoder, false, row, error) && label_answers(encoder, row, error));
+    const char *system = get_string(encoder, ROW_SYSTEM, "", error);
+    if (!system || !refuse_unless_empty(encoder, ROW_TOOLS, error) || !start_tokens(encoder, error))
+        return false;
+    if (!request->chat)
+        return lacks("a chat template", request->no_chat, error);
+    conversation_start(&encoder->conversation, request->chat,
+                       (ChatContext){.system = system, .system_length = strlen(system)});
+    return true;
+}
+
+static bool encode_conversation(RowEncoder *encoder, EncodedRow *row, Error *error) {
+    row->chat = true;
+    return conversation_encode(&encoder->conversation, encoder->encoder, &encoder->tokens, &encoder->trained, error) &&
+           take_tokens(encoder, false, row, error) && label_answers(encoder, row, error);
 }
 
 static bool encode_messages(RowEncoder *encoder, EncodedRow *row, Error *error) {
     JsonView list;
-    const char *system = get_string(encoder, ROW_SYSTEM, "", error);
-    if (!system || !get_list(encoder, ROW_MESSAGES, &list, error))
+    if (!get_list(encoder, ROW_MESSAGES, &list, error))
         return false;
-    JsonView first = *system ? json_view_first(list) : (JsonView){0}, role = json_view_member(first, "role");
-    if (json_view_kind(role) != JSON_STRING)
-        role = json_view_member(first, "from");
-    if (first.start && !json_view_is_any_case(role, "system"))
-        conversation_add(&encoder->conversation, "system", system, false);
-    return conversation_add_list(&encoder->conversation, "messages", list, true, error) &&
-           encode_conversation(encoder, row, error);
+    row->blank = !json_view_first(list).start;
+    return row->blank || (start_conversation(encoder, error) &&
+                          conversation_add_list(&encoder->conversation, "messages", list, true, error) &&
+                          encode_conversation(encoder, row, error));
 }
 
 static bool add_turns(RowEncoder *encoder, RowField field, Error *error) {
@@ -297,7 +296,7 @@ static bool add_turns(RowEncoder *encoder, RowField field, Error *error) {
         return conversation_add_list(&encoder->conversation, row_field_name(field), value.json, is_answer, error);
     const char *text = get_string(encoder, field, NULL, error);
     if (text)
-        conversation_add(&encoder->conversation, is_answer ? "assistant" : "user", text, is_answer);
+        conversation_add(&encoder->conversation, is_answer ? "assistant" : "user", text, strlen(text), is_answer);
     return text;
 }
 
@@ -305,8 +304,8 @@ static bool encode_prompt(RowEncoder *encoder, EncodedRow *row, Error *error) {
     if ((row->blank = is_empty(encoder->values[ROW_PROMPT]) && is_empty(encoder->values[ROW_COMPLETION])))
         return true;
     if (encoder->values[ROW_PROMPT].kind == JSON_LIST || encoder->values[ROW_COMPLETION].kind == JSON_LIST)
-        return add_turns(encoder, ROW_PROMPT, error) && add_turns(encoder, ROW_COMPLETION, error) &&
-               encode_conversation(encoder, row, error);
+        return start_conversation(encoder, error) && add_turns(encoder, ROW_PROMPT, error) &&
+               add_turns(encoder, ROW_COMPLETION, error) && encode_conversation(encoder, row, error);
     const char *prompt = get_string(encoder, ROW_PROMPT, NULL, error);
     const char *completion = prompt ? get_string(encoder, ROW_COMPLETION, NULL, error) : NULL;
     if (!completion)
@@ -331,26 +330,45 @@ static bool encode_alpaca(RowEncoder *encoder, EncodedRow *row, Error *error) {
         buffer_append_text(&encoder->text, "### Response:\n");
         return encode_answer(encoder, output, row, error);
     }
-    Conversation *conversation = &encoder->conversation;
-    if (*system)
-        conversation_add(conversation, "system", system, false);
-    conversation_add(conversation, "user", instruction, false);
-    conversation_extend(conversation, *instruction && *input ? "\n\n" : "");
-    conversation_extend(conversation, input);
-    conversation_add(conversation, "assistant", output, true);
-    return encode_conversation(encoder, row, error);
+    Buffer *question = &encoder->text;
+    buffer_printf(question, "%s%s%s", instruction, *instruction && *input ? "\n\n" : "", input);
+    if (!start_conversation(encoder, error))
+        return false;
+    conversation_add(&encoder->conversation, "user", question->data, question->length, false);
+    conversation_add(&encoder->conversation, "assistant", output, strlen(output), true);
+    return (!question->failed || fail_memory(error)) && encode_conversation(encoder, row, error);
 }
 
-bool row_encode(RowEncoder *encoder, const RowFields *fields, EncodedRow *row, Error *error) {
+static void count_row(const RowEncoder *encoder, EncodedRow *row, RowCounts *counts) {
+    if (row->blank) {
+        counts->blank++;
+        row->length = 0;
+        return;
+    }
+    counts->truncated += row->truncated;
+    counts->answers_cut += row->answer_end > row->length;
+    counts->chat_rows += row->chat;
+    counts->plain_alpaca_rows += row->plain_alpaca;
+    // Once rows are joined, a row's first token is predicted from the row before.
+    bool first_is_target =
+        encoder->request->spec->concatenate && row->length > 0 && (!row->labels || row->labels[0] != LABEL_IGNORED);
+    if (!first_is_target && count_targets(row->labels, (int)row->length) == 0)
+        row->length = 0;
+    ++*(row->length ? &counts->used : &counts->without_targets);
+}
+
+bool row_encode(RowEncoder *encoder, const RowFields *fields, EncodedRow *row, RowCounts *counts, Error *error) {
     static bool (*const ENCODE[SHAPE_NONE])(RowEncoder *, EncodedRow *, Error *) = {
         [SHAPE_TOKENS] = encode_ids,    [SHAPE_MESSAGES] = encode_messages, [SHAPE_PROMPT] = encode_prompt,
         [SHAPE_ALPACA] = encode_alpaca, [SHAPE_TEXT] = encode_plain,
     };
     *row = (EncodedRow){0};
     encoder->values = fields->values;
-    conversation_clear(&encoder->conversation);
     buffer_clear(&encoder->text);
     buffer_clear(&encoder->ids);
     buffer_clear(&encoder->labels);
-    return ENCODE[fields->shape](encoder, row, error);
+    if (!ENCODE[fields->shape](encoder, row, error))
+        return false;
+    count_row(encoder, row, counts);
+    return true;
 }

@@ -20,5 +20,6 @@ RowEncoder *row_encoder_create(const DatasetRequest *request, Error *error);
 void row_encoder_free(RowEncoder *encoder);
 // Gives back the memory that long rows took.
 void row_encoder_trim(RowEncoder *encoder);
-// The row lasts until the next call. Errors name no place.
-bool row_encode(RowEncoder *encoder, const RowFields *fields, EncodedRow *row, Error *error);
+// Counts the row in `counts`, but not as `read`. One that is left out has no length. It lasts until the next call.
+// Errors name no place.
+bool row_encode(RowEncoder *encoder, const RowFields *fields, EncodedRow *row, RowCounts *counts, Error *error);

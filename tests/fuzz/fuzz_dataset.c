@@ -91,9 +91,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     DatasetReport report;
     if (dataset_tokenize(&request, &report, &error)) {
         bool joined = request.spec->concatenate;
-        require(report.read == report.used + report.held_out + report.blank + report.without_targets);
-        require(check_examples(train.text) == report.used || joined);
-        require(report.held_out == 0 || check_examples(held_out.text) == report.held_out || joined);
+        require(report.rows.read ==
+                report.rows.used + report.rows.held_out + report.rows.blank + report.rows.without_targets);
+        require(check_examples(train.text) == report.rows.used || joined);
+        require(report.rows.held_out == 0 || check_examples(held_out.text) == report.rows.held_out || joined);
     } else {
         size_t length = strlen(error.message);
         require(error.code == ERROR_BAD_DATASET && utf8_valid_prefix(error.message, length) == length);

@@ -97,7 +97,8 @@ Outcome run_trial(Trial trial) {
     unlink(request.held_out_path);
     if ((outcome.succeeded = dataset_tokenize(&request, &outcome.report, &outcome.error))) {
         const DatasetReport *report = &outcome.report;
-        assert_int_equal(report->read, report->used + report->held_out + report->blank + report->without_targets);
+        assert_int_equal(report->rows.read,
+                         report->rows.used + report->rows.held_out + report->rows.blank + report->rows.without_targets);
         outcome.train = show_file(tokenizer, request.output_path, &train);
         outcome.held_out = trial.held_out_share > 0 ? show_file(tokenizer, request.held_out_path, &held_out) : NULL;
     } else {

@@ -2,7 +2,6 @@
 #include <iconv.h>
 #include <string.h>
 
-#include "runtime/data/sources/foreign.h"
 #include "tests/unit/dataset_trial.h"
 
 #define REVIEW "{\"text_field\": \"review\"}"
@@ -171,14 +170,6 @@ static void other_formats_come_with_a_conversion(void **state) {
     expect_refusal((Trial){"a", BYTES("PK\3\4\0\0xl/workbook.xml")}, "a is an Excel workbook", "read_excel");
     expect_refusal((Trial){"a", BYTES("PK\3\4\0\0rows.csv")}, "a is a zip archive", "unzip 'a'");
     expect_examples((Trial){"a", BYTES("PAR1 is a receptor")}, "PAR1 is a receptor$");
-
-    Error error;
-    assert_true(foreign_explain_hub_id("hf://datasets/org/rows.en", &error));
-    assert_contains(error.message, "load_dataset('org/rows.en', split='train')");
-    assert_true(foreign_explain_hub_id("org/rows-v1.5", &error));
-    static const char *const PATHS[] = {"data/rows.csv", "a/b/c", "/rows", "../rows", "it's", ""};
-    for (size_t i = 0; i < COUNT_OF(PATHS); i++)
-        assert_false(foreign_explain_hub_id(PATHS[i], &error));
 }
 
 // Rows of odd length meet the ends of the reader's blocks at ever different places.
@@ -203,7 +194,7 @@ static void rows_may_straddle_blocks(void **state) {
         buffer_append_text(&text, FILES[i].tail);
         save_as(text.data, "\r\n", FILES[i].encoding, true, &saved);
         Outcome outcome = expect_examples((Trial){FILES[i].name, BUFFER(saved), .threads = 2}, examples.data);
-        assert_int_equal(outcome.report.blank, 0);
+        assert_int_equal(outcome.report.rows.blank, 0);
     }
     buffer_free(&text);
     buffer_free(&saved);

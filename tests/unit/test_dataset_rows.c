@@ -35,10 +35,10 @@ static void ids_are_taken_as_they_are(void **state) {
     trial.no_tokenizer = true;
     trial.max_length = 4;
     DatasetReport report = expect_examples(trial, "ab$|[a]$[$]|ab=7|ab$|abcd").report;
-    assert_int_equal(report.read, 8);
-    assert_int_equal(report.blank, 1);
-    assert_int_equal(report.without_targets, 2);
-    assert_int_equal(report.truncated, 1);
+    assert_int_equal(report.rows.read, 8);
+    assert_int_equal(report.rows.blank, 1);
+    assert_int_equal(report.rows.without_targets, 2);
+    assert_int_equal(report.rows.truncated, 1);
     expect_examples((Trial){"a.csv", BYTES("input_ids,labels\n\"[97, 98]\",\"[-100, 98]\"\n\"[99, 100]\",\n")},
                     "[a]b|cd");
 }
@@ -48,18 +48,18 @@ static void text_gets_eos_and_is_then_cut(void **state) {
     Trial trial = rows("{'text': 'abc'}\n{'text': 'abcd'}\n{'text': null}\n{'text': ' '}\n{'text': 'a'}");
     trial.max_length = 4;
     DatasetReport report = expect_examples(trial, "abc$|abcd|a$").report;
-    assert_int_equal(report.truncated, 1);
-    assert_int_equal(report.blank, 2);
+    assert_int_equal(report.rows.truncated, 1);
+    assert_int_equal(report.rows.blank, 2);
     trial.options = "{\"append_eos\": false}";
     report = expect_examples(trial, "abc|abcd").report;
-    assert_int_equal(report.truncated, 0);
-    assert_int_equal(report.without_targets, 1);
+    assert_int_equal(report.rows.truncated, 0);
+    assert_int_equal(report.rows.without_targets, 1);
 }
 
 static void pythons_nan_is_null(void **state) {
     (void)state;
     Outcome outcome = expect_examples(rows("{'text': 'NaN', 'n': [NaN, -Infinity, Infinity]}\n{'text': NaN}"), "NaN$");
-    assert_int_equal(outcome.report.blank, 1);
+    assert_int_equal(outcome.report.rows.blank, 1);
 }
 
 static void prompts_are_masked(void **state) {
@@ -69,8 +69,8 @@ static void prompts_are_masked(void **state) {
                        "{'prompt': null, 'completion': null, 'text': 'ab'}");
     trial.max_length = 5;
     DatasetReport report = expect_examples(trial, "[q:]a$|[q:]lon|[q:]$|ab$").report;
-    assert_int_equal(report.answers_cut, 2);
-    assert_int_equal(report.without_targets, 1);
+    assert_int_equal(report.rows.answers_cut, 2);
+    assert_int_equal(report.rows.without_targets, 1);
     trial.whole_row_loss = true;
     expect_examples(trial, "q:a$|q:lon|long |q:$|ab$");
     expect_examples((Trial){"a.csv", BYTES("Completion,Prompt\na,q:\n")}, "[q:]a$");
@@ -90,7 +90,7 @@ static void every_spelling_of_a_conversation_gives_the_same_example(void **state
     for (size_t i = 0; i < COUNT_OF(SPELLINGS); i++) {
         Outcome outcome =
             expect_examples(chat_rows(SPELLINGS[i]), "[" TURN("system", "s") TURN("user", "q\n\ni") ANSWER("a") "]");
-        assert_int_equal(outcome.report.chat_rows, 1);
+        assert_int_equal(outcome.report.rows.chat_rows, 1);
     }
 }
 
@@ -148,7 +148,7 @@ static void bad_rows_are_refused(void **state) {
 static void skip_and_limit_count_rows_and_not_empty_lines(void **state) {
     (void)state;
     Trial trial = {"a.csv", BYTES("id,text\n1,a\n\n2,b\n3,\n,\n4,d\n5,\"never read"), "{\"skip\": 1, \"limit\": 3}"};
-    assert_int_equal(expect_examples(trial, "b$|d$").report.blank, 3);
+    assert_int_equal(expect_examples(trial, "b$|d$").report.rows.blank, 3);
     expect_refusal((Trial){"a.txt", BYTES("a\nb\n"), "{\"skip\": 5}"}, "a.txt", "`skip` has passed over 2");
 }
 
@@ -158,8 +158,8 @@ static void concatenate_cuts_the_joined_rows(void **state) {
     trial.options = "{\"concatenate\": true}";
     trial.max_length = 4;
     DatasetReport report = expect_examples(trial, "abcd|ef$g|[q]hij|k$").report;
-    assert_int_equal(report.used, 3);
-    assert_int_equal(report.truncated, 0);
+    assert_int_equal(report.rows.used, 3);
+    assert_int_equal(report.rows.truncated, 0);
     expect_examples((Trial){"a.txt", BYTES("abcd"), trial.options, .max_length = 4}, "abcd");
 }
 
@@ -170,7 +170,7 @@ static void the_split_is_an_exact_and_lasting_share(void **state) {
         buffer_printf(&text, "%d\n", i);
     Trial trial = {"a.txt", BUFFER(text), .held_out_share = 0.07};
     Outcome outcome = run_trial(trial);
-    assert_int_equal(outcome.report.held_out, 7);
+    assert_int_equal(outcome.report.rows.held_out, 7);
     assert_string_equal(outcome.held_out, "16$|39$|40$|50$|66$|80$|81$");
     Buffer both = {0}, row = {0};
     buffer_printf(&both, "|%s|%s", outcome.train, outcome.held_out);
@@ -183,7 +183,7 @@ static void the_split_is_an_exact_and_lasting_share(void **state) {
     trial.options = "{\"concatenate\": true}";
     assert_string_equal(run_trial(trial).held_out, "16$39$40$50$66$80$81$");
     trial.held_out_share = 0.001;
-    assert_int_equal(run_trial(trial).report.held_out, 1);
+    assert_int_equal(run_trial(trial).report.rows.held_out, 1);
     expect_refusal((Trial){"a.txt", BYTES("a\n"), .held_out_share = 0.1}, "a.txt", "leaves none to train on");
     buffer_free(&text);
     buffer_free(&both);

@@ -108,7 +108,7 @@ static void the_cache_goes_by_all_that_decides_the_tokens(void **state) {
     trial.name = "renamed.txt";
     DatasetReport report = expect_examples(trial, train).report;
     assert_true(report.from_cache);
-    assert_int_equal(report.held_out, 1);
+    assert_int_equal(report.rows.held_out, 1);
     assert_contains(report.warning, "renamed.txt: It is not UTF-8");
 
     for (size_t i = 0; i < COUNT_OF(others); i++)
@@ -204,7 +204,7 @@ static void an_edit_while_reading_gives_an_error_or_the_whole_file(void **state)
     pthread_join(thread, &edited);
     assert_non_null(edited);
     if (outcome.succeeded)
-        assert_int_equal(outcome.report.used, ROWS);
+        assert_int_equal(outcome.report.rows.used, ROWS);
     else
         assert_contains(outcome.error.message, "a.txt changed while it was being read");
     buffer_free(&text);

@@ -196,7 +196,7 @@ static void members_hold_what_the_json_says(void **state) {
     assert_ok(spec_parse(given, &spec, NULL, &error), &error);
     assert_string_equal(spec_model_name(&spec), "m");
     assert_string_equal(spec.train_dataset.path, "t");
-    assert_near(spec.eval_dataset.split, 0.25, 0);
+    assert_near(dataset_held_out_share(&spec.eval_dataset), 0.25, 0);
     assert_int_equal(spec.workers, SPEC_AUTO_WORKERS);
     assert_int_equal(spec.device, SPEC_DEVICE_CUDA);
     assert_int_equal(spec.args.seed, 42);

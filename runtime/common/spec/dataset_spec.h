@@ -3,6 +3,8 @@
 
 #include "runtime/common/spec/fields.h"
 
+typedef enum { SAMPLE_BY_LINE, SAMPLE_BY_PARAGRAPH, SAMPLE_BY_DOCUMENT } SampleBy;
+
 typedef struct {
 #define FIELD FIELD_MEMBER
 #include "runtime/common/spec/dataset_spec.def"
@@ -13,3 +15,7 @@ typedef struct {
 } DatasetSpec;
 
 extern const Field DATASET_FIELDS[];
+
+// The two meanings of `split`. Each is NULL or 0 unless it is the one meant.
+const char *dataset_split_name(const DatasetSpec *dataset);
+double dataset_held_out_share(const DatasetSpec *dataset);

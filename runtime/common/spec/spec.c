@@ -48,7 +48,7 @@ static bool fill_in(Spec *spec, Error *error) {
 }
 
 static bool check_split(const DatasetSpec *held_out, Error *error) {
-    DatasetSpec plain = {.split = held_out->split, .has.split = true};
+    DatasetSpec plain = {.split = cJSON_Duplicate(held_out->split, false), .has.split = true};
     cJSON *given = fields_to_json(DATASET_FIELDS, held_out, 0);
     cJSON *allowed = fields_fill(DATASET_FIELDS, &plain, error) ? fields_to_json(DATASET_FIELDS, &plain, 0) : NULL;
     bool valid = given && allowed ? cJSON_Compare(given, allowed, true) ||
@@ -73,10 +73,10 @@ static bool warn_nothing_trains(cJSON *warnings, Error *error) {
 }
 
 static bool check_datasets(const Spec *spec, cJSON *warnings, Error *error) {
-    bool trains = spec->args.do_train, splits = spec->eval_dataset.has.split;
+    bool trains = spec->args.do_train, splits = dataset_held_out_share(&spec->eval_dataset) > 0;
     if (!spec->has.train_dataset && (trains || splits))
         return fail_spec(error, "train_dataset", "train_dataset is required");
-    if (spec->train_dataset.has.split)
+    if (dataset_held_out_share(&spec->train_dataset) > 0)
         return fail_spec(error, "train_dataset.split", "split belongs in eval_dataset");
     if (spec->has.train_dataset && !spec->train_dataset.path)
         return fail_spec(error, "train_dataset.path", "train_dataset.path is required");

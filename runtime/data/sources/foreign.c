@@ -59,30 +59,3 @@ bool foreign_member_check(const char *name, const char *member, Error *error) {
     return strncmp(member, "xl/workbook.", strlen("xl/workbook.")) != 0 ||
            refuse("it", name, "an Excel workbook", FROM_EXCEL, error);
 }
-
-// `name` or `owner/name`. A dot that a letter follows would start an extension, while ids have versions such as v1.5.
-static bool looks_like_hub_id(const char *id, bool allow_any_dot) {
-    static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./";
-    const char *slash = strchr(id, '/'), *dot = strrchr(id, '.');
-    size_t length = strlen(id);
-    if (length == 0 || length > 192 || strspn(id, LETTERS) != length || strchr("-./", id[0]))
-        return false;
-    if (slash && (slash[1] == '\0' || strchr(slash + 1, '/')))
-        return false;
-    return allow_any_dot || !dot || (dot[1] >= '0' && dot[1] <= '9');
-}
-
-bool foreign_explain_hub_id(const char *path, Error *error) {
-    static const char *const PREFIXES[] = {"hf://datasets/", "https://huggingface.co/datasets/"};
-    const char *id = path;
-    for (size_t i = 0; i < COUNT_OF(PREFIXES); i++)
-        if (strncmp(path, PREFIXES[i], strlen(PREFIXES[i])) == 0)
-            id = path + strlen(PREFIXES[i]);
-    if (!looks_like_hub_id(id, id != path))
-        return false;
-    error_set(error, ERROR_BAD_DATASET,
-              "there is no file %s. If it is a Hub dataset, save it as one first: python -c \"import datasets; "
-              "datasets.load_dataset('%s', split='train').to_json('train.jsonl')\"",
-              path, id);
-    return true;
-}

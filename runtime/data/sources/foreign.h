@@ -9,7 +9,3 @@
 bool foreign_format_check(const char *name, const char *head, size_t size, Error *error);
 // The same for the path of a member of the zip archive `name`. The error does not begin with that name.
 bool foreign_member_check(const char *name, const char *member, Error *error);
-
-// For a `path` that names no file. If it has the shape of a Hub dataset id, sets ERROR_BAD_DATASET with a one-line
-// way to download and convert that dataset, and returns true.
-bool foreign_explain_hub_id(const char *path, Error *error);

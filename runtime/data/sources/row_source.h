@@ -26,6 +26,7 @@ struct RowSource {
     // Errors name no place, and leave `row->line` at the fault.
     bool (*parse)(const RowSource *source, RawRow *row, RowFields *fields, Error *error);
     void (*close)(RowSource *source);
+    const char *unit; // what RawRow's `line` counts, if not lines
 };
 
 // Puts the file and line before the error's message, and returns false.

@@ -1,9 +1,9 @@
 // The job's datasets, from the spec's paths to open token files.
 #include <stdio.h>
+#include <string.h>
 
 #include "runtime/common/base/pulse.h"
-#include "runtime/data/sources/foreign.h"
-#include "runtime/programs/prepare/access.h"
+#include "runtime/programs/prepare/dataset_files.h"
 #include "runtime/programs/prepare/preparation.h"
 
 static bool blame(const PreparedDataset *dataset, Error *error) {
@@ -13,27 +13,15 @@ static bool blame(const PreparedDataset *dataset, Error *error) {
 }
 
 static bool locate(const Preparation *job, PreparedDataset *dataset, Error *error) {
-    const char *given = dataset->spec->path;
-    const cJSON *upload = json_get(json_get(job->start, "references"), given);
-    dataset->display_name = json_string(upload, "filename", given);
-    if (json_get(upload, "path"))
-        return path_format(&dataset->input, error, "%s", json_string(upload, "path", ""));
-    bool exists;
-    if (!access_resolve(job->start, given, ERROR_BAD_DATASET, &dataset->input, &exists, error))
+    FileList *files = dataset_files_locate(job->link, &job->spec, dataset->spec, dataset->param, error);
+    if (!files)
         return false;
-    if (!exists)
-        return !foreign_explain_hub_id(given, error) &&
-               fail(error, ERROR_BAD_DATASET, "%s does not exist; relative paths start at %s", given,
-                    json_string(job->start, "base_folder", "."));
-    PathKind kind;
-    if (!path_inspect(dataset->input.text, &kind, error))
-        return false;
-    return kind == PATH_FILE || fail(error, ERROR_BAD_DATASET, "%s is %s", given,
-                                     kind == PATH_FOLDER ? "a folder; name one file" : "not a regular file");
+    dataset->display_name = files->names[0];
+    return files->fetch(files, 0, &dataset->input, error);
 }
 
 static double held_out_share(const Preparation *job) {
-    return job->spec.eval_dataset.split;
+    return dataset_held_out_share(&job->spec.eval_dataset);
 }
 
 bool prepare_locate_datasets(Preparation *job, Error *error) {
@@ -54,11 +42,11 @@ static void tell_user(const Preparation *job, const PreparedDataset *dataset) {
         link_send_event(job->link, "notice", NULL, "%s", report->notice);
     if (*report->warning)
         link_send_event(job->link, "warning", NULL, "%s", report->warning);
-    if (report->answers_cut)
-        link_send_event(job->link, "warning", NULL,
-                        "%s: truncation at max_length %d cut the answer short in %lld of %lld rows, so the model does "
-                        "not see those answers end",
-                        dataset->param, job->max_length, (long long)report->answers_cut, (long long)report->read);
+    Buffer warnings = {0};
+    row_counts_warnings(&report->rows, job->max_length, &warnings);
+    for (size_t at = 0; at < warnings.length; at += strlen(warnings.data + at) + 1)
+        link_send_event(job->link, "warning", NULL, "%s: %s", dataset->param, warnings.data + at);
+    buffer_free(&warnings);
 }
 
 static bool open_tokens(PreparedDataset *dataset, const char *path, Error *error) {

@@ -35,13 +35,13 @@ static cJSON *describe_tokens(Builder *builder, const PreparedDataset *dataset) 
 
 static cJSON *describe_rows(Builder *builder, const DatasetReport *report) {
     cJSON *rows = cJSON_CreateObject();
-    put_count(builder, rows, "read", report->read);
-    put_count(builder, rows, "used", report->used);
-    put_count(builder, rows, "blank", report->blank);
-    put_count(builder, rows, "without_targets", report->without_targets);
-    put_count(builder, rows, "truncated", report->truncated);
-    if (report->held_out)
-        put_count(builder, rows, "held_out", report->held_out);
+    put_count(builder, rows, "read", report->rows.read);
+    put_count(builder, rows, "used", report->rows.used);
+    put_count(builder, rows, "blank", report->rows.blank);
+    put_count(builder, rows, "without_targets", report->rows.without_targets);
+    put_count(builder, rows, "truncated", report->rows.truncated);
+    if (report->rows.held_out)
+        put_count(builder, rows, "held_out", report->rows.held_out);
     return rows;
 }
 

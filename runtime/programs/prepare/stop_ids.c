@@ -3,7 +3,7 @@
 #include "runtime/programs/prepare/preparation.h"
 
 static bool uses_chat(const Preparation *job) {
-    bool used = job->train.report.chat_rows || job->eval.report.chat_rows;
+    bool used = job->train.report.rows.chat_rows || job->eval.report.rows.chat_rows;
     for (const cJSON *sample = job->samples->child; sample; sample = sample->next)
         used = used || !json_string(sample, "prompt", NULL);
     return used && job->chat;
@@ -71,7 +71,7 @@ static void warn_of_adapter_stops(const Preparation *job) {
 
 // generation_config.json could hold stop_strings, but generate would then refuse to run without a tokenizer.
 static void warn_of_spelled_stop(const Preparation *job) {
-    if (!job->chat || !job->train.report.chat_rows || chat_template_end_of_turn(job->chat) >= 0)
+    if (!job->chat || !job->train.report.rows.chat_rows || chat_template_end_of_turn(job->chat) >= 0)
         return;
     const char *text = chat_template_end_of_turn_text(job->chat);
     link_send_event(job->link, "warning", NULL,
