@@ -123,7 +123,7 @@ static void views_read_what_cjson_reads(void **state) {
         JsonView view;
         Error error;
         cJSON *value = cJSON_ParseWithLength(text, length);
-        if (json_view(text, length, (JsonRules){.max_depth = JSON_MAX_DEPTH}, &view, &error)) {
+        if (json_view(text, length, (JsonRules){JSON_MAX_DEPTH, .refuses_nul = true}, &view, &error)) {
             assert_non_null(value);
             assert_same_value(view, value);
             accepted++;
@@ -136,11 +136,29 @@ static void views_read_what_cjson_reads(void **state) {
     assert_in_range(accepted, 30000, 70000);
 }
 
+static void a_view_keeps_nuls_as_text(void **state) {
+    (void)state;
+    static const char TEXT[] = "{\"a\\u0000b\": \"\\u0000c\\u0000\", \"a\\u0000\": false, \"a\": true}";
+    static const char TWICE[] = "{\"a\\u0000b\": 1, \"\\u0061\\u0000b\": 2}";
+    JsonRules rules = {.max_depth = 1};
+    JsonView view;
+    Error error;
+    assert_ok(json_view(TEXT, strlen(TEXT), rules, &view, &error), &error);
+    assert_true(json_view_is_true(json_view_member(view, "a")));
+    Buffer text = {0};
+    json_view_append(json_view_first(view), &text);
+    assert_int_equal(text.length, 3);
+    assert_memory_equal(text.data, "\0c\0", 3);
+    buffer_free(&text);
+    assert_false(json_view(TWICE, strlen(TWICE), rules, &view, &error));
+    assert_contains(error.message, "\"\\u0061\\u0000b\" appears twice");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(refuses_what_cjson_would_misread), cmocka_unit_test(prints_what_it_read),
         cmocka_unit_test(always_prints_valid_json),         cmocka_unit_test(lack_of_memory_is_not_taken_for_bad_text),
-        cmocka_unit_test(views_read_what_cjson_reads),
+        cmocka_unit_test(views_read_what_cjson_reads),      cmocka_unit_test(a_view_keeps_nuls_as_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -26,7 +26,7 @@ static void add_position(const char *text, size_t offset, Error *error) {
 // cJSON fails alike for bad text and for lack of memory, so it is only given text that is known to be good.
 cJSON *json_parse(const char *text, size_t length, int max_depth, Error *error) {
     JsonView view;
-    if (!json_view(text, length, (JsonRules){.max_depth = max_depth}, &view, error)) {
+    if (!json_view(text, length, (JsonRules){max_depth, .refuses_nul = true}, &view, error)) {
         if (error->code == ERROR_INVALID_JSON)
             add_position(text, error->offset, error);
         return NULL;

@@ -10,6 +10,7 @@
 #include "runtime/common/base/utf8.h"
 
 static const char ESCAPE_LETTERS[] = "\"\\/bfnrt", ESCAPED[] = "\"\\/\b\f\n\r\t";
+enum { STRING_END = -1 };
 
 // Lexing
 
@@ -56,12 +57,12 @@ static int32_t read_unit(const char *at, const char *end) {
     return unit;
 }
 
-// Reads a character of a string that is known to be valid, and moves past it. Gives 0 at the closing quote.
+// Reads a character of a string that is known to be valid, and moves past it. Stops at STRING_END.
 static int32_t next_character(const char **at) {
     const char *c = *at;
     int32_t character = (unsigned char)*c;
     if (character == '"')
-        return 0;
+        return STRING_END;
     if (character != '\\') {
         *at += character < 0x80 ? 1 : utf8proc_iterate((const utf8proc_uint8_t *)c, -1, &character);
         return character;
@@ -112,7 +113,7 @@ static bool check_escape(Checker *checker) {
         return true;
     }
     int32_t unit = read_unit(at, checker->end);
-    if (unit <= 0)
+    if (unit < 0 || (unit == 0 && checker->rules.refuses_nul))
         return refuse(checker, unit ? "a \\u escape without four hex digits" : "a \\u0000 escape");
     bool paired = unit >= 0xd800 && unit <= 0xdfff;
     if (paired && (unit >= 0xdc00 || read_unit(at + 6, checker->end) >> 10 != 0xdc00 >> 10))
@@ -142,7 +143,7 @@ static int compare_keys(const void *left, const void *right) {
     const char *a = *(const char *const *)left, *b = *(const char *const *)right;
     for (;;) {
         int32_t first = next_character(&a), second = next_character(&b);
-        if (first != second || first == 0)
+        if (first != second || first == STRING_END)
             return first - second;
     }
 }
@@ -159,7 +160,7 @@ static bool check_keys(Checker *checker, size_t first) {
         if (compare_keys(&keys[i - 1], &keys[i]) != 0)
             continue;
         const char *end = checker->at = keys[i - 1] > keys[i] ? keys[i - 1] : keys[i];
-        while (next_character(&end) && end - checker->at < 100)
+        while (next_character(&end) != STRING_END && end - checker->at < 100)
             continue;
         return fail(checker->error, ERROR_INVALID_JSON, "the key \"%.*s\" appears twice in one object",
                     (int)(end - checker->at), checker->at);
@@ -290,6 +291,10 @@ double json_view_number(JsonView view) {
     return number;
 }
 
+bool json_view_is_true(JsonView view) {
+    return view.start && *view.start == 't';
+}
+
 void json_view_append(JsonView string, Buffer *text) {
     const char *at = string.start + 1, *end = string.end - 1;
     for (const char *escape; (escape = memchr(at, '\\', (size_t)(end - at)));) {
@@ -306,10 +311,10 @@ static bool spells(JsonView view, const char *name, bool any_case) {
         return false;
     for (const char *at = view.start + 1;; name++) {
         int32_t c = next_character(&at);
+        if (c == STRING_END || *name == '\0')
+            return c == STRING_END && *name == '\0';
         if (c >= 0x80 || (any_case ? tolower(c) != tolower(*name) : c != *name))
             return false;
-        if (c == 0)
-            return true;
     }
 }
 

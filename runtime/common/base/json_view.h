@@ -13,10 +13,11 @@ typedef enum { JSON_NULL, JSON_BOOLEAN, JSON_NUMBER, JSON_STRING, JSON_LIST, JSO
 typedef struct {
     int max_depth;
     bool nan_is_null; // also allows Python's NaN, Infinity and -Infinity
+    bool refuses_nul; // as \u0000, for a reader whose strings would end there
 } JsonRules;
 
 // Checks that one value fills `text`, which needs no terminator. It accepts what cJSON does, less what cJSON would
-// misread: bad UTF-8, \u0000, malformed escapes and repeated keys. ERROR_INVALID_JSON has the fault's `offset`, which
+// misread: bad UTF-8, malformed escapes and repeated keys. ERROR_INVALID_JSON has the fault's `offset`, which
 // its message leaves out. Needs memory only for a pointer to each key of the objects that are open.
 bool json_view(const char *text, size_t length, JsonRules rules, JsonView *view, Error *error);
 
@@ -25,7 +26,8 @@ JsonKind json_view_kind(JsonView view);
 const char *json_kind_name(JsonKind kind);
 // NaN for what is not a number.
 double json_view_number(JsonView view);
-// Appends a string's text.
+bool json_view_is_true(JsonView view);
+// Appends a string's text, which may hold NULs.
 void json_view_append(JsonView string, Buffer *text);
 // Whether `view` is the string `name`, which is ASCII.
 bool json_view_is(JsonView view, const char *name);
