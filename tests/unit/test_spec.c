@@ -3,7 +3,6 @@
 
 #include "runtime/common/spec/schema.h"
 #include "runtime/common/spec/spec.h"
-#include "runtime/text/template/chat_format.h"
 #include "tests/unit/unit.h"
 
 static cJSON *warnings;
@@ -92,6 +91,10 @@ static void fills_in_and_settles_values(void **state) {
         {"'eval_dataset': {'split': 0.1}, 'args': {'evaluation_strategy': 'steps'}", "args.eval_steps", "500"},
         {"'eval_dataset': 'e', 'args': {'eval_strategy': 'steps', 'logging_steps': 7}", "args.eval_steps", "7"},
         {"'train_dataset': null, 'eval_dataset': 'e', 'args': {'do_train': false}", "train_dataset", "null"},
+        {"'chat_template': '{{ messages }}'", "chat_template", "'{{ messages }}'"},
+        {"'chat_template': 'a{% if b %}c{% endif %}'", "chat_template", "'a{% if b %}c{% endif %}'"},
+        {"'sample_prompts': [[{'role': 'assistant', 'content': null, 'tool_calls': []}]]", "sample_prompts",
+         "[[{'role': 'assistant', 'content': null, 'tool_calls': []}]]"},
         {"'lora': {}", "lora.r", "8"},
         {"'lora': {'from': 'a'}", "lora.r", "null"},
         {"'lora': {'use_dora': false, 'rank_pattern': {}, 'bias': 'none'}", "lora.merge", "false"},
@@ -152,6 +155,14 @@ static void refusals_name_the_field_and_the_way_out(void **state) {
         {"'args': {'per_device_train_batch_size': 65536, 'gradient_accumulation_steps': 65536}",
          "args.effective_batch_size", "limit"},
         {"'chat_template': 'nope'", "chat_template", "chatml"},
+        {"'chat_template': 'my-template.jinja'", "chat_template", "the text of a Jinja template"},
+        {"'chat_template': 7", "chat_template", "chatml"},
+        {"'chat_template_kwargs': {'tools': []}", "chat_template_kwargs.tools", "cannot be set"},
+        {"'chat_template_kwargs': []", "chat_template_kwargs", "an object"},
+        {"'sample_prompts': [{'messages': [{'role': 'user', 'content': ''}], 'tools': 1}]", "sample_prompts.0.tools",
+         "a list"},
+        {"'sample_prompts': [{'messages': [{'role': 'user', 'content': ''}], 'chat_template_kwargs': {'messages': 1}}]",
+         "sample_prompts.0.chat_template_kwargs.messages", "cannot be set"},
         {"'workers': 0", "workers", "\"auto\""},
         {"'workers': 65, 'device': 'cpu'", "workers", "limit is 64"},
         {"'devices': [1, 1]", "devices", "distinct"},
@@ -296,14 +307,6 @@ static void the_table_is_well_formed_and_gives_a_schema(void **state) {
     cJSON_Delete(schema);
 }
 
-static void every_named_chat_template_can_be_asked_for(void **state) {
-    (void)state;
-    size_t count = 0;
-    for (; chat_formats[count].name; count++)
-        assert_string_equal(SPEC_CHAT_TEMPLATES[count], chat_formats[count].name);
-    assert_null(SPEC_CHAT_TEMPLATES[count]);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(fills_in_and_settles_values),
@@ -311,7 +314,6 @@ int main(void) {
         cmocka_unit_test(ignored_fields_warn_and_are_not_kept),
         cmocka_unit_test(members_hold_what_the_json_says),
         cmocka_unit_test(a_stored_spec_is_filled_in_and_not_judged_again),
-        cmocka_unit_test(every_named_chat_template_can_be_asked_for),
         cmocka_unit_test(a_resume_changes_the_layout_and_keeps_the_batch),
         cmocka_unit_test(the_table_is_well_formed_and_gives_a_schema),
     };

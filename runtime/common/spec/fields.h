@@ -50,7 +50,7 @@ struct Field {
     const char *fallback; // the default, as JSON; NULL for null
     const char *help;     // what it means, or what to do instead
     FieldRange range;
-    const char *const *choices; // for an enum or a string, ending with NULL
+    const char *const *choices; // for an enum or a string, ending with NULL; beside a `schema`, only examples
     const char *zero_name;      // a word that stands for an integer's 0
     const char *neutral;        // a JSON array
     const Field *section;       // for FIELD_SECTION,

@@ -12,23 +12,27 @@ static cJSON *typed(const char *type) {
     return schema;
 }
 
+static cJSON *with_choices(cJSON *schema, const char *key, const Field *field) {
+    cJSON *values = field->choices ? cJSON_AddArrayToObject(schema, key) : NULL;
+    for (const char *const *choice = field->choices; values && *choice; choice++)
+        cJSON_AddItemToArray(values, cJSON_CreateString(*choice));
+    return schema;
+}
+
 static cJSON *describe_type(const Field *field) {
     static const char *const TYPE_NAMES[] = {
         [FIELD_JSON] = "object",   [FIELD_BOOLEAN] = "boolean", [FIELD_INTEGER] = "integer",
         [FIELD_NUMBER] = "number", [FIELD_STRING] = "string",   [FIELD_ENUM] = "string"};
     if (field->schema || !field_is_member(field))
-        return cJSON_Parse(field->schema ? field->schema : "{}");
+        return with_choices(cJSON_Parse(field->schema ? field->schema : "{}"), "examples", field);
     cJSON *schema = field->section ? describe_table(field->section) : typed(TYPE_NAMES[field->type]);
     if (field->shorthand)
         json_set(schema, "type", cJSON_Parse("[\"string\", \"object\"]"));
-    cJSON *values = field->choices ? cJSON_AddArrayToObject(schema, "enum") : NULL;
-    for (const char *const *choice = field->choices; values && *choice; choice++)
-        cJSON_AddItemToArray(values, cJSON_CreateString(*choice));
     if (field->type == FIELD_INTEGER || field->type == FIELD_NUMBER) {
         cJSON_AddNumberToObject(schema, field->range.above ? "exclusiveMinimum" : "minimum", field->range.minimum);
         cJSON_AddNumberToObject(schema, field->range.below ? "exclusiveMaximum" : "maximum", field->range.maximum);
     }
-    return schema;
+    return with_choices(schema, "enum", field);
 }
 
 // Null stands for the default everywhere.

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/common/spec/nearest_field.h"
 #include "runtime/common/spec/validation.h"
 
 enum { MAX_NAME_BYTES = 256, MAX_SAMPLE_PROMPTS = 32, MAX_METADATA_PAIRS = 64, MAX_METADATA_BYTES = 4096 };
@@ -64,13 +65,45 @@ static bool check_metadata(const cJSON *value, const char *path, Error *error) {
     return true;
 }
 
+static bool check_chat_template(const cJSON *value, const char *path, Error *error) {
+    const char *text = cJSON_GetStringValue(value);
+    return (text && (strstr(text, "{{") || strstr(text, "{%") || choice_index(SPEC_CHAT_TEMPLATES, text) >= 0)) ||
+           fields_expected_choice(path, SPEC_CHAT_TEMPLATES, "the text of a Jinja template", value, error);
+}
+
+static bool check_template_variables(const cJSON *value, const char *path, Error *error) {
+    static const char *const RESERVED[] = {"messages", "tools", "add_generation_prompt", NULL};
+    if (!cJSON_IsObject(value))
+        return fields_expected(path, "an object", value, error);
+    for (const cJSON *variable = value->child; variable; variable = variable->next) {
+        FieldPath where = field_path(path, variable->string);
+        if (choice_index(RESERVED, variable->string) >= 0)
+            return fail_spec(error, where.text, "%s cannot be set, since each conversation decides it", where.text);
+    }
+    return true;
+}
+
 static bool is_conversation(const cJSON *value) {
     if (!cJSON_IsArray(value) || !value->child)
         return false;
-    for (const cJSON *message = value->child; message; message = message->next)
-        if (!json_string(message, "role", NULL) || !json_string(message, "content", NULL))
+    for (const cJSON *message = value->child; message; message = message->next) {
+        const cJSON *content = json_get(message, "content");
+        bool speaks = content ? cJSON_IsString(content) : cJSON_IsArray(json_get(message, "tool_calls"));
+        if (!json_string(message, "role", NULL) || !speaks)
             return false;
+    }
     return true;
+}
+
+static bool check_sample_prompt(const cJSON *prompt, const char *path, Error *error) {
+    const cJSON *messages = json_get(prompt, "messages"), *tools = json_get(prompt, "tools");
+    const cJSON *variables = json_get(prompt, "chat_template_kwargs");
+    if (!fields_is_text(prompt) && !is_conversation(messages ? messages : prompt))
+        return fields_expected(path, "a string, or a list of messages that each have a role, and content or tool_calls",
+                               prompt, error);
+    if (tools && !cJSON_IsArray(tools))
+        return fields_expected(field_path(path, "tools").text, "a list", tools, error);
+    return !variables || check_template_variables(variables, field_path(path, "chat_template_kwargs").text, error);
 }
 
 static bool check_sample_prompts(const cJSON *value, const char *path, Error *error) {
@@ -80,11 +113,10 @@ static bool check_sample_prompts(const cJSON *value, const char *path, Error *er
     if (count > MAX_SAMPLE_PROMPTS)
         return fail_spec(error, path, "%s has %d prompts, and the limit is %d", path, count, MAX_SAMPLE_PROMPTS);
     for (const cJSON *prompt = value->child; prompt; prompt = prompt->next, index++) {
-        const cJSON *messages = json_get(prompt, "messages");
         char where[128];
         snprintf(where, sizeof where, "%s.%d", path, index);
-        if (!fields_is_text(prompt) && !is_conversation(messages ? messages : prompt))
-            return fields_expected(where, "a string, or a list of messages with a role and content", prompt, error);
+        if (!check_sample_prompt(prompt, where, error))
+            return false;
     }
     return true;
 }

@@ -45,6 +45,18 @@ bool fields_expected(const char *path, const char *expected, const cJSON *value,
     return false;
 }
 
+bool fields_expected_choice(const char *path, const char *const *choices, const char *otherwise, const cJSON *value,
+                            Error *error) {
+    Buffer expected = {0};
+    for (const char *const *choice = choices; *choice; choice++)
+        buffer_printf(&expected, "%s\"%s\"%s", expected.length ? ", " : "one of [", *choice, choice[1] ? "" : "]");
+    if (otherwise)
+        buffer_printf(&expected, " or %s", otherwise);
+    fields_expected(path, buffer_text(&expected), value, error);
+    buffer_free(&expected);
+    return false;
+}
+
 bool fields_is_text(const cJSON *value) {
     return cJSON_IsString(value) && *value->valuestring;
 }
@@ -82,20 +94,10 @@ static bool check_number(const Field *field, const char *path, const cJSON *valu
     return fields_expected(path, expected, value, error);
 }
 
-static bool check_choice(const Field *field, const char *path, const cJSON *value, Error *error) {
-    if (choice_index(field->choices, cJSON_GetStringValue(value)) >= 0)
-        return true;
-    Buffer expected = {0};
-    for (const char *const *choice = field->choices; *choice; choice++)
-        buffer_printf(&expected, "%s\"%s\"%s", expected.length ? ", " : "one of [", *choice, choice[1] ? "" : "]");
-    fields_expected(path, buffer_text(&expected), value, error);
-    buffer_free(&expected);
-    return false;
-}
-
 static bool check_type(const Field *field, const char *path, const cJSON *value, Error *error) {
     if (field->choices)
-        return check_choice(field, path, value, error);
+        return choice_index(field->choices, cJSON_GetStringValue(value)) >= 0 ||
+               fields_expected_choice(path, field->choices, NULL, value, error);
     switch (field->type) {
     case FIELD_BOOLEAN:
         return cJSON_IsBool(value) || fields_expected(path, "true or false", value, error);

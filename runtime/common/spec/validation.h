@@ -12,4 +12,7 @@ bool fields_validate(const Field *table, const cJSON *object, cJSON *warnings, E
 void fields_warn(cJSON *warnings, const char *format, ...) PRINTF_LIKE(2);
 // Fails with "PATH must be EXPECTED, not VALUE".
 bool fields_expected(const char *path, const char *expected, const cJSON *value, Error *error);
+// The same, for one of `choices`, or else `otherwise`, which may be NULL.
+bool fields_expected_choice(const char *path, const char *const *choices, const char *otherwise, const cJSON *value,
+                            Error *error);
 bool fields_is_text(const cJSON *value);
