@@ -190,7 +190,7 @@ def test_bad_files_fail_with_the_cause_and_the_service_goes_on(service):
             "b.jsonl", [{"input_ids": [1, 2]}, {"input_ids": [1, 257]}]
         ): "b.jsonl, line 2: input_ids[1] is 257",
         service.write("a.csv", "id,review\n1,good\n"): 'found "id", "review"',
-        service.write("a.parquet", b"PAR1\x15\x04\x15\x00PAR1"): "read_parquet",
+        service.write("a.parquet", b"PAR1\x15\x04\x15\x00PAR1"): "a.parquet: the Parquet file has no footer",
     }
     for job, cause in [(submit(service, path), cause) for path, cause in cases.items()]:
         error = job.failure()

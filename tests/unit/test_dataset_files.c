@@ -164,9 +164,8 @@ static void faults_name_the_line_and_cause(void **state) {
 
 static void other_formats_come_with_a_conversion(void **state) {
     (void)state;
-    expect_refusal((Trial){"it's.csv", BYTES("PAR1\x15\4\x15")}, "it's.csv is a Parquet file",
-                   "lines=True)\" 'it'\\''s.csv'");
-    expect_refusal((Trial){"a", BYTES("ARROW1\0\0")}, "a is an Arrow file", "read_feather");
+    expect_refusal((Trial){"it's.csv", BYTES("ARROW1\0\0")}, "it's.csv is an Arrow file",
+                   "read_feather(sys.argv[1]).to_parquet('data.parquet')\" 'it'\\''s.csv'");
     expect_refusal((Trial){"a", BYTES("PK\3\4\0\0xl/workbook.xml")}, "a is an Excel workbook", "read_excel");
     expect_refusal((Trial){"a", BYTES("PK\3\4\0\0rows.csv")}, "a is a zip archive", "unzip 'a'");
     expect_examples((Trial){"a", BYTES("PAR1 is a receptor")}, "PAR1 is a receptor$");

@@ -4,9 +4,10 @@
 
 #include "runtime/common/base/buffer.h"
 
-#define WITH_PANDAS(reader)                                                                                            \
-    "python -c \"import pandas, sys; pandas." reader ".to_json('data.jsonl', orient='records', lines=True)\""
-#define FROM_EXCEL WITH_PANDAS("read_excel(sys.argv[1], dtype=str, na_filter=False)")
+#define PYTHON(module, call) "python -c \"import " module ", sys; " module "." call "\""
+#define FROM_EXCEL                                                                                                     \
+    PYTHON("pandas", "read_excel(sys.argv[1], dtype=str, na_filter=False)"                                             \
+                     ".to_json('data.jsonl', orient='records', lines=True)")
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
 
 static const struct {
@@ -15,10 +16,10 @@ static const struct {
     const char *also; // must appear further on, if not NULL
     const char *kind, *command;
 } FORMATS[] = {
-    {MAGIC("PAR1\x15"), NULL, "a Parquet file", WITH_PANDAS("read_parquet(sys.argv[1])")},
-    {MAGIC("ARROW1\0"), NULL, "an Arrow file", WITH_PANDAS("read_feather(sys.argv[1])")},
+    {MAGIC("ARROW1\0"), NULL, "an Arrow file",
+     PYTHON("pandas", "read_feather(sys.argv[1]).to_parquet('data.parquet')")},
     {MAGIC("\xff\xff\xff\xff"), NULL, "an Arrow stream",
-     "python -c \"import datasets, sys; datasets.Dataset.from_file(sys.argv[1]).to_json('data.jsonl')\""},
+     PYTHON("datasets", "Dataset.from_file(sys.argv[1]).to_parquet('data.parquet')")},
     {MAGIC("PK\3\4"), "xl/workbook.", "an Excel workbook", FROM_EXCEL},
     {MAGIC("\xd0\xcf\x11\xe0"), NULL, "an Excel or other Office file", FROM_EXCEL},
     // What libarchive has passed through, having too little of it to go by.
@@ -36,8 +37,8 @@ static bool refuse(const char *subject, const char *name, const char *kind, cons
     for (const char *c = name; *c; c++)
         buffer_append(&quoted, *c == '\'' ? "'\\''" : c, *c == '\'' ? 4 : 1);
     error_set(error, ERROR_BAD_DATASET,
-              "%s is %s. Lockstep reads text, JSON Lines, JSON, CSV and TSV; first run: %s '%s'", subject, kind,
-              command, buffer_text(&quoted));
+              "%s is %s. Lockstep reads text, JSON Lines, JSON, CSV, TSV and Parquet; first run: %s '%s'", subject,
+              kind, command, buffer_text(&quoted));
     buffer_free(&quoted);
     return false;
 }
@@ -49,6 +50,11 @@ bool foreign_format_check(const char *name, const char *head, size_t size, Error
             (!also || memmem(head, size, also, strlen(also))))
             return refuse(name, name, FORMATS[i].kind, FORMATS[i].command, error);
     }
+    if (size >= 5 && memcmp(head, "PAR1\x15", 5) == 0)
+        return fail(error, ERROR_BAD_DATASET,
+                    "%s is a compressed or zipped Parquet file. Parquet is read from its end, and has its own "
+                    "compression; unpack the file, and name what comes out",
+                    name);
     enum { TAR_MAGIC_OFFSET = 257 };
     if (size >= 512 && head[TAR_MAGIC_OFFSET - 1] == '\0' && memcmp(head + TAR_MAGIC_OFFSET, "ustar", 5) == 0)
         return refuse(name, name, "a tar archive", "tar -xf", error);

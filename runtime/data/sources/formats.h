@@ -1,4 +1,5 @@
-// Chooses a file's source: by the spec's `format`, then by its name, then by how it starts.
+// Chooses a file's source: Parquet by its bytes; any other by the spec's `format`, then by its name, then by how it
+// starts.
 #pragma once
 
 #include "runtime/data/sources/dataset_file.h"

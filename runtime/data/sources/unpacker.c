@@ -17,8 +17,6 @@
 #include "runtime/common/base/pulse.h"
 #include "runtime/data/sources/foreign.h"
 
-// Beyond what gzip can reach. Without a limit, a few hundred bytes could hold a job in preparation for weeks.
-enum { MAX_EXPANSION = 2000, FREE_BYTES = 64 << 20 };
 static const char TRAILING_BYTES[] = "bytes follow the end of its compressed data";
 
 struct Unpacker {
@@ -258,7 +256,7 @@ static bool read_plain(Unpacker *unpacker, Buffer *content, size_t room, bool *d
 bool unpacker_fill(Unpacker *unpacker, Buffer *content, size_t length, Error *error) {
     if (!buffer_reserve(content, length - content->length))
         return fail_memory(error);
-    if ((unpacker->unpacked_bytes - FREE_BYTES) / MAX_EXPANSION > unpacker->file->bytes)
+    if (unpacker->unpacked_bytes > max_unpacked_bytes(unpacker->file))
         return fail(error, ERROR_BAD_DATASET, "it unpacks to more than the limit of %d times its size", MAX_EXPANSION);
     unpacker->unpacked_bytes += (int64_t)(length - content->length);
     for (bool done = false; !done && content->length < length;) {

@@ -4,6 +4,13 @@
 
 #include "runtime/data/sources/dataset_file.h"
 
+// Beyond what gzip can reach. Without a limit, a few hundred bytes could hold a job in preparation for weeks.
+enum { MAX_EXPANSION = 2000, FREE_UNPACKED_BYTES = 64 << 20 };
+
+static inline int64_t max_unpacked_bytes(const DatasetFile *file) {
+    return FREE_UNPACKED_BYTES + MAX_EXPANSION * file->bytes;
+}
+
 typedef struct Unpacker Unpacker;
 
 // Errors name the file.
