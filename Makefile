@@ -36,6 +36,7 @@ C_OPTIONS = -std=c11 -D_GNU_SOURCE -DPCRE2_CODE_UNIT_WIDTH=8 -DLOCKSTEP_VERSION=
 COMPILE = $(CC) $(C_OPTIONS) $(CPPFLAGS) $(CFLAGS) $(FILE_CFLAGS) -MMD -MP -c $< -o $@
 LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ -Wl,--as-needed -Wl,--start-group $(filter %.o %.a,$^) \
 	-Wl,--end-group $(LIBRARY_LIBS) $(PROGRAM_LIBS) -lm
+EMBED := runtime/common/base/embed
 say = $(if $(V),,@echo "  $1 $2";)
 tree = $(foreach entry,$(wildcard $(addsuffix /*,$1)),$(filter $2,$(entry)) $(call tree,$(entry),$2))
 

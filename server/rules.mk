@@ -14,10 +14,10 @@ GENERATED_SOURCES += $(BUILD)/generated/web_files.c $(BUILD)/generated/api_files
 $(BUILD)/generated/web_files.c: FORCE | build-packages
 	@mkdir -p $(@D)
 	@draft=$@.$$$$; trap 'rm -f $$draft' EXIT; \
-		server/embed WEB_FILES $(WEB_ENTRIES) >$$draft && { cmp -s $$draft $@ || mv $$draft $@; }
+		$(EMBED) WEB_FILES $(WEB_ENTRIES) >$$draft && { cmp -s $$draft $@ || mv $$draft $@; }
 
-$(BUILD)/generated/api_files.c: server/api/openapi.json server/embed
+$(BUILD)/generated/api_files.c: server/api/openapi.json $(EMBED)
 	@mkdir -p $(@D)
-	@server/embed API_FILES openapi.json=$< >$@
+	@$(EMBED) API_FILES openapi.json=$< >$@
 
 .PHONY: FORCE

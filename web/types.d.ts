@@ -60,6 +60,7 @@ interface Plan {
   num_tokens: number;
   num_target_tokens: number;
   rows: { blank: number; without_targets: number; truncated: number } | null;
+  datasets?: { num_examples: number; num_target_tokens: number }[];
   max_length: number;
   effective_batch_size: number;
   steps_per_epoch: number;

@@ -81,23 +81,31 @@ static bool resolve_job(const Store *store, Database *database, const Reference 
     return add_pair(found, reference, "job_folder", folder.text, "weights_folder", weights.text, error);
 }
 
+static bool resolve_files(const Store *store, Database *database, const Referrer *referrer, const char *name,
+                          const DatasetSpec *first, cJSON *found, Error *error) {
+    for (const DatasetSpec *dataset = first; dataset && dataset->path; dataset = dataset->next) {
+        FieldPath param = dataset_param(name, first, dataset);
+        Reference reference = {.param = param.text, .referrer = referrer};
+        if (parse(dataset->path, "file-", &reference) && !resolve_file(store, database, &reference, found, error))
+            return false;
+    }
+    return true;
+}
+
 cJSON *references_resolve(const Store *store, Database *database, const Referrer *referrer, Error *error) {
     const Spec *spec = referrer->spec;
-    const struct {
-        const char *param, *text;
-        bool is_file;
-    } names[] = {
-        {"model", spec_model_name(spec), false},         {"tokenizer", spec->tokenizer, false},
-        {"lora.from", spec->lora.from, false},           {"train_dataset", spec->train_dataset.path, true},
-        {"eval_dataset", spec->eval_dataset.path, true},
-    };
+    const char *const jobs[][2] = {
+        {"model", spec_model_name(spec)}, {"tokenizer", spec->tokenizer}, {"lora.from", spec->lora.from}};
     cJSON *found = cJSON_CreateObject();
     bool resolved = found || fail_memory(error);
-    for (size_t i = 0; resolved && i < COUNT_OF(names); i++) {
-        Reference reference = {.param = names[i].param, .referrer = referrer};
-        if (names[i].text && parse(names[i].text, names[i].is_file ? "file-" : "job-", &reference))
-            resolved = (names[i].is_file ? resolve_file : resolve_job)(store, database, &reference, found, error);
+    for (size_t i = 0; resolved && i < COUNT_OF(jobs); i++) {
+        Reference reference = {.param = jobs[i][0], .referrer = referrer};
+        if (jobs[i][1] && parse(jobs[i][1], "job-", &reference))
+            resolved = resolve_job(store, database, &reference, found, error);
     }
+    resolved = resolved &&
+               resolve_files(store, database, referrer, "train_dataset", &spec->train_dataset, found, error) &&
+               resolve_files(store, database, referrer, "eval_dataset", &spec->eval_dataset, found, error);
     if (resolved)
         return found;
     cJSON_Delete(found);

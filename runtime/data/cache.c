@@ -12,39 +12,73 @@
 
 #include "runtime/common/base/files.h"
 #include "runtime/common/protocol/cache_drafts.h"
+#include "runtime/data/input_file.h"
 #include "runtime/data/sources/formats.h"
 #include "runtime/data/token_format.h"
 
 enum {
     // Part of every key, so entries of other versions are never read. Raise it when a file would be read
     // differently, or when CacheManifest changes.
-    CACHE_VERSION = 3,
+    CACHE_VERSION = 4,
     MOST_ENTRIES = 256,
 };
 static const int64_t DEFAULT_LIMIT_BYTES = (int64_t)16 << 30;
 static const char *const PARTS[] = {"train.tokens", "held-out.tokens"};
 
 typedef struct {
-    DatasetReport report;
+    DatasetReading reading;
+    Digest contents; // of the local files that were read
     Digest parts[COUNT_OF(PARTS)];
     Digest own; // of the bytes above
 } CacheManifest;
 
-Digest cache_key(const DatasetRequest *request, Digest content) {
+// Of the first `count` files together, or empty for a Hub dataset.
+static bool digest_contents(FileList *files, const CacheKey *key, size_t count, Digest *contents, Error *error) {
+    for (size_t i = 0; key->files && i < count; i++) {
+        if (key->files[i].hex[0])
+            continue;
+        InputFile input;
+        bool read = input_file_open(&input, files, i, error) && input_file_digest(&input, &key->files[i], error);
+        input_file_close(&input);
+        if (!read)
+            return false;
+    }
+    *contents = key->files ? hash_bytes(key->files, count * sizeof *key->files) : (Digest){0};
+    return true;
+}
+
+static Digest name_entry(const DatasetRequest *request, Digest first_file) {
+    const FileList *files = request->files;
     cJSON *options = fields_to_json(DATASET_FIELDS, request->spec, FIELD_NAMES_INPUT);
     if (!options)
         return (Digest){0};
+    cJSON_DeleteItemFromObjectCaseSensitive(options, "repeat"); // which comes after the cache
     Buffer text = {0};
-    buffer_printf(&text, "%s %d %d %s %s %s %s %d %d %d %a ", LOCKSTEP_VERSION, CACHE_VERSION, TOKEN_FILE_VERSION,
-                  content.hex, format_of_name(request->display_name),
+    buffer_printf(&text, "%s %d %d %s %s %s %d %d %d %a ", LOCKSTEP_VERSION, CACHE_VERSION, TOKEN_FILE_VERSION,
+                  files->hub_commit ? files->hub_commit : first_file.hex,
                   request->tokenizer ? tokenizer_digest(request->tokenizer).hex : "-",
                   request->chat ? chat_template_digest(request->chat).hex : "-", request->vocabulary,
                   request->max_length, request->assistant_only_loss, request->held_out_share);
     json_print(&text, options);
     cJSON_Delete(options);
-    Digest key = text.failed ? (Digest){0} : hash_bytes(text.data, text.length);
+    for (size_t i = 0; i < files->count; i++)
+        buffer_printf(&text, "%s%c", files->hub_commit ? files->names[i] : format_of_name(files->names[i]), '\0');
+    Digest name = text.failed ? (Digest){0} : hash_bytes(text.data, text.length);
     buffer_free(&text);
-    return key;
+    return name;
+}
+
+bool cache_key(const DatasetRequest *request, CacheKey *key, Error *error) {
+    *key = (CacheKey){0};
+    if (!request->cache_folder)
+        return true;
+    if (!request->files->hub_commit && !(key->files = calloc(request->files->count, sizeof *key->files)))
+        return fail_memory(error);
+    Digest first_file;
+    if (!digest_contents(request->files, key, 1, &first_file, error))
+        return false;
+    key->name = name_entry(request, first_file);
+    return true;
 }
 
 // NULL for a part that the request does not have.
@@ -57,7 +91,7 @@ static bool link_or_copy(const char *from, const char *to, Error *error) {
     return link(from, to) == 0 || file_copy(from, to, error);
 }
 
-typedef enum { ENTRY_SOUND, ENTRY_UNREADABLE, ENTRY_DAMAGED } EntryState;
+typedef enum { ENTRY_SOUND, ENTRY_UNREADABLE, ENTRY_DAMAGED, ENTRY_OUTDATED } EntryState;
 
 static bool is_missing(const char *path) {
     PathKind kind;
@@ -80,6 +114,15 @@ static EntryState read_manifest(const char *entry, CacheManifest *manifest) {
     return memcmp(own.hex, manifest->own.hex, sizeof own) == 0 ? ENTRY_SOUND : ENTRY_DAMAGED;
 }
 
+static EntryState check_contents(FileList *files, const CacheKey *key, const CacheManifest *manifest) {
+    Digest contents;
+    if (manifest->reading.files > files->count)
+        return ENTRY_DAMAGED;
+    if (!digest_contents(files, key, manifest->reading.files, &contents, &(Error){0}))
+        return ENTRY_UNREADABLE;
+    return strcmp(contents.hex, manifest->contents.hex) == 0 ? ENTRY_SOUND : ENTRY_OUTDATED;
+}
+
 // Checks the job's own link or copy, which nothing that happens to the cache afterwards can take away.
 static EntryState fetch_part(const char *entry, size_t part, const CacheManifest *manifest, const char *to) {
     Error ignored;
@@ -99,23 +142,25 @@ static EntryState fetch_part(const char *entry, size_t part, const CacheManifest
     return state;
 }
 
-bool cache_fetch(const DatasetRequest *request, Digest key, DatasetReport *report) {
+bool cache_fetch(const DatasetRequest *request, const CacheKey *key, DatasetReading *reading) {
     Error ignored;
     Path entry;
     CacheManifest manifest;
-    if (!key.hex[0] || !path_format(&entry, &ignored, "%s/tokens/%s", request->cache_folder, key.hex) ||
+    if (!key->name.hex[0] || !path_format(&entry, &ignored, "%s/tokens/%s", request->cache_folder, key->name.hex) ||
         is_missing(entry.text))
         return false;
     EntryState state = read_manifest(entry.text, &manifest);
+    if (state == ENTRY_SOUND)
+        state = check_contents(request->files, key, &manifest);
     for (size_t part = 0; state == ENTRY_SOUND && part < COUNT_OF(PARTS); part++)
         if (job_path(request, part))
             state = fetch_part(entry.text, part, &manifest, job_path(request, part));
-    if (state == ENTRY_DAMAGED)
+    if (state == ENTRY_DAMAGED || state == ENTRY_OUTDATED)
         folder_remove(entry.text, &ignored);
     if (state != ENTRY_SOUND)
         return false;
     utimensat(AT_FDCWD, entry.text, NULL, 0);
-    *report = manifest.report;
+    *reading = manifest.reading;
     return true;
 }
 
@@ -164,10 +209,12 @@ static void evict(const char *folder, int64_t limit_bytes, Digest stored) {
     buffer_free(&list);
 }
 
-static bool make_manifest(const DatasetRequest *request, const DatasetReport *report, CacheManifest *manifest,
-                          Error *error) {
+static bool make_manifest(const DatasetRequest *request, const CacheKey *key, const DatasetReading *reading,
+                          CacheManifest *manifest, Error *error) {
     memset(manifest, 0, sizeof *manifest);
-    memcpy(&manifest->report, report, sizeof *report);
+    memcpy(&manifest->reading, reading, sizeof *reading);
+    if (!digest_contents(request->files, key, reading->files, &manifest->contents, error))
+        return false;
     for (size_t part = 0; part < COUNT_OF(PARTS); part++)
         if (job_path(request, part) && !hash_file(job_path(request, part), ERROR_IO, &manifest->parts[part], error))
             return false;
@@ -186,13 +233,13 @@ static bool fill_draft(const char *draft, const DatasetRequest *request, const C
            file_replace(path.text, manifest, sizeof *manifest, error);
 }
 
-void cache_store(const DatasetRequest *request, Digest key, const DatasetReport *report) {
+void cache_store(const DatasetRequest *request, const CacheKey *key, const DatasetReading *reading) {
     Error ignored;
     Path folder, entry, draft;
     CacheManifest manifest;
-    if (!key.hex[0] || !path_format(&folder, &ignored, "%s/tokens", request->cache_folder) ||
-        !path_format(&entry, &ignored, "%s/%s", folder.text, key.hex) || !folder_create(folder.text, &ignored) ||
-        !make_manifest(request, report, &manifest, &ignored))
+    if (!key->name.hex[0] || !path_format(&folder, &ignored, "%s/tokens", request->cache_folder) ||
+        !path_format(&entry, &ignored, "%s/%s", folder.text, key->name.hex) || !folder_create(folder.text, &ignored) ||
+        !make_manifest(request, key, reading, &manifest, &ignored))
         return;
     int lock = cache_draft_create(entry.text, &draft);
     if (lock < 0)
@@ -201,5 +248,5 @@ void cache_store(const DatasetRequest *request, Digest key, const DatasetReport 
     if (!fill_draft(draft.text, request, &manifest, &ignored) || !file_publish(draft.text, entry.text, &ignored))
         folder_remove(draft.text, &ignored);
     close(lock);
-    evict(folder.text, request->cache_limit_bytes ? request->cache_limit_bytes : DEFAULT_LIMIT_BYTES, key);
+    evict(folder.text, request->cache_limit_bytes ? request->cache_limit_bytes : DEFAULT_LIMIT_BYTES, key->name);
 }

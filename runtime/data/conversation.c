@@ -2,121 +2,209 @@
 
 #include <string.h>
 
-void conversation_start(Conversation *conversation, const ChatTemplate *chat, ChatContext context) {
-    conversation->chat = chat;
+#include "runtime/data/message.h"
+#include "runtime/data/tool_calls.h"
+#include "runtime/text/template/witnesses.h"
+
+bool conversation_start(Conversation *conversation, const ChatTemplate *chat, ChatContext context, Error *error) {
+    if (!conversation->run && !(conversation->run = chat_run_create(chat, error)))
+        return false;
+    bool has_tools = json_view_first(context.tools).start;
+    const ChatDialect *dialect = chat_run_start(conversation->run, context.variables, has_tools, error);
+    if (!dialect)
+        return false;
+    Transcript *transcript = &conversation->transcript;
+    conversation->context = context;
+    conversation->traits = (ConversationTraits){0};
     buffer_clear(&conversation->turns);
-    buffer_clear(&conversation->contents);
-    if (context.system_length)
-        conversation_add(conversation, "system", context.system, context.system_length, false);
-}
-
-void conversation_free(Conversation *conversation) {
-    buffer_free(&conversation->turns);
-    buffer_free(&conversation->contents);
-}
-
-void conversation_add(Conversation *conversation, const char *role, const char *text, size_t length, bool train) {
-    buffer_append(&conversation->turns, &(ChatMessage){.role = role, .train = train}, sizeof(ChatMessage));
-    buffer_append(&conversation->contents, text, length);
-    buffer_append(&conversation->contents, "", 1);
-}
-
-static const char *standard_role(JsonView name) {
-    static const char *const ROLES[][2] = {
-        {"system", "system"},   {"developer", "system"},  {"user", "user"},
-        {"human", "user"},      {"gpt", "assistant"},     {"assistant", "assistant"},
-        {"model", "assistant"}, {"chatgpt", "assistant"}, {"bot", "assistant"},
-    };
-    for (size_t i = 0; i < COUNT_OF(ROLES); i++)
-        if (json_view_is_any_case(name, ROLES[i][0]))
-            return ROLES[i][1];
-    return NULL;
-}
-
-typedef enum { PART_ROLE, PART_CONTENT, PART_CALLS, PART_WEIGHT, PART_COUNT } Part;
-
-// Names match in any letter case, as those of a row's own fields do. A part's second name counts where its first is
-// missing or null.
-static void find_parts(JsonView message, JsonView parts[PART_COUNT]) {
-    static const char *const NAMES[PART_COUNT][2] = {
-        {"role", "from"}, {"content", "value"}, {"tool_calls", "function_call"}, {"weight", "weight"}};
-    JsonView found[PART_COUNT][2] = {0};
-    for (JsonItems items = json_items(message); json_items_next(&items);)
-        for (Part part = 0; part < PART_COUNT; part++)
-            for (int name = 0; name < 2; name++)
-                if (!found[part][name].start && json_view_is_any_case(items.key, NAMES[part][name]))
-                    found[part][name] = items.value;
-    for (Part part = 0; part < PART_COUNT; part++)
-        parts[part] = found[part][json_view_kind(found[part][0]) == JSON_NULL];
-}
-
-static void extend_with_string(Conversation *conversation, JsonView string) {
-    if (conversation->contents.failed)
-        return;
-    conversation->contents.length--;
-    json_view_append(string, &conversation->contents);
-    buffer_append(&conversation->contents, "", 1);
-}
-
-static bool add_content(Conversation *conversation, JsonView content, Error *error) {
-    if (json_view_kind(content) == JSON_STRING) {
-        extend_with_string(conversation, content);
-        return true;
-    }
-    if (json_view_kind(content) != JSON_LIST)
-        return fail(error, ERROR_BAD_DATASET, "`content` must be a string");
-    for (JsonItems parts = json_items(content); json_items_next(&parts);) {
-        JsonView text = json_view_member(parts.value, "text"), type = json_view_member(parts.value, "type");
-        if (json_view_kind(text) != JSON_STRING || (json_view_kind(type) == JSON_STRING && !json_view_is(type, "text")))
-            return fail(error, ERROR_BAD_DATASET, "a part of `content` is not text");
-        extend_with_string(conversation, text);
-    }
+    buffer_clear(&conversation->witnesses);
+    transcript_start(transcript, dialect);
+    const Buffer *unused = &dialect->unused_variables;
+    for (size_t at = 0; at < unused->length; at += strlen(unused->data + at) + 1)
+        transcript_note_unread(transcript, "chat_template_kwargs.%.100s", unused->data + at);
+    if (has_tools && dialect->drops_tools)
+        transcript_note_unread(transcript, "tools");
+    transcript_write(transcript, has_tools ? "{\"tools\":" : "{");
+    if (has_tools && !write_tools(transcript, context.tools, error))
+        return fail_within(error, ERROR_BAD_DATASET, "`tools`");
+    transcript_write(transcript, has_tools ? ",\"messages\":[" : "\"messages\":[");
     return true;
 }
 
-static bool refuse_role(JsonView role, Error *error) {
-    Buffer name = {0};
-    json_view_append(role, &name);
-    error_set(error, ERROR_BAD_DATASET, "the role \"%.40s\" is not system, user or assistant", buffer_text(&name));
-    buffer_free(&name);
-    return false;
+void conversation_free(Conversation *conversation) {
+    chat_run_free(conversation->run);
+    transcript_free(&conversation->transcript);
+    buffer_free(&conversation->turns);
+    buffer_free(&conversation->witnesses);
+    buffer_free(&conversation->spelled);
+    *conversation = (Conversation){0};
 }
 
-static bool add_message(Conversation *conversation, JsonView message, bool train, Error *error) {
-    JsonView parts[PART_COUNT];
-    find_parts(message, parts);
-    if (json_view_kind(parts[PART_ROLE]) != JSON_STRING)
-        return fail(error, ERROR_BAD_DATASET, "expected an object with `role` and `content`, or `from` and `value`");
-    const char *role = standard_role(parts[PART_ROLE]);
-    if (!role)
-        return refuse_role(parts[PART_ROLE], error);
-    if (json_view_first(parts[PART_CALLS]).start)
-        return fail(error, ERROR_BAD_DATASET, "tool calls are not implemented; write them into `content`");
-    double weight = json_view_kind(parts[PART_WEIGHT]) == JSON_NULL ? 1 : json_view_number(parts[PART_WEIGHT]);
-    if (weight != 0 && weight != 1)
-        return fail(error, ERROR_BAD_DATASET, "`weight` must be 0 or 1");
-    const ChatMessage *first = (const ChatMessage *)conversation->turns.data;
-    if (conversation->turns.length == sizeof *first && strcmp(role, "system") == 0 && strcmp(first->role, role) == 0)
-        conversation_start(conversation, conversation->chat, (ChatContext){0});
-    conversation_add(conversation, role, "", 0, train && strcmp(role, "assistant") == 0 && weight == 1);
-    return add_content(conversation, parts[PART_CONTENT], error);
+// What a template would lose
+
+static bool refuse_loss(const char *what, const char *instead, Error *error) {
+    return fail(error, ERROR_BAD_DATASET, "the chat template has no place for %s, and would drop it. %s", what,
+                instead);
+}
+
+static bool check_has_place(const Conversation *conversation, const Message *message, Error *error) {
+    static const char USE_ANOTHER[] = "Use a model whose own template takes tools, or give chat_template as Jinja text";
+    const ChatDialect *dialect = conversation->transcript.dialect;
+    if (message->calls.key.start && dialect->drops_calls)
+        return refuse_loss("a tool call", USE_ANOTHER, error);
+    if (message->role == ROLE_TOOL && dialect->drops_results[true])
+        return refuse_loss("a tool's message", USE_ANOTHER, error);
+    if (message->role == ROLE_TOOL && dialect->drops_results[conversation->traits.last_answer_calls])
+        return refuse_loss("a tool's message that follows no `tool_calls`", "Give the answer before it its calls there",
+                           error);
+    if (message->role == ROLE_SYSTEM && conversation->turns.length && dialect->drops_later_system)
+        return refuse_loss("a system message after the first", "Put its text in the next question", error);
+    return true;
+}
+
+static size_t count_messages(const Conversation *conversation) {
+    return conversation->turns.length / sizeof(ChatTurn);
+}
+
+// Templates cut an answer at its think blocks, so each piece has a witness of its own. A block may lack its opening.
+static void witness_answer(Conversation *conversation, const char *text, size_t length) {
+    static const char OPEN[] = "<think>", CLOSE[] = "</think>", ANSWERS[] = "the text of some answers";
+    Buffer *witnesses = &conversation->witnesses;
+    size_t index = count_messages(conversation);
+    const char *end = text + length;
+    for (const char *close; (close = memmem(text, (size_t)(end - text), CLOSE, strlen(CLOSE)));
+         text = close + strlen(CLOSE)) {
+        const char *open = memmem(text, (size_t)(close - text), OPEN, strlen(OPEN));
+        if (open) {
+            witnesses_add(witnesses, index, ANSWERS, text, (size_t)(open - text));
+            text = open + strlen(OPEN);
+        }
+        witnesses_add(witnesses, index, "some <think> blocks", text, (size_t)(close - text));
+    }
+    witnesses_add(witnesses, index, ANSWERS, text, (size_t)(end - text));
+}
+
+static void witness_message(Conversation *conversation, const Message *message) {
+    static const char *const NAMES[] = {[ROLE_SYSTEM] = "some system messages",
+                                        [ROLE_USER] = "the text of some questions",
+                                        [ROLE_TOOL] = "some tools' results"};
+    Buffer *text = &conversation->transcript.scratch;
+    size_t index = count_messages(conversation);
+    if (message->reasoning.key.start && message->role == ROLE_ASSISTANT &&
+        conversation->transcript.dialect->reasoning_key) {
+        buffer_clear(text);
+        json_view_append(message->reasoning.value, text);
+        conversation->witnesses.failed |= text->failed;
+        witnesses_add(&conversation->witnesses, index, "the reasoning of some answers", buffer_text(text),
+                      text->length);
+    }
+    message_text(message, text);
+    conversation->witnesses.failed |= text->failed;
+    if (message->role == ROLE_ASSISTANT)
+        witness_answer(conversation, buffer_text(text), text->length);
+    else
+        witnesses_add(&conversation->witnesses, index, NAMES[message->role], buffer_text(text), text->length);
+}
+
+static void note_message(Conversation *conversation, const Message *message, bool is_target) {
+    ConversationTraits *traits = &conversation->traits;
+    size_t count = count_messages(conversation);
+    traits->opens_with_system |= message->role == ROLE_SYSTEM && !count;
+    traits->ends_with_question = message->role == ROLE_USER;
+    traits->has_flags |= message->is_excluded;
+    if (message->role == ROLE_ASSISTANT) {
+        traits->last_answer_calls = message->calls.key.start;
+        traits->has_split_answer |= count && ((const ChatTurn *)conversation->turns.data)[count - 1].is_answer;
+    }
+    if (message->flag.start && !message->is_excluded && !is_target)
+        transcript_note_unread(&conversation->transcript, "the flags that would train on what is no answer");
+    witness_message(conversation, message);
+}
+
+// Adding messages
+
+static bool add_message(Conversation *conversation, const Message *message, bool train, Error *error) {
+    Transcript *transcript = &conversation->transcript;
+    bool is_answer = message->role == ROLE_ASSISTANT;
+    transcript_write(transcript, conversation->turns.length ? "," : "");
+    ChatTurn turn = {transcript->json.length, is_answer, is_answer && train && !message->is_excluded,
+                     message->role == ROLE_TOOL};
+    if (!check_has_place(conversation, message, error) || !message_write(message, transcript, error))
+        return false;
+    note_message(conversation, message, turn.is_target);
+    buffer_append(&conversation->turns, &turn, sizeof turn);
+    return true;
+}
+
+static bool add_text(Conversation *conversation, const char *role, const char *text, size_t length, Error *error) {
+    Buffer *json = &conversation->spelled;
+    buffer_clear(json);
+    buffer_printf(json, "{\"role\":\"%s\",\"content\":", role);
+    json_print_string(json, text, length);
+    buffer_append_text(json, "}");
+    Message message;
+    return (!json->failed || fail_memory(error)) && message_read(json_view_of(json), &message, error) &&
+           add_message(conversation, &message, true, error);
+}
+
+// `first` is the message that comes next, if it could be a system message.
+static bool add_system_of_row(Conversation *conversation, const Message *first, Error *error) {
+    const ChatContext *context = &conversation->context;
+    if (conversation->turns.length || !context->system_length)
+        return true;
+    if (!first || first->role != ROLE_SYSTEM)
+        return add_text(conversation, "system", context->system, context->system_length, error);
+    Buffer *text = &conversation->transcript.scratch;
+    message_text(first, text);
+    if (text->length != context->system_length || memcmp(text->data, context->system, text->length) != 0)
+        transcript_note_unread(&conversation->transcript, "system beside a system message");
+    return true;
+}
+
+bool conversation_add(Conversation *conversation, bool is_answer, const char *text, size_t length, Error *error) {
+    return add_system_of_row(conversation, NULL, error) &&
+           add_text(conversation, is_answer ? "assistant" : "user", text, length, error);
 }
 
 bool conversation_add_list(Conversation *conversation, const char *field, JsonView list, bool train, Error *error) {
     size_t index = 0;
-    for (JsonItems messages = json_items(list); json_items_next(&messages); index++)
-        if (!add_message(conversation, messages.value, train, error))
+    conversation->transcript.field = field;
+    for (JsonItems items = json_items(list); json_items_next(&items); index++) {
+        Message message;
+        if (!message_read(items.value, &message, error) || !add_system_of_row(conversation, &message, error) ||
+            !add_message(conversation, &message, train, error))
             return fail_within(error, ERROR_BAD_DATASET, "%s[%zu]", field, index);
+    }
     return true;
 }
 
-bool conversation_encode(Conversation *conversation, Encoder *encoder, Tokens *tokens, Buffer *trained, Error *error) {
-    if (conversation->contents.failed || !buffer_reserve(&conversation->turns, 0))
+// Encoding
+
+static bool encode(Conversation *conversation, bool with_prompt, Encoder *encoder, Tokens *tokens, Buffer *trained,
+                   Error *error) {
+    Transcript *transcript = &conversation->transcript;
+    const ConversationTraits *traits = &conversation->traits;
+    if (traits->opens_with_system && transcript->dialect->drops_system[traits->ends_with_question])
+        return refuse_loss("the system message", "Put its text in the first question", error);
+    transcript_write(transcript,
+                     with_prompt ? "],\"add_generation_prompt\":true}" : "],\"add_generation_prompt\":false}");
+    if (transcript->json.failed || conversation->turns.failed || conversation->witnesses.failed)
         return fail_memory(error);
-    ChatMessage *messages = (ChatMessage *)conversation->turns.data;
-    const char *content = conversation->contents.data;
-    size_t count = conversation->turns.length / sizeof *messages;
-    for (size_t i = 0; i < count; content += strlen(content) + 1)
-        messages[i++].content = content;
-    return chat_encode(conversation->chat, encoder, messages, count, false, tokens, trained, error);
+    ChatText text = {.json = json_view_of(&transcript->json),
+                     .turns = (const ChatTurn *)conversation->turns.data,
+                     .count = count_messages(conversation)};
+    if (!chat_encode(conversation->run, encoder, &text, tokens, trained, error))
+        return false;
+    witnesses_name_missing(&conversation->witnesses, conversation->run, &transcript->unread);
+    return transcript_settle(transcript, conversation->run, error);
+}
+
+bool conversation_encode(Conversation *conversation, Encoder *encoder, Tokens *tokens, Buffer *trained, Error *error) {
+    if (!trained && conversation->traits.has_flags)
+        transcript_note_unread(&conversation->transcript, "the flags of messages, as assistant_only_loss is false");
+    return encode(conversation, false, encoder, tokens, trained, error);
+}
+
+bool conversation_encode_prompt(Conversation *conversation, Encoder *encoder, Tokens *tokens, Error *error) {
+    return encode(conversation, true, encoder, tokens, NULL, error);
 }

@@ -1,17 +1,8 @@
 // Conversations as datasets spell them, such as OpenAI's `role` and `content` and ShareGPT's `from` and `value`, put
-// into the form that a chat template takes.
+// through a chat template. What the template would lose is refused, or named in `transcript.unread`.
 #pragma once
 
-#include "runtime/common/base/json_view.h"
-#include "runtime/text/template/chat.h"
-
-// One thread's. Start from {0}.
-typedef struct {
-    const ChatTemplate *chat;
-    Buffer turns;    // ChatMessage values
-    Buffer contents; // each turn's in order, each with a NUL
-    Buffer unread;   // after conversation_encode: names that neither we nor the template read, each with a NUL
-} Conversation;
+#include "runtime/data/transcript.h"
 
 // What a row has beside its messages. Any may be missing.
 typedef struct {
@@ -21,14 +12,36 @@ typedef struct {
     size_t system_length;
 } ChatContext;
 
-// Forgets the last conversation. `chat` must not be NULL, and `context` must last until conversation_encode.
-void conversation_start(Conversation *conversation, const ChatTemplate *chat, ChatContext context);
+// Of the messages so far.
+typedef struct {
+    bool opens_with_system, ends_with_question, has_flags;
+    bool last_answer_calls; // has `tool_calls`
+    bool has_split_answer;  // two answers in a row
+} ConversationTraits;
+
+// One thread's, for one template. Start from {0}.
+typedef struct {
+    ChatRun *run;
+    ChatContext context;
+    Transcript transcript;
+    ConversationTraits traits;
+    Buffer turns; // ChatTurn values
+    Buffer witnesses;
+    Buffer spelled; // the JSON of a message that came as plain text
+} Conversation;
+
+// Forgets the last conversation. `context` must last until this one is encoded.
+bool conversation_start(Conversation *conversation, const ChatTemplate *chat, ChatContext context, Error *error);
 void conversation_free(Conversation *conversation);
 
-// `role` is "user" or "assistant". With `train`, the turn is a target.
-void conversation_add(Conversation *conversation, const char *role, const char *text, size_t length, bool train);
-// Adds a list of messages, the value of `field`. With `train`, its answers are targets unless they say otherwise.
+// Adds a user's question, or an answer that is a target.
+bool conversation_add(Conversation *conversation, bool is_answer, const char *text, size_t length, Error *error);
+// Adds a list of messages, the value of `field`, which must last as `context` does. With `train`, its answers are
+// targets unless they say otherwise.
 bool conversation_add_list(Conversation *conversation, const char *field, JsonView list, bool train, Error *error);
 
-// There must be a message. Replaces `tokens`, and `trained`, which gets a byte a token: 1 for a target.
+// There must be a message. Replaces `tokens`, and `trained`, which gets a byte a token: 1 for a target. It is NULL
+// where every token is one.
 bool conversation_encode(Conversation *conversation, Encoder *encoder, Tokens *tokens, Buffer *trained, Error *error);
+// The same, followed by the generation prompt.
+bool conversation_encode_prompt(Conversation *conversation, Encoder *encoder, Tokens *tokens, Error *error);

@@ -2,15 +2,16 @@
 #pragma once
 
 #include "runtime/common/spec/dataset_spec.h"
+#include "runtime/data/remarks.h"
 #include "runtime/data/row_counts.h"
 #include "runtime/text/template/chat.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
 typedef struct {
-    const char *path;         // resolved, and already known to be allowed
-    const char *display_name; // as the user knows it: for messages, and its extension hints at the format
+    FileList *files;
+    const char *display_name; // of all the files together, for messages
     const DatasetSpec *spec;  // with its defaults filled in
-    const char *param;        // "train_dataset" or "eval_dataset"
+    const char *param;        // its place in the spec
 
     const Tokenizer *tokenizer;          // may be NULL, which only `input_ids` rows allow
     const ChatTemplate *chat;            // may be NULL, which `messages` rows refuse
@@ -27,12 +28,20 @@ typedef struct {
     int threads;
 } DatasetRequest;
 
-enum { NOTICE_BYTES = 512 };
+// What reading found. Plain data, since the cache stores it.
+typedef struct {
+    RowCounts rows;
+    size_t files; // that were read, which `limit` may leave short of all
+    Remarks notices, warnings;
+} DatasetReading;
+
+enum { NOTICE_BYTES = 4096 };
 
 typedef struct {
     RowCounts rows;
+    size_t files;
     bool from_cache;
-    // Each is empty or names the file.
+    // Each is empty or names the files.
     char notice[NOTICE_BYTES];  // a guess worth telling the user, such as a skipped title
     char warning[NOTICE_BYTES]; // a guessed encoding
 } DatasetReport;

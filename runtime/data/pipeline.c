@@ -17,6 +17,8 @@ enum {
 };
 
 typedef struct {
+    RowFile *file;         // that all its rows are from
+    bool ends_file;        // and so frees it, since batches are written in order
     Buffer raw_rows, text; // RawRow values, and their bytes end to end, each with a NUL
     Buffer rows;           // of int32_t, for each row: its length, whether it has labels, its ids, any labels
     RowCounts counts;
@@ -39,18 +41,26 @@ typedef struct {
 
     // Only for the thread that has set `writing`.
     Examples *examples;
-    DatasetReport *report;
+    RowCounts *counts;
     bool failed;
     Error *error;
 } Pipeline;
 
 // Returns whether more may follow.
 static bool read_batch(RowRange *range, RowBatch *batch) {
+    if (!(batch->file = row_range_file(range, &batch->error))) {
+        batch->failed = true;
+        return false;
+    }
     while (batch->text.length + batch->raw_rows.length < BATCH_BYTES && batch->counts.blank < BATCH_BYTES) {
         RawRow row;
         batch->failed = !row_range_next(range, &row, &batch->error);
-        if (batch->failed || !row.bytes)
+        if (batch->failed)
             return false;
+        if (!row.bytes) {
+            batch->ends_file = true;
+            return !row_range_ended(range);
+        }
         batch->counts.read++;
         if (row.blank) {
             batch->counts.blank++;
@@ -100,9 +110,9 @@ static bool tokenize_batch(const Pipeline *pipeline, RowEncoder **encoder, RowFi
     Error *error = &batch->error;
     if (!*encoder && !(*encoder = row_encoder_create(pipeline->request, error)))
         return false;
-    const RowSource *source = pipeline->range->source;
     const char *bytes = batch->text.data;
     for (size_t i = 0; i < batch->raw_rows.length / sizeof(RawRow); i++) {
+        const RowSource *source = batch->file->source;
         RawRow raw = ((const RawRow *)batch->raw_rows.data)[i];
         raw.bytes = bytes;
         bytes += raw.length + 1;
@@ -112,7 +122,7 @@ static bool tokenize_batch(const Pipeline *pipeline, RowEncoder **encoder, RowFi
         if (!source->parse(source, &raw, fields, &row_error) ||
             !row_encode(*encoder, fields, &row, &batch->counts, &row_error)) {
             *error = row_error;
-            return fail_within(error, ERROR_BAD_DATASET, "%s, %s %lld", pipeline->request->display_name,
+            return fail_within(error, ERROR_BAD_DATASET, "%s, %s %lld", batch->file->file.name,
                                source->unit ? source->unit : "line", (long long)raw.line);
         }
         if (row.length)
@@ -134,7 +144,7 @@ static bool write_batch(Pipeline *pipeline, const RowBatch *batch) {
             return false;
         at += 2 + (labels ? 2 : 1) * length;
     }
-    row_counts_add(&pipeline->report->rows, &batch->counts);
+    row_counts_add(pipeline->counts, &batch->counts);
     return true;
 }
 
@@ -143,7 +153,7 @@ static void empty_batch(RowBatch *batch, bool free_memory) {
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         (free_memory ? buffer_free : buffer_clear)(buffers[i]);
     batch->counts = (RowCounts){0};
-    batch->done = batch->failed = false;
+    batch->done = batch->failed = batch->ends_file = false;
 }
 
 static void hand_in(Pipeline *pipeline, RowBatch *batch) {
@@ -153,6 +163,8 @@ static void hand_in(Pipeline *pipeline, RowBatch *batch) {
         pipeline->writing = true;
         pthread_mutex_unlock(&pipeline->lock);
         pipeline->failed = pipeline->failed || !write_batch(pipeline, batch);
+        if (batch->ends_file)
+            row_file_free(batch->file);
         pthread_mutex_lock(&pipeline->lock);
         pipeline->writing = false;
         pipeline->no_more |= pipeline->failed;
@@ -182,8 +194,7 @@ static void *work(void *argument) {
     return NULL;
 }
 
-bool pipeline_run(const DatasetRequest *request, RowRange *range, Examples *examples, DatasetReport *report,
-                  Error *error) {
+bool pipeline_run(const DatasetRequest *request, RowRange *range, Examples *examples, RowCounts *counts, Error *error) {
     size_t thread_count = (size_t)max_i64(request->threads, 1), helpers = 0;
     Pipeline pipeline = {
         .request = request,
@@ -194,7 +205,7 @@ bool pipeline_run(const DatasetRequest *request, RowRange *range, Examples *exam
         .ring = calloc(BATCHES_PER_THREAD * thread_count, sizeof(RowBatch)),
         .ring_size = BATCHES_PER_THREAD * thread_count,
         .examples = examples,
-        .report = report,
+        .counts = counts,
         .error = error,
     };
     pthread_t *threads = calloc(thread_count, sizeof *threads);

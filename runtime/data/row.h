@@ -2,16 +2,8 @@
 #pragma once
 
 #include "runtime/data/dataset_request.h"
+#include "runtime/data/encoded_row.h"
 #include "runtime/data/sources/row_fields.h"
-
-typedef struct {
-    const int32_t *ids;
-    const int32_t *labels; // unshifted; NULL where they equal the ids
-    size_t length;         // cut at `max_length`, unless rows are joined
-    size_t answer_end;     // just past the last token of an answer, before any cut; 0 in a row that has none
-    bool blank, chat, truncated;
-    bool plain_alpaca; // an Alpaca row that no chat template was there for
-} EncodedRow;
 
 // One thread's scratch memory.
 typedef struct RowEncoder RowEncoder;

@@ -1,5 +1,7 @@
 #include "runtime/data/row_counts.h"
 
+#include <string.h>
+
 void row_counts_add(RowCounts *total, const RowCounts *more) {
     total->read += more->read;
     total->used += more->used;
@@ -9,7 +11,22 @@ void row_counts_add(RowCounts *total, const RowCounts *more) {
     total->truncated += more->truncated;
     total->answers_cut += more->answers_cut;
     total->chat_rows += more->chat_rows;
+    total->split_answers += more->split_answers;
+    total->null_arguments += more->null_arguments;
     total->plain_alpaca_rows += more->plain_alpaca_rows;
+    if (!total->bare_prompts)
+        memcpy(total->wrapping_columns, more->wrapping_columns, sizeof total->wrapping_columns);
+    total->bare_prompts += more->bare_prompts;
+    total->fields_found |= more->fields_found;
+    name_list_merge(&total->unread, &more->unread);
+    name_list_merge(&total->unrendered, &more->unrendered);
+}
+
+bool row_counts_check_columns(const RowCounts *counts, const DatasetSpec *spec, const char *name, Error *error) {
+    RowFieldSet missing = row_names_given(spec) & ~counts->fields_found;
+    return !missing || !counts->fields_found ||
+           fail(error, ERROR_BAD_DATASET, "%s: no row has the key \"%.100s\", which `columns` names", name,
+                row_names_given_for(spec, row_first_field(missing)));
 }
 
 void row_counts_warnings(const RowCounts *counts, int max_length, Buffer *warnings) {
@@ -18,4 +35,30 @@ void row_counts_warnings(const RowCounts *counts, int max_length, Buffer *warnin
                       "truncation at max_length %d cut the answer short in %lld of %lld rows, so the model does not "
                       "see those answers end%c",
                       max_length, (long long)counts->answers_cut, (long long)counts->read, '\0');
+    if (counts->bare_prompts)
+        buffer_printf(warnings,
+                      "the model has a chat template, but %lld of %lld rows have a plain string for a prompt, which it "
+                      "does not wrap. To train on them as a user's turn and its answer, set %s%c",
+                      (long long)counts->bare_prompts, (long long)counts->read, counts->wrapping_columns, '\0');
+    if (counts->split_answers)
+        buffer_printf(warnings,
+                      "%lld of %lld rows have two assistant's messages in a row, which most templates write as two "
+                      "finished turns. To train them as one, join their text or their `tool_calls`%c",
+                      (long long)counts->split_answers, (long long)counts->read, '\0');
+    if (counts->null_arguments)
+        buffer_printf(warnings,
+                      "%lld of %lld rows call a tool with an argument that is null, and the model will learn to write "
+                      "it. `datasets` pads JSON so; if that is the cause, save the rows as Parquet. If the nulls are "
+                      "meant, give `arguments` as JSON text%c",
+                      (long long)counts->null_arguments, (long long)counts->read, '\0');
+    if (counts->unread.count) {
+        buffer_append_text(warnings, "not read, and so not trained on: ");
+        name_list_print(&counts->unread, SIZE_MAX, warnings);
+        buffer_printf(warnings, ". `columns` or `text_field` says which columns to read%c", '\0');
+    }
+    if (counts->unrendered.count) {
+        buffer_append_text(warnings, "not used by the chat template, and so not trained on: ");
+        name_list_print(&counts->unrendered, SIZE_MAX, warnings);
+        buffer_append(warnings, "", 1);
+    }
 }

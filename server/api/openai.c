@@ -121,11 +121,18 @@ static cJSON *hyperparameters_of(const cJSON *args) {
     return all;
 }
 
+// Of the first, where there are several.
+static const cJSON *dataset_path(const cJSON *spec, const char *key) {
+    const cJSON *dataset = json_get(spec, key);
+    return json_get(cJSON_IsArray(dataset) ? dataset->child : dataset, "path");
+}
+
 static void add_request(cJSON *view, const cJSON *spec) {
     const cJSON *args = json_get(spec, "args");
     cJSON_AddStringToObject(view, "model", json_string(spec, "model", ""));
-    cJSON_AddStringToObject(view, "training_file", json_string(json_get(spec, "train_dataset"), "path", ""));
-    put(view, "validation_file", json_get(json_get(spec, "eval_dataset"), "path"));
+    const char *training_file = cJSON_GetStringValue(dataset_path(spec, "train_dataset"));
+    cJSON_AddStringToObject(view, "training_file", training_file ? training_file : "");
+    put(view, "validation_file", dataset_path(spec, "eval_dataset"));
     cJSON_AddNumberToObject(view, "seed", json_number(args, "seed", 0));
     put(view, "metadata", json_get(spec, "metadata"));
     json_set(view, "hyperparameters", hyperparameters_of(args));

@@ -152,6 +152,13 @@ void display_submitted(const cJSON *job, bool json) {
     display_line("%s", json_string(job, "id", ""));
 }
 
+static void display_mixture(const cJSON *given, const cJSON *counted) {
+    const cJSON *dataset = cJSON_IsArray(given) ? given->child : NULL, *counts = counted ? counted->child : NULL;
+    for (; dataset && counts; dataset = dataset->next, counts = counts->next)
+        display_line("dataset     %lld examples, %lld tokens from %s", count_of(counts, "num_examples"),
+                     count_of(counts, "num_tokens"), json_string(dataset, "path", ""));
+}
+
 static void display_setup(const cJSON *job) {
     const cJSON *spec = json_get(job, "spec"), *plan = json_get(job, "plan"), *execution = json_get(job, "execution");
     if (json_get(spec, "model"))
@@ -162,6 +169,7 @@ static void display_setup(const cJSON *job) {
                      count_of(plan, "num_examples"), count_of(plan, "num_tokens"), count_of(plan, "total_steps"),
                      count_of(plan, "effective_batch_size"), count_of(plan, "trainable_parameters"),
                      count_of(plan, "parameters"));
+    display_mixture(json_get(spec, "train_dataset"), json_get(plan, "datasets"));
     if (execution && !json_get(execution, "memory_bytes")) // a command's
         display_line("workers     %lld on %s", count_of(execution, "workers"), json_string(execution, "device", ""));
     else if (execution)

@@ -1,24 +1,44 @@
 // The commands that make one request about jobs.
+#include <ctype.h>
+#include <string.h>
+
 #include "server/cli/commands.h"
 #include "server/cli/input.h"
 #include "server/text.h"
 
-// Replaces a dataset's path with the id of its upload. Files that are there already stay as they are.
-static bool upload_dataset(Client *client, cJSON *spec, const char *key, Error *error) {
-    cJSON *dataset = cJSON_GetObjectItemCaseSensitive(spec, key);
-    bool has_options = cJSON_IsObject(dataset);
-    const char *path = json_string(has_options ? dataset : spec, has_options ? "path" : key, NULL);
-    bool is_local = path;
-    if (path && text_after(path, "file-") && !file_exists(path, &is_local, error))
+// The id of an upload or of a Hub dataset, unlike the name of a file, has no extension. It may end as set-v1.5 does.
+static bool is_for_server(const char *path) {
+    const char *ending = strrchr(path, '.');
+    bool has_extension = ending && isalpha((unsigned char)ending[1]) && !strpbrk(ending, "/-_@");
+    return text_after(path, "file-") || text_after(path, "hf://") || !(has_extension || strpbrk(path, "*?["));
+}
+
+// Replaces a dataset's path with the id of its upload.
+static bool upload_dataset(Client *client, cJSON *dataset, Error *error) {
+    cJSON *path = cJSON_IsObject(dataset) ? cJSON_GetObjectItemCaseSensitive(dataset, "path") : dataset;
+    const char *text = cJSON_GetStringValue(path);
+    PathKind kind = PATH_ABSENT;
+    if (text && !path_inspect(text, &kind, error))
         return false;
-    if (!is_local)
+    if (!text || (kind == PATH_ABSENT && is_for_server(text)))
         return true;
-    cJSON *file = client_fetch(client, (ApiCall){.path = "/v1/files", .upload = path}, error);
-    bool replaced = file && (json_set(has_options ? dataset : spec, has_options ? "path" : key,
-                                      cJSON_CreateString(json_string(file, "id", ""))) ||
-                             fail_memory(error));
+    if (kind == PATH_FOLDER || (kind == PATH_ABSENT && strpbrk(text, "*?[")))
+        return fail(error, ERROR_INVALID_REQUEST,
+                    "--upload sends single files, and %s is a folder or a glob; list its files as datasets", text);
+    cJSON *file = client_fetch(client, (ApiCall){.path = "/v1/files", .upload = text}, error);
+    bool replaced = file && (cJSON_SetValuestring(path, json_string(file, "id", "")) || fail_memory(error));
     cJSON_Delete(file);
     return replaced;
+}
+
+static bool upload_datasets(Client *client, cJSON *spec, const char *key, Error *error) {
+    cJSON *value = cJSON_GetObjectItemCaseSensitive(spec, key);
+    if (!cJSON_IsArray(value))
+        return upload_dataset(client, value, error);
+    for (cJSON *dataset = value->child; dataset; dataset = dataset->next)
+        if (!upload_dataset(client, dataset, error))
+            return false;
+    return true;
 }
 
 static cJSON *submit(Client *client, const CliSettings *settings, Error *error) {
@@ -28,8 +48,8 @@ static cJSON *submit(Client *client, const CliSettings *settings, Error *error) 
         return NULL;
     }
     cJSON *spec = input_read_spec(settings->operands.items[0], error), *job = NULL;
-    if (spec && (!settings->upload || (upload_dataset(client, spec, "train_dataset", error) &&
-                                       upload_dataset(client, spec, "eval_dataset", error))))
+    if (spec && (!settings->upload || (upload_datasets(client, spec, "train_dataset", error) &&
+                                       upload_datasets(client, spec, "eval_dataset", error))))
         job = client_fetch(
             client, (ApiCall){.path = "/v1/jobs", .body = spec, .idempotency_key = settings->idempotency_key}, error);
     cJSON_Delete(spec);

@@ -4,7 +4,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
 from support.api import upload
-from support.tiny import GPT2, tiny_spec, token_rows
+from support.tiny import GPT2, mixed_data, tiny_spec, token_rows
 
 MARKUP = "<img src=x id=made><b>bold</b>"
 
@@ -101,6 +101,28 @@ def test_the_form_uploads_explains_checks_and_starts(browser, service, tmp_path)
     browser.click("Start the job")
     browser.see("Succeeded", ".heading .badge")
     assert shown_job(browser, service)["spec"] == {**checked["spec"], "dry_run": False}
+
+
+def test_the_form_names_a_split_and_its_columns(browser, service):
+    service.write("set/dev.jsonl", [{"question": "q", "answer": "a"}] * 3)
+    service.write("set/train.jsonl", [])
+    source = service.run(**tiny_spec(service, tokenizer="bytes", dry_run=True))
+    browser.open(service, f"/new?from={source.id}")
+    browser.fill("train_dataset.path", "set")
+    browser.fill("train_dataset.split", "validation")
+    browser.fill("train_dataset.columns", '{"prompt": "question", "completion": "answer"}')
+    browser.click("Check it first")
+    browser.see("3 examples", ".plan")
+
+
+def test_a_mixture_shows_its_shares_and_can_be_trained_again(browser, service):
+    source = service.run(**tiny_spec(service, dry_run=True, args={"max_steps": 1}, **mixed_data(service)))
+    browser.open(service, f"/jobs/{source.id}")
+    browser.see("mixed/chats.parquet, 2 times over, gives 8 examples and 58", ".plan")
+    browser.click("Train with this spec")
+    browser.click("Start the job")
+    browser.see("Succeeded", ".heading .badge")
+    assert shown_job(browser, service)["spec"] == {**source.show()["spec"], "dry_run": False}
 
 
 def test_the_form_shows_the_defaults_and_choices_of_the_server(browser, service):

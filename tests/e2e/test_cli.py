@@ -130,6 +130,20 @@ def test_a_spec_file_and_its_dataset_come_from_the_client(service, folder, encod
     assert (job["name"], job["plan"]["num_examples"]) == ("café – €", 2)
 
 
+def test_each_file_of_a_list_is_uploaded_and_counted(service, folder):
+    (folder / "more.txt").write_text("one\ntwo\nthree")
+    datasets = [TEXT_SPEC["train_dataset"], {"path": "more.txt", "repeat": 2}]
+    (folder / "spec.json").write_text(json.dumps({**TEXT_SPEC, "train_dataset": datasets, "dry_run": True}))
+    upload = ["submit", "spec.json", "--upload", "--url", service.url]
+    job = json_lines(lockstep(folder, *upload, "-f", "--json").stdout)[-1]
+    shown = lockstep(folder, "show", job["id"], "--url", service.url).stdout
+    assert f"dataset     6 examples, 28 tokens from {job['spec']['train_dataset'][1]['path']}" in shown
+    (folder / "spec.json").write_text(json.dumps({**TEXT_SPEC, "train_dataset": "org/set-v1.5"}))
+    assert json_lines(lockstep(folder, *upload, "--json").stdout)[0]["spec"]["train_dataset"]["path"] == "org/set-v1.5"
+    (folder / "spec.json").write_text(json.dumps({**TEXT_SPEC, "train_dataset": "*.txt"}))
+    assert "a folder or a glob" in lockstep(folder, *upload, status=2).stderr
+
+
 def test_a_guess_at_a_spec_files_encoding_is_shown(service, folder):
     name = "Le modèle qui a déjà lu les œuvres de l’été"
     spec = json.dumps({**TEXT_SPEC, "name": name, "dry_run": True}, ensure_ascii=False, indent=2)

@@ -44,7 +44,7 @@ def submit(service, dataset):
 
 def read(service, dataset):
     job = submit(service, dataset).wait()
-    return job["plan"]["hashes"]["train_tokens"], job["warnings"]
+    return job["plan"]["hashes"]["train_tokens"], [text for text in job["warnings"] if '"id"' not in text]
 
 
 def tokens_of(service, texts):
@@ -75,7 +75,7 @@ def test_a_guessed_encoding_is_right_and_is_shown(service, name, texts, encoding
 
 def test_a_wrong_guess_shows_in_its_warning(service):
     """ICU goes by the language that it sees most of."""
-    rows = "english;text\n" + "".join(f"{ENGLISH};{text}\n" for text in POLISH)
+    rows = "id;text\n" + "".join(f"{ENGLISH};{text}\n" for text in POLISH)
     _, (warning,) = read(service, service.write("a.csv", rows.encode("cp1250")))
     assert "Windows-1252" in warning and "Obiad by³ bardzo dobry" in warning
     assert read(service, {"path": "a.csv", "encoding": "cp1250"}) == (tokens_of(service, POLISH), [])

@@ -143,7 +143,7 @@ BAD_MODELS = {
     "model.layers.1": {"config.json": encode_json({**CONFIG, "num_hidden_layers": 2})},
     "has no model.safetensors": {"model.safetensors": None},
     "model.safetensors of": {"model.safetensors": FILES["model.safetensors"][:-9]},
-    "only pytorch_model.bin": {"model.safetensors": None, "pytorch_model.bin": b"x"},
+    "nor one of torch.save": {"model.safetensors": None, "pytorch_model.bin": b"x"},
     "lora.from": {"config.json": None, "model.safetensors": None, **adapter_files()},
     "no plain file name": index_of("../base/model.safetensors"),
     "has no gone.safetensors": index_of("gone.safetensors"),
@@ -158,7 +158,7 @@ def test_a_bad_model_is_explained(submit, folder, cause):
 def test_paths_of_the_wrong_kind_are_explained(submit, service):
     os.mkfifo(service.files / "pipe.txt")
     assert_refused(submit(train_dataset="pipe.txt"), "bad_dataset", "not a regular file")
-    assert_refused(submit(train_dataset="base"), "bad_dataset", "a folder")
+    assert_refused(submit(train_dataset="base"), "bad_dataset", "base/tokenizer.json, line 1")
     assert_refused(submit(train_dataset="typo.txt"), "bad_dataset", "typo.txt does not exist")
     assert_refused(submit(model="base/config.json"), "bad_model", "is a file")
     assert_refused(submit(model="./typo"), "bad_model", "neither a folder nor a Hub id")

@@ -1,4 +1,4 @@
-// The first byte chooses the format and the second the options; the rest is the file.
+// The first byte chooses the format and the second the options; the rest is the file, once or twice.
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -34,9 +34,17 @@ static void set_up(void) {
     cJSON *tokens = cJSON_Parse("{\"additional_special_tokens\": [\"<|im_start|>\", \"<|im_end|>\"]}");
     tokenizer = tokenizer_bytes(&error);
     require(tokenizer && tokenizer_add_special_tokens(tokenizer, tokens, &error));
-    chat = chat_template_open(tokenizer, "chatml", &error);
+    chat = chat_template_open(tokenizer, "chatml", NULL, &error);
     require(chat);
     cJSON_Delete(tokens);
+}
+
+static bool fetch_input(FileList *files, size_t index, Path *path, Error *error) {
+    (void)files;
+    (void)index;
+    (void)error;
+    *path = input;
+    return true;
 }
 
 // Returns the number of examples.
@@ -75,9 +83,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         set_up();
     Error error;
     require(file_replace(input.text, data + 2, size - 2, &error));
+    const char *name = NAMES[data[0] % COUNT_OF(NAMES)];
+    FileList files = {.count = data[1] & 16 ? 2 : 1, .names = (const char *[]){name, name}, .fetch = fetch_input};
     DatasetRequest request = {
-        .path = input.text,
-        .display_name = NAMES[data[0] % COUNT_OF(NAMES)],
+        .files = &files,
+        .display_name = name,
         .spec = &SPECS[data[1] % COUNT_OF(SPECS)],
         .tokenizer = tokenizer,
         .chat = data[1] & 4 ? NULL : chat,

@@ -8,6 +8,7 @@ import pytest
 from gpu_check.machine import note, submit, train
 from gpu_check.models import NO_DROPOUT, fresh_spec
 from support.gpu import LOSS_TOLERANCE, assert_same_training, gpu_spec
+from support.tiny import mixed_data
 
 WITH_DROPOUT = {
     "whole": ("gpt2-124m", {"model_config": dict.fromkeys(NO_DROPOUT, 0.1)}),
@@ -64,6 +65,11 @@ def test_a_tiny_model_with_dropout_follows_the_cpu(server, machine, precision):
     machine.require(precision)
     spec = gpu_spec(server, "gpt2", eval_dataset={"split": 0.3})
     assert_same_training(train(server, spec, precision), train(server, spec, "fp32", device="cpu"), precision)
+
+
+def test_a_mixture_of_conversations_and_text_follows_the_cpu(server):
+    spec = gpu_spec(server, "llama", **mixed_data(server))
+    assert_same_training(train(server, spec, "fp32"), train(server, spec, "fp32", device="cpu"), "fp32")
 
 
 def test_samples_are_the_cpus(server):

@@ -33,8 +33,10 @@ FOLDERS = {
     # The programs, none of which uses another
     "runtime/programs/agent": "runtime/common/*",
     "runtime/programs/prepare/hub": "runtime/common/*",
+    "runtime/programs/prepare/paths": "runtime/common/* runtime/programs/prepare/hub",
+    "runtime/programs/prepare/discovery": "runtime/common/* runtime/data* runtime/programs/prepare/*",
     "runtime/programs/prepare": "runtime/common/* runtime/device runtime/text/* runtime/data* runtime/model* "
-    "runtime/objectives runtime/train runtime/programs/prepare/hub",
+    "runtime/objectives runtime/train runtime/programs/prepare/*",
     "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/model* runtime/train",
     # The jobs
     "jobs/common": "runtime/common/*",
@@ -64,7 +66,7 @@ LIBRARIES = [
 
 FAMILIES = "runtime/model/families"
 MAY_NAME_A_FAMILY = {
-    "runtime/text/template/chat_format.c",  # chat templates are named after the models that they came with
-    "runtime/common/spec/spec_fields.c",  # lists those names
+    "runtime/common/spec/spec_fields.c",  # chat templates are named after the models that they came with
+    "runtime/text/tokenizer/older_files.c",  # so are tokenizers' classes
     "server/cli/doctor.c",  # submits a job as a user would, and a job names its model
 }

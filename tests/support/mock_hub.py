@@ -1,11 +1,12 @@
 """A Hugging Face Hub and its file host, as two servers on loopback, with faults to order."""
 
 import hashlib
+import json
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote, urlsplit
 
 
 @dataclass
@@ -39,13 +40,25 @@ def rate_limit(seconds, remaining=0):
 
 
 def is_large(name):
-    return name.endswith(".safetensors")
+    return name.endswith((".safetensors", ".bin", ".parquet"))
 
 
 def etag(name, content):
     if is_large(name):
         return hashlib.sha256(content).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+def tree_entry(name, content):
+    entry = {"type": "file", "path": name, "size": len(content), "oid": etag("", content)}
+    large = {"oid": etag(name, content), "size": len(content), "pointerSize": 130}
+    return entry | {"lfs": large} if is_large(name) else entry
+
+
+def tree_of(files):
+    folders = {name[:at] for name in files for at, letter in enumerate(name) if letter == "/"}
+    entries = [{"type": "directory", "path": folder, "size": 0, "oid": "0" * 40} for folder in sorted(folders)]
+    return entries + [tree_entry(name, content) for name, content in files.items()]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -65,13 +78,23 @@ class Handler(BaseHTTPRequestHandler):
             if value is not None:
                 self.send_header(name, value)
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
+
+    def read_route(self):
+        """A request to the API has what it asks for as its name, such as /tree."""
+        path = urlsplit(self.path).path
+        if not path.startswith("/api/"):
+            repo, _, rest = path[1:].partition("/resolve/")
+            revision, _, name = map(unquote, rest.partition("/"))
+            return repo, revision, name, ""
+        kind, org, name, subject, revision, folder = [*path.split("/", 7)[2:], "", "", ""][:6]
+        return f"{kind}/{org}/{name}", unquote(revision) or "main", f"/{subject or 'revision'}", unquote(folder)
 
     def do_GET(self):
         hub, host = self.server.hub, self.server.role
-        repo, _, rest = self.path[1:].partition("/resolve/")
-        revision, _, name = map(unquote, rest.partition("/"))
+        repo, revision, name, folder = self.read_route()
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0)).decode()
         hub.seen.append(Seen(host, self.command, name, self.headers["Authorization"], self.headers["Range"]))
         commit = hub.revisions.get((repo, revision))
         if hub.outage == "silent":
@@ -81,19 +104,42 @@ class Handler(BaseHTTPRequestHandler):
         elif refusal := next((each for each in hub.refusals if host == "hub" and each.takes(self.command, name)), None):
             self.reply(refusal.status, refusal.headers)
         elif repo in hub.renamed:
-            self.reply(307, {"Location": f"/{hub.renamed[repo]}/resolve/{rest}"})
+            self.reply(307, {"Location": self.path.replace(repo, hub.renamed[repo], 1)})
         elif all(repo != known for known, _ in hub.revisions):
             self.reply(401, {"X-Error-Code": "RepoNotFound"})
         elif host == "hub" and hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(401, {"X-Error-Code": "GatedRepo"})
         elif not commit:
             self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        elif name == "/revision":
+            siblings = [{"rfilename": name} for name in hub.commits[commit]]
+            self.reply_json({"id": repo.removeprefix("datasets/"), "sha": commit, "siblings": siblings})
+        elif name == "/tree":
+            self.list_folder(hub, tree_of(hub.commits[commit]), folder)
+        elif name == "/paths-info":
+            self.reply_json(
+                [entry for entry in tree_of(hub.commits[commit]) if entry["path"] in parse_qs(body)["paths"]]
+            )
         elif name not in hub.commits[commit]:
             self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         else:
             self.serve(hub, commit, name)
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
+
+    def reply_json(self, value, **headers):
+        self.reply(200, {"Content-Type": "application/json", **headers}, json.dumps(value).encode())
+
+    def list_folder(self, hub, tree, folder):
+        query, prefix = parse_qs(urlsplit(self.path).query), folder + "/" * bool(folder)
+        below = [entry for entry in tree if entry["path"].startswith(prefix)]
+        if folder and not below:
+            return self.reply(404, {"X-Error-Code": "EntryNotFound"})
+        if query.get("recursive", [""])[0].lower() != "true":
+            below = [entry for entry in below if "/" not in entry["path"][len(prefix) :]]
+        end = int(query.get("cursor", [0])[0]) + hub.page_size
+        link = f'<{hub.url}{self.path.partition("&cursor=")[0]}&cursor={end}>; rel="next"'
+        return self.reply_json(below[end - hub.page_size : end], Link=link if end < len(below) else None)
 
     def serve(self, hub, commit, name):
         content = hub.commits[commit][name]
@@ -140,7 +186,7 @@ class MockHub:
     def __init__(self):
         self.commits, self.revisions, self.renamed, self.etags, self.seen = {}, {}, {}, {}, []
         self.faults, self.released = defaultdict(list), threading.Event()
-        self.refusals, self.without_length = [], ()
+        self.refusals, self.without_length, self.page_size = [], (), 1000
         self.token = self.outage = None
         self.servers = [Server(("127.0.0.1", 0), Handler) for _ in range(2)]
         for server, role in zip(self.servers, ("hub", "files"), strict=True):
@@ -149,7 +195,7 @@ class MockHub:
         self.url, self.files_url = (f"http://127.0.0.1:{server.server_port}" for server in self.servers)
 
     def publish(self, repo, files, revision="main"):
-        """Returns the new commit."""
+        """Returns the new commit. A dataset's `repo` starts with datasets/."""
         commit = hashlib.sha1(str(len(self.commits)).encode()).hexdigest()
         self.commits[commit] = {name: content for name, content in files.items() if content is not None}
         self.revisions[repo, revision] = self.revisions[repo, commit] = commit

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from support.parquet import parquet
+
 GPT2 = {"model_type": "gpt2", "vocab_size": 257, "n_positions": 160, "n_embd": 24, "n_head": 3, "n_layer": 2}
 LLAMA = {
     "model_type": "llama",
@@ -27,6 +29,17 @@ def tiny_spec(service, lengths=(12,) * 16, config=GPT2, args=None, **fields):
     name = f"rows-{sum(1 for _ in service.files.iterdir())}.jsonl"
     dataset = service.write(name, token_rows(lengths))
     return {"model": {"config": config}, "train_dataset": dataset, "args": args or {}, **fields}
+
+
+def mixed_data(service):
+    """Fields of a spec: conversations in Parquet that count twice, then a folder of text."""
+    turns = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]
+    chats = service.write("mixed/chats.parquet", parquet([{"messages": turns * count} for count in (1, 2, 1, 3)]))
+    for name in "ab":
+        service.write(f"mixed/texts/{name}.txt", f"{name}\n{name * 9}\n")
+    template = "{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}"
+    datasets = [{"path": chats, "repeat": 2}, "mixed/texts"]
+    return {"train_dataset": datasets, "tokenizer": "bytes", "chat_template": template}
 
 
 EXACT_FIELDS = (

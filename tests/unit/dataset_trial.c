@@ -42,13 +42,30 @@ static const char *show_file(const Tokenizer *tokenizer, const char *path, Buffe
     return buffer_text(text);
 }
 
-static const char *write_input(Trial trial) {
-    const char *path = scratch_path("input");
-    gzFile file = gzopen(path, trial.gzip ? "w1" : "wT");
+static bool fetch_named(FileList *list, size_t index, Path *path, Error *error) {
+    ScratchFiles *files = (ScratchFiles *)list;
+    files->fetched = index + 1;
+    return path_format(path, error, "%s%s", files->folder.text, list->names[index]);
+}
+
+ScratchFiles scratch_files(const char **names, size_t count) {
+    ScratchFiles files = {.list = {.count = count, .names = names, .fetch = fetch_named}};
+    Error error;
+    assert_ok(path_format(&files.folder, &error, "%s", scratch_path("")), &error);
+    return files;
+}
+
+static bool fetch_input(FileList *list, size_t index, Path *path, Error *error) {
+    (void)list;
+    (void)index;
+    return path_format(path, error, "%s", scratch_path("input"));
+}
+
+static void write_input(Trial trial) {
+    gzFile file = gzopen(scratch_path("input"), trial.gzip ? "w1" : "wT");
     assert_non_null(file);
     assert_int_equal(gzwrite(file, trial.bytes, (unsigned)trial.size), trial.size);
     assert_int_equal(gzclose(file), Z_OK);
-    return path;
 }
 
 static ChatTemplate *open_chatml(Tokenizer *tokenizer) {
@@ -56,7 +73,7 @@ static ChatTemplate *open_chatml(Tokenizer *tokenizer) {
     cJSON *tokens = cJSON_Parse("{\"additional_special_tokens\": [\"<|im_start|>\", \"<|im_end|>\"]}");
     assert_ok(tokenizer_add_special_tokens(tokenizer, tokens, &error), &error);
     cJSON_Delete(tokens);
-    ChatTemplate *chat = chat_template_open(tokenizer, "chatml", &error);
+    ChatTemplate *chat = chat_template_open(tokenizer, "chatml", NULL, &error);
     assert_ok(chat, &error);
     return chat;
 }
@@ -74,8 +91,11 @@ Outcome run_trial(Trial trial) {
     assert_ok(fields_read(DATASET_FIELDS, options, &spec, &outcome.error) &&
                   fields_fill(DATASET_FIELDS, &spec, &outcome.error),
               &outcome.error);
+    FileList input = {.count = 1, .names = &trial.name, .fetch = fetch_input};
+    if (!trial.files)
+        write_input(trial);
     DatasetRequest request = {
-        .path = write_input(trial),
+        .files = trial.files ? &trial.files->list : &input,
         .display_name = trial.name,
         .spec = &spec,
         .param = "train_dataset",

@@ -7,6 +7,15 @@
 #define BYTES(literal) .bytes = (literal), .size = sizeof(literal) - 1
 #define BUFFER(buffer) .bytes = (buffer).data, .size = (buffer).length
 
+// Files in the scratch folder, each under its name.
+typedef struct {
+    FileList list;
+    Path folder;
+    size_t fetched; // one more than the last index
+} ScratchFiles;
+
+ScratchFiles scratch_files(const char **names, size_t count);
+
 typedef struct {
     const char *name, *bytes;
     size_t size;
@@ -16,6 +25,7 @@ typedef struct {
     double held_out_share;
     const char *cache_folder;
     int64_t cache_limit_bytes;
+    ScratchFiles *files; // in place of the bytes
 } Trial;
 
 // Examples are joined by '|', EOS is '$', and tokens whose label is ignored stand in [brackets].

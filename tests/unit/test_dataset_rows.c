@@ -131,9 +131,9 @@ static void bad_rows_are_refused(void **state) {
         {"{'messages': [{'role': 'user'}]}", "`content` must be a string"},
         {"{'messages': [{'role': 'user', 'content': [{'type': 'image_url'}]}]}", "not text"},
         {"{'messages': [{'role': 'assistant', 'content': 'a', 'weight': 0.5}]}", "`weight` must be 0 or 1"},
-        {"{'messages': [{'role': 'assistant', 'tool_calls': [{}]}]}", "tool calls"},
-        {"{'messages': [{'role': 'user', 'content': 'q'}], 'tools': [{}]}", "`tools` is not implemented"},
-        {"{'instruction': 'q', 'output': 'a', 'history': [['p', 'b']]}", "`history` is not implemented"},
+        {"{'messages': [{'role': 'assistant', 'tool_calls': [{}]}]}", "no place for a tool call"},
+        {"{'messages': [{'role': 'user', 'content': 'q'}], 'tools': [1]}", "`tools`: a tool is a number"},
+        {"{'instruction': 'q', 'output': 'a', 'history': [['p']]}", "history[0]: expected a list of two strings"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         expect_refusal(chat_rows(CASES[i][0]), "a.jsonl, line 1:", CASES[i][1]);

@@ -212,12 +212,9 @@ static void an_edit_while_reading_gives_an_error_or_the_whole_file(void **state)
 
 static void a_pipe_is_refused_without_waiting(void **state) {
     (void)state;
-    DatasetRequest request = {.path = scratch_path("pipe"), .display_name = "pipe"};
-    DatasetReport report;
-    Error error;
-    assert_int_equal(mkfifo(request.path, 0600), 0);
-    assert_false(dataset_tokenize(&request, &report, &error));
-    assert_string_equal(error.message, "pipe is not a regular file");
+    ScratchFiles files = scratch_files((const char *[]){"pipe"}, 1);
+    assert_int_equal(mkfifo(scratch_path("pipe"), 0600), 0);
+    expect_refusal((Trial){"pipe", .files = &files}, "pipe", "is not a regular file");
 }
 
 int main(void) {

@@ -120,7 +120,17 @@ static void refusals_name_the_field_and_the_way_out(void **state) {
         {"'model': {'n_layer': 2}", "model", "{\"config\""},
         {"'train_dataset': null", "train_dataset", "required"},
         {"'train_dataset': ''", "train_dataset.path", "not empty"},
-        {"'train_dataset': ['a']", "train_dataset", "a string or an object"},
+        {"'train_dataset': 1", "train_dataset", "a string or an object"},
+        {"'train_dataset': []", "train_dataset", "1 to 1000"},
+        {"'train_dataset': ['a', ['b']]", "train_dataset.1", "a string or an object"},
+        {"'train_dataset': ['a', {'limit': 1}]", "train_dataset.1.path", "required"},
+        {"'train_dataset': ['a', {'path': 'b', 'repaet': 2}]", "train_dataset.1.repaet", "is train_dataset.1.repeat"},
+        {"'eval_dataset': ['a', {'split': 0.1}]", "eval_dataset.1.split", "alone"},
+        {"'train_dataset': {'path': 'a', 'columns': {'question': 'prompt'}}", "train_dataset.columns",
+         "not one of ours"},
+        {"'train_dataset': {'path': 'a', 'columns': {'prompt': 'q'}}", "train_dataset.columns", "no kind of row"},
+        {"'train_dataset': {'path': 'a', 'columns': {'text': 'q'}, 'text_field': 'q'}", "train_dataset.columns",
+         "keep one"},
         {"'train_dataset': {'path': 'a', 'limit': 0}", "train_dataset.limit", "at least 1"},
         {"'train_dataset': {'path': 'a', 'split': 0.1}", "train_dataset.split", "eval_dataset"},
         {"'eval_dataset': {'path': 'a', 'split': 0.1}", "eval_dataset.split", "no other field"},
@@ -303,7 +313,8 @@ static void the_table_is_well_formed_and_gives_a_schema(void **state) {
     assert_member(schema, "properties.args.properties.adam_beta1.exclusiveMaximum", "1");
     assert_member(schema, "properties.lora.properties.r.default", "8");
     assert_member(schema, "properties.device.enum", "['auto', 'cpu', 'cuda', null]");
-    assert_member(schema, "properties.train_dataset.type", "['string', 'object', 'null']");
+    assert_member(schema, "properties.train_dataset.type", "['string', 'object', 'array', 'null']");
+    assert_member(schema, "properties.train_dataset.items.type", "['string', 'object']");
     cJSON_Delete(schema);
 }
 

@@ -43,7 +43,9 @@ export function setPath(spec, path, value) {
  */
 export function withoutUnset(spec) {
   const ours = ["args", "lora", "train_dataset", "eval_dataset"];
+  /** @param {unknown} value @returns {unknown} */
+  const tidied = (value) => (Array.isArray(value) ? value.map(tidied) : isObject(value) ? withoutUnset(value) : value);
   return Object.fromEntries(Object.entries(spec)
     .filter(([name, value]) => value !== null || name === "max_grad_norm")
-    .map(([name, value]) => [name, ours.includes(name) && isObject(value) ? withoutUnset(value) : value]));
+    .map(([name, value]) => [name, ours.includes(name) ? tidied(value) : value]));
 }

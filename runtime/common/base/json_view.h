@@ -21,6 +21,11 @@ typedef struct {
 // its message leaves out. Needs memory only for a pointer to each key of the objects that are open.
 bool json_view(const char *text, size_t length, JsonRules rules, JsonView *view, Error *error);
 
+// For JSON that this program has written, with no space around it.
+static inline JsonView json_view_of(const Buffer *json) {
+    return (JsonView){json->data, json->data + json->length};
+}
+
 JsonKind json_view_kind(JsonView view);
 // Such as "a list", for messages.
 const char *json_kind_name(JsonKind kind);

@@ -1,6 +1,72 @@
-// A dataset's `columns`.
+// The fields that a dataset's row may have, the shapes of row that they make, and `columns`, which gives them other
+// names.
 #pragma once
 
 #include "runtime/common/base/json.h"
 
+typedef enum {
+    ROW_TEXT,
+    ROW_INPUT_IDS,
+    ROW_LABELS,
+    ROW_ATTENTION_MASK,
+    ROW_COMPLETION_MASK,
+    ROW_ASSISTANT_MASKS,
+    ROW_MESSAGES,
+    ROW_PROMPT,
+    ROW_COMPLETION,
+    ROW_INSTRUCTION,
+    ROW_INPUT,
+    ROW_OUTPUT,
+    ROW_HISTORY,
+    ROW_SYSTEM,
+    ROW_TOOLS,
+    ROW_CHAT_TEMPLATE_KWARGS,
+    // No shape has the rest. They are known because it can be wrong to leave them out.
+    ROW_LABEL,
+    ROW_CHOSEN,
+    ROW_REJECTED,
+    ROW_IMAGES,
+    ROW_VIDEOS,
+    ROW_AUDIOS,
+    ROW_FIELD_COUNT
+} RowField;
+
+// A bit for each field.
+typedef unsigned RowFieldSet;
+#define ROW_HAS(field) (1U << ROW_##field)
+#define ROW_CHAT_CONTEXT (ROW_HAS(SYSTEM) | ROW_HAS(TOOLS) | ROW_HAS(CHAT_TEMPLATE_KWARGS))
+#define ROW_MEDIA (ROW_HAS(IMAGES) | ROW_HAS(VIDEOS) | ROW_HAS(AUDIOS))
+
+// for (RowFieldSet rest = set; rest; rest &= rest - 1) visits each.
+static inline RowField row_first_field(RowFieldSet set) {
+    return (RowField)__builtin_ctz(set);
+}
+
+typedef struct {
+    const char *name, *alias;
+    const char *weak_alias; // which may well mean something else, and so gives way to any other reading
+} RowFieldNames;
+
+extern const RowFieldNames ROW_FIELDS[ROW_FIELD_COUNT];
+
+// ROW_FIELD_COUNT unless `name` is exactly that of a field which some shape has.
+RowField row_field_named(const char *name);
+
+// In order of precedence, for a row that has the fields of several.
+typedef enum { SHAPE_TOKENS, SHAPE_MESSAGES, SHAPE_PROMPT, SHAPE_ALPACA, SHAPE_TEXT, SHAPE_NONE } RowShape;
+
+typedef struct {
+    RowFieldSet required, optional;
+} RowShapeFields;
+
+extern const RowShapeFields ROW_SHAPES[SHAPE_NONE];
+#define ROW_SHAPES_IN_WORDS "text, messages, prompt and completion, instruction and output, or input_ids"
+
+RowShape row_shape(RowFieldSet present);
+
+static inline RowFieldSet row_shape_fields(RowShape shape) {
+    return ROW_SHAPES[shape].required | ROW_SHAPES[shape].optional;
+}
+
+// `value` is a member of a dataset's object.
 bool columns_check(const cJSON *value, const char *path, Error *error);

@@ -17,6 +17,13 @@ static bool check_split(const cJSON *value, const char *path, Error *error) {
            fields_expected(path, "a split's name, or a number above 0 and below 1", value, error);
 }
 
+FieldPath dataset_param(const char *name, const DatasetSpec *first, const DatasetSpec *dataset) {
+    int index = 0;
+    for (const DatasetSpec *earlier = first; earlier != dataset; earlier = earlier->next)
+        index++;
+    return first->next ? field_item_path(name, index) : field_path("", name);
+}
+
 const char *dataset_split_name(const DatasetSpec *dataset) {
     return cJSON_GetStringValue(dataset->split);
 }

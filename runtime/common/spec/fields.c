@@ -32,6 +32,47 @@ bool field_is_set(const Field *field, const void *record) {
     return field_is_member(field) && HAS(field, record);
 }
 
+// The section after this one in a list, or NULL.
+static void *next_item(const Field *field, const void *item) {
+    return field->item_size ? *(void *const *)item : NULL;
+}
+
+static void free_sections(const Field *field, void *first) {
+    for (void *item = next_item(field, first), *next; item; item = next) {
+        next = next_item(field, item);
+        fields_free(field->section, item);
+        free(item);
+    }
+    fields_free(field->section, first);
+    memset(first, 0, field->item_size);
+}
+
+static bool read_section(const Field *field, const cJSON *value, void *section, Error *error) {
+    return cJSON_IsString(value) ? field_set(fields_find(field->section, field->shorthand), value, section, error)
+                                 : fields_read(field->section, value, section, error);
+}
+
+static bool read_sections(const Field *field, const cJSON *list, void *item, Error *error) {
+    for (const cJSON *value = list->child; value; value = value->next, item = next_item(field, item))
+        if (!read_section(field, value, item, error) ||
+            (value->next && !(*(void **)item = calloc(1, field->item_size)) && !fail_memory(error)))
+            return false;
+    return true;
+}
+
+// A list of one is that one.
+static cJSON *sections_to_json(const Field *field, const void *item) {
+    if (!next_item(field, item))
+        return fields_to_json(field->section, item, 0);
+    cJSON *list = cJSON_CreateArray();
+    for (; list && item; item = next_item(field, item))
+        if (!cJSON_AddItemToArray(list, fields_to_json(field->section, item, 0))) {
+            cJSON_Delete(list);
+            return NULL;
+        }
+    return list;
+}
+
 void field_unset(const Field *field, void *record) {
     if (!field_is_set(field, record))
         return;
@@ -58,7 +99,7 @@ void field_unset(const Field *field, void *record) {
         MEMBER(unsigned, field, record) = 0;
         break;
     case FIELD_SECTION:
-        fields_free(field->section, &MEMBER(char, field, record));
+        free_sections(field, &MEMBER(char, field, record));
         break;
     }
 }
@@ -84,7 +125,7 @@ static bool has_type(const Field *field, const cJSON *value) {
     case FIELD_ENUM:
         return choice_index(field->choices, text) >= 0;
     case FIELD_SECTION:
-        return cJSON_IsObject(value) || (text && field->shorthand);
+        return cJSON_IsObject(value) || (text && field->shorthand) || (cJSON_IsArray(value) && field->item_size);
     }
     return false;
 }
@@ -112,9 +153,7 @@ bool field_set(const Field *field, const cJSON *value, void *record, Error *erro
         MEMBER(unsigned, field, record) = (unsigned)choice_index(field->choices, value->valuestring);
         break;
     case FIELD_SECTION:
-        record = &MEMBER(char, field, record);
-        return cJSON_IsString(value) ? field_set(fields_find(field->section, field->shorthand), value, record, error)
-                                     : fields_read(field->section, value, record, error);
+        return (cJSON_IsArray(value) ? read_sections : read_section)(field, value, &MEMBER(char, field, record), error);
     }
     return true;
 }
@@ -145,9 +184,13 @@ bool fields_fill(const Field *table, void *record, Error *error) {
     for (const Field *field = table; field->name; field++) {
         if (field->fallback && !field_is_set(field, record) && !set_default(field, record, error))
             return false;
-        if (field->section && field_is_set(field, record) &&
-            !fields_fill(field->section, &MEMBER(char, field, record), error))
-            return false;
+        if (!field->section || !field_is_set(field, record))
+            continue;
+        void *item = &MEMBER(char, field, record);
+        do {
+            if (!fields_fill(field->section, item, error))
+                return false;
+        } while ((item = next_item(field, item)));
     }
     return true;
 }
@@ -171,7 +214,7 @@ cJSON *field_to_json(const Field *field, const void *record) {
     case FIELD_ENUM:
         return cJSON_CreateString(field->choices[MEMBER(unsigned, field, record)]);
     case FIELD_SECTION:
-        return fields_to_json(field->section, &MEMBER(char, field, record), 0);
+        return sections_to_json(field, &MEMBER(char, field, record));
     }
     return NULL;
 }

@@ -40,6 +40,8 @@ typedef struct {
     bool above, below; // the minimum, or the maximum, is itself left out
 } FieldRange;
 
+enum { FIELD_MAX_ITEMS = 1000 };
+
 typedef struct Field Field;
 struct Field {
     const char *name; // NULL ends a table
@@ -55,6 +57,7 @@ struct Field {
     const char *neutral;        // a JSON array
     const Field *section;       // for FIELD_SECTION,
     const char *shorthand;      // and the member that a plain string stands for
+    size_t item_size;           // of a section that may be a list. Its struct starts with a pointer to the next
     const char *schema;         // JSON Schema, where `check` alone decides
     bool (*check)(const cJSON *value, const char *path, Error *error);
 };

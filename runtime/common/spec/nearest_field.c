@@ -14,6 +14,12 @@ FieldPath field_path(const char *section, const char *name) {
     return path;
 }
 
+FieldPath field_item_path(const char *list, int index) {
+    FieldPath path;
+    snprintf(path.text, sizeof path.text, "%.100s.%d", list, index);
+    return path;
+}
+
 // Levenshtein distance from the start of what was typed, whatever its letter case.
 static int64_t edit_distance(const char *typed, const char *name) {
     int64_t row[NAME_LIMIT + 1];
@@ -63,8 +69,9 @@ static void suggest(const Field *table, const char *parent, const char *typed, c
         int64_t cost = 2 * distance + !here + (field->role != FIELD_USED);
         if (cost < best->cost && (here || close))
             *best = (Suggestion){cost, field_path(parent, field->name)};
+        bool is_typed_in_item = field->item_size && strncmp(typed_in, field->name, strlen(field->name)) == 0;
         if (field->section)
-            suggest(field->section, field->name, typed, typed_in, best);
+            suggest(field->section, is_typed_in_item ? typed_in : field->name, typed, typed_in, best);
     }
 }
 

@@ -9,4 +9,5 @@ typedef struct {
 
 // `section` is "" at the root.
 FieldPath field_path(const char *section, const char *name);
+FieldPath field_item_path(const char *list, int index);
 FieldPath nearest_field(const Field *root, const char *section, const char *typed);

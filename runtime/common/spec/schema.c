@@ -28,6 +28,12 @@ static cJSON *describe_type(const Field *field) {
     cJSON *schema = field->section ? describe_table(field->section) : typed(TYPE_NAMES[field->type]);
     if (field->shorthand)
         json_set(schema, "type", cJSON_Parse("[\"string\", \"object\"]"));
+    if (field->item_size) {
+        json_set(schema, "items", cJSON_Duplicate(schema, true));
+        json_set(schema, "type", cJSON_Parse("[\"string\", \"object\", \"array\"]"));
+        cJSON_AddNumberToObject(schema, "minItems", 1);
+        cJSON_AddNumberToObject(schema, "maxItems", FIELD_MAX_ITEMS);
+    }
     if (field->type == FIELD_INTEGER || field->type == FIELD_NUMBER) {
         cJSON_AddNumberToObject(schema, field->range.above ? "exclusiveMinimum" : "minimum", field->range.minimum);
         cJSON_AddNumberToObject(schema, field->range.below ? "exclusiveMaximum" : "maximum", field->range.maximum);

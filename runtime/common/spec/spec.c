@@ -72,16 +72,28 @@ static bool warn_nothing_trains(cJSON *warnings, Error *error) {
     return (warning && cJSON_InsertItemInArray(warnings, 0, warning)) || fail_memory(error);
 }
 
+static bool check_paths(const char *name, const DatasetSpec *first, bool evaluates, Error *error) {
+    bool may_hold_out = evaluates && !first->next;
+    for (const DatasetSpec *dataset = first; dataset; dataset = dataset->next) {
+        FieldPath param = dataset_param(name, first, dataset), path = field_path(param.text, "path");
+        bool holds_out = dataset_held_out_share(dataset) > 0;
+        if (holds_out && !may_hold_out)
+            return fail_spec(error, field_path(param.text, "split").text,
+                             "a share to hold out as split belongs in eval_dataset, alone");
+        if (!holds_out && !dataset->path)
+            return may_hold_out ? fail_spec(error, path.text, "%s needs a path or a split", name)
+                                : fail_spec(error, path.text, "%s is required", path.text);
+    }
+    return true;
+}
+
 static bool check_datasets(const Spec *spec, cJSON *warnings, Error *error) {
     bool trains = spec->args.do_train, splits = dataset_held_out_share(&spec->eval_dataset) > 0;
     if (!spec->has.train_dataset && (trains || splits))
         return fail_spec(error, "train_dataset", "train_dataset is required");
-    if (dataset_held_out_share(&spec->train_dataset) > 0)
-        return fail_spec(error, "train_dataset.split", "split belongs in eval_dataset");
-    if (spec->has.train_dataset && !spec->train_dataset.path)
-        return fail_spec(error, "train_dataset.path", "train_dataset.path is required");
-    if (spec->has.eval_dataset && !splits && !spec->eval_dataset.path)
-        return fail_spec(error, "eval_dataset.path", "eval_dataset needs a path or a split");
+    if ((spec->has.train_dataset && !check_paths("train_dataset", &spec->train_dataset, false, error)) ||
+        (spec->has.eval_dataset && !check_paths("eval_dataset", &spec->eval_dataset, true, error)))
+        return false;
     if (!trains && !spec->has.eval_dataset)
         return fail_spec(error, "args.do_train", "args.do_train is false and there is no eval_dataset: nothing to do");
     if (!trains && spec->has.train_dataset && !warn_nothing_trains(warnings, error))

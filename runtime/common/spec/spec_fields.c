@@ -112,12 +112,9 @@ static bool check_sample_prompts(const cJSON *value, const char *path, Error *er
     int count = cJSON_GetArraySize(value), index = 0;
     if (count > MAX_SAMPLE_PROMPTS)
         return fail_spec(error, path, "%s has %d prompts, and the limit is %d", path, count, MAX_SAMPLE_PROMPTS);
-    for (const cJSON *prompt = value->child; prompt; prompt = prompt->next, index++) {
-        char where[128];
-        snprintf(where, sizeof where, "%s.%d", path, index);
-        if (!check_sample_prompt(prompt, where, error))
+    for (const cJSON *prompt = value->child; prompt; prompt = prompt->next)
+        if (!check_sample_prompt(prompt, field_item_path(path, index++).text, error))
             return false;
-    }
     return true;
 }
 

@@ -115,10 +115,21 @@ static bool check_type(const Field *field, const char *path, const cJSON *value,
 static bool check_value(const Validation *validation, const Field *field, const char *path, const cJSON *value) {
     if (field->shorthand && cJSON_IsString(value))
         return check_value(validation, fields_find(field->section, field->shorthand),
-                           field_path(field->name, field->shorthand).text, value);
+                           field_path(path, field->shorthand).text, value);
     return (field->schema || check_type(field, path, value, validation->error)) &&
            (!field->check || field->check(value, path, validation->error)) &&
-           (!field->section || check_object(validation, field->section, field->name, value));
+           (!field->section || check_object(validation, field->section, path, value));
+}
+
+static bool check_items(const Validation *validation, const Field *field, const char *path, const cJSON *list) {
+    int count = cJSON_GetArraySize(list), index = 0;
+    if (count < 1 || count > FIELD_MAX_ITEMS)
+        return fail_spec(validation->error, path, "%s has %d items, and a list may have 1 to %d", path, count,
+                         FIELD_MAX_ITEMS);
+    for (const cJSON *item = list->child; item; item = item->next)
+        if (!check_value(validation, field, field_item_path(path, index++).text, item))
+            return false;
+    return true;
 }
 
 // A name that is unknown or not implemented is told before any value that is wrong.
@@ -149,7 +160,8 @@ static bool check_object(const Validation *validation, const Field *table, const
         if (namesake && namesake != value && !cJSON_Compare(value, namesake, true))
             return fail_spec(validation->error, path.text, "%s is another name for %s, and their values differ",
                              path.text, field_path(section, field->name).text);
-        if (!check_value(validation, field, path.text, value))
+        if (!(field->item_size && cJSON_IsArray(value) ? check_items : check_value)(validation, field, path.text,
+                                                                                    value))
             return false;
     }
     return true;

@@ -8,8 +8,9 @@ typedef struct {
     int descriptor;
     int64_t bytes;
     const DatasetSpec *spec;
-    Buffer notices; // sentences on how it was read, which also come while reading
-    Buffer warning; // the same, for a guess that would train on garbage if it were wrong
+    bool follows_open_line; // the last row that was taken before this file ends in no line break
+    Buffer notices;         // sentences on how it was read, which also come while reading
+    Buffer warning;         // the same, for a guess that would train on garbage if it were wrong
 } DatasetFile;
 
 // Adds a sentence to a list of notices.

@@ -1,8 +1,7 @@
 #include "runtime/data/sources/json_row.h"
 
-#include <stdio.h>
-
 #include "runtime/common/base/utf8.h"
+#include "runtime/data/sources/column_guess.h"
 #include "runtime/data/sources/scan.h"
 
 static bool quote_fault(RawRow *row, Error *error) {
@@ -20,53 +19,73 @@ static bool quote_fault(RawRow *row, Error *error) {
     return false;
 }
 
-// NULL after an error.
-static const char *decode(JsonView string, Buffer *text, Error *error) {
+static bool decode(JsonView string, Buffer *text, Error *error) {
     buffer_clear(text);
     json_view_append(string, text);
-    return !text->failed || fail_memory(error) ? buffer_text(text) : NULL;
+    return !text->failed || fail_memory(error);
 }
 
-static bool set_value(RowFields *fields, RowField field, JsonView json, Error *error) {
-    RowValue *value = &fields->values[field];
-    *value = (RowValue){json_view_kind(json), .json = json};
-    return value->kind != JSON_STRING || (value->text = decode(json, &fields->strings[field], error));
+// Gives the member with its key decoded, but not its value.
+static bool read_member(const JsonItems *member, Buffer *key, RowValue *value, Error *error) {
+    if (!decode(member->key, key, error))
+        return false;
+    for (size_t i = strlen(buffer_text(key)); i < key->length; i++)
+        key->data[i] = key->data[i] ? key->data[i] : '?';
+    *value = (RowValue){json_view_kind(member->value), member->value, .name = buffer_text(key)};
+    return true;
 }
 
-static bool refuse_object(JsonView object, const char *text_field, RowFields *fields, Error *error) {
-    Buffer names = {0};
-    char rows[61] = "";
-    for (JsonItems members = json_items(object); json_items_next(&members);) {
-        const char *key = decode(members.key, &fields->key, error);
-        if (!key)
-            break;
-        row_names_list(&names, key);
-        if (json_view_kind(members.value) == JSON_LIST && json_view_kind(json_view_first(members.value)) == JSON_OBJECT)
-            snprintf(rows, sizeof rows, "%s", key);
+static bool set_value(RowFields *fields, RowField field, RowValue value, Error *error) {
+    Buffer *name = &fields->names[field], *text = &fields->strings[field];
+    if (!name->data || strcmp(name->data, value.name) != 0) {
+        buffer_clear(name);
+        buffer_append_text(name, value.name);
     }
-    row_names_refuse("key", &names, text_field, error);
-    buffer_free(&names);
-    if (*rows)
-        error_set(error, error->code, "%s. If \"%s\" holds the rows, save that list as a file of its own",
-                  error->message, rows);
-    return false;
-}
-
-static bool parse_object(JsonView object, const char *text_field, RowFields *fields, Error *error) {
-    RowNames names = {0};
-    for (JsonItems members = json_items(object); json_items_next(&members);) {
-        const char *key = decode(members.key, &fields->key, error);
-        RowField field = key ? row_names_claim(&names, key, text_field) : ROW_NO_FIELD;
-        if (!key || (field != ROW_NO_FIELD && !set_value(fields, field, members.value, error)))
+    value.name = buffer_text(name);
+    if (value.kind == JSON_STRING) {
+        if (!decode(value.json, text, error))
             return false;
+        value.text = buffer_text(text);
+        value.length = text->length;
     }
-    // Exports of mixed rows give each row every key, with null in those that it does not use.
-    unsigned filled = 0;
-    for (RowField field = 0; field < ROW_FIELD_COUNT; field++)
-        filled |= fields->values[field].kind != JSON_NULL ? 1U << field : 0;
-    if ((fields->shape = row_shape(filled)) == SHAPE_NONE && (fields->shape = row_shape(names.present)) == SHAPE_NONE)
-        return refuse_object(object, text_field, fields, error);
-    return row_names_check_unique(&names, fields->shape, text_field, error);
+    row_fields_set(fields, field, value);
+    return !name->failed || fail_memory(error);
+}
+
+static bool refuse_object(JsonView object, const DatasetSpec *spec, const RowNames *names, RowFields *fields,
+                          Error *error) {
+    ColumnGuess guess = {0};
+    for (JsonItems members = json_items(object); json_items_next(&members);) {
+        RowValue value;
+        if (!read_member(&members, &fields->key, &value, error) || !set_value(fields, ROW_TEXT, value, error))
+            return false;
+        column_guess_add(&guess, &fields->values[ROW_TEXT]); // decoded
+    }
+    return column_guess_refuse(&guess, "key", spec, row_names_missing(names, spec, true), error);
+}
+
+static bool parse_object(JsonView object, const DatasetSpec *spec, RowFields *fields, Error *error) {
+    RowNames names = {0};
+    RowFieldSet filled = 0;
+    for (JsonItems members = json_items(object); json_items_next(&members);) {
+        RowValue value;
+        if (!read_member(&members, &fields->key, &value, error))
+            return false;
+        RowFieldSet claimed = row_names_claim(&names, spec, value.name, value.kind == JSON_NULL);
+        if (!claimed && !row_value_is_padding(&value))
+            name_list_append(&fields->others, value.name);
+        filled = value.kind == JSON_NULL ? filled & ~claimed : filled | claimed;
+        for (; claimed; claimed &= claimed - 1) {
+            const RowValue *displaced = &fields->values[row_first_field(claimed)];
+            if (displaced->name && !row_value_is_padding(displaced))
+                name_list_append(&fields->others, displaced->name);
+            if (!set_value(fields, row_first_field(claimed), value, error))
+                return false;
+        }
+    }
+    fields->shape = row_names_shape(&names, spec, filled, true);
+    return fields->shape == SHAPE_NONE ? refuse_object(object, spec, &names, fields, error)
+                                       : row_names_check_unique(&names, spec, fields->shape, error);
 }
 
 // NaN and Infinity are null: Python writes them, and pandas has NaN for every missing value.
@@ -76,13 +95,13 @@ bool json_row_parse(const DatasetSpec *spec, RawRow *row, RowFields *fields, Err
         return error->code == ERROR_INVALID_JSON && quote_fault(row, error);
     JsonKind kind = json_view_kind(json);
     if (kind == JSON_OBJECT)
-        return parse_object(json, spec->text_field, fields, error);
+        return parse_object(json, spec, fields, error);
     fields->shape = SHAPE_TEXT;
-    return kind == JSON_STRING
-               ? set_value(fields, ROW_TEXT, json, error)
+    return kind == JSON_STRING && !(row_names_given(spec) & ~ROW_HAS(TEXT))
+               ? set_value(fields, ROW_TEXT, (RowValue){kind, json, .name = "text"}, error)
                : fail(error, ERROR_BAD_DATASET, "the row is %s, and must be an object", json_kind_name(kind));
 }
 
 bool json_row_reads(const DatasetSpec *spec, const char *key) {
-    return row_names_claim(&(RowNames){0}, key, spec->text_field) != ROW_NO_FIELD;
+    return row_names_claim(&(RowNames){0}, spec, key, false) & ~(ROW_MEDIA | ROW_HAS(REJECTED));
 }

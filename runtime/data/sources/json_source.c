@@ -91,8 +91,21 @@ static bool next_value(RowSource *source, RawRow *row, Error *error) {
     return text_window_next_row(((JsonSource *)source)->window, scan_value, source, row, error);
 }
 
+static Scan scan_line(void *context, ScanCursor *cursor, RawRow *row, Error *error) {
+    (void)context;
+    (void)error;
+    const char *end = strchrnul(cursor->at, '\n');
+    if (*end == '\0' && !cursor->ended)
+        return SCAN_NEEDS_MORE;
+    size_t length = (size_t)(end - cursor->at);
+    if (*cursor->at)
+        *row = (RawRow){.bytes = cursor->at, .length = length, .blank = is_blank(cursor->at, length)};
+    cursor->at = end + (*end != '\0');
+    return SCAN_FOUND;
+}
+
 static bool next_line(RowSource *source, RawRow *row, Error *error) {
-    return text_window_next_line(((JsonSource *)source)->window, row, error);
+    return text_window_next_row(((JsonSource *)source)->window, scan_line, NULL, row, error);
 }
 
 static bool parse_value(const RowSource *source, RawRow *row, RowFields *fields, Error *error) {
@@ -125,6 +138,7 @@ RowSource *json_source_open(TextWindow *window, Error *error) {
     *json = (JsonSource){.source = {.next = next_value, .parse = parse_value, .close = close_json},
                          .window = window,
                          .spec = window->file->spec};
+    window->long_row_advice = UNCLOSED_ROW_ADVICE;
     const char *first = after_spaces(window->cursor.at);
     if (*first == '[') {
         json->place = BEFORE_ELEMENT;
@@ -137,7 +151,9 @@ RowSource *json_lines_source_open(TextWindow *window, Error *error) {
     const char *first = after_spaces(window->cursor.at);
     bool is_indented = *first == '{' && first[1 + strspn(first + 1, " \t")] == '\n';
     RowSource *source = json_source_open(window, error);
-    if (source && *first != '[' && !is_indented)
+    if (source && *first != '[' && !is_indented) {
         source->next = next_line;
+        window->long_row_advice = NULL;
+    }
     return source;
 }

@@ -1,4 +1,4 @@
-// Plain text, in which each line is a row.
+// Plain text, in which a row is a line, a paragraph or the whole document, as `datasets` cuts them.
 #pragma once
 
 #include "runtime/data/sources/text_window.h"

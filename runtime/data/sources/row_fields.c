@@ -1,124 +1,91 @@
 #include "runtime/data/sources/row_fields.h"
 
-#include <string.h>
-#include <utf8proc.h>
+#include <stdio.h>
 
-#define HAS(field) (1U << ROW_##field)
-
-static const struct {
-    const char *name, *alias;
-} NAMES[ROW_FIELD_COUNT] = {
-    [ROW_TEXT] = {"text", NULL},
-    [ROW_INPUT_IDS] = {"input_ids", NULL},
-    [ROW_LABELS] = {"labels", NULL},
-    [ROW_ATTENTION_MASK] = {"attention_mask", NULL},
-    [ROW_MESSAGES] = {"messages", "conversations"},
-    [ROW_PROMPT] = {"prompt", NULL},
-    [ROW_COMPLETION] = {"completion", NULL},
-    [ROW_INSTRUCTION] = {"instruction", NULL},
-    [ROW_INPUT] = {"input", "context"},
-    [ROW_OUTPUT] = {"output", "response"},
-    [ROW_SYSTEM] = {"system", NULL},
-    [ROW_HISTORY] = {"history", NULL},
-    [ROW_TOOLS] = {"tools", NULL},
-};
-
-static const struct {
-    unsigned required, optional;
-} SHAPES[SHAPE_NONE] = {
-    [SHAPE_TOKENS] = {HAS(INPUT_IDS), HAS(LABELS) | HAS(ATTENTION_MASK)},
-    [SHAPE_MESSAGES] = {HAS(MESSAGES), HAS(SYSTEM)},
-    [SHAPE_PROMPT] = {HAS(PROMPT) | HAS(COMPLETION), 0},
-    [SHAPE_ALPACA] = {HAS(INSTRUCTION) | HAS(OUTPUT), HAS(INPUT) | HAS(SYSTEM)},
-    [SHAPE_TEXT] = {HAS(TEXT), 0},
-};
+#include "runtime/data/sources/scan.h"
 
 void row_fields_clear(RowFields *fields) {
-    memset(fields->values, 0, sizeof fields->values);
+    for (; fields->present; fields->present &= fields->present - 1)
+        fields->values[row_first_field(fields->present)] = (RowValue){0};
+    name_list_clear(&fields->others);
 }
 
 void row_fields_free(RowFields *fields) {
-    for (RowField field = 0; field < ROW_FIELD_COUNT; field++)
+    for (RowField field = 0; field < ROW_FIELD_COUNT; field++) {
         buffer_free(&fields->strings[field]);
+        buffer_free(&fields->names[field]);
+    }
     buffer_free(&fields->key);
 }
 
-const char *row_field_name(RowField field) {
-    return NAMES[field].name;
+static bool is_padding_text(const char *text, size_t length) {
+    return is_blank(text, length) || (length == 2 && (memcmp(text, "[]", 2) == 0 || memcmp(text, "{}", 2) == 0));
 }
 
-// The next character in lower case, with '_' for a space or hyphen; 0 at the end.
-static int32_t next_folded(const char **name) {
-    int32_t c = (unsigned char)**name;
-    if (c >= 0x80) {
-        utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)*name, -1, &c);
-        *name += size > 0 ? size : 1;
-        return size > 0 ? utf8proc_tolower(c) : '?';
+bool row_value_is_padding(const RowValue *value) {
+    if (value->text)
+        return is_padding_text(value->text, value->length);
+    if (value->kind == JSON_NULL || value->kind == JSON_BOOLEAN || value->kind == JSON_NUMBER)
+        return value->kind == JSON_NULL;
+    const char *inside = value->json.start + 1;
+    return (value->kind == JSON_STRING ? is_padding_text : is_blank)(inside, (size_t)(value->json.end - 1 - inside));
+}
+
+static bool has_quoted(const RowValue *value, char quote, const char *word) {
+    char quoted[16];
+    int length = snprintf(quoted, sizeof quoted, "%c%s%c", quote, word, quote);
+    return memmem(value->text, value->length, quoted, (size_t)length);
+}
+
+// Python's single quotes count too, so that such a cell is refused, and not taken for text.
+static bool is_written_as_messages(const RowValue *value) {
+    const char *at = after_spaces(value->text);
+    if (*at != '[' || *(at = after_spaces(at + 1)) != '{')
+        return false;
+    const char *last = memrchr(value->text, ']', value->length);
+    char quote = *after_spaces(at + 1);
+    if (!last || after_spaces(last + 1) != value->text + value->length || (quote != '"' && quote != '\''))
+        return false;
+    return (has_quoted(value, quote, "role") &&
+            (has_quoted(value, quote, "content") || has_quoted(value, quote, "tool_calls"))) ||
+           (has_quoted(value, quote, "from") && has_quoted(value, quote, "value"));
+}
+
+bool row_value_is_messages(const RowValue *value) {
+    if (value->text)
+        return is_written_as_messages(value);
+    return value->kind == JSON_LIST && message_role(json_view_first(value->json)).start;
+}
+
+JsonView message_role(JsonView message) {
+    for (JsonItems items = json_items(message); json_items_next(&items);)
+        if ((json_view_is_any_case(items.key, "role") || json_view_is_any_case(items.key, "from")) &&
+            json_view_kind(items.value) == JSON_STRING)
+            return items.value;
+    return (JsonView){0};
+}
+
+void row_values_print_columns(const RowValue values[ROW_FIELD_COUNT], RowFieldSet fields, Buffer *text) {
+    const char *separator = "";
+    buffer_append_text(text, "\"columns\": {");
+    for (; fields; fields &= fields - 1) {
+        RowField field = row_first_field(fields);
+        if (!values[field].name)
+            continue;
+        buffer_printf(text, "%s\"%s\": ", separator, ROW_FIELDS[field].name);
+        json_print_string(text, values[field].name, strlen(values[field].name));
+        separator = ", ";
     }
-    size_t spaces = c == ' ' || c == '\t' ? strspn(*name, " \t") : 0;
-    if ((*name)[spaces] == '\0')
-        return 0;
-    *name += spaces ? spaces : 1;
-    return spaces || c == '-' ? '_' : c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+    buffer_append_text(text, "}");
 }
 
-static bool names_match(const char *a, const char *b) {
-    for (int32_t c; (c = next_folded(&a)) == next_folded(&b);)
-        if (c == 0)
-            return true;
-    return false;
-}
-
-static RowField field_named(const char *name, const char *text_field) {
-    name += strspn(name, " \t");
-    if (text_field)
-        return names_match(name, text_field + strspn(text_field, " \t")) ? ROW_TEXT : ROW_NO_FIELD;
-    for (RowField field = 0; field < ROW_FIELD_COUNT; field++)
-        if (names_match(name, NAMES[field].name) || (NAMES[field].alias && names_match(name, NAMES[field].alias)))
-            return field;
-    return ROW_NO_FIELD;
-}
-
-RowField row_names_claim(RowNames *set, const char *name, const char *text_field) {
-    RowField field = field_named(name, text_field);
-    if (field == ROW_NO_FIELD)
-        return field;
-    unsigned bit = 1U << field, exact = strcmp(name, text_field ? text_field : NAMES[field].name) == 0 ? bit : 0;
-    if (set->present & bit && exact <= (set->exact & bit)) {
-        set->repeated |= exact == (set->exact & bit) ? bit : 0;
-        return ROW_NO_FIELD;
-    }
-    set->present |= bit;
-    set->exact |= exact;
-    set->repeated &= ~bit;
-    return field;
-}
-
-RowShape row_shape(unsigned present) {
-    RowShape shape = 0;
-    while (shape < SHAPE_NONE && (present & SHAPES[shape].required) != SHAPES[shape].required)
-        shape++;
-    return shape;
-}
-
-bool row_names_check_unique(const RowNames *set, RowShape shape, const char *text_field, Error *error) {
-    unsigned repeated = set->repeated & (SHAPES[shape].required | SHAPES[shape].optional);
-    return !repeated || fail(error, ERROR_BAD_DATASET, "more than one name reads as \"%s\"; rename the others",
-                             text_field ? text_field : NAMES[__builtin_ctz(repeated)].name);
-}
-
-void row_names_list(Buffer *names, const char *name) {
-    enum { ENOUGH = 300 };
-    if (names->length < ENOUGH)
-        buffer_printf(names, "%s\"%.60s\"", names->length ? ", " : "", name);
-}
-
-bool row_names_refuse(const char *kind, const Buffer *names, const char *text_field, Error *error) {
-    const char *found = names->length ? names->data : "none";
-    if (text_field)
-        return fail(error, ERROR_BAD_DATASET, "there is no %s \"%.100s\"; found %s", kind, text_field, found);
-    return fail(error, ERROR_BAD_DATASET,
-                "no %s is recognised; found %s. Name the one to train on in `text_field`, or use text, messages, "
-                "conversations, prompt and completion, instruction and output, or input_ids",
-                kind, found);
+void row_values_print_wrapped(const RowValue values[ROW_FIELD_COUNT], const char *question, const char *answer,
+                              Buffer *text) {
+    RowValue wrapped[ROW_FIELD_COUNT];
+    memcpy(wrapped, values, sizeof wrapped);
+    wrapped[ROW_INSTRUCTION].name = question;
+    wrapped[ROW_OUTPUT].name = answer;
+    if (wrapped[ROW_INPUT].name && strcmp(wrapped[ROW_INPUT].name, question) == 0)
+        wrapped[ROW_INPUT].name = NULL;
+    row_values_print_columns(wrapped, row_shape_fields(SHAPE_ALPACA), text);
 }

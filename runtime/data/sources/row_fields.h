@@ -1,60 +1,45 @@
-// The keys and column names that mean something in a row, and the shapes of row that they make.
+// One row's values, whatever it was read from.
 #pragma once
 
 #include "runtime/common/base/json_view.h"
-
-typedef enum {
-    ROW_TEXT,
-    ROW_INPUT_IDS,
-    ROW_LABELS,
-    ROW_ATTENTION_MASK,
-    ROW_MESSAGES,
-    ROW_PROMPT,
-    ROW_COMPLETION,
-    ROW_INSTRUCTION,
-    ROW_INPUT,
-    ROW_OUTPUT,
-    ROW_SYSTEM,
-    ROW_HISTORY,
-    ROW_TOOLS,
-    ROW_FIELD_COUNT,
-    ROW_NO_FIELD = ROW_FIELD_COUNT
-} RowField;
-
-// In order of precedence, for a row that has the fields of several.
-typedef enum { SHAPE_TOKENS, SHAPE_MESSAGES, SHAPE_PROMPT, SHAPE_ALPACA, SHAPE_TEXT, SHAPE_NONE } RowShape;
+#include "runtime/common/spec/columns.h"
+#include "runtime/data/sources/name_list.h"
 
 typedef struct {
-    JsonKind kind; // JSON_NULL where it is missing
-    JsonView json;
-    const char *text; // of a string, and otherwise NULL
+    JsonKind kind;    // JSON_NULL where it is missing
+    JsonView json;    // missing for a table's cell, which is a string whatever it looks like
+    const char *text; // of a string, and otherwise NULL. It may hold NULs, and one follows it
+    size_t length;
+    const char *name; // the file's own, or NULL where the row lacks it
 } RowValue;
 
-// One row, whatever it was read from. Start from {0}, and keep it for the next row.
+// Start from {0}, and keep it for the next row.
 typedef struct {
     RowShape shape;
+    RowFieldSet present; // that have a name
     RowValue values[ROW_FIELD_COUNT];
-    Buffer strings[ROW_FIELD_COUNT], key; // room for a source to decode into
+    NameList others; // the keys or columns that supply no field, and are not padding
+    Buffer strings[ROW_FIELD_COUNT], names[ROW_FIELD_COUNT], key; // room for a source to decode into
 } RowFields;
+
+static inline void row_fields_set(RowFields *fields, RowField field, RowValue value) {
+    fields->values[field] = value;
+    fields->present |= 1U << field;
+}
 
 void row_fields_clear(RowFields *fields);
 void row_fields_free(RowFields *fields);
 
-// The fields that a row's keys or a table's columns supply, with a bit for each. Start from {0}.
-typedef struct {
-    unsigned present, exact, repeated;
-} RowNames;
+// Null, or an empty string, list or object, or the JSON text of one: what exports write where a row has no value.
+// A string of a JSON row need not have been decoded.
+bool row_value_is_padding(const RowValue *value);
+// Whether it is a list that starts with a message, or a decoded string that is written as one.
+bool row_value_is_messages(const RowValue *value);
+// Missing unless it is a message.
+JsonView message_role(JsonView message);
 
-const char *row_field_name(RowField field);
-
-// The field that `name` now supplies, if any. Letter case and spaces around the name do not matter, but an exact
-// name wins over another. With a `text_field`, that name supplies ROW_TEXT and no other means anything.
-RowField row_names_claim(RowNames *set, const char *name, const char *text_field);
-RowShape row_shape(unsigned present);
-// Fails if two names supply a field of `shape` equally well.
-bool row_names_check_unique(const RowNames *set, RowShape shape, const char *text_field, Error *error);
-
-// Adds a name to the list that row_names_refuse shows.
-void row_names_list(Buffer *names, const char *name);
-// Reports that a row has no shape. `kind` is "column" or "key". Returns false.
-bool row_names_refuse(const char *kind, const Buffer *names, const char *text_field, Error *error);
+// Appends `"columns": {...}`, which maps those of `fields` that have a name to it.
+void row_values_print_columns(const RowValue values[ROW_FIELD_COUNT], RowFieldSet fields, Buffer *text);
+// The same for a question and its answer, as the row that a chat template wraps, with what else such a row can use.
+void row_values_print_wrapped(const RowValue values[ROW_FIELD_COUNT], const char *question, const char *answer,
+                              Buffer *text);

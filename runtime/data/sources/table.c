@@ -1,8 +1,12 @@
 #include "runtime/data/sources/table.h"
 
+#include "runtime/data/sources/column_guess.h"
 #include "runtime/data/sources/dataset_file.h"
 
-enum { MOST_TITLE_LINES = 30 };
+enum {
+    MOST_TITLE_LINES = 30,
+    MOST_COLUMN_NAME_BYTES = 200, // that are kept for messages, since each row walks through the names
+};
 
 typedef struct {
     const char *text; // within the quotes, if it has them
@@ -63,7 +67,8 @@ static void append_cell(Buffer *out, Cell cell) {
 
 Scan table_next_row(const Table *table, ScanCursor *cursor, Buffer *cells, bool *blank, Error *error) {
     ScanCursor at = *cursor;
-    size_t count = 0, filled_width = 0, used = 0;
+    size_t count = 0, filled_width = 0;
+    const RowFieldSet *fields = (const RowFieldSet *)table->fields.data;
     buffer_clear(cells);
     for (Cell cell = {0}; !cell.last; count++) {
         Scan scan = next_cell(table->dialect, &at, &cell, error);
@@ -71,11 +76,13 @@ Scan table_next_row(const Table *table, ScanCursor *cursor, Buffer *cells, bool 
             return scan;
         if (!is_blank(cell.text, cell.length))
             filled_width = count + 1;
-        if (used < table->used_count && table->used[used].column == count) {
+        if (count >= table->width)
+            continue;
+        if (fields[count])
             append_cell(cells, cell);
-            buffer_append(cells, "", 1);
-            used++;
-        }
+        else if (!row_value_is_padding(&(RowValue){JSON_STRING, .text = cell.text, .length = cell.length}))
+            buffer_append(cells, "x", 1);
+        buffer_append(cells, "", 1);
     }
     *blank = filled_width == 0;
     if (!*blank && (count < table->width || filled_width > table->width)) {
@@ -88,43 +95,48 @@ Scan table_next_row(const Table *table, ScanCursor *cursor, Buffer *cells, bool 
     return SCAN_FOUND;
 }
 
+typedef struct {
+    const DatasetSpec *spec;
+    char delimiter;       // the user's, or 0
+    char usual_delimiter; // the format's
+} TableHints;
+
 // A line, read as if it were the header.
 typedef struct {
-    Table table;
+    Table table; // without its buffers
     RowNames fields;
-    size_t cells, named; // how many cells it has, and how many of them are not blank
+    size_t columns[ROW_FIELD_COUNT]; // of the fields that are present
+    size_t cells, named;             // how many cells it has, and how many of them are not blank
     const char *start, *end;
 } Header;
 
-// Also lists the cells in `names`, unless that is NULL.
-static Header read_header(ScanCursor cursor, Dialect dialect, const char *text_field, Buffer *names) {
-    Header header = {.table = {.dialect = dialect, .shape = SHAPE_NONE}, .start = cursor.at};
-    Table *table = &header.table;
-    size_t columns[ROW_FIELD_COUNT + 1] = {0};
-    Buffer name = {0};
+// Replaces `text` with the next cell of a line, if it has one that is sound.
+static bool read_cell(Dialect dialect, ScanCursor *cursor, Cell *cell, Buffer *text) {
     Error ignored;
+    buffer_clear(text);
+    if (cell->last || next_cell(dialect, cursor, cell, &ignored) != SCAN_FOUND)
+        return false;
+    append_cell(text, *cell);
+    return true;
+}
+
+static Header read_header(ScanCursor cursor, Dialect dialect, const DatasetSpec *spec) {
+    Header header = {.table = {.dialect = dialect, .shape = SHAPE_NONE}, .start = cursor.at};
+    Buffer name = {0};
     Cell cell = {0};
-    for (; !cell.last && next_cell(dialect, &cursor, &cell, &ignored) == SCAN_FOUND; header.cells++) {
+    for (; read_cell(dialect, &cursor, &cell, &name); header.cells++) {
         if (is_blank(cell.text, cell.length))
             continue;
         header.named++;
-        table->width = header.cells + 1;
-        buffer_clear(&name);
-        append_cell(&name, cell);
-        columns[row_names_claim(&header.fields, buffer_text(&name), text_field)] = header.cells;
-        if (names)
-            row_names_list(names, buffer_text(&name));
+        header.table.width = header.cells + 1;
+        RowFieldSet claimed = row_names_claim(&header.fields, spec, buffer_text(&name), false);
+        for (; claimed; claimed &= claimed - 1)
+            header.columns[row_first_field(claimed)] = header.cells;
     }
     buffer_free(&name);
     header.end = cursor.at;
     if (cell.last)
-        table->shape = row_shape(header.fields.present);
-    for (size_t column = 0; header.fields.present && column < table->width; column++)
-        for (RowField field = 0; field < ROW_FIELD_COUNT; field++)
-            if (header.fields.present >> field & 1 && columns[field] == column) {
-                table->used[table->used_count].column = column;
-                table->used[table->used_count++].field = field;
-            }
+        header.table.shape = row_names_shape(&header.fields, spec, header.fields.present, false);
     return header;
 }
 
@@ -148,7 +160,7 @@ static Header read_best_header(ScanCursor cursor, TableHints hints) {
     Header best = {0};
     for (size_t i = 0; i < (hints.delimiter ? 1 : sizeof choices); i++) {
         Dialect dialect = {.delimiter = choices[i], .padded = is_padded(cursor.at, choices[i])};
-        Header header = read_header(cursor, dialect, hints.text_field, NULL);
+        Header header = read_header(cursor, dialect, hints.spec);
         int known = (header.table.shape != SHAPE_NONE) - (best.table.shape != SHAPE_NONE);
         if (i == 0 || known > 0 || (known == 0 && header.cells > best.cells))
             best = header;
@@ -164,11 +176,10 @@ static const char *next_line(const char *line) {
 // Whether the lines from `top` down to a header are titles. Were one as wide, the header might be a row of data that
 // happens to hold a word like "text". So one as wide must be the only line above a single column, or a label and its
 // value that an empty row sets apart.
-static bool has_only_titles_above(const Header *header, const char *top, bool ended) {
+static bool has_only_titles_above(const Header *header, const char *top, bool ended, const DatasetSpec *spec) {
     bool set_apart = true;
     for (const char *line = top; line < header->start; line = next_line(line)) {
-        size_t named =
-            *line == '#' ? 0 : read_header((ScanCursor){line, ended}, header->table.dialect, NULL, NULL).named;
+        size_t named = *line == '#' ? 0 : read_header((ScanCursor){line, ended}, header->table.dialect, spec).named;
         if (named > 2 && named >= header->named)
             return false;
         if (named == 0)
@@ -181,12 +192,12 @@ static bool has_only_titles_above(const Header *header, const char *top, bool en
 
 // Gives the widest line near the top instead, with SHAPE_NONE, if there is no header.
 static Header search_header(ScanCursor top, TableHints hints) {
-    Header found = {.table.shape = SHAPE_NONE, .start = top.at};
+    Header found = {.table.shape = SHAPE_NONE, .start = top.at, .end = top.at};
     const char *line = top.at;
     for (int i = 0; i < MOST_TITLE_LINES && *line; i++, line = next_line(line)) {
         Header header = read_best_header((ScanCursor){line, top.ended}, hints);
         bool have = found.table.shape != SHAPE_NONE;
-        if (header.table.shape != SHAPE_NONE && has_only_titles_above(&header, top.at, top.ended)) {
+        if (header.table.shape != SHAPE_NONE && has_only_titles_above(&header, top.at, top.ended, hints.spec)) {
             if (header.named > 1)
                 return header;
             if (!have)
@@ -209,7 +220,51 @@ static bool has_unquoted_delimiter(Dialect dialect, ScanCursor cursor) {
     return false;
 }
 
-bool table_find_header(ScanCursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error) {
+// The guess goes by the line below the header too.
+static bool refuse_header(const Header *header, bool ended, const DatasetSpec *spec, Error *error) {
+    ColumnGuess guess = {0};
+    ScanCursor names = {header->start, ended}, values = {header->end, ended};
+    Buffer name = {0}, value = {0};
+    for (Cell above = {0}, below = {0}; read_cell(header->table.dialect, &names, &above, &name);) {
+        below.last |= !read_cell(header->table.dialect, &values, &below, &value);
+        if (!is_blank(above.text, above.length))
+            column_guess_add(&guess, &(RowValue){JSON_STRING, .text = buffer_text(&value), .length = value.length,
+                                                 .name = buffer_text(&name)});
+    }
+    buffer_free(&name);
+    buffer_free(&value);
+    RowFieldSet missing = row_names_missing(&header->fields, spec, false);
+    return column_guess_refuse(&guess, "column", spec, missing, error);
+}
+
+static bool list_columns(const Header *header, bool ended, Table *table, Error *error) {
+    ScanCursor cursor = {header->start, ended};
+    Buffer name = {0};
+    Cell cell = {0};
+    for (size_t column = 0; column < table->width && read_cell(table->dialect, &cursor, &cell, &name); column++) {
+        RowFieldSet fields = 0;
+        for (RowFieldSet rest = header->fields.present; rest; rest &= rest - 1)
+            fields |= header->columns[row_first_field(rest)] == column ? 1U << row_first_field(rest) : 0;
+        buffer_append(&table->fields, &fields, sizeof fields);
+        if (is_blank(cell.text, cell.length))
+            buffer_printf(&table->names, "(column %zu)", column + 1);
+        else
+            buffer_append(&table->names, name.data, strnlen(buffer_text(&name), MOST_COLUMN_NAME_BYTES));
+        buffer_append(&table->names, "", 1);
+    }
+    bool failed = name.failed || table->fields.failed || table->names.failed;
+    buffer_free(&name);
+    return !failed || fail_memory(error);
+}
+
+void table_free(Table *table) {
+    buffer_free(&table->fields);
+    buffer_free(&table->names);
+}
+
+bool table_find_header(ScanCursor *cursor, const DatasetSpec *spec, char usual_delimiter, Table *table, Buffer *notices,
+                       Error *error) {
+    TableHints hints = {spec, (spec->delimiter ? spec->delimiter : "")[0], usual_delimiter};
     const char *at = cursor->at;
     if (strncasecmp(at, "sep=", 4) == 0 && at[4] && at[4] != '\n' && at[4] != '"' && at[5] == '\n') { // Excel's hint
         hints.delimiter = hints.delimiter ? hints.delimiter : at[4];
@@ -220,14 +275,10 @@ bool table_find_header(ScanCursor *cursor, TableHints hints, Table *table, Buffe
     Header header = search_header(*cursor, hints);
     cursor->at = header.start;
     *table = header.table;
-    if (table->shape == SHAPE_NONE) {
-        Buffer names = {0};
-        read_header(*cursor, table->dialect, NULL, &names);
-        row_names_refuse("column", &names, hints.text_field, error);
-        buffer_free(&names);
-        return false;
-    }
-    if (!row_names_check_unique(&header.fields, table->shape, hints.text_field, error))
+    if (table->shape == SHAPE_NONE)
+        return refuse_header(&header, cursor->ended, spec, error);
+    if (!row_names_check_unique(&header.fields, spec, table->shape, error) ||
+        !list_columns(&header, cursor->ended, table, error))
         return false;
     if (!is_blank(top, (size_t)(header.start - top)))
         add_notice(notices, "The %lld line(s) above its header were skipped.",

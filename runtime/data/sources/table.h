@@ -1,7 +1,7 @@
 // CSV and TSV: finding the header and delimiter, and splitting rows. Cells are strings, whatever they look like.
 #pragma once
 
-#include "runtime/data/sources/row_fields.h"
+#include "runtime/data/sources/row_names.h"
 #include "runtime/data/sources/scan.h"
 
 typedef struct {
@@ -13,21 +13,14 @@ typedef struct {
 typedef struct {
     Dialect dialect;
     RowShape shape;
-    size_t width; // up to the last column that has a name
-    struct {
-        size_t column;
-        RowField field;
-    } used[ROW_FIELD_COUNT]; // in column order
-    size_t used_count;
+    size_t width;         // up to the last column that has a name
+    Buffer fields, names; // for each column: the RowFieldSet that it supplies; its name, with a NUL
 } Table;
 
-typedef struct {
-    const char *text_field; // may be NULL
-    char delimiter;         // the user's, or 0
-    char usual_delimiter;   // the format's
-} TableHints;
-
-// Moves `cursor` past the header, or on failure to the line at fault.
-bool table_find_header(ScanCursor *cursor, TableHints hints, Table *table, Buffer *notices, Error *error);
-// Replaces `cells` with the next row's cells of the `used` columns, and moves `cursor` past the row.
+// Moves `cursor` past the header, or on failure to the line at fault. The table needs freeing either way.
+bool table_find_header(ScanCursor *cursor, const DatasetSpec *spec, char usual_delimiter, Table *table, Buffer *notices,
+                       Error *error);
+void table_free(Table *table);
+// Replaces `cells` with the next row's, each with a NUL, and moves `cursor` past the row. Of a cell that supplies no
+// field, only enough is kept to tell whether it is padding.
 Scan table_next_row(const Table *table, ScanCursor *cursor, Buffer *cells, bool *blank, Error *error);

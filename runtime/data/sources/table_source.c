@@ -1,4 +1,4 @@
-// A raw row is the cells of the columns that are used, each with a NUL after it.
+// A raw row is what table_next_row gives.
 #include "runtime/data/sources/table_source.h"
 
 #include <stdlib.h>
@@ -33,9 +33,17 @@ static bool next_cells(RowSource *source, RawRow *row, Error *error) {
 static bool parse_cells(const RowSource *source, RawRow *row, RowFields *fields, Error *error) {
     (void)error;
     const Table *table = &((const TableSource *)source)->table;
-    const char *cell = row->bytes;
-    for (size_t i = 0; i < table->used_count; i++, cell += strlen(cell) + 1)
-        fields->values[table->used[i].field] = (RowValue){JSON_STRING, .text = cell};
+    const char *cell = row->bytes, *name = table->names.data;
+    for (size_t column = 0; column < table->width; column++) {
+        RowValue value = {JSON_STRING, .text = cell, .length = strlen(cell), .name = name};
+        RowFieldSet supplied = ((const RowFieldSet *)table->fields.data)[column];
+        if (!supplied && value.length)
+            name_list_append(&fields->others, name);
+        for (; supplied; supplied &= supplied - 1)
+            row_fields_set(fields, row_first_field(supplied), value);
+        cell += value.length + 1;
+        name += strlen(name) + 1;
+    }
     fields->shape = table->shape;
     return true;
 }
@@ -43,26 +51,24 @@ static bool parse_cells(const RowSource *source, RawRow *row, RowFields *fields,
 static void close_table(RowSource *source) {
     TableSource *rows = (TableSource *)source;
     text_window_close(rows->window);
+    table_free(&rows->table);
     buffer_free(&rows->header);
     buffer_free(&rows->cells);
     free(rows);
 }
 
-static TableHints hints_for(const TextWindow *window, char usual_delimiter) {
-    const DatasetSpec *spec = window->file->spec;
-    return (TableHints){spec->text_field, (spec->delimiter ? spec->delimiter : "")[0], usual_delimiter};
-}
-
-// In prose a space follows each comma or semicolon, so without a `text_field` such a line is no header.
+// In prose a space follows each comma or semicolon, so such a line is no header unless the spec names its columns.
 bool table_source_recognises(const TextWindow *window) {
     ScanCursor cursor = window->cursor;
-    TableHints hints = hints_for(window, '\t');
+    const DatasetSpec *spec = window->file->spec;
     Table table;
     Buffer notices = {0};
     Error ignored;
-    bool is_table = table_find_header(&cursor, hints, &table, &notices, &ignored) && table.width > 1 && !notices.length;
+    bool is_table =
+        table_find_header(&cursor, spec, '\t', &table, &notices, &ignored) && table.width > 1 && !notices.length;
     buffer_free(&notices);
-    return is_table && (hints.text_field || table.dialect.delimiter == '\t' || !table.dialect.padded);
+    table_free(&table);
+    return is_table && (row_names_are_given(spec) || table.dialect.delimiter == '\t' || !table.dialect.padded);
 }
 
 static bool pass_header(TableSource *rows, TextWindow *window, char usual_delimiter, Error *error) {
@@ -72,7 +78,7 @@ static bool pass_header(TableSource *rows, TextWindow *window, char usual_delimi
         return true;
     }
     bool found =
-        table_find_header(&cursor, hints_for(window, usual_delimiter), &rows->table, &window->file->notices, error);
+        table_find_header(&cursor, window->file->spec, usual_delimiter, &rows->table, &window->file->notices, error);
     if (found && rows->table.width > 1) {
         const char *top = window->cursor.at, *end = cursor.at - (cursor.at[-1] == '\n');
         const char *above = memrchr(top, '\n', (size_t)(end - top)), *start = above ? above + 1 : top;
@@ -98,6 +104,7 @@ static RowSource *open_table(TextWindow *window, char usual_delimiter, Error *er
         return NULL;
     }
     rows->window = window;
+    window->long_row_advice = UNCLOSED_ROW_ADVICE;
     return &rows->source;
 }
 

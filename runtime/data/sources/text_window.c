@@ -64,22 +64,9 @@ bool text_window_report_fault(TextWindow *window, Error *error) {
     return fail_on_line(window->file->name, window->line, error);
 }
 
-static Scan scan_line(void *context, ScanCursor *cursor, RawRow *row, Error *error) {
-    (void)context;
-    (void)error;
-    const char *end = strchrnul(cursor->at, '\n');
-    if (*end == '\0' && !cursor->ended)
-        return SCAN_NEEDS_MORE;
-    size_t length = (size_t)(end - cursor->at);
-    if (*cursor->at)
-        *row = (RawRow){.bytes = cursor->at, .length = length, .blank = is_blank(cursor->at, length)};
-    cursor->at = end + (*end != '\0');
-    return SCAN_FOUND;
-}
-
-static bool refuse_long_row(const TextWindow *window, RowScanner *scan, Error *error) {
+static bool refuse_long_row(const TextWindow *window, Error *error) {
     error_set(error, ERROR_BAD_DATASET, "the row is longer than the limit of 16 MiB%s",
-              scan == scan_line ? "" : ", or a quote or bracket in it is never closed");
+              window->long_row_advice ? window->long_row_advice : "");
     return fail_on_line(window->file->name, window->line, error);
 }
 
@@ -97,7 +84,7 @@ bool text_window_next_row(TextWindow *window, RowScanner *scan, void *context, R
             return fail_on_line(window->file->name, window->line, error);
         size_t pending = pending_bytes(window);
         if (pending > MAX_ROW_BYTES)
-            return refuse_long_row(window, scan, error);
+            return refuse_long_row(window, error);
         if (window->faulted)
             return text_window_report_fault(window, error);
         // Doubling keeps the rescanning of a long row linear.
@@ -106,12 +93,8 @@ bool text_window_next_row(TextWindow *window, RowScanner *scan, void *context, R
     }
     size_t length = (size_t)(end.at - window->cursor.at);
     if (length > MAX_ROW_BYTES && length - (end.at[-1] == '\n') > MAX_ROW_BYTES)
-        return refuse_long_row(window, scan, error);
+        return refuse_long_row(window, error);
     row->line = window->line;
     text_window_move(window, end.at);
     return true;
-}
-
-bool text_window_next_line(TextWindow *window, RawRow *row, Error *error) {
-    return text_window_next_row(window, scan_line, NULL, row, error);
 }

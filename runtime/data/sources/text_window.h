@@ -12,8 +12,11 @@ typedef struct {
     ScanCursor cursor; // in `text`
     int64_t line;      // of `cursor`
     bool faulted;
-    Error fault; // of the stream; counts only if the text before it runs out
+    const char *long_row_advice; // ends the error for a row past the limit, if the source has any
+    Error fault;                 // of the stream; counts only if the text before it runs out
 } TextWindow;
+
+#define UNCLOSED_ROW_ADVICE ", or a quote or bracket in it is never closed"
 
 // The cursor starts with enough text to judge the format and header by. Errors here and below name the file.
 TextWindow *text_window_open(DatasetFile *file, Error *error);
@@ -28,6 +31,5 @@ bool text_window_report_fault(TextWindow *window, Error *error);
 // It may move the window itself over what lies between rows. After SCAN_NEEDS_MORE it is called anew from there.
 typedef Scan RowScanner(void *context, ScanCursor *cursor, RawRow *row, Error *error);
 
-// These two do what a RowSource's `next` must.
+// Does what a RowSource's `next` must.
 bool text_window_next_row(TextWindow *window, RowScanner *scan, void *context, RawRow *row, Error *error);
-bool text_window_next_line(TextWindow *window, RawRow *row, Error *error);

@@ -10,12 +10,12 @@
 typedef struct {
     const cJSON *names; // NULL for none
     bool *matched;
-} NameList;
+} WantedNames;
 
 struct LoraSelection {
     const Anatomy *anatomy;
     cJSON *target_modules;
-    NameList targets, saved;
+    WantedNames targets, saved;
     pcre2_code *pattern; // in place of `targets`
     pcre2_match_data *match;
     bool adapted_any;
@@ -54,7 +54,7 @@ cJSON *lora_target_modules(const LoraSpec *lora, const ModelConfig *config) {
     return cJSON_CreateStringArray(list.names, list.count);
 }
 
-static bool open_list(NameList *list, const cJSON *names, const char *param, Error *error) {
+static bool open_list(WantedNames *list, const cJSON *names, const char *param, Error *error) {
     if (!names)
         return true;
     bool valid = cJSON_IsArray(names);
@@ -113,7 +113,7 @@ bool lora_name_matches(const char *name, const char *module, bool whole_parts) {
            (!whole_parts || suffix == length || module[length - suffix - 1] == '.');
 }
 
-static bool match_suffix(NameList *list, const char *module, bool whole_parts) {
+static bool match_suffix(WantedNames *list, const char *module, bool whole_parts) {
     bool found = false;
     size_t index = 0;
     for (const cJSON *name = list->names ? list->names->child : NULL; name; name = name->next, index++)
@@ -139,7 +139,7 @@ bool lora_selection_saves(LoraSelection *selection, const char *module) {
     return match_suffix(&selection->saved, module, false);
 }
 
-static const char *first_unmatched(const NameList *list) {
+static const char *first_unmatched(const WantedNames *list) {
     size_t index = 0;
     for (const cJSON *name = list->names ? list->names->child : NULL; name; name = name->next)
         if (!list->matched[index++])

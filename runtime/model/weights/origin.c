@@ -161,6 +161,8 @@ void origin_read(const Origin *origin, int64_t first, int64_t count, float *out)
 }
 
 void origin_close(Origin *origin) {
+    if (origin->stored)
+        stored_tensor_release(origin->stored);
     free(origin->mean_row);
     origin->mean_row = NULL;
 }

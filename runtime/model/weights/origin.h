@@ -3,7 +3,7 @@
 
 #include "runtime/common/spec/lora_spec.h"
 #include "runtime/model/weights/layout.h"
-#include "runtime/model/weights/safetensors.h"
+#include "runtime/model/weights/tensor_set.h"
 
 #define HEAD_TENSOR MODEL_HEAD_MODULE ".weight"
 #define ADAPTER_HEAD_TENSOR ADAPTER_PREFIX HEAD_TENSOR

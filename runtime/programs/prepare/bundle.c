@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/programs/prepare/access.h"
+#include "runtime/programs/prepare/paths/access.h"
 
 static bool blame(const Bundle *bundle, Error *error) {
     snprintf(error->param, sizeof error->param, "%s", bundle->param);
@@ -31,9 +31,7 @@ static bool open_job(Bundle *bundle, const cJSON *reference, Error *error) {
 }
 
 static bool open_hub(Bundle *bundle, const char *probe, Error *error) {
-    // The Hub's silences must end in a retry before the supervisor takes them for a stall.
-    double patience = bundle->spec->stall_timeout_seconds / 2;
-    if (!(bundle->repo = hub_open(bundle->name, probe, patience, bundle->link, error)))
+    if (!(bundle->repo = hub_open(bundle->name, probe, hub_patience(bundle->spec), bundle->link, error)))
         return fail_within(error, error->code, "%s is not a folder in %s", bundle->name,
                            json_string(bundle->start, "base_folder", "."));
     return path_format(&bundle->folder, error, "%s", hub_folder(bundle->repo));

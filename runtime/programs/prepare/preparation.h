@@ -11,13 +11,22 @@
 #include "runtime/programs/prepare/weight_files.h"
 #include "runtime/train/plan.h"
 
+// One of the spec's datasets.
+typedef struct DatasetPart {
+    const DatasetSpec *spec;
+    FieldPath param;
+    FileList *files;
+    size_t files_read;
+    RowCounts rows;
+    TokenTotals totals; // before any repeat
+    struct DatasetPart *next;
+} DatasetPart;
+
 typedef struct {
-    const char *param, *file_name; // of the spec's field, and of the token file
-    const DatasetSpec *spec;       // NULL if this dataset reads no file
-    const char *display_name;
-    Path input;
-    DatasetReport report;
-    TokenFile *tokens; // NULL if the job has no such dataset
+    const char *file_name;
+    DatasetPart *parts; // NULL if this dataset reads no file
+    RowCounts rows;     // of all the parts
+    TokenFile *tokens;  // NULL if the job has no such dataset
     Digest digest;
 } PreparedDataset;
 

@@ -33,27 +33,43 @@ static cJSON *describe_tokens(Builder *builder, const PreparedDataset *dataset) 
     return dataset->tokens ? describe_file(builder, dataset->file_name, &dataset->digest) : cJSON_CreateNull();
 }
 
-static cJSON *describe_rows(Builder *builder, const DatasetReport *report) {
+static cJSON *describe_rows(Builder *builder, const RowCounts *counts) {
     cJSON *rows = cJSON_CreateObject();
-    put_count(builder, rows, "read", report->rows.read);
-    put_count(builder, rows, "used", report->rows.used);
-    put_count(builder, rows, "blank", report->rows.blank);
-    put_count(builder, rows, "without_targets", report->rows.without_targets);
-    put_count(builder, rows, "truncated", report->rows.truncated);
-    if (report->rows.held_out)
-        put_count(builder, rows, "held_out", report->rows.held_out);
+    put_count(builder, rows, "read", counts->read);
+    put_count(builder, rows, "used", counts->used);
+    put_count(builder, rows, "blank", counts->blank);
+    put_count(builder, rows, "without_targets", counts->without_targets);
+    put_count(builder, rows, "truncated", counts->truncated);
+    if (counts->held_out)
+        put_count(builder, rows, "held_out", counts->held_out);
     return rows;
+}
+
+static void put_totals(Builder *builder, cJSON *object, TokenTotals totals, int64_t repeat) {
+    put_count(builder, object, "num_examples", repeat * totals.examples);
+    put_count(builder, object, "num_tokens", repeat * totals.tokens);
+    put_count(builder, object, "num_target_tokens", repeat * totals.targets);
+}
+
+static cJSON *describe_part(Builder *builder, const DatasetPart *part) {
+    cJSON *entry = cJSON_CreateObject();
+    put_text(builder, entry, "hub_commit", part->files->hub_commit);
+    put_count(builder, entry, "files", (int64_t)part->files_read);
+    put_totals(builder, entry, part->totals, part->spec->repeat);
+    put(builder, entry, "rows", describe_rows(builder, &part->rows));
+    return entry;
 }
 
 static cJSON *describe_dataset(Builder *builder, const PreparedDataset *dataset) {
     TokenTotals totals = dataset->tokens ? token_file_totals(dataset->tokens) : (TokenTotals){0};
     cJSON *counts = cJSON_CreateObject();
-    put_count(builder, counts, "num_examples", totals.examples);
-    put_count(builder, counts, "num_tokens", totals.tokens);
-    put_count(builder, counts, "num_target_tokens", totals.targets);
+    put_totals(builder, counts, totals, 1);
     put_count(builder, counts, "longest_example_tokens", totals.longest);
-    bool held_out = dataset->tokens && !dataset->spec;
-    put(builder, counts, "rows", held_out ? cJSON_CreateNull() : describe_rows(builder, &dataset->report));
+    bool held_out = dataset->tokens && !dataset->parts;
+    put(builder, counts, "rows", held_out ? cJSON_CreateNull() : describe_rows(builder, &dataset->rows));
+    cJSON *parts = put(builder, counts, "datasets", cJSON_CreateArray());
+    for (const DatasetPart *part = dataset->parts; parts && part; part = part->next)
+        cJSON_AddItemToArray(parts, describe_part(builder, part));
     return counts;
 }
 

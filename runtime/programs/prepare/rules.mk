@@ -1,3 +1,5 @@
+BUILD_PACKAGES += libyaml-dev
+LIBRARIES += yaml-0.1
 PROGRAMS += $(BUILD)/lockstep-prepare
 
 $(BUILD)/lockstep-prepare: $(BUILD)/obj/runtime/programs/prepare/main.o $(ARCHIVE)

@@ -1,25 +1,41 @@
 // The ids of `sample_prompts`.
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "runtime/data/conversation.h"
 #include "runtime/programs/prepare/preparation.h"
 
-static bool encode_conversation(const Preparation *job, Encoder *encoder, const cJSON *conversation, Tokens *tokens,
+static void warn_of_unread(const Preparation *job, const Buffer *names) {
+    for (size_t at = 0; at < names->length; at += strlen(names->data + at) + 1)
+        link_send_event(job->link, "warning", NULL, "sample_prompts.%d: the chat template does not read %s",
+                        cJSON_GetArraySize(job->samples), names->data + at);
+}
+
+// `prompt` is a list of messages, or an object that has one.
+static bool encode_messages(const Preparation *job, Encoder *encoder, JsonView prompt, Tokens *tokens, Error *error) {
+    JsonView messages = json_view_kind(prompt) == JSON_LIST ? prompt : json_view_member(prompt, "messages");
+    ChatContext context = {.tools = json_view_member(prompt, "tools"),
+                           .variables = json_view_member(prompt, "chat_template_kwargs")};
+    Conversation conversation = {0};
+    bool encoded = conversation_start(&conversation, job->chat, context, error) &&
+                   conversation_add_list(&conversation, "messages", messages, false, error) &&
+                   conversation_encode_prompt(&conversation, encoder, tokens, error);
+    if (encoded)
+        warn_of_unread(job, &conversation.transcript.unread);
+    conversation_free(&conversation);
+    return encoded;
+}
+
+static bool encode_conversation(const Preparation *job, Encoder *encoder, const cJSON *prompt, Tokens *tokens,
                                 Error *error) {
     if (!job->chat) {
         *error = job->no_chat;
         return false;
     }
-    size_t count = 0;
-    ChatMessage *messages = calloc((size_t)cJSON_GetArraySize(conversation) + 1, sizeof *messages);
-    if (!messages)
-        return fail_memory(error);
-    for (const cJSON *message = conversation->child; message; message = message->next)
-        messages[count++] =
-            (ChatMessage){.role = json_string(message, "role", ""), .content = json_string(message, "content", "")};
-    bool encoded = chat_encode(job->chat, encoder, messages, count, true, tokens, NULL, error);
-    free(messages);
+    Buffer json = {0};
+    json_print(&json, prompt);
+    bool encoded = json.failed ? fail_memory(error) : encode_messages(job, encoder, json_view_of(&json), tokens, error);
+    buffer_free(&json);
     return encoded;
 }
 
@@ -37,9 +53,8 @@ static bool check_fits(const Preparation *job, const Tokens *tokens, Error *erro
 static bool add_sample(Preparation *job, Encoder *encoder, const cJSON *prompt, Error *error) {
     Tokens tokens = {0};
     const char *text = cJSON_GetStringValue(prompt);
-    const cJSON *messages = json_get(prompt, "messages");
     bool added = (text ? encoder_encode(encoder, text, strlen(text), ENCODE_SPECIAL, &tokens, error)
-                       : encode_conversation(job, encoder, messages ? messages : prompt, &tokens, error)) &&
+                       : encode_conversation(job, encoder, prompt, &tokens, error)) &&
                  check_fits(job, &tokens, error);
     if (added) {
         cJSON *sample = cJSON_CreateObject();

@@ -3,7 +3,7 @@
 #include "runtime/programs/prepare/preparation.h"
 
 static bool uses_chat(const Preparation *job) {
-    bool used = job->train.report.rows.chat_rows || job->eval.report.rows.chat_rows;
+    bool used = job->train.rows.chat_rows || job->eval.rows.chat_rows;
     for (const cJSON *sample = job->samples->child; sample; sample = sample->next)
         used = used || !json_string(sample, "prompt", NULL);
     return used && job->chat;
@@ -41,7 +41,7 @@ static bool gather_stops(Preparation *job) {
         return false;
     int own_count = cJSON_GetArraySize(job->stop_ids);
     if ((job->tokenizer && !add_stop(job, tokenizer_special_id(job->tokenizer, "eos_token"))) ||
-        (uses_chat(job) && !add_stop(job, chat_template_end_of_turn(job->chat))) ||
+        (uses_chat(job) && !add_stop(job, chat_template_turn_end(job->chat)->id)) ||
         !add_stops_of(job, job->adapter_generation_json))
         return false;
     int count = cJSON_GetArraySize(job->stop_ids);
@@ -70,14 +70,25 @@ static void warn_of_adapter_stops(const Preparation *job) {
 }
 
 // generation_config.json could hold stop_strings, but generate would then refuse to run without a tokenizer.
-static void warn_of_spelled_stop(const Preparation *job) {
-    if (!job->chat || !job->train.report.rows.chat_rows || chat_template_end_of_turn(job->chat) >= 0)
+static void warn_of_turn_end(const Preparation *job) {
+    if (!job->chat || !job->train.rows.chat_rows)
         return;
-    const char *text = chat_template_end_of_turn_text(job->chat);
-    link_send_event(job->link, "warning", NULL,
-                    "Answers end with %s, which the tokenizer has no token for, so generate will not stop there. Add "
-                    "it with special_tokens, or pass generate stop_strings=[\"%s\"], tokenizer=tokenizer",
-                    text, text);
+    const TurnEnd *end = chat_template_turn_end(job->chat);
+    if (!*end->text)
+        link_send_event(job->link, "warning", NULL,
+                        "No token that ends an answer is trained, so the model will not learn to stop. Give "
+                        "chat_template an end-of-turn token after each answer, within any {%% generation %%} block");
+    else if (end->id < 0)
+        link_send_event(job->link, "warning", NULL,
+                        "Answers end with %s, which the tokenizer has no token for, so generate will not stop there. "
+                        "Add it with special_tokens, or pass generate stop_strings=[\"%s\"], tokenizer=tokenizer",
+                        end->text, end->text);
+    else if (end->is_next_turn)
+        link_send_event(job->link, "warning", NULL,
+                        "This chat template ends an answer only by opening the next turn, as with %s, so the last "
+                        "answer of a conversation does not teach the model to stop. End conversations with an empty "
+                        "user message to train that token",
+                        end->text);
 }
 
 bool prepare_stop_ids(Preparation *job, Error *error) {
@@ -85,7 +96,7 @@ bool prepare_stop_ids(Preparation *job, Error *error) {
         return fail_memory(error);
     if (job->plan.total_steps) {
         warn_of_adapter_stops(job);
-        warn_of_spelled_stop(job);
+        warn_of_turn_end(job);
     }
     return true;
 }

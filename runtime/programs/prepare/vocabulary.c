@@ -7,20 +7,34 @@
 #include "runtime/programs/prepare/preparation.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
+#define OLDER_FILE "merges.txt"
 
 static const struct {
     const char *role, *key;
 } ROLES[] = {{"bos_token", "bos_token_id"}, {"eos_token", "eos_token_id"}, {"pad_token", "pad_token_id"}};
 enum { PAD_ROLE = 2 };
 
+// `path` is that of the last file, or empty.
+static bool find_each(const Bundle *bundle, const char *const *files, Path *path, Error *error) {
+    for (; *files; files++)
+        if (!bundle_find(bundle, *files, path, error))
+            return false;
+    return true;
+}
+
 // Fetches and vets each file that tokenizer_load reads. The one it needs comes last, so a cache that has it has all.
 static bool gather_files(const Bundle *bundle, Path *folder, bool *found, Error *error) {
-    static const char *const FILES[] = {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-                                        TOKENIZER_FILE};
+    static const char *const SETTINGS[] = {"tokenizer_config.json", "special_tokens_map.json", TOKENIZER_TEMPLATE_FILE,
+                                           NULL};
+    static const char *const OLDER[] = {"config.json", "added_tokens.json", "vocab.json", OLDER_FILE, NULL};
     Path path;
-    for (size_t i = 0; i < COUNT_OF(FILES); i++)
-        if (!bundle_find(bundle, FILES[i], &path, error))
-            return false;
+    FilePlace older = FILE_ABSENT;
+    if (!find_each(bundle, SETTINGS, &path, error) ||
+        (*path.text && !bundle_find(bundle, TOKENIZER_TOOL_TEMPLATE_FILE, &path, error)) ||
+        !bundle_find(bundle, TOKENIZER_FILE, &path, error) ||
+        (!*path.text && !bundle_look(bundle, OLDER_FILE, &older, error)) ||
+        (older != FILE_ABSENT && !find_each(bundle, OLDER, &path, error)))
+        return false;
     *found = *path.text;
     return path_format(folder, error, "%s", *found && bundle->job_folder ? dirname(path.text) : bundle->folder.text);
 }
@@ -68,8 +82,10 @@ static bool load_named(Preparation *job, const char *name, Error *error) {
         return (job->tokenizer = tokenizer_bytes(error));
     Bundle bundle;
     bool found;
-    bool loaded = bundle_open(&bundle, job->link, &job->spec, name, "tokenizer", TOKENIZER_FILE, error) &&
-                  load_from(job, &bundle, &found, error);
+    bool opened = bundle_open(&bundle, job->link, &job->spec, name, "tokenizer", TOKENIZER_FILE, error) ||
+                  (error->code == ERROR_BAD_MODEL &&
+                   bundle_open(&bundle, job->link, &job->spec, name, "tokenizer", OLDER_FILE, &(Error){0}));
+    bool loaded = opened && load_from(job, &bundle, &found, error);
     bundle_close(&bundle);
     return loaded && (job->tokenizer || refuse(&job->no_tokenizer, "tokenizer", error));
 }
@@ -143,7 +159,7 @@ bool prepare_tokenizer(Preparation *job, Error *error) {
     int old_size = tokenizer_size(job->tokenizer);
     if (added && !tokenizer_add_special_tokens(job->tokenizer, added, error))
         return refuse(error, "special_tokens", error);
-    job->chat = chat_template_open(job->tokenizer, template, &job->no_chat);
+    job->chat = chat_template_open(job->tokenizer, template, job->spec.chat_template_kwargs, &job->no_chat);
     if (!job->chat && (template || error_blames_machine(&job->no_chat)))
         return refuse(&job->no_chat, "chat_template", error);
     return (grow(job, old_size, from_adapter) && align_roles(job, name || from_adapter)) || fail_memory(error);

@@ -7,9 +7,11 @@
 
 enum { MAX_SHARDS = 4096 };
 
-#define MODEL_FILE "model.safetensors"
-#define INDEX_FILE "model.safetensors.index.json"
-#define ADAPTER_FILE "adapter_model.safetensors"
+// In Transformers' order of preference. What comes after the first that a bundle has is never asked for.
+#define INDEX_ENDING ".index.json"
+static const char *const MODEL_FILES[] = {"model.safetensors", "model.safetensors" INDEX_ENDING, "pytorch_model.bin",
+                                          "pytorch_model.bin" INDEX_ENDING, NULL};
+static const char *const ADAPTER_FILES[] = {"adapter_model.safetensors", "adapter_model.bin", NULL};
 
 static bool inherit(Path *path, const char *name, const char *job_folder, Error *error) {
     Path folder, original = *path;
@@ -58,16 +60,16 @@ static int compare_names(const void *a, const void *b) {
 }
 
 // The index is untrusted: a shard must be a plain name, and so lie beside it.
-static bool read_shard_names(const Bundle *bundle, const cJSON *index, const char **names, size_t *count,
-                             Error *error) {
+static bool read_shard_names(const Bundle *bundle, const char *file, const cJSON *index, const char **names,
+                             size_t *count, Error *error) {
     const cJSON *map = json_get(index, "weight_map");
     if (!cJSON_IsObject(map) || !map->child)
-        return fail_field(error, ERROR_BAD_MODEL, bundle->param, INDEX_FILE " of %s has no weight_map", bundle->name);
+        return fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s of %s has no weight_map", file, bundle->name);
     for (const cJSON *entry = map->child; entry; entry = entry->next) {
         const char *name = cJSON_GetStringValue(entry);
         if (!name || !*name || *name == '.' || strchr(name, '/'))
-            return fail_field(error, ERROR_BAD_MODEL, bundle->param,
-                              INDEX_FILE " of %s gives no plain file name for %s", bundle->name, entry->string);
+            return fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s of %s gives no plain file name for %s", file,
+                              bundle->name, entry->string);
         size_t known = *count;
         while (known > 0 && strcmp(names[known - 1], name) != 0)
             known--;
@@ -81,32 +83,44 @@ static bool read_shard_names(const Bundle *bundle, const cJSON *index, const cha
     return true;
 }
 
-static bool list_shards(WeightFiles *weights, const cJSON *index, Error *error) {
+static bool list_shards(WeightFiles *weights, const char *file, const cJSON *index, Error *error) {
     const char *names[MAX_SHARDS];
     size_t count = 0;
-    if (!read_shard_names(weights->bundle, index, names, &count, error))
+    if (!read_shard_names(weights->bundle, file, index, names, &count, error))
         return false;
     for (size_t i = 0; i < count; i++) {
         bool found;
         if (!list_file(weights, names[i], &found, error))
             return false;
-        if (!found)
-            return bundle_lacks(weights->bundle, names[i], "its " INDEX_FILE " names that shard", error);
+        if (!found) {
+            char advice[80];
+            snprintf(advice, sizeof advice, "its %s names that shard", file);
+            return bundle_lacks(weights->bundle, names[i], advice, error);
+        }
     }
     return true;
 }
 
-static bool explain_missing_model(const Bundle *bundle, Error *error) {
-    if (bundle_has(bundle, ADAPTER_FILE))
-        return fail_field(error, ERROR_BAD_MODEL, bundle->param,
-                          "%s holds a LoRA adapter, not a whole model; give it as lora.from, and its base as model",
-                          bundle->name);
-    if (bundle_has(bundle, "pytorch_model.bin") || bundle_has(bundle, "pytorch_model.bin.index.json"))
-        return fail_field(error, ERROR_BAD_MODEL, bundle->param,
-                          "%s has only pytorch_model.bin, a pickle, which is not read; convert it to safetensors with "
-                          "AutoModelForCausalLM.from_pretrained(MODEL).save_pretrained(FOLDER)",
-                          bundle->name);
-    return bundle_lacks(bundle, MODEL_FILE, "for fresh weights, give model as {\"config\": {...}}", error);
+static bool list_index(WeightFiles *weights, const char *file, bool *found, Error *error) {
+    cJSON *index;
+    bool listed = bundle_read_json(weights->bundle, file, &index, error) &&
+                  (!(*found = index) || list_shards(weights, file, index, error));
+    cJSON_Delete(index);
+    return listed;
+}
+
+// Lists nothing if the bundle has none of the choices.
+static bool list_first(WeightFiles *weights, const char *const *choices, Error *error) {
+    for (bool found = false; *choices && !found; choices++)
+        if (!(strstr(*choices, INDEX_ENDING) ? list_index : list_file)(weights, *choices, &found, error))
+            return false;
+    return true;
+}
+
+static bool has_any(const Bundle *bundle, const char *const *files) {
+    while (*files && !bundle_has(bundle, *files))
+        files++;
+    return *files;
 }
 
 static bool refresh_digests(WeightFiles *weights, Error *error) {
@@ -155,25 +169,24 @@ bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, Error *
     if (weights->bundle)
         return true;
     weights->bundle = bundle;
-    bool found;
-    cJSON *index = NULL;
-    if (!list_file(weights, MODEL_FILE, &found, error) ||
-        (!found && !bundle_read_json(bundle, INDEX_FILE, &index, error)))
+    if (!list_first(weights, MODEL_FILES, error))
         return false;
-    bool listed = found || (index ? list_shards(weights, index, error) : explain_missing_model(bundle, error));
-    cJSON_Delete(index);
-    return listed && (weights->remote || open_files(weights, error));
+    if (weights->count)
+        return weights->remote || open_files(weights, error);
+    if (has_any(bundle, ADAPTER_FILES))
+        return fail_field(error, ERROR_BAD_MODEL, bundle->param,
+                          "%s holds a LoRA adapter, not a whole model; give it as lora.from, and its base as model",
+                          bundle->name);
+    return bundle_lacks(bundle, "model.safetensors or pytorch_model.bin",
+                        "for fresh weights, give model as {\"config\": {...}}", error);
 }
 
 bool weight_files_open_adapter(WeightFiles *weights, const Bundle *bundle, Error *error) {
     weights->bundle = bundle;
-    bool found;
-    if (!list_file(weights, ADAPTER_FILE, &found, error))
+    if (!list_first(weights, ADAPTER_FILES, error))
         return false;
-    if (found)
+    if (weights->count)
         return weights->remote || open_files(weights, error);
-    const char *advice = bundle_has(bundle, MODEL_FILE)            ? "it holds a whole model, so give it as model"
-                         : bundle_has(bundle, "adapter_model.bin") ? "adapter_model.bin is a pickle, which is not read"
-                                                                   : "";
-    return bundle_lacks(bundle, ADAPTER_FILE, advice, error);
+    return bundle_lacks(bundle, "adapter_model.safetensors or adapter_model.bin",
+                        has_any(bundle, MODEL_FILES) ? "it holds a whole model, so give it as model" : "", error);
 }

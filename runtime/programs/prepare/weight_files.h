@@ -1,9 +1,9 @@
-// The safetensors files of a model or an adapter: found, opened, and hashed while other work goes on.
+// The files of weights of a model or an adapter: found, opened, and hashed while other work goes on.
 #pragma once
 
 #include <pthread.h>
 
-#include "runtime/model/weights/safetensors.h"
+#include "runtime/model/weights/tensor_set.h"
 #include "runtime/programs/prepare/bundle.h"
 #include "runtime/programs/prepare/file_digest.h"
 

@@ -1,97 +1,129 @@
+// Choosing and opening a template.
 #include "runtime/text/template/chat.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/text/template/chat_format.h"
+#include "runtime/common/base/embedded.h"
+#include "runtime/text/template/internal.h"
 #include "runtime/text/tokenizer/internal.h"
 
-struct ChatTemplate {
-    const Tokenizer *tokenizer;
-    ChatFormat format;
-    Buffer default_system, bos, eos;
-    Buffer jinja;  // the format, spelled out
-    Buffer sample; // a conversation that shows all of its markup
-};
+extern const EmbeddedFile NAMED_TEMPLATES[];
 
-static ChatTokens tokens_of(const ChatTemplate *chat) {
-    return (ChatTokens){buffer_text(&chat->bos), buffer_text(&chat->eos)};
-}
-
-// The template, or of a list of named ones, the default.
-static const char *own_template(const Tokenizer *tokenizer) {
+// A tokenizer has one template, or a list of named ones.
+static const char *own_template(const Tokenizer *tokenizer, const char *name) {
     const cJSON *templates = json_get(tokenizer->config, "chat_template"), *entry;
     cJSON_ArrayForEach(entry, templates) {
-        if (strcmp(json_string(entry, "name", ""), "default") == 0)
+        if (strcmp(json_string(entry, "name", ""), name) == 0)
             return json_string(entry, "template", NULL);
     }
-    return json_string(tokenizer->config, "chat_template", NULL);
+    return strcmp(name, "default") == 0 ? json_string(tokenizer->config, "chat_template", NULL) : NULL;
+}
+
+static const char *chosen_template(const char *choice) {
+    for (const EmbeddedFile *file = NAMED_TEMPLATES; file->name; file++)
+        if (strcmp(file->name, choice) == 0)
+            return (const char *)file->bytes;
+    return choice;
 }
 
 // Completes the error with the names on offer.
 static bool offer_names(Error *error) {
-    if (error->code == ERROR_OUT_OF_MEMORY)
+    if (error_blames_machine(error))
         return false;
     Buffer names = {0};
-    for (const ChatFormat *format = chat_formats; format->name; format++)
-        buffer_printf(&names, "%s%s", names.length ? ", " : "", format->name);
+    for (const EmbeddedFile *file = NAMED_TEMPLATES; file->name; file++)
+        buffer_printf(&names, "%s%s", names.length ? ", " : "", file->name);
     Error cause = *error;
-    error_set_field(error, cause.code, "chat_template", "%.600s; set chat_template to one of %s", cause.message,
-                    buffer_text(&names));
+    error_set_field(error, cause.code, "chat_template", "%.600s; set chat_template to Jinja text or to one of %s",
+                    cause.message, buffer_text(&names));
     buffer_free(&names);
     return false;
 }
 
-static bool choose_format(ChatTemplate *chat, const char *name, Error *error) {
-    if (name) {
-        const ChatFormat *format = chat_formats;
-        while (format->name && strcmp(format->name, name) != 0)
-            format++;
-        chat->format = *format;
-        return format->name || fail(error, ERROR_INVALID_SPEC, "the chat template \"%.100s\" is unknown", name);
+static bool compile(ChatTemplate *chat, bool is_chosen, Error *error) {
+    static const char *const NAMES[TEMPLATE_COUNT] = {"default", "tool_use"};
+    if (!own_template(chat->tokenizer, NAMES[TEMPLATE_DEFAULT]))
+        return fail(error, ERROR_BAD_MODEL, "the tokenizer has no chat template") || offer_names(error);
+    for (int i = 0; i < TEMPLATE_COUNT; i++) {
+        const char *source = own_template(chat->tokenizer, NAMES[i]);
+        if (!source)
+            continue;
+        buffer_append_text(&chat->sources[i], source);
+        if ((chat->compiled[i] = jinja_compile(source, error)))
+            continue;
+        return is_chosen ? fail_within(error, ERROR_INVALID_SPEC, "chat_template cannot be read")
+                         : fail_within(error, ERROR_BAD_MODEL, "the tokenizer's chat template cannot be read") ||
+                               offer_names(error);
     }
-    const char *source = own_template(chat->tokenizer);
-    if (!source)
-        return fail(error, ERROR_BAD_MODEL, "the tokenizer has no chat template");
-    return chat_format_recognise(source, tokens_of(chat), &chat->format, &chat->default_system, error) ||
-           fail_within(error, ERROR_BAD_MODEL, "the tokenizer's chat template is not recognised");
-}
-
-static bool ends_turns_with_eos(const ChatTemplate *chat) {
-    return strcmp(chat->format.end_of_turn, "{eos}") == 0;
-}
-
-static bool set_up(ChatTemplate *chat, Tokenizer *tokenizer, const char *name, Error *error) {
-    buffer_append_text(&chat->bos, json_string(tokenizer->config, "bos_token", ""));
-    buffer_append_text(&chat->eos, json_string(tokenizer->config, "eos_token", ""));
-    if (chat->bos.failed || chat->eos.failed)
-        return fail_memory(error);
-    if (!choose_format(chat, name, error))
-        return offer_names(error);
-    if (ends_turns_with_eos(chat) && chat->eos.length == 0)
-        return fail_field(error, ERROR_BAD_MODEL, "chat_template",
-                          "the chat template ends turns with the EOS token, and the tokenizer has none; "
-                          "set special_tokens.eos_token");
-
-    static const ChatMessage sample[] = {{"user", "", false}, {"assistant", "", false}};
-    Buffer unused = {0};
-    chat_format_render(&chat->format, tokens_of(chat), (ChatConversation){sample, COUNT_OF(sample), false},
-                       &chat->sample, &unused);
-    chat_format_jinja(&chat->format, &chat->jinja);
-    if (chat->sample.failed || chat->jinja.failed ||
-        (name && !json_set(tokenizer->config, "chat_template", cJSON_CreateString(chat->jinja.data))))
-        return fail_memory(error);
     return true;
 }
 
-ChatTemplate *chat_template_open(Tokenizer *tokenizer, const char *name, Error *error) {
+// What Transformers gives every template: the tokenizer's named tokens, such as bos_token.
+static void print_tokens(const Tokenizer *tokenizer, Buffer *json) {
+    buffer_append_text(json, "{\"tools\": null, \"documents\": null");
+    for (const cJSON *entry = tokenizer->config->child; entry; entry = entry->next) {
+        const char *ending = strrchr(entry->string, '_');
+        if (cJSON_IsString(entry) && ending && strcmp(ending, "_token") == 0) {
+            buffer_append_text(json, ",");
+            json_print_string(json, entry->string, strlen(entry->string));
+            buffer_append_text(json, ":");
+            json_print(json, entry);
+        }
+    }
+    buffer_append_text(json, "}");
+}
+
+Renderer chat_template_renderer(const ChatTemplate *chat, bool has_tools) {
+    static const char EMPTY[] = "{}";
+    int which = has_tools && chat->compiled[TEMPLATE_TOOL_USE] ? TEMPLATE_TOOL_USE : TEMPLATE_DEFAULT;
+    return (Renderer){
+        .tokenizer = chat->tokenizer,
+        .jinja = chat->compiled[which],
+        .scopes = {json_view_of(&chat->tokens), json_view_of(&chat->variables), {EMPTY, EMPTY + strlen(EMPTY)}},
+        .has_tools = has_tools};
+}
+
+// A template that fails here may yet work with a row's own variables, and if not, the row will say why.
+static bool learn_habits(ChatTemplate *chat, Error *error) {
+    Renderer renderer = chat_template_renderer(chat, false);
+    if (!(renderer.run = jinja_run_create(renderer.jinja, error)))
+        return false;
+    bool learned = probe_habits(&renderer, &chat->habits, error);
+    jinja_run_free(renderer.run);
+    if (!learned)
+        return !error_blames_machine(error);
+    if (!*chat->habits.answers.end.text && jinja_mentions(renderer.jinja, "eos_token") &&
+        !json_string(chat->tokenizer->config, "eos_token", NULL))
+        return fail_field(error, ERROR_BAD_MODEL, "chat_template",
+                          "the chat template ends turns with the EOS token, and the tokenizer has none; "
+                          "set special_tokens.eos_token");
+    return true;
+}
+
+static bool set_up(ChatTemplate *chat, Tokenizer *tokenizer, const char *choice, const cJSON *variables, Error *error) {
+    if (choice && !json_set(tokenizer->config, "chat_template", cJSON_CreateString(chosen_template(choice))))
+        return fail_memory(error);
+    if (!compile(chat, choice, error))
+        return false;
+    print_tokens(tokenizer, &chat->tokens);
+    if (variables)
+        json_print(&chat->variables, variables);
+    else
+        buffer_append_text(&chat->variables, "{}");
+    if (chat->tokens.failed || chat->variables.failed || chat->sources[0].failed || chat->sources[1].failed)
+        return fail_memory(error);
+    return learn_habits(chat, error);
+}
+
+ChatTemplate *chat_template_open(Tokenizer *tokenizer, const char *choice, const cJSON *variables, Error *error) {
     ChatTemplate *chat = calloc(1, sizeof *chat);
     if (!chat) {
         fail_memory(error);
         return NULL;
     }
     chat->tokenizer = tokenizer;
-    if (set_up(chat, tokenizer, name, error))
+    if (set_up(chat, tokenizer, choice, variables, error))
         return chat;
     chat_template_free(chat);
     return NULL;
@@ -100,74 +132,37 @@ ChatTemplate *chat_template_open(Tokenizer *tokenizer, const char *name, Error *
 void chat_template_free(ChatTemplate *chat) {
     if (!chat)
         return;
-    buffer_free(&chat->default_system);
-    buffer_free(&chat->bos);
-    buffer_free(&chat->eos);
-    buffer_free(&chat->jinja);
-    buffer_free(&chat->sample);
+    for (int i = 0; i < TEMPLATE_COUNT; i++) {
+        buffer_free(&chat->sources[i]);
+        jinja_free(chat->compiled[i]);
+    }
+    buffer_free(&chat->tokens);
+    buffer_free(&chat->variables);
+    chat_habits_free(&chat->habits);
     free(chat);
 }
 
 Digest chat_template_digest(const ChatTemplate *chat) {
+    const Buffer *parts[] = {&chat->sources[0], &chat->sources[1], &chat->tokens, &chat->variables};
     Hasher hasher;
     hasher_start(&hasher);
-    int numbers[] = {1, chat->format.allowed}; // raise the first with any change to the code that changes masks
-    hasher_add(&hasher, numbers, sizeof numbers);
-    hasher_add(&hasher, chat->jinja.data, chat->jinja.length);
-    hasher_add(&hasher, chat->sample.data, chat->sample.length);
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        hasher_add(&hasher, buffer_text(parts[i]), parts[i]->length + 1);
     return hasher_digest(&hasher);
 }
 
-const char *chat_template_end_of_turn_text(const ChatTemplate *chat) {
-    return ends_turns_with_eos(chat) ? buffer_text(&chat->eos) : chat->format.end_of_turn;
-}
-
-int32_t chat_template_end_of_turn(const ChatTemplate *chat) {
-    const AddedToken *token = tokenizer_find_added(chat->tokenizer, chat_template_end_of_turn_text(chat));
-    return token ? token->id : -1;
+const TurnEnd *chat_template_turn_end(const ChatTemplate *chat) {
+    return &chat->habits.answers.end;
 }
 
 size_t chat_template_special_ids(const ChatTemplate *chat, int32_t *ids, size_t capacity) {
     const Tokenizer *tokenizer = chat->tokenizer;
+    const Buffer *exchange = &chat->habits.exchange;
     size_t count = 0;
     for (int32_t i = 0; i < tokenizer->added_texts.size && count < capacity; i++) {
         TokenText text = vocabulary_text(&tokenizer->added_texts, i);
-        if (memmem(chat->sample.data, chat->sample.length, text.bytes, text.length))
+        if (memmem(buffer_text(exchange), exchange->length, text.bytes, text.length))
             ids[count++] = added_tokens(tokenizer)[i].id;
     }
     return count;
-}
-
-// A token of no width, as a prepended space is, belongs to the text that follows it.
-static void mark_tokens(const Tokens *tokens, const Buffer *ranges, Buffer *trained) {
-    const TextRange *range = (const void *)ranges->data;
-    size_t next = 0, count = ranges->length / sizeof *range;
-    buffer_clear(trained);
-    for (size_t i = 0; i < tokens->count; i++) {
-        size_t start = i ? tokens->ends[i - 1] : 0, end = tokens->ends[i] > start ? tokens->ends[i] : start + 1;
-        while (next < count && range[next].end <= start)
-            next++;
-        buffer_append(trained, &(char){next < count && range[next].start < end}, 1);
-    }
-}
-
-bool chat_encode(const ChatTemplate *chat, Encoder *encoder, const ChatMessage *messages, size_t count,
-                 bool generation_prompt, Tokens *tokens, Buffer *trained, Error *error) {
-    ChatConversation conversation = {messages, count, generation_prompt};
-    tokens->count = 0;
-    if (!chat_format_check(&chat->format, conversation, error))
-        return false;
-    Buffer text = {0}, ranges = {0};
-    chat_format_render(&chat->format, tokens_of(chat), conversation, &text, &ranges);
-    // Any BOS is the template's, so the tokenizer adds none.
-    bool ok = text.failed || ranges.failed
-                  ? fail_memory(error)
-                  : encoder_encode(encoder, text.data, text.length, trained ? ENCODE_ENDS : 0, tokens, error);
-    if (ok && trained) {
-        mark_tokens(tokens, &ranges, trained);
-        ok = !trained->failed || fail_memory(error);
-    }
-    buffer_free(&text);
-    buffer_free(&ranges);
-    return ok;
 }

@@ -6,6 +6,7 @@
 #include "runtime/common/base/utf8.h"
 #include "runtime/text/tokenizer/bpe_file.h"
 #include "runtime/text/tokenizer/internal.h"
+#include "runtime/text/tokenizer/older_files.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/text/unicode.h"
 
@@ -93,24 +94,43 @@ static bool overlay_file(cJSON *config, const char *folder, const char *name, Er
     return ok;
 }
 
-static bool overlay_chat_template(cJSON *config, const char *folder, Error *error) {
+// `text` stays empty if there is no such file.
+static bool read_template(const char *folder, const char *name, Buffer *text, Error *error) {
     Path path;
-    MappedFile file;
+    MappedFile file = {0};
     bool found;
-    if (!find_file(folder, "chat_template.jinja", &path, &found, error))
+    if (!find_file(folder, name, &path, &found, error) ||
+        (found && !file_map(path.text, ERROR_BAD_MODEL, &file, error)))
         return false;
-    if (!found)
-        return true;
-    if (!file_map(path.text, ERROR_BAD_MODEL, &file, error))
-        return false;
-    Buffer text = {0};
-    buffer_append(&text, file.data, file.size);
+    if (found)
+        buffer_append(text, file.data, file.size);
     file_unmap(&file);
-    bool ok = utf8_valid_prefix(text.data, strlen(buffer_text(&text))) == text.length ||
-              fail(error, ERROR_BAD_MODEL, "%s is not UTF-8 text", path.text);
-    if (ok && (text.failed || !json_set(config, "chat_template", cJSON_CreateString(text.data))))
-        ok = fail_memory(error);
-    buffer_free(&text);
+    if (text->failed)
+        return fail_memory(error);
+    return utf8_valid_prefix(text->data, strlen(buffer_text(text))) == text->length ||
+           fail(error, ERROR_BAD_MODEL, "%s is not UTF-8 text", path.text);
+}
+
+static bool list_template(cJSON *list, const char *name, const Buffer *text) {
+    cJSON *entry = cJSON_CreateObject();
+    return cJSON_AddItemToArray(list, entry) && cJSON_AddStringToObject(entry, "name", name) &&
+           cJSON_AddStringToObject(entry, "template", text->data);
+}
+
+static bool set_templates(cJSON *config, const Buffer *usual, const Buffer *for_tools) {
+    cJSON *value = for_tools->data ? cJSON_CreateArray() : cJSON_CreateString(usual->data);
+    return json_set(config, "chat_template", value) &&
+           (!for_tools->data ||
+            (list_template(value, "default", usual) && list_template(value, "tool_use", for_tools)));
+}
+
+static bool overlay_chat_template(cJSON *config, const char *folder, Error *error) {
+    Buffer usual = {0}, for_tools = {0};
+    bool ok = read_template(folder, TOKENIZER_TEMPLATE_FILE, &usual, error) &&
+              (!usual.data || (read_template(folder, TOKENIZER_TOOL_TEMPLATE_FILE, &for_tools, error) &&
+                               (set_templates(config, &usual, &for_tools) || fail_memory(error))));
+    buffer_free(&usual);
+    buffer_free(&for_tools);
     return ok;
 }
 
@@ -125,17 +145,35 @@ static cJSON *read_config(const char *folder, Error *error) {
     return NULL;
 }
 
-Tokenizer *tokenizer_load(const char *folder, Error *error) {
+static Tokenizer *load_older(const char *folder, Error *error) {
     Path path;
-    MappedFile file;
     bool found;
-    if (!find_file(folder, "tokenizer.json", &path, &found, error))
+    if (!find_file(folder, "merges.txt", &path, &found, error))
         return NULL;
     if (!found) {
         error_set(error, ERROR_BAD_MODEL,
                   "%s has no tokenizer.json; Transformers' AutoTokenizer writes one with save_pretrained", folder);
         return NULL;
     }
+    Buffer document = {0};
+    Tokenizer *tokenizer = NULL;
+    cJSON *config = read_config(folder, error);
+    if (!config || !older_files_convert(folder, config, &document, error))
+        cJSON_Delete(config);
+    else if (!(tokenizer = tokenizer_parse(document.data, document.length, config, error)))
+        error_wrap(error, ERROR_BAD_MODEL, "vocab.json and merges.txt of %s", folder);
+    buffer_free(&document);
+    return tokenizer;
+}
+
+Tokenizer *tokenizer_load(const char *folder, Error *error) {
+    Path path;
+    MappedFile file;
+    bool found;
+    if (!find_file(folder, "tokenizer.json", &path, &found, error))
+        return NULL;
+    if (!found)
+        return load_older(folder, error);
     if (!file_map(path.text, ERROR_BAD_MODEL, &file, error))
         return NULL;
     cJSON *config = read_config(folder, error);
@@ -176,7 +214,7 @@ bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error
         !json_write_file(path.text, tokenizer->config, error))
         return false;
     const char *chat_template = json_string(tokenizer->config, "chat_template", NULL);
-    return !chat_template || (path_format(&path, error, "%s/chat_template.jinja", folder) &&
+    return !chat_template || (path_format(&path, error, "%s/" TOKENIZER_TEMPLATE_FILE, folder) &&
                               file_replace(path.text, chat_template, strlen(chat_template), error));
 }
 

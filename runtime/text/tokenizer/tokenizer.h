@@ -23,7 +23,11 @@ enum {
     ENCODE_ENDS = 2,
 };
 
-// Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and chat_template.jinja.
+#define TOKENIZER_TEMPLATE_FILE "chat_template.jinja"
+#define TOKENIZER_TOOL_TEMPLATE_FILE "additional_chat_templates/tool_use.jinja"
+
+// Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and the templates' files.
+// Without tokenizer.json it reads vocab.json and merges.txt, and with them any config.json and added_tokens.json.
 // A fault in the files is ERROR_BAD_MODEL, and names what is not implemented. Any other code blames the machine.
 Tokenizer *tokenizer_load(const char *folder, Error *error);
 // Ids 0 to 255 are bytes, and 256 is EOS.

@@ -1,19 +1,24 @@
 // Lets tests reach the tokenizer: `tokenizer-driver FOLDER|bytes` answers each line of JSON with another.
 //   {"encode": TEXT, "special": BOOL, "ends": BOOL}  ->  {"ids": [...], "ends": [...]}
 //   {"decode": IDS}                                  ->  {"text": TEXT}
-//   {"chat": MESSAGES, "generation_prompt": BOOL}    ->  {"ids": [...], "trained": [...]}
-//   {"template": NAME or ""}, {"add": SPECIAL_TOKENS}, {"save": FOLDER}  ->  {"size": N}
+//   {"chat": MESSAGES, "tools": LIST, "variables": OBJECT, "generation_prompt": BOOL}
+//                                                    ->  {"ids": [...], "trained": [...], "unread": [...]}
+//   {"jinja": SOURCE, "variables": OBJECT}           ->  {"text": TEXT}
+//   {"template": NAME or JINJA or ""}, {"add": SPECIAL_TOKENS}, {"save": FOLDER}  ->  {"size": N}
 // A request that fails is answered with {"error": MESSAGE}.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/text/template/chat.h"
+#include "runtime/data/conversation.h"
+#include "runtime/text/template/jinja/jinja.h"
 
 typedef struct {
     Tokenizer *tokenizer;
     Encoder *encoder;
     ChatTemplate *chat;
+    Conversation conversation;
+    JsonView request; // as written, since cJSON does not tell 1.0 from 1
     Tokens tokens;
     Buffer bytes, reply;
 } Driver;
@@ -53,21 +58,43 @@ static bool decode(Driver *driver, const cJSON *list, Error *error) {
     return true;
 }
 
-static bool chat(Driver *driver, const cJSON *request, Error *error) {
-    ChatMessage messages[64];
-    size_t count = 0;
-    for (const cJSON *turn = json_get(request, "chat")->child; turn && count < COUNT_OF(messages); turn = turn->next) {
-        const char *role = json_string(turn, "role", "");
-        messages[count++] = (ChatMessage){role, json_string(turn, "content", ""), strcmp(role, "assistant") == 0};
-    }
+static bool chat(Driver *driver, bool as_prompt, Error *error) {
+    Conversation *conversation = &driver->conversation;
+    ChatContext context = {.tools = json_view_member(driver->request, "tools"),
+                           .variables = json_view_member(driver->request, "variables")};
+    buffer_clear(&driver->bytes);
     if (!driver->chat)
         return fail(error, ERROR_INTERNAL, "no template is open");
-    if (!chat_encode(driver->chat, driver->encoder, messages, count, json_bool(request, "generation_prompt", false),
-                     &driver->tokens, &driver->bytes, error))
+    if (!conversation_start(conversation, driver->chat, context, error) ||
+        !conversation_add_list(conversation, "messages", json_view_member(driver->request, "chat"), true, error) ||
+        !(as_prompt ? conversation_encode_prompt(conversation, driver->encoder, &driver->tokens, error)
+                    : conversation_encode(conversation, driver->encoder, &driver->tokens, &driver->bytes, error)))
         return false;
     PRINT_LIST(&driver->reply, "ids", driver->tokens.ids, driver->tokens.count);
     PRINT_LIST(&driver->reply, "trained", driver->bytes.data, driver->bytes.length);
+    const Buffer *unread = &conversation->transcript.unread;
+    buffer_append_text(&driver->reply, ",\"unread\":[");
+    for (size_t at = 0; at < unread->length; at += strlen(unread->data + at) + 1) {
+        buffer_append_text(&driver->reply, at ? "," : "");
+        json_print_string(&driver->reply, unread->data + at, strlen(unread->data + at));
+    }
+    buffer_append_text(&driver->reply, "]");
     return true;
+}
+
+static bool render(Driver *driver, const char *source, Error *error) {
+    JsonView variables = json_view_member(driver->request, "variables");
+    Jinja *jinja = jinja_compile(source, error);
+    JinjaRun *run = jinja ? jinja_run_create(jinja, error) : NULL;
+    Rendering rendering;
+    bool rendered = run && jinja_render(run, &variables, 1, &rendering, error);
+    if (rendered) {
+        buffer_append_text(&driver->reply, "\"text\":");
+        json_print_string(&driver->reply, rendering.text, rendering.length);
+    }
+    jinja_run_free(run);
+    jinja_free(jinja);
+    return rendered;
 }
 
 static bool answer(Driver *driver, const cJSON *request, Error *error) {
@@ -76,13 +103,16 @@ static bool answer(Driver *driver, const cJSON *request, Error *error) {
     if (json_get(request, "decode"))
         return decode(driver, json_get(request, "decode"), error);
     if (json_get(request, "chat"))
-        return chat(driver, request, error);
+        return chat(driver, json_bool(request, "generation_prompt", false), error);
+    if (json_get(request, "jinja"))
+        return render(driver, json_string(request, "jinja", ""), error);
     const char *name = json_string(request, "template", NULL), *folder = json_string(request, "save", NULL);
     if (!tokenizer_add_special_tokens(driver->tokenizer, json_get(request, "add"), error))
         return false;
     if (name) {
+        conversation_free(&driver->conversation);
         chat_template_free(driver->chat);
-        driver->chat = chat_template_open(driver->tokenizer, *name ? name : NULL, error);
+        driver->chat = chat_template_open(driver->tokenizer, *name ? name : NULL, NULL, error);
     }
     if ((name && !driver->chat) || (folder && !tokenizer_save(driver->tokenizer, folder, error)))
         return false;
@@ -96,6 +126,7 @@ static void serve(Driver *driver) {
     for (ssize_t length; (length = getline(&line, &capacity, stdin)) > 0;) {
         Error error;
         cJSON *request = json_parse(line, (size_t)length, JSON_MAX_DEPTH, &error);
+        driver->request = (JsonView){line, line + length - 1};
         buffer_clear(&driver->reply);
         if (!request || !answer(driver, request, &error)) {
             buffer_append_text(&driver->reply, "\"error\":");
@@ -121,6 +152,7 @@ int main(int argc, char **argv) {
     tokens_free(&driver.tokens);
     buffer_free(&driver.bytes);
     buffer_free(&driver.reply);
+    conversation_free(&driver.conversation);
     chat_template_free(driver.chat);
     encoder_free(driver.encoder);
     tokenizer_free(driver.tokenizer);

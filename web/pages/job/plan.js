@@ -29,6 +29,17 @@ function whatIsRead(plan) {
   return [bold(plural(examples, "example")), size, notes];
 }
 
+/** @param {Plan} plan @param {Json} spec */
+function howMixed({ datasets = [], num_target_tokens: targets }, { train_dataset: given }) {
+  if (datasets.length < 2) return [];
+  return datasets.map((counts, index) => {
+    const { path, repeat } = given[index];
+    const share = percent(counts.num_target_tokens / targets);
+    return [h("code", null, path), repeat > 1 && `, ${repeat} times over,`,
+      ` gives ${plural(counts.num_examples, "example")} and ${share} of the trained tokens.`];
+  });
+}
+
 /** @param {Plan} plan @param {Execution | null} execution */
 function howBatched({ effective_batch_size: batch }, execution) {
   const opening = ["A step takes ", bold(plural(batch, "example"))];
@@ -101,8 +112,8 @@ export function renderPlan(job) {
   const sentences = [];
   if (job.kind === "command") sentences.push(...whatWasReported(job));
   if (plan && plan.total_steps)
-    sentences.push(whatTrains(job, plan), whatIsRead(plan), howBatched(plan, execution), howLong(plan, spec.args),
-      howFast(spec.args));
+    sentences.push(whatTrains(job, plan), whatIsRead(plan), ...howMixed(plan, spec), howBatched(plan, execution),
+      howLong(plan, spec.args), howFast(spec.args));
   if (plan) sentences.push(howJudged(plan, spec.args));
   const items = [...sentences, whereItRuns(execution)].filter(Boolean).map((sentence) => h("li", null, sentence));
   return card("Plan",

@@ -27,11 +27,15 @@ export const GROUPS = [
   ]],
   ["Data", [
     { path: "train_dataset.path", label: "Training data", wide: true, suggestions: "uploads",
-      hint: "Text, CSV, JSON or JSON Lines, compressed or not: upload or drop a file, or give a path on the server." },
+      hint: "Text, CSV, JSON or Parquet: upload or drop a file, or give a Hugging Face id or a path on the server." },
+    { path: "train_dataset.name", label: "Config", placeholder: "a Hub dataset's default" },
+    { path: "train_dataset.split", label: "Split", placeholder: "train" },
     { path: "eval_dataset.path", label: "Evaluation data", wide: true, suggestions: "uploads",
       placeholder: "optional" },
     { path: "eval_dataset.split", label: "Or hold out a share", kind: "number", placeholder: "such as 0.05" },
     { path: "train_dataset.text_field", label: "Text column", placeholder: "detected" },
+    { path: "train_dataset.columns", label: "Or several columns",
+      placeholder: '{"prompt": "question", "completion": "answer"}' },
     { path: "max_length", label: "Tokens per example", kind: "number", placeholder: "the model's context" },
     { path: "sample_prompts", label: "Sample prompts", kind: "lines", wide: true,
       hint: "One a line. The model continues them before training and at each evaluation." },
@@ -137,6 +141,7 @@ export class Field {
   appliesTo(spec) {
     const { path, needs } = this.definition;
     if (spec.command && !FOR_COMMANDS.includes(path)) return false;
+    if (path.includes(".") && Array.isArray(spec[path.split(".")[0]])) return false; // a list is edited as JSON
     return !needs || Boolean(spec[needs]) || getPath(spec, path) !== undefined;
   }
 

@@ -1,5 +1,5 @@
-// CACHE/models--ORG--NAME/ holds blobs/ETAG, refs/REVISION (a commit), snapshots/COMMIT/FILE (a link to a blob) and
-// .no_exist/COMMIT/FILE (empty). CACHE/.locks/models--ORG--NAME/ETAG.lock guards a download.
+// CACHE/KINDs--ORG--NAME/ holds blobs/ETAG, refs/REVISION (a commit), snapshots/COMMIT/FILE (a link to a blob),
+// trees/COMMIT.json and .no_exist/COMMIT/FILE (empty). CACHE/.locks/KINDs--ORG--NAME/ETAG.lock guards a download.
 #include "runtime/programs/prepare/hub/cache.h"
 
 #include <errno.h>
@@ -14,12 +14,12 @@ bool hub_is_commit(const char *text) {
     return strspn(text, "0123456789abcdef") == HUB_COMMIT_DIGITS && !text[HUB_COMMIT_DIGITS];
 }
 
-bool hub_cache_locate(HubCache *cache, const char *repository, Error *error) {
+bool hub_cache_locate(HubCache *cache, const char *kind, const char *repository, Error *error) {
     const char *slash = strchr(repository, '/');
     Path root, entry;
     return hub_cache_folder(&root, error) &&
-           path_format(&entry, error, "models--%.*s%s%s", (int)strcspn(repository, "/"), repository, slash ? "--" : "",
-                       slash ? slash + 1 : "") &&
+           path_format(&entry, error, "%ss--%.*s%s%s", kind, (int)strcspn(repository, "/"), repository,
+                       slash ? "--" : "", slash ? slash + 1 : "") &&
            path_format(&cache->folder, error, "%s/%s", root.text, entry.text) &&
            path_format(&cache->blobs, error, "%s/blobs", cache->folder.text) &&
            path_format(&cache->locks, error, "%s/.locks/%s", root.text, entry.text);
@@ -27,6 +27,10 @@ bool hub_cache_locate(HubCache *cache, const char *repository, Error *error) {
 
 bool hub_cache_snapshot(const HubCache *cache, const HubCommit *commit, Path *folder, Error *error) {
     return path_format(folder, error, "%s/snapshots/%s", cache->folder.text, commit->hex);
+}
+
+bool hub_cache_tree(const HubCache *cache, const HubCommit *commit, Path *path, Error *error) {
+    return path_format(path, error, "%s/trees/%s.json", cache->folder.text, commit->hex);
 }
 
 // In place: a commit is one small write of a fixed size, and a file that is still empty names no commit.
@@ -74,11 +78,26 @@ bool hub_cache_holds(const HubCache *cache, const HubCommit *commit, const char 
            path_format(&path, error, "%s/%s", snapshot.text, file) && file_exists(path.text, held, error);
 }
 
+// From the link's folder to the blob.
+static bool relative_target(const char *file, const char *etag, Path *target, Error *error) {
+    if (!path_format(target, error, "../../blobs/%s", etag))
+        return false;
+    for (; (file = strchr(file, '/')); file++) {
+        Path nearer = *target;
+        if (!path_format(target, error, "../%s", nearer.text))
+            return false;
+    }
+    return true;
+}
+
 bool hub_cache_link(const HubCache *cache, const HubCommit *commit, const char *file, const char *etag, Error *error) {
     Path snapshot, path, target;
-    if (!hub_cache_snapshot(cache, commit, &snapshot, error) || !folder_create(snapshot.text, error) ||
-        !path_format(&path, error, "%s/%s", snapshot.text, file) ||
-        !path_format(&target, error, "../../blobs/%s", etag))
+    if (!hub_cache_snapshot(cache, commit, &snapshot, error) ||
+        !path_format(&path, error, "%s/%s", snapshot.text, file) || !relative_target(file, etag, &target, error))
+        return false;
+    Path parent = path;
+    const char *folder = dirname(parent.text);
+    if (!folder_create(folder, error))
         return false;
     bool linked = symlink(target.text, path.text) == 0;
     if (!linked && errno == EEXIST) { // another process's link, which may be in use, or an old one that leads nowhere
@@ -86,8 +105,7 @@ bool hub_cache_link(const HubCache *cache, const HubCommit *commit, const char *
             return false;
         linked = linked || (unlink(path.text) == 0 && symlink(target.text, path.text) == 0);
     }
-    return linked ? folder_sync(snapshot.text, error)
-                  : fail_errno(error, ERROR_IO, "cannot create the link %s", path.text);
+    return linked ? folder_sync(folder, error) : fail_errno(error, ERROR_IO, "cannot create the link %s", path.text);
 }
 
 static bool mark_path(const HubCache *cache, const HubCommit *commit, const char *file, Path *path, Error *error) {

@@ -1,5 +1,5 @@
-// One repository's part of huggingface_hub's cache. A process may be killed at any moment, so nothing here goes
-// through a temporary file.
+// One repository's part of huggingface_hub's cache. A process may be killed at any moment, so nothing here leaves
+// a temporary file.
 #pragma once
 
 #include "runtime/common/base/files.h"
@@ -16,9 +16,10 @@ typedef struct {
 
 bool hub_is_commit(const char *text);
 
-// `repository` is `name` or `org/name`. Touches no file.
-bool hub_cache_locate(HubCache *cache, const char *repository, Error *error);
+// `kind` is "model" or "dataset", and `repository` is `name` or `org/name`. These touch no file.
+bool hub_cache_locate(HubCache *cache, const char *kind, const char *repository, Error *error);
 bool hub_cache_snapshot(const HubCache *cache, const HubCommit *commit, Path *folder, Error *error);
+bool hub_cache_tree(const HubCache *cache, const HubCommit *commit, Path *path, Error *error);
 
 // The commit of a branch or tag, or none.
 bool hub_cache_read_revision(const HubCache *cache, const char *revision, HubCommit *commit, Error *error);

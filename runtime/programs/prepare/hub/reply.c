@@ -94,6 +94,16 @@ static void take_refusal_header(HubReply *reply, const char *line) {
         reply->last.retry_at = time_in(value);
 }
 
+// Only the cursor is kept, so that the next request goes to the Hub whatever address the link has.
+static void take_link(HubReply *reply, const char *links) {
+    const char *relation = strstr(links, "rel=\"next\"");
+    const char *address = relation ? memrchr(links, '<', (size_t)(relation - links)) : NULL;
+    const char *cursor = address ? strstr(address, "cursor=") : NULL;
+    reply->last.has_next_page |= relation || !strchr(links, '>'); // the line may have been cut
+    if (cursor && cursor < relation)
+        snprintf(reply->last.cursor, sizeof reply->last.cursor, "%.*s", (int)strcspn(cursor, "&> "), cursor);
+}
+
 void hub_reply_take_header(HubReply *reply, const char *bytes, size_t size) {
     char line[1024] = "";
     size_t length = 0;
@@ -104,6 +114,8 @@ void hub_reply_take_header(HubReply *reply, const char *bytes, size_t size) {
     line[length] = '\0';
     take_file_header(reply, line);
     take_refusal_header(reply, line);
+    if (value_of(line, "Link"))
+        take_link(reply, value_of(line, "Link"));
 }
 
 double hub_reply_delay(const HubReply *reply) {

@@ -15,6 +15,8 @@ typedef struct {
     struct {
         long status;
         char error_code[64], error_message[400];
+        bool has_next_page;
+        char cursor[960];      // of that page, as "cursor=..."
         int64_t first_byte;    // where the body lies in the file
         double date, retry_at; // Unix times by the server's clock; 0 if not given
         double retry_after;    // seconds; -1 if not given

@@ -1,174 +1,198 @@
-// Values and operators, by Python's rules.
-#include <stdio.h>
-#include <string.h>
+#include "runtime/text/template/jinja/values.h"
 
-#include "runtime/common/base/arithmetic.h"
-#include "runtime/text/template/jinja/machine.h"
+#include "runtime/text/template/jinja/run.h"
+#include "runtime/text/unicode.h"
 
-Value string_value(Machine *machine, const char *text, size_t length) {
-    char *copy = machine_allocate(machine, length + 1);
-    return copy ? (Value){.type = STRING, .text = memcpy(copy, text, length)} : (Value){0};
+const char *type_name(Value value) {
+    static const char *const NAMES[] = {
+        [TYPE_MISSING] = "nothing",
+        [TYPE_UNDEFINED] = "an undefined value",
+        [TYPE_NONE] = "none",
+        [TYPE_BOOLEAN] = "a boolean",
+        [TYPE_INTEGER] = "an integer",
+        [TYPE_FLOAT] = "a float",
+        [TYPE_STRING] = "a string",
+        [TYPE_DIGITS] = "an integer beyond 64 bits",
+        [TYPE_LIST] = "a list",
+        [TYPE_TUPLE] = "a tuple",
+        [TYPE_GENERATOR] = "a generator",
+        [TYPE_VIEW] = "a view of a dictionary",
+        [TYPE_RANGE] = "a range",
+        [TYPE_DICTIONARY] = "a dictionary",
+        [TYPE_NAMESPACE] = "a namespace",
+        [TYPE_LOOP] = "a loop",
+        [TYPE_MACRO] = "a macro",
+        [TYPE_BUILTIN] = "a function",
+    };
+    return NAMES[value.type];
 }
 
-Value list_value(Machine *machine, int64_t length) {
-    Value *items = machine_allocate(machine, (size_t)length * sizeof *items);
-    return items ? (Value){.type = LIST, .number = length, .items = items} : (Value){0};
+void refuse_value(JinjaRun *run, const char *what, Value value) {
+    if (value.type == TYPE_UNDEFINED && value.length)
+        run_fail(run, "cannot %s `%.*s`, which is undefined", what, SHOWN(value));
+    run_fail(run, "cannot %s %s", what, type_name(value));
 }
 
-Value mapping_value(Machine *machine) {
-    Binding **members = machine_allocate(machine, sizeof(Binding *));
-    return members ? (Value){.type = MAPPING, .members = members} : (Value){0};
+Value new_sequence(JinjaRun *run, ValueType type, size_t capacity) {
+    spend(run, capacity / 4);
+    return (Value){.type = type, .items = workspace_allocate(&run->workspace, capacity, sizeof(Value))};
 }
 
-void bind_value(Machine *machine, Binding **newest, const char *name, Value value) {
-    Binding *binding = machine_allocate(machine, sizeof *binding);
-    if (binding) {
-        *binding = (Binding){name, value, *newest};
-        *newest = binding;
+Value new_object(JinjaRun *run, ValueType type, size_t capacity) {
+    Object *object = workspace_allocate(&run->workspace, 1, sizeof *object);
+    object->members = workspace_allocate(&run->workspace, capacity, sizeof(ObjectMember));
+    object->capacity = capacity;
+    return (Value){.type = type, .object = object};
+}
+
+ObjectMember *find_member(JinjaRun *run, const Object *object, Value key) {
+    for (size_t i = 0; i < object->count; i++)
+        if (are_equal(run, object->members[i].key, key))
+            return &object->members[i];
+    return NULL;
+}
+
+void set_member(JinjaRun *run, Object *object, Value key, Value value) {
+    ObjectMember *member = find_member(run, object, key);
+    if (!member && object->count == object->capacity) {
+        object->capacity = 2 * object->count + 1;
+        ObjectMember *members = workspace_allocate(&run->workspace, object->capacity, sizeof *members);
+        object->members = memcpy(members, object->members, object->count * sizeof *members);
     }
-}
-
-Value look_up(Machine *machine, const Binding *newest, const char *name) {
-    for (; newest && machine_spend(machine, 1); newest = newest->older)
-        if (strcmp(newest->name, name) == 0)
-            return newest->value;
-    return (Value){0};
+    if (member)
+        member->value = value;
+    else
+        object->members[object->count++] = (ObjectMember){.key = key, .value = value};
 }
 
 bool is_true(Value value) {
-    if (value.type == STRING)
-        return *value.text;
-    return value.type == MAPPING ? *value.members != NULL : value.number != 0;
+    if (is_number(value))
+        return real_of(value) != 0;
+    if (value.type == TYPE_DICTIONARY)
+        return value.object->count;
+    if (value.type == TYPE_GENERATOR || value.type > TYPE_DICTIONARY)
+        return true;
+    return value.type > TYPE_NONE && value.length;
 }
 
-static bool is_number(Value value) {
-    return value.type == BOOLEAN || value.type == INTEGER;
+// How many items from the start are equal.
+static size_t count_equal_items(JinjaRun *run, Value left, Value right) {
+    size_t count = 0;
+    descend(run);
+    while (count < left.length && count < right.length && are_equal(run, item_at(left, count), item_at(right, count)))
+        count++;
+    run->depth--;
+    return count;
 }
 
-static bool is_within(Machine *machine, Value mapping, Value other) {
-    for (const Binding *member = *mapping.members; member; member = member->older)
-        if (!are_equal(machine, member->value, look_up(machine, *other.members, member->name)))
-            return false;
-    return true;
-}
-
-bool are_equal(Machine *machine, Value left, Value right) {
-    if ((left.type != right.type && !(is_number(left) && is_number(right))) || left.number != right.number ||
-        !machine_spend(machine, 1) || !machine_descend(machine))
-        return false;
-    bool equal = true;
-    if (left.type == STRING)
-        equal = strcmp(left.text, right.text) == 0;
-    else if (left.type == MAPPING)
-        equal = is_within(machine, left, right) && is_within(machine, right, left);
-    for (int64_t i = 0; left.type == LIST && equal && i < left.number; i++)
-        equal = are_equal(machine, left.items[i], right.items[i]);
-    machine->depth--;
+static bool have_equal_members(JinjaRun *run, const Object *left, const Object *right) {
+    bool equal = left->count == right->count;
+    descend(run);
+    for (size_t i = 0; equal && i < left->count; i++) {
+        const ObjectMember *other = find_member(run, right, left->members[i].key);
+        equal = other && are_equal(run, left->members[i].value, other->value);
+    }
+    run->depth--;
     return equal;
 }
 
-const char *text_of(Machine *machine, Value value) {
-    char digits[24];
-    switch (value.type) {
-    case STRING:
-        return machine_spend(machine, strlen(value.text) / 64) ? value.text : "";
-    case NONE:
-        return "None";
-    case BOOLEAN:
-        return value.number ? "True" : "False";
-    case INTEGER:
-        value = string_value(machine, digits, (size_t)snprintf(digits, sizeof digits, "%lld", (long long)value.number));
-        return value.type == STRING ? value.text : "";
-    case UNDEFINED:
-        return "";
-    default:
-        machine_fail(machine, "printing a list or a mapping is not implemented");
-        return "";
-    }
-}
-
-Value get_item(Machine *machine, Value container, Value key) {
-    if (container.type == UNDEFINED)
-        return machine_fail(machine, "it uses a member of an undefined value");
-    if (container.type == STRING && key.type == INTEGER)
-        return machine_fail(machine, "indexing a string is not implemented");
-    if (container.type == MAPPING && key.type == STRING)
-        return look_up(machine, *container.members, key.text);
-    int64_t index = key.number < 0 ? key.number + container.number : key.number;
-    bool found = container.type == LIST && key.type == INTEGER && index >= 0 && index < container.number;
-    return found ? container.items[index] : (Value){0};
-}
-
-static int64_t slice_bound(Value bound, int64_t length, int64_t fallback) {
-    if (bound.type != INTEGER)
-        return fallback;
-    return bound.number < 0 ? max_i64(bound.number + length, 0) : min_i64(bound.number, length);
-}
-
-Value get_slice(Machine *machine, Value list, const Value bounds[3]) {
-    bool reversed = bounds[2].number == -1 && bounds[0].type == UNDEFINED && bounds[1].type == UNDEFINED;
-    if (list.type != LIST || (bounds[2].type != UNDEFINED && !reversed))
-        return machine_fail(machine, "this kind of slice is not implemented");
-    int64_t start = slice_bound(bounds[0], list.number, 0), end = slice_bound(bounds[1], list.number, list.number);
-    Value slice = list_value(machine, max_i64(end - start, 0));
-    for (int64_t i = 0; i < slice.number; i++)
-        slice.items[i] = list.items[reversed ? end - 1 - i : start + i];
-    return slice;
-}
-
-static bool contains(Machine *machine, Value container, Value value) {
-    if (container.type == STRING && value.type == STRING)
-        return strstr(text_of(machine, container), value.text) != NULL;
-    if (container.type == MAPPING)
-        return get_item(machine, container, value).type != UNDEFINED;
-    if (container.type != LIST && container.type != UNDEFINED)
-        machine_fail(machine, "it uses \"in\" on a value that holds nothing");
-    for (int64_t i = 0; container.type == LIST && i < container.number && machine_spend(machine, 1); i++)
-        if (are_equal(machine, container.items[i], value))
-            return true;
-    return false;
-}
-
-static Value join_texts(Machine *machine, const char *left, const char *right) {
-    char *joined = machine_allocate(machine, strlen(left) + strlen(right) + 1);
-    if (!joined)
-        return (Value){0};
-    stpcpy(stpcpy(joined, left), right);
-    return (Value){.type = STRING, .text = joined};
-}
-
-static Value join_lists(Machine *machine, Value left, Value right) {
-    Value joined = list_value(machine, left.number + right.number);
-    for (int64_t i = 0; i < joined.number; i++)
-        joined.items[i] = i < left.number ? left.items[i] : right.items[i - left.number];
-    return joined;
-}
-
-// Integers stay within 32 bits, so that no result overflows.
-static Value calculate(Machine *machine, const char *name, int64_t left, int64_t right) {
-    if (name[0] == '<' || name[0] == '>')
-        return boolean_value(left == right ? name[1] == '=' : (left < right) == (name[0] == '<'));
-    if (name[0] == '%' && right > 0)
-        return integer_value((left % right + right) % right);
-    int64_t result = name[0] == '+' ? left + right : name[0] == '-' ? left - right : left * right;
-    if (!strchr("+-*", name[0]) || result > INT32_MAX || result < INT32_MIN)
-        return machine_fail(machine, "%lld %s %lld is not implemented", (long long)left, name, (long long)right);
-    return integer_value(result);
-}
-
-Value apply_operator(Machine *machine, const char *name, Value left, Value right) {
-    bool adds = strcmp(name, "+") == 0;
-    if (strcmp(name, "==") == 0 || strcmp(name, "!=") == 0)
-        return boolean_value(are_equal(machine, left, right) == (name[0] == '='));
-    if (strcmp(name, "in") == 0)
-        return boolean_value(contains(machine, right, left));
-    if (strcmp(name, "~") == 0 || (adds && left.type == STRING && right.type == STRING))
-        return join_texts(machine, text_of(machine, left), text_of(machine, right));
-    if (adds && left.type == LIST && right.type == LIST)
-        return join_lists(machine, left, right);
+bool are_equal(JinjaRun *run, Value left, Value right) {
+    spend(run, 1);
     if (is_number(left) && is_number(right))
-        return calculate(machine, name, left.number, right.number);
-    if (left.type == UNDEFINED || right.type == UNDEFINED)
-        return machine_fail(machine, "it uses %s on an undefined value", name);
-    return machine_fail(machine, "%s on these types is not implemented", name);
+        return is_whole(left) && is_whole(right) ? left.integer == right.integer : real_of(left) == real_of(right);
+    if (left.type != right.type || left.type <= TYPE_NONE)
+        return left.type == right.type;
+    if (left.length != right.length)
+        return false;
+    if (left.type == TYPE_STRING || left.type == TYPE_DIGITS) {
+        spend(run, left.length / 32);
+        return have_same_text(left, right);
+    }
+    if (left.type == TYPE_DICTIONARY)
+        return have_equal_members(run, left.object, right.object);
+    return left.type <= TYPE_RANGE ? count_equal_items(run, left, right) == left.length : left.object == right.object;
+}
+
+// UTF-8 has the order of its code points.
+bool is_less(JinjaRun *run, Value left, Value right) {
+    if (is_number(left) && is_number(right))
+        return is_whole(left) && is_whole(right) ? left.integer < right.integer : real_of(left) < real_of(right);
+    size_t shared = left.length < right.length ? left.length : right.length;
+    if (left.type == TYPE_STRING && right.type == TYPE_STRING) {
+        spend_bytes(run, shared);
+        int order = memcmp(left.text, right.text, shared);
+        return order ? order < 0 : left.length < right.length;
+    }
+    if (left.type != right.type || (left.type != TYPE_LIST && left.type != TYPE_TUPLE))
+        run_fail(run, "cannot put %s and %s in order", type_name(left), type_name(right));
+    size_t equal = count_equal_items(run, left, right);
+    descend(run);
+    bool less = equal < shared ? is_less(run, left.items[equal], right.items[equal]) : left.length < right.length;
+    run->depth--;
+    return less;
+}
+
+size_t count_characters(JinjaRun *run, const char *text, size_t length) {
+    size_t count = 0;
+    spend(run, length / 8);
+    for (size_t i = 0; i < length; i++)
+        count += !is_continuation_byte(text[i]);
+    return count;
+}
+
+size_t length_of(JinjaRun *run, Value value) {
+    if (value.type == TYPE_STRING)
+        return count_characters(run, value.text, value.length);
+    if (value.type == TYPE_DICTIONARY)
+        return value.object->count;
+    if (value.type == TYPE_UNDEFINED)
+        return 0;
+    if (value.type == TYPE_GENERATOR || (!has_items(value) && value.type != TYPE_RANGE))
+        refuse_value(run, "take the length of", value);
+    return value.length;
+}
+
+Value items_of(JinjaRun *run, Value value) {
+    if (has_items(value))
+        return value;
+    if (value.type != TYPE_STRING && value.type != TYPE_DICTIONARY && value.type != TYPE_RANGE &&
+        value.type != TYPE_UNDEFINED)
+        refuse_value(run, "loop over", value);
+    size_t count = length_of(run, value);
+    Value list = new_sequence(run, TYPE_LIST, count);
+    for (size_t at = 0; list.length < count; list.length++) {
+        if (value.type == TYPE_STRING) {
+            size_t start = at;
+            unicode_next(value.text, &at);
+            list.items[list.length] = string_value(value.text + start, at - start);
+        } else {
+            list.items[list.length] =
+                value.type == TYPE_RANGE ? item_at(value, list.length) : value.object->members[list.length].key;
+        }
+    }
+    return list;
+}
+
+Value pairs_of(JinjaRun *run, const Object *dictionary, ValueType type) {
+    Value pairs = new_sequence(run, type, dictionary->count);
+    for (; pairs.length < dictionary->count; pairs.length++) {
+        const ObjectMember *member = &dictionary->members[pairs.length];
+        Value pair = new_sequence(run, TYPE_TUPLE, 2);
+        pair.items[pair.length++] = member->key;
+        pair.items[pair.length++] = read_member(run, member);
+        pairs.items[pairs.length] = pair;
+    }
+    return pairs;
+}
+
+int64_t need_integer(JinjaRun *run, Value value) {
+    if (!is_whole(value))
+        refuse_value(run, "take an integer from", value);
+    return value.integer;
+}
+
+Value need_string(JinjaRun *run, Value value) {
+    if (value.type != TYPE_STRING)
+        refuse_value(run, "take a string from", value);
+    return value;
 }

@@ -1,0 +1,103 @@
+// Rows of token ids, with the lists that run beside them.
+#include <math.h>
+
+#include "runtime/data/row_encoder.h"
+#include "runtime/data/token_writer.h"
+
+typedef struct {
+    RowField field;
+    JsonItems items; // none if the row lacks the list
+} Track;
+
+enum { LABELS, ATTENTION, FIRST_LOSS_MASK, TRACK_COUNT = FIRST_LOSS_MASK + 2 };
+
+static bool read_id(const RowEncoder *encoder, const Track *track, size_t index, int32_t *id, Error *error) {
+    const char *name = encoder->values[track->field].name;
+    double number = json_view_number(track->items.value);
+    if (number != trunc(number) || fabs(number) > JSON_MAX_INTEGER)
+        return fail(error, ERROR_BAD_DATASET, "%.100s[%zu] is not a whole number", name, index);
+    int vocabulary = encoder->request->vocabulary;
+    if ((number < 0 || number >= vocabulary) && !(track->field == ROW_LABELS && number == LABEL_IGNORED))
+        return fail(error, ERROR_BAD_DATASET, "%.100s[%zu] is %.0f, outside the model's vocabulary of %d tokens", name,
+                    index, number, vocabulary);
+    *id = (int32_t)number;
+    return true;
+}
+
+// Clears `set` if the mask's next item is 0 or false.
+static bool apply_mask(const RowEncoder *encoder, Track *mask, size_t index, bool *set, Error *error) {
+    if (!mask->items.at || !json_items_next(&mask->items))
+        return true;
+    JsonView item = mask->items.value;
+    double number = json_view_kind(item) == JSON_BOOLEAN ? json_view_is_true(item) : json_view_number(item);
+    *set &= number == 1;
+    return number == 0 || number == 1 ||
+           fail(error, ERROR_BAD_DATASET, "%.100s[%zu] is neither 0 nor 1", encoder->values[mask->field].name, index);
+}
+
+static size_t count_items(JsonItems items) {
+    size_t count = 0;
+    while (json_items_next(&items))
+        count++;
+    return count;
+}
+
+static bool start_track(RowEncoder *encoder, Track *track, Error *error) {
+    JsonView list;
+    if (!row_get_json(encoder, track->field, JSON_LIST, &list, error))
+        return false;
+    track->items = json_items(list);
+    return true;
+}
+
+static bool start_beside(RowEncoder *encoder, Track *track, size_t ids, Error *error) {
+    if (!start_track(encoder, track, error))
+        return false;
+    size_t count = count_items(track->items);
+    return !track->items.at || count == ids ||
+           fail(error, ERROR_BAD_DATASET, "`%.100s` has %zu items and `%.100s` has %zu",
+                encoder->values[track->field].name, count, encoder->values[ROW_INPUT_IDS].name, ids);
+}
+
+bool row_encode_ids(RowEncoder *encoder, EncodedRow *row, Error *error) {
+    Track ids = {.field = ROW_INPUT_IDS};
+    Track beside[TRACK_COUNT] = {{.field = ROW_LABELS},
+                                 {.field = ROW_ATTENTION_MASK},
+                                 {.field = ROW_COMPLETION_MASK},
+                                 {.field = ROW_ASSISTANT_MASKS}};
+    if (!start_track(encoder, &ids, error))
+        return false;
+    size_t count = count_items(ids.items), kept = 0;
+    bool has_loss_mask = false;
+    for (int i = 0; i < (encoder->request->assistant_only_loss ? TRACK_COUNT : FIRST_LOSS_MASK); i++) {
+        if (!start_beside(encoder, &beside[i], count, error))
+            return false;
+        has_loss_mask |= i >= FIRST_LOSS_MASK && beside[i].items.at;
+    }
+    for (size_t index = 0; json_items_next(&ids.items); index++) {
+        bool labelled = json_items_next(&beside[LABELS].items), attended = true, trained = true;
+        for (int i = ATTENTION; i < (has_loss_mask ? TRACK_COUNT : FIRST_LOSS_MASK); i++)
+            if (!apply_mask(encoder, &beside[i], index, i == ATTENTION ? &attended : &trained, error))
+                return false;
+        if (!attended) // padding
+            continue;
+        int32_t id, label;
+        if (!read_id(encoder, &ids, index, &id, error) ||
+            (labelled && !read_id(encoder, &beside[LABELS], index, &label, error)))
+            return false;
+        label = !trained ? LABEL_IGNORED : labelled ? label : id;
+        kept++;
+        if (has_loss_mask && label != LABEL_IGNORED)
+            row->answer_end = kept;
+        if ((row->truncated = kept > encoder->most_tokens))
+            continue;
+        buffer_append(&encoder->ids, &id, sizeof id);
+        if (labelled || has_loss_mask)
+            buffer_append(&encoder->labels, &label, sizeof label);
+        row->length++;
+    }
+    row->blank = count == 0;
+    row->ids = (const int32_t *)encoder->ids.data;
+    row->labels = encoder->labels.length ? (const int32_t *)encoder->labels.data : NULL;
+    return !(encoder->ids.failed || encoder->labels.failed) || fail_memory(error);
+}

@@ -1,0 +1,101 @@
+#include "runtime/data/sources/column_guess.h"
+
+#include <stdio.h>
+
+enum { FOUND_BYTES = 300 };
+
+// The likeliest first.
+static const char *const QUESTIONS[] = {"instruction", "prompt", "question", "query",  "problem", "input",
+                                        "inputs",      "user",   "human",    "source", NULL};
+static const char *const ANSWERS[] = {"completion", "output",  "response",  "chosen", "solution", "answer",
+                                      "target",     "targets", "assistant", "reply",  NULL};
+static const char *const CONVERSATIONS[] = {"chat", "dialog", "dialogue", "turns", NULL};
+static const char *const TEXTS[] = {"content", "body", "document", "article", "review", "sentence", "chosen", NULL};
+
+// 0 for a name that is not listed, and otherwise above the size of any value.
+static size_t score_name(const char *const *names, const char *name) {
+    for (size_t i = 0; names[i]; i++)
+        if (row_names_match(name, names[i]))
+            return SIZE_MAX - i;
+    return 0;
+}
+
+static void consider(GuessedColumn *best, const RowValue *value, size_t score) {
+    if (score <= best->score)
+        return;
+    *best = (GuessedColumn){.score = score, .is_messages = row_value_is_messages(value)};
+    snprintf(best->name, sizeof best->name, "%s", value->name);
+}
+
+static bool has_several_items(JsonView list) {
+    JsonItems items = json_items(list);
+    json_items_next(&items);
+    return json_items_next(&items);
+}
+
+// `true` may stand for a value that was not read.
+void column_guess_add(ColumnGuess *guess, const RowValue *value) {
+    name_list_append(&guess->found, value->name);
+    RowFieldSet field = row_names_claim(&guess->known, &(DatasetSpec){0}, value->name, false);
+    if (field)
+        consider(&guess->fields[row_first_field(field)], value, guess->known.ranks[row_first_field(field)]);
+    bool is_messages = row_value_is_messages(value), unseen = json_view_is_true(value->json);
+    if (is_messages || unseen || value->kind == JSON_STRING || value->kind == JSON_OBJECT) {
+        consider(&guess->question, value, score_name(QUESTIONS, value->name));
+        consider(&guess->answer, value, score_name(ANSWERS, value->name));
+    }
+    if (is_messages && !score_name(QUESTIONS, value->name) && field != ROW_HAS(REJECTED) && field != ROW_HAS(HISTORY))
+        consider(&guess->messages, value, !score_name(ANSWERS, value->name) || has_several_items(value->json));
+    else if (unseen)
+        consider(&guess->messages, value, score_name(CONVERSATIONS, value->name));
+    else if (value->kind == JSON_LIST && !is_messages)
+        consider(&guess->rows, value, json_view_kind(json_view_first(value->json)) == JSON_OBJECT);
+    if (unseen || value->kind == JSON_STRING) {
+        size_t by_name = score_name(TEXTS, value->name);
+        consider(&guess->text, value, by_name ? by_name : 1 + value->length);
+    }
+}
+
+static void suggest(const ColumnGuess *guess, Buffer *text) {
+    RowValue values[ROW_FIELD_COUNT] = {0};
+    for (RowField field = 0; field < ROW_FIELD_COUNT; field++)
+        values[field].name = guess->fields[field].score ? guess->fields[field].name : NULL;
+    bool only_alpaca_reads_all = guess->known.present & (ROW_HAS(INSTRUCTION) | ROW_HAS(HISTORY) | ROW_CHAT_CONTEXT);
+    RowShape shape = SHAPE_TEXT;
+    if (guess->messages.score) {
+        shape = SHAPE_MESSAGES;
+        values[ROW_MESSAGES].name = guess->messages.name;
+    } else if (!guess->question.score || !guess->answer.score) {
+        values[ROW_TEXT].name = guess->text.score ? guess->text.name : "NAME";
+    } else if (only_alpaca_reads_all && !guess->question.is_messages && !guess->answer.is_messages) {
+        row_values_print_wrapped(values, guess->question.name, guess->answer.name, text);
+        return;
+    } else {
+        shape = SHAPE_PROMPT;
+        values[ROW_PROMPT].name = guess->question.name;
+        values[ROW_COMPLETION].name = guess->answer.name;
+    }
+    row_values_print_columns(values, row_shape_fields(shape), text);
+}
+
+bool column_guess_refuse(const ColumnGuess *guess, const char *kind, const DatasetSpec *spec, RowFieldSet missing,
+                         Error *error) {
+    Buffer message = {0};
+    if (missing)
+        buffer_printf(&message, "there is no %s \"%.100s\"", kind, row_names_given_for(spec, row_first_field(missing)));
+    else
+        buffer_printf(&message, "no %s is recognised", kind);
+    buffer_append_text(&message, guess->found.count ? "; found " : "; found none");
+    name_list_print(&guess->found, FOUND_BYTES, &message);
+    if (guess->rows.score)
+        buffer_printf(&message, ". If \"%s\" holds the rows, save that list as a file of its own", guess->rows.name);
+    if (!missing) {
+        buffer_append_text(&message, ". Say what to read, as in ");
+        suggest(guess, &message);
+        buffer_append_text(&message, ", or name one to train on in `text_field`. A row needs " ROW_SHAPES_IN_WORDS);
+    }
+    if (!message.failed || fail_memory(error))
+        error_set(error, ERROR_BAD_DATASET, "%s", message.data);
+    buffer_free(&message);
+    return false;
+}
