@@ -1,6 +1,6 @@
 BENCHMARKS += bench-prepare
-TYPED_PYTHON += tests/bench/prepare/scaling.py
+TYPED_PYTHON += $(wildcard tests/bench/prepare/*.py)
 
 .PHONY: bench-prepare
-bench-prepare: all ## Time and memory of tokenizing a corpus and one ten times its size; see BENCH_OPTIONS=--help
-	$(PYTHON) tests/bench/prepare/scaling.py --server $(BUILD)/lockstep $(BENCH_OPTIONS)
+bench-prepare: all parity-tools ## Time and memory of preparing text, Parquet and chat rows; see BENCH_OPTIONS=--help
+	$(PARITY_TOOLS)/bin/python tests/bench/prepare/preparing.py --server $(BUILD)/lockstep $(BENCH_OPTIONS)
