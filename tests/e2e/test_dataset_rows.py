@@ -73,6 +73,12 @@ def test_what_would_teach_the_wrong_thing_is_refused_with_the_way_on(service, ro
     assert outcome(settled) == outcome(submit(service, [{"messages": ASKED + ANSWER}], fields=chat))
 
 
+def test_a_column_of_pictures_in_parquet_matters_only_where_it_has_one(service):
+    rows = [{**PAIR, "images": images} for images in ([], None, [b"\x89PNG"])]
+    assert outcome(submit(service, parquet(rows), "a.parquet", limit=2)) == outcome(submit(service, [PAIR] * 2))
+    assert "row 3: `images` cannot be read" in submit(service, parquet(rows), "a.parquet").failure()["message"]
+
+
 @pytest.mark.parametrize("mask", ["completion_mask", "assistant_masks"])
 def test_a_mask_is_as_good_as_labels(service, mask):
     labelled = outcome(submit(service, [{"input_ids": [5, 6, 7, 8], "labels": [-100, -100, 7, 8]}]))

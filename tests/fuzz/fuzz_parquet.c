@@ -8,10 +8,9 @@
 #include "runtime/data/parquet/reader.h"
 #include "tests/fuzz/fuzz.h"
 
-static bool reads_all(const void *context, const char *name) {
+static ColumnUse use_by_initial(const void *context, const char *name) {
     (void)context;
-    (void)name;
-    return true;
+    return *name < 'A' ? COLUMN_PASSED_OVER : *name < 'a' ? COLUMN_OUTLINED : COLUMN_READ;
 }
 
 static bool read_rows(ParquetReader *reader, Buffer *row, Error *error) {
@@ -33,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                           .max_cost = 1 << 20};
     Error error;
     Buffer row = {0};
-    ParquetReader *reader = parquet_open(input, (ColumnChoice){reads_all, NULL}, &error);
+    ParquetReader *reader = parquet_open(input, (ColumnChoice){use_by_initial, NULL}, &error);
     if (!(reader && read_rows(reader, &row, &error)) && error.code != ERROR_BAD_DATASET)
         abort();
     parquet_close(reader);

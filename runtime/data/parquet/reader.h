@@ -9,7 +9,6 @@ typedef struct ParquetReader ParquetReader;
 // Whether the bytes show a Parquet file, though perhaps one that is cut short or encrypted.
 bool parquet_recognise(int descriptor, int64_t bytes, bool *is_parquet, Error *error);
 
-// A top-level column that `choice` does not read is never looked at, and is `true` in every row.
 ParquetReader *parquet_open(ParquetInput input, ColumnChoice choice, Error *error);
 void parquet_close(ParquetReader *reader);
 

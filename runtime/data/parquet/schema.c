@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     int depth, definition, repetition;
+    bool is_outlined;
     char name[sizeof((ParquetColumn){0}).name];
 } SchemaPlace;
 
@@ -58,7 +59,8 @@ static ParquetNode *close_node(const SchemaBuilder *builder, ParquetNode *node, 
 
 static ParquetNode *build_value(SchemaBuilder *builder, const ParquetElement *element, SchemaPlace place) {
     ParquetNode *node = open_node(builder, NODE_VALUE, &place);
-    if (!(node->print = parquet_printer(&element->type, builder->error)))
+    bool outlines = place.is_outlined && element->type.storage == STORED_BYTES;
+    if (!(node->print = outlines ? parquet_print_outline : parquet_printer(&element->type, builder->error)))
         return refuse(builder, &place, builder->error->message);
     *node->first = (ParquetColumn){.index = builder->chunk_count++,
                                    .type = element->type,
@@ -84,8 +86,9 @@ static bool build_members(SchemaBuilder *builder, int64_t count, const SchemaPla
         SchemaPlace place = *outer;
         size_t length = strlen(place.name);
         snprintf(place.name + length, sizeof place.name - length, "%s%s", length ? "." : "", (const char *)name.at);
-        bool reads = !choice || choice->reads(choice->context, (const char *)name.at);
-        if (!(*link = reads ? build_field(builder, place) : pass_over(builder, &place)))
+        ColumnUse use = choice ? choice->use_of(choice->context, (const char *)name.at) : COLUMN_READ;
+        place.is_outlined |= use == COLUMN_OUTLINED;
+        if (!(*link = use == COLUMN_PASSED_OVER ? pass_over(builder, &place) : build_field(builder, place)))
             return false;
         (*link)->key = keys->length;
         buffer_append(keys, ",", 1);

@@ -27,8 +27,15 @@ typedef struct {
     Buffer keys;
 } ParquetSchema;
 
+typedef enum {
+    COLUMN_PASSED_OVER, // it is never looked at, and is `true` in every row
+    COLUMN_OUTLINED,    // its strings need not be text, and all but the empty ones are "?"
+    COLUMN_READ,
+} ColumnUse;
+
+// Of the top-level columns.
 typedef struct {
-    bool (*reads)(const void *context, const char *name);
+    ColumnUse (*use_of)(const void *context, const char *name);
     const void *context;
 } ColumnChoice;
 

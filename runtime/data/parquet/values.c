@@ -58,6 +58,12 @@ static bool print_text(const ParquetType *type, ParquetSpan value, Buffer *json,
     return parquet_print_text(value, json, error);
 }
 
+bool parquet_print_outline(const ParquetType *type, ParquetSpan value, Buffer *json, Error *error) {
+    (void)type, (void)error;
+    buffer_append_text(json, value.size ? "\"?\"" : "\"\"");
+    return true;
+}
+
 // Checked by itself, or text that is not one value could pass for other members of the row.
 static bool print_json(const ParquetType *type, ParquetSpan value, Buffer *json, Error *error) {
     (void)type;

@@ -9,5 +9,7 @@ typedef bool ValuePrinter(const ParquetType *type, ParquetSpan value, Buffer *js
 
 // Fails, naming the type, if its values are not read.
 ValuePrinter *parquet_printer(const ParquetType *type, Error *error);
+// For bytes that need not be text.
+ValuePrinter parquet_print_outline;
 // Fails unless the bytes are UTF-8.
 bool parquet_print_text(ParquetSpan text, Buffer *json, Error *error);

@@ -101,7 +101,3 @@ bool json_row_parse(const DatasetSpec *spec, RawRow *row, RowFields *fields, Err
                ? set_value(fields, ROW_TEXT, (RowValue){kind, json, .name = "text"}, error)
                : fail(error, ERROR_BAD_DATASET, "the row is %s, and must be an object", json_kind_name(kind));
 }
-
-bool json_row_reads(const DatasetSpec *spec, const char *key) {
-    return row_names_claim(&(RowNames){0}, spec, key, false) & ~(ROW_MEDIA | ROW_HAS(REJECTED));
-}

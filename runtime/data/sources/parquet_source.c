@@ -5,6 +5,7 @@
 #include "runtime/common/base/pulse.h"
 #include "runtime/data/parquet/reader.h"
 #include "runtime/data/sources/json_row.h"
+#include "runtime/data/sources/row_names.h"
 #include "runtime/data/sources/unpacker.h"
 
 // Writers end a page only after a whole batch of values, so one that holds books can take hundreds of megabytes.
@@ -43,8 +44,10 @@ static void close_parquet(RowSource *source) {
     free(parquet);
 }
 
-static bool reads_column(const void *spec, const char *name) {
-    return json_row_reads(spec, name);
+// Of a picture or a sound, all that counts is whether a row has one.
+static ColumnUse use_of_column(const void *spec, const char *name) {
+    RowFieldSet fields = row_names_claim(&(RowNames){0}, spec, name, false) & ~ROW_HAS(REJECTED);
+    return !fields ? COLUMN_PASSED_OVER : fields & ROW_MEDIA ? COLUMN_OUTLINED : COLUMN_READ;
 }
 
 bool parquet_source_recognise(const DatasetFile *file, bool *is_parquet, Error *error) {
@@ -65,7 +68,7 @@ RowSource *parquet_source_open(const DatasetFile *file, Error *error) {
                           .max_cost = max_unpacked_bytes(file)};
     *parquet = (ParquetSource){.source = {.next = next_row, .parse = parse_row, .close = close_parquet, .unit = "row"},
                                .file = file,
-                               .reader = parquet_open(input, (ColumnChoice){reads_column, file->spec}, error)};
+                               .reader = parquet_open(input, (ColumnChoice){use_of_column, file->spec}, error)};
     if (parquet->reader)
         return &parquet->source;
     error_wrap(error, ERROR_BAD_DATASET, "%s", file->name);

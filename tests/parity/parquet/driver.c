@@ -6,8 +6,8 @@
 
 #include "runtime/data/parquet/reader.h"
 
-static bool reads(const void *unread, const char *name) {
-    return !unread || strcmp(name, unread) != 0;
+static ColumnUse use_of(const void *unread, const char *name) {
+    return unread && strcmp(name, unread) == 0 ? COLUMN_PASSED_OVER : COLUMN_READ;
 }
 
 int main(int count, char **arguments) {
@@ -18,7 +18,7 @@ int main(int count, char **arguments) {
                           .max_held_bytes = INT32_MAX, .max_cost = INT64_MAX};
     Error error;
     Buffer row = {0};
-    ParquetReader *reader = parquet_open(input, (ColumnChoice){reads, arguments[2]}, &error);
+    ParquetReader *reader = parquet_open(input, (ColumnChoice){use_of, arguments[2]}, &error);
     bool read = reader;
     while (read && (read = parquet_next(reader, &row, &error)) && row.length)
         fwrite(row.data, 1, row.length + 1, stdout);
