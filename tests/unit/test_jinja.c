@@ -73,7 +73,8 @@ static void time_memory_and_depth_are_bounded(void **state) {
     }
     char nested[5000] = "{{ ";
     memset(nested + 3, '(', 2000);
-    strcpy((char *)memset(nested + 2003, ')', 2000) + 2000, " }}");
+    memset(nested + 2003, ')', 2000);
+    memset(nested + 4003, '}', 2);
     assert_contains(render(nested), "nested too deeply");
 }
 

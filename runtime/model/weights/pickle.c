@@ -23,7 +23,7 @@ static bool damaged(const PickleMachine *machine) {
 }
 
 static bool append(const PickleMachine *machine, PickleValue *list, const PickleValue *item) {
-    if (list->count == list->capacity) {
+    if (!list->items || list->count == list->capacity) {
         size_t capacity = 2 * list->count + 2;
         const PickleValue **items = realloc(list->items, capacity * sizeof(const PickleValue *));
         if (!items)
@@ -185,7 +185,7 @@ static bool extend_dict(PickleMachine *machine, PickleRun run) {
 static bool remember(PickleMachine *machine, uint64_t index) {
     if (index > machine->operations || !peek(machine, 0))
         return damaged(machine);
-    while (machine->memo.count <= index)
+    while (!machine->memo.items || machine->memo.count <= index)
         if (!append(machine, &machine->memo, NULL))
             return false;
     machine->memo.items[index] = peek(machine, 0);
@@ -193,7 +193,7 @@ static bool remember(PickleMachine *machine, uint64_t index) {
 }
 
 static bool recall(PickleMachine *machine, uint64_t index) {
-    const PickleValue *value = index < machine->memo.count ? machine->memo.items[index] : NULL;
+    const PickleValue *value = machine->memo.items && index < machine->memo.count ? machine->memo.items[index] : NULL;
     return value ? append(machine, &machine->stack, value) : damaged(machine);
 }
 

@@ -15,16 +15,17 @@ static bool list_goes_on(Parser *parser, bool is_first, const char *closer) {
 }
 
 static Expression *parse_display(Parser *parser, ExpressionKind kind, const char *closer) {
-    Expression *display = new_expression(parser, kind, NULL, NULL);
-    for (Expression **last = &display->list; list_goes_on(parser, !display->list, closer); last = &(*last)->next) {
+    Expression *first = NULL, **last = &first;
+    for (bool is_first = true; list_goes_on(parser, is_first, closer); is_first = false) {
         *last = parse_expression(parser);
+        last = &(*last)->next;
         if (kind == EXPRESSION_DICTIONARY) {
             expect_word(parser, ":");
-            last = &(*last)->next;
             *last = parse_expression(parser);
+            last = &(*last)->next;
         }
     }
-    return display;
+    return new_expression(parser, kind, NULL, first);
 }
 
 static Expression *parse_literal(Parser *parser) {
