@@ -75,6 +75,7 @@ def test_a_waiting_rank_says_so_and_rests(exercise, library):
 
 
 @both
+@pytest.mark.slow
 def test_a_rank_gives_up_if_the_supervisor_never_does(exercise, library):
     with exercise(library, 2, "late", stall_seconds=4) as ranks:
         error = eventually(lambda: ranks.received(0, "error"), "an error")[0]
