@@ -21,7 +21,7 @@ bool conversation_start(Conversation *conversation, const ChatTemplate *chat, Ch
     transcript_start(transcript, dialect);
     const Buffer *unused = &dialect->unused_variables;
     for (size_t at = 0; at < unused->length; at += strlen(unused->data + at) + 1)
-        transcript_note_unread(transcript, "chat_template_kwargs.%.100s", unused->data + at);
+        buffer_printf(&transcript->unread, "chat_template_kwargs.%.100s%c", unused->data + at, '\0');
     if (has_tools && dialect->drops_tools)
         transcript_note_unread(transcript, "tools");
     transcript_write(transcript, has_tools ? "{\"tools\":" : "{");

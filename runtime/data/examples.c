@@ -7,7 +7,6 @@
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/files.h"
-#include "runtime/common/base/pulse.h"
 #include "runtime/common/base/random.h"
 #include "runtime/data/token_writer.h"
 
@@ -109,23 +108,22 @@ static int64_t share_of(int64_t rows, double share) {
     return (int64_t)ceil(share * (double)rows * (1 - 1e-15));
 }
 
+typedef struct {
+    Examples *examples;
+    uint64_t key;
+    int64_t rows, held_out;
+} RowDealer;
+
+static bool deal_row(void *context, int64_t row, const int32_t *ids, const int32_t *labels, int length, Error *error) {
+    const RowDealer *dealer = context;
+    bool is_held_out = random_permute(dealer->key, row, dealer->rows) < dealer->held_out;
+    return output_row(is_held_out ? &dealer->examples->held_out : &dealer->examples->train, ids, labels, (size_t)length,
+                      error);
+}
+
 static bool deal_rows(Examples *examples, const TokenFile *rows, int64_t held_out, Error *error) {
-    TokenTotals totals = token_file_totals(rows);
-    int32_t *ids = malloc(2 * (size_t)totals.longest * sizeof *ids);
-    if (!ids)
-        return fail_memory(error);
-    int32_t *labels = ids + totals.longest;
-    uint64_t key = random_derive(0, RANDOM_SPLIT);
-    bool dealt = true;
-    for (int64_t row = 0; dealt && row < totals.examples; row++) {
-        if (row % 4096 == 0)
-            pulse_set_progress(row, totals.examples, "rows");
-        Output *output = random_permute(key, row, totals.examples) < held_out ? &examples->held_out : &examples->train;
-        token_file_read(rows, row, ids, labels);
-        dealt = output_row(output, ids, labels, (size_t)token_file_length(rows, row), error);
-    }
-    free(ids);
-    return dealt;
+    RowDealer dealer = {examples, random_derive(0, RANDOM_SPLIT), token_file_totals(rows).examples, held_out};
+    return token_file_visit(rows, 1, "rows", deal_row, &dealer, error);
 }
 
 static bool split(Examples *examples, int64_t *held_out, Error *error) {

@@ -57,7 +57,7 @@ static bool is_flag(JsonView key) {
 }
 
 static bool read_flag(Message *message, JsonView key, JsonView value, Error *error) {
-    double number = json_view_kind(value) == JSON_BOOLEAN ? json_view_is_true(value) : json_view_number(value);
+    double number = json_view_number_or_boolean(value);
     if (number != 0 && number != 1)
         return refuse_name("`", key, "` must be 0 or 1, or true or false", error);
     bool excludes = (number == 1) == is_among(key, SKIP_KEYS);

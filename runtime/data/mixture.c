@@ -1,30 +1,14 @@
 #include "runtime/data/mixture.h"
 
-#include <stdlib.h>
-
-#include "runtime/common/base/pulse.h"
-
-static bool add_examples(TokenWriter *mixture, const TokenFile *part, int64_t repeat, Error *error) {
-    TokenTotals totals = token_file_totals(part);
-    int32_t *ids = malloc(2 * (size_t)totals.longest * sizeof *ids);
-    if (!ids)
-        return fail_memory(error);
-    int32_t *labels = ids + totals.longest;
-    bool added = true;
-    for (int64_t done = 0; added && done < repeat * totals.examples; done++) {
-        if (done % 4096 == 0)
-            pulse_set_progress(done, repeat * totals.examples, "examples");
-        int64_t example = done % totals.examples;
-        token_file_read(part, example, ids, labels);
-        added = token_writer_add(mixture, ids, labels, token_file_length(part, example), error);
-    }
-    free(ids);
-    return added;
+static bool add_example(void *mixture, int64_t example, const int32_t *ids, const int32_t *labels, int length,
+                        Error *error) {
+    (void)example;
+    return token_writer_add(mixture, ids, labels, length, error);
 }
 
 bool mixture_add(TokenWriter *mixture, const char *path, int64_t repeat, Error *error) {
     TokenFile *part = token_file_open(path, error);
-    bool added = part && add_examples(mixture, part, repeat, error);
+    bool added = part && token_file_visit(part, repeat, "examples", add_example, mixture, error);
     token_file_close(part);
     return added;
 }

@@ -28,18 +28,10 @@ static bool read_id(const RowEncoder *encoder, const Track *track, size_t index,
 static bool apply_mask(const RowEncoder *encoder, Track *mask, size_t index, bool *set, Error *error) {
     if (!mask->items.at || !json_items_next(&mask->items))
         return true;
-    JsonView item = mask->items.value;
-    double number = json_view_kind(item) == JSON_BOOLEAN ? json_view_is_true(item) : json_view_number(item);
+    double number = json_view_number_or_boolean(mask->items.value);
     *set &= number == 1;
     return number == 0 || number == 1 ||
            fail(error, ERROR_BAD_DATASET, "%.100s[%zu] is neither 0 nor 1", encoder->values[mask->field].name, index);
-}
-
-static size_t count_items(JsonItems items) {
-    size_t count = 0;
-    while (json_items_next(&items))
-        count++;
-    return count;
 }
 
 static bool start_track(RowEncoder *encoder, Track *track, Error *error) {
@@ -53,7 +45,7 @@ static bool start_track(RowEncoder *encoder, Track *track, Error *error) {
 static bool start_beside(RowEncoder *encoder, Track *track, size_t ids, Error *error) {
     if (!start_track(encoder, track, error))
         return false;
-    size_t count = count_items(track->items);
+    size_t count = json_items_count(track->items);
     return !track->items.at || count == ids ||
            fail(error, ERROR_BAD_DATASET, "`%.100s` has %zu items and `%.100s` has %zu",
                 encoder->values[track->field].name, count, encoder->values[ROW_INPUT_IDS].name, ids);
@@ -67,7 +59,7 @@ bool row_encode_ids(RowEncoder *encoder, EncodedRow *row, Error *error) {
                                  {.field = ROW_ASSISTANT_MASKS}};
     if (!start_track(encoder, &ids, error))
         return false;
-    size_t count = count_items(ids.items), kept = 0;
+    size_t count = json_items_count(ids.items), kept = 0;
     bool has_loss_mask = false;
     for (int i = 0; i < (encoder->request->assistant_only_loss ? TRACK_COUNT : FIRST_LOSS_MASK); i++) {
         if (!start_beside(encoder, &beside[i], count, error))

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/common/base/files.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/data/token_format.h"
 
 struct TokenFile {
@@ -82,4 +83,23 @@ void token_file_read(const TokenFile *file, int64_t example, int32_t *ids, int32
     else
         for (size_t i = 0; i < length; i++)
             labels[i] = stored_labels[i / 8] >> i % 8 & 1 ? ids[i] : LABEL_IGNORED;
+}
+
+bool token_file_visit(const TokenFile *file, int64_t passes, const char *unit, ExampleVisitor *visit, void *context,
+                      Error *error) {
+    TokenTotals totals = token_file_totals(file);
+    int32_t *ids = malloc(2 * (size_t)totals.longest * sizeof *ids);
+    if (!ids)
+        return fail_memory(error);
+    int32_t *labels = ids + totals.longest;
+    bool visited = true;
+    for (int64_t done = 0; visited && done < passes * totals.examples; done++) {
+        if (done % 4096 == 0)
+            pulse_set_progress(done, passes * totals.examples, unit);
+        int64_t example = done % totals.examples;
+        token_file_read(file, example, ids, labels);
+        visited = visit(context, example, ids, labels, token_file_length(file, example), error);
+    }
+    free(ids);
+    return visited;
 }

@@ -25,3 +25,10 @@ int token_file_length(const TokenFile *file, int64_t example);
 int token_file_targets(const TokenFile *file, int64_t example);
 // Fills token_file_length ids and as many labels, unshifted as in Transformers.
 void token_file_read(const TokenFile *file, int64_t example, int32_t *ids, int32_t *labels);
+
+typedef bool ExampleVisitor(void *context, int64_t example, const int32_t *ids, const int32_t *labels, int length,
+                            Error *error);
+
+// Visits the examples in order, all of them `passes` times over. Publishes its progress in the pulse, as `unit`.
+bool token_file_visit(const TokenFile *file, int64_t passes, const char *unit, ExampleVisitor *visit, void *context,
+                      Error *error);

@@ -1,7 +1,5 @@
 #include "runtime/data/transcript.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "runtime/common/base/json.h"
@@ -87,12 +85,7 @@ void transcript_require(Transcript *transcript, const char *what, JsonView value
     write_watched(transcript, (Offer){.required = what}, value);
 }
 
-void transcript_note_unread(Transcript *transcript, const char *format, ...) {
-    char name[256];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(name, sizeof name, format, arguments);
-    va_end(arguments);
+void transcript_note_unread(Transcript *transcript, const char *name) {
     buffer_append(&transcript->unread, name, strlen(name) + 1);
 }
 

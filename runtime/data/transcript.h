@@ -30,7 +30,7 @@ void transcript_write_as_text(Transcript *transcript, JsonView value);
 void transcript_offer(Transcript *transcript, const char *place, JsonView key, JsonView value);
 // Writes the value of a member that the template must read. `what` is for the error, and must be static.
 void transcript_require(Transcript *transcript, const char *what, JsonView value);
-void transcript_note_unread(Transcript *transcript, const char *format, ...) PRINTF_LIKE(2);
+void transcript_note_unread(Transcript *transcript, const char *name);
 void transcript_note_unread_key(Transcript *transcript, const char *place, JsonView key);
 
 // After `run` has encoded the JSON: notes the offers that it left, and fails if it left what was required.

@@ -372,6 +372,13 @@ bool json_items_next(JsonItems *items) {
     return true;
 }
 
+size_t json_items_count(JsonItems items) {
+    size_t count = 0;
+    while (json_items_next(&items))
+        count++;
+    return count;
+}
+
 JsonView json_view_first(JsonView view) {
     JsonItems items = json_items(view);
     json_items_next(&items);

@@ -32,6 +32,11 @@ const char *json_kind_name(JsonKind kind);
 // NaN for what is not a number.
 double json_view_number(JsonView view);
 bool json_view_is_true(JsonView view);
+// For what may be written as 0 and 1, or as false and true.
+static inline double json_view_number_or_boolean(JsonView view) {
+    return json_view_kind(view) == JSON_BOOLEAN ? json_view_is_true(view) : json_view_number(view);
+}
+
 // Appends a string's text, which may hold NULs.
 void json_view_append(JsonView string, Buffer *text);
 // Whether `view` is the string `name`, which is ASCII.
@@ -47,6 +52,8 @@ typedef struct {
 // Anything but a list or an object has no items.
 JsonItems json_items(JsonView view);
 bool json_items_next(JsonItems *items);
+// Of those that are left.
+size_t json_items_count(JsonItems items);
 // Missing if there is none.
 JsonView json_view_first(JsonView view);
 JsonView json_view_member(JsonView object, const char *name);

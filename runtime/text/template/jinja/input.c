@@ -30,22 +30,15 @@ static Value number_of_json(JsonView json) {
     return (Value){.type = TYPE_DIGITS, .length = (uint32_t)(json.end - json.start), .text = json.start};
 }
 
-static size_t count_items(JsonView json) {
-    size_t count = 0;
-    for (JsonItems items = json_items(json); json_items_next(&items);)
-        count++;
-    return count;
-}
-
 static Value list_of_json(JinjaRun *run, JsonView json) {
-    Value list = new_sequence(run, TYPE_LIST, count_items(json));
+    Value list = new_sequence(run, TYPE_LIST, json_items_count(json_items(json)));
     for (JsonItems items = json_items(json); json_items_next(&items);)
         list.items[list.length++] = value_of_json(run, items.value);
     return list;
 }
 
 static Value dictionary_of_json(JinjaRun *run, JsonView json) {
-    Value dictionary = new_object(run, TYPE_DICTIONARY, count_items(json));
+    Value dictionary = new_object(run, TYPE_DICTIONARY, json_items_count(json_items(json)));
     Object *object = dictionary.object;
     object->source = json.start;
     for (JsonItems items = json_items(json); json_items_next(&items);)
