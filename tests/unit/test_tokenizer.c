@@ -198,6 +198,13 @@ static void reads_the_files_beside_it(void **state) {
     assert_int_equal(tokenizer_special_id(tokenizer, "eos_token"), 8);
     tokenizer_free(tokenizer);
 
+    scratch_file("old/chat_template.json", "{}", 2);
+    assert_null(tokenizer_load(folder, &error));
+    assert_contains(error.message, "chat_template.json must have a string named chat_template");
+    scratch_file("old/chat_template.jinja", "x", 1);
+    assert_ok(tokenizer = tokenizer_load(folder, &error), &error);
+    tokenizer_free(tokenizer);
+
     scratch_file("old/tokenizer.json", "{\n\"model\": ", 11);
     assert_null(tokenizer_load(folder, &error));
     assert_int_equal(error.code, ERROR_BAD_MODEL);
@@ -216,10 +223,14 @@ static void refuses_by_name(void **state) {
         {"{`post_processor`: {`type`: `RobertaProcessing`}, " TOY_MODEL "}", "RobertaProcessing is not"},
         {"{`decoder`: {`type`: `CTC`}, " TOY_MODEL "}", "decoder CTC is not"},
         {"{`pre_tokenizer`: {`type`: `Split`, `behavior`: `Contiguous`}, " TOY_MODEL "}", "Contiguous is not"},
+        {"{`pre_tokenizer`: {`type`: `Split`, `behavior`: `MergedWithPrevious`, `invert`: true}, " TOY_MODEL "}",
+         "invert and the behavior MergedWithPrevious is not"},
         {"{`model`: {`vocab`: {}, `merges`: [], `dropout`: 0.1}}", "dropout is not"},
         {"{`model`: {`vocab`: {}, `merges`: [], `end_of_word_suffix`: `</w>`}}", "end_of_word_suffix is not"},
         {"{`model`: {`vocab`: {}, `merges`: [], `unk_token`: `?`}}", "unk_token is not in the vocabulary"},
         {"{`model`: {`vocab`: {`a`: 0, `b`: 0}, `merges`: []}}", "entry 2 of model.vocab: two tokens have the id 0"},
+        {"{`added_tokens`: [{`content`: `c`}], `model`: {`vocab`: {`a`: 0, `b`: 2}, `merges`: []}}",
+         "\"c\" cannot be added, because model.vocab skips some ids"},
         {"{`model`: {`vocab`: {`a`: 99999999999}, `merges`: []}}", "ids must be below"},
         {"{`model`: {`vocab`: {`a`: 0}, `merges`: [`a a`]}}", "entry 1 of model.merges: the merge of \"a\" and \"a\""},
         {SPLIT("\\\\w+"), "\\w in a split pattern"},

@@ -63,8 +63,7 @@ static bool compile(ChatTemplate *chat, bool is_chosen, Error *error) {
 static void print_tokens(const Tokenizer *tokenizer, Buffer *json) {
     buffer_append_text(json, "{\"tools\": null, \"documents\": null");
     for (const cJSON *entry = tokenizer->config->child; entry; entry = entry->next) {
-        const char *ending = strrchr(entry->string, '_');
-        if (cJSON_IsString(entry) && ending && strcmp(ending, "_token") == 0) {
+        if (cJSON_IsString(entry) && names_token(entry->string)) {
             buffer_append_text(json, ",");
             json_print_string(json, entry->string, strlen(entry->string));
             buffer_append_text(json, ":");

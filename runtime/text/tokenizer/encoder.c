@@ -167,11 +167,14 @@ static bool split(Encoder *encoder, size_t index, const TextSpan *span) {
     const char *subject = unicode_with_stand_ins(span->text, span->length, &encoder->rewrites[index].text);
     if (!subject)
         return fail_memory(encoder->error);
-    for (size_t done = 0, match[2]; done < span->length; done = match[1])
-        if (!pattern_find(&step->pattern, &encoder->matcher, subject, span->length, done, match, encoder->error) ||
-            (!step->drop_gaps && !pass_on(encoder, index, span, done, match[0])) ||
-            (!step->drop_matches && !pass_on(encoder, index, span, match[0], match[1])))
+    for (size_t done = 0, match[2]; done < span->length; done = match[1]) {
+        if (!pattern_find(&step->pattern, &encoder->matcher, subject, span->length, done, match, encoder->error))
             return false;
+        size_t cut = step->match_ends_gap ? done : match[0];
+        if ((!step->drop_gaps && !pass_on(encoder, index, span, done, cut)) ||
+            (!step->drop_matches && !pass_on(encoder, index, span, cut, match[1])))
+            return false;
+    }
     return true;
 }
 

@@ -76,19 +76,22 @@ static bool find_file(const char *folder, const char *name, Path *path, bool *fo
     return true;
 }
 
+// `json` is NULL if there is no such file.
+static bool read_optional_json(const char *folder, const char *name, Path *path, cJSON **json, Error *error) {
+    bool found;
+    *json = NULL;
+    return find_file(folder, name, path, &found, error) &&
+           (!found || (*json = json_read_file(path->text, ERROR_BAD_MODEL, error)));
+}
+
 // Copies the members of a JSON file, if it exists, over those of `config`.
 static bool overlay_file(cJSON *config, const char *folder, const char *name, Error *error) {
     Path path;
-    bool found;
-    if (!find_file(folder, name, &path, &found, error))
-        return false;
-    if (!found)
-        return true;
-    cJSON *file = json_read_file(path.text, ERROR_BAD_MODEL, error);
-    if (!file)
+    cJSON *file;
+    if (!read_optional_json(folder, name, &path, &file, error))
         return false;
     bool ok = true;
-    for (const cJSON *member = file->child; ok && member; member = member->next)
+    for (const cJSON *member = file ? file->child : NULL; ok && member; member = member->next)
         ok = json_set(config, member->string, cJSON_Duplicate(member, true)) || fail_memory(error);
     cJSON_Delete(file);
     return ok;
@@ -134,12 +137,27 @@ static bool overlay_chat_template(cJSON *config, const char *folder, Error *erro
     return ok;
 }
 
+static bool adopt_processor_template(cJSON *config, const char *folder, Error *error) {
+    Path path;
+    cJSON *file;
+    if (!read_optional_json(folder, TOKENIZER_PROCESSOR_TEMPLATE_FILE, &path, &file, error))
+        return false;
+    if (!file)
+        return true;
+    const char *text = json_string(file, "chat_template", NULL);
+    bool ok = text ? json_set(config, "chat_template", cJSON_CreateString(text)) || fail_memory(error)
+                   : fail(error, ERROR_BAD_MODEL, "%s must have a string named chat_template", path.text);
+    cJSON_Delete(file);
+    return ok;
+}
+
 // As in Transformers, a config that lists its added tokens supersedes special_tokens_map.json.
 static cJSON *read_config(const char *folder, Error *error) {
     cJSON *config = cJSON_CreateObject();
     if ((config || fail_memory(error)) && overlay_file(config, folder, "tokenizer_config.json", error) &&
         (json_get(config, "added_tokens_decoder") || overlay_file(config, folder, "special_tokens_map.json", error)) &&
-        overlay_chat_template(config, folder, error))
+        overlay_chat_template(config, folder, error) &&
+        (json_get(config, "chat_template") || adopt_processor_template(config, folder, error)))
         return config;
     cJSON_Delete(config);
     return NULL;

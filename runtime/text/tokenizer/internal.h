@@ -1,6 +1,8 @@
 // The inside of a Tokenizer, for the files of runtime/text.
 #pragma once
 
+#include <string.h>
+
 #include "runtime/text/tokenizer/added.h"
 #include "runtime/text/tokenizer/bpe.h"
 #include "runtime/text/tokenizer/pipeline.h"
@@ -20,6 +22,12 @@ typedef struct Tokenizer {
 
 static inline AddedToken *added_tokens(const Tokenizer *tokenizer) {
     return (void *)tokenizer->added.data;
+}
+
+// Whether a key of the config is a role, as bos_token and image_token are.
+static inline bool names_token(const char *key) {
+    const char *ending = strrchr(key, '_');
+    return ending && strcmp(ending, "_token") == 0;
 }
 
 // Takes over `config`, which may be NULL, even on failure.

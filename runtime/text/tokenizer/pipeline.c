@@ -82,10 +82,12 @@ static bool read_digits(TextPipeline *pipeline, const cJSON *part, Error *error)
 static bool read_split(TextPipeline *pipeline, const cJSON *part, Error *error) {
     const char *behavior = json_string(part, "behavior", "none");
     bool removes = is(behavior, "Removed"), inverted = json_bool(part, "invert", false);
-    if (!removes && !is(behavior, "Isolated"))
-        return fail(error, ERROR_BAD_MODEL, "Split with the behavior %s is not implemented", behavior);
+    bool joins = is(behavior, "MergedWithPrevious") && !inverted;
+    if (!removes && !joins && !is(behavior, "Isolated"))
+        return fail(error, ERROR_BAD_MODEL, "Split with %sthe behavior %s is not implemented",
+                    inverted ? "invert and " : "", behavior);
     const cJSON *pattern = json_get(part, "pattern");
-    TextStep step = {.drop_matches = removes && !inverted, .drop_gaps = removes && inverted};
+    TextStep step = {.drop_matches = removes && !inverted, .drop_gaps = removes && inverted, .match_ends_gap = joins};
     Buffer literal = {0};
     pattern_quote(&literal, json_string(pattern, "String", ""));
     bool ok = literal.failed ? fail_memory(error)

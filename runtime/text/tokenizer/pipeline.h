@@ -23,6 +23,7 @@ typedef struct {
     bool only_first, unless_present; // of prepending
     Pattern pattern;
     bool drop_matches, drop_gaps; // of splitting
+    bool match_ends_gap;          // so that the two are one piece
 } TextStep;
 
 typedef struct {

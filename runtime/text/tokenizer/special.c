@@ -44,6 +44,12 @@ static bool put_token(Tokenizer *tokenizer, const cJSON *token, bool special, Er
         return true;
     }
     if (added.id < 0) {
+        // The library would start at the number of tokens, and so can give one id to two.
+        const Vocabulary *model = &tokenizer->bpe.vocabulary;
+        if (model->token_count < (size_t)model->size)
+            return fail(error, ERROR_BAD_MODEL,
+                        "the token \"%.100s\" cannot be added, because model.vocab skips some ids; put it there",
+                        content);
         added.id = tokenizer_size(tokenizer);
         if (!vocabulary_add(&tokenizer->beyond_bpe, content, length, added.id, error))
             return false;
@@ -111,7 +117,9 @@ static bool set_extras(Tokenizer *tokenizer, const cJSON *tokens, Error *error) 
         ok = !content_of(token) || cJSON_AddItemToArray(list, cJSON_CreateString(content_of(token)));
     if (!json_set(tokenizer->config, EXTRAS, list) || !ok)
         return fail_memory(error);
-    if (cJSON_IsArray(json_get(tokenizer->config, NEW_EXTRAS)))
+    // Anything by the second name hides the list from Transformers 5. Only named tokens are worth that: 4 needs them.
+    const cJSON *other = json_get(tokenizer->config, NEW_EXTRAS);
+    if (!other || !cJSON_IsObject(other) || !other->child)
         cJSON_DeleteItemFromObjectCaseSensitive(tokenizer->config, NEW_EXTRAS);
     return true;
 }
@@ -140,21 +148,45 @@ static bool read_config_tokens(Tokenizer *tokenizer, const cJSON *tokens, Error 
     return ok;
 }
 
+static bool put_each_if_new(Tokenizer *tokenizer, const cJSON *tokens, Error *error) {
+    for (const cJSON *token = tokens ? tokens->child : NULL; token; token = token->next)
+        if (!put_if_new(tokenizer, token, error))
+            return false;
+    return true;
+}
+
 static bool read_roles(Tokenizer *tokenizer, Error *error) {
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
         const cJSON *token = json_get(tokenizer->config, roles[i]);
         if (content_of(token) && !(put_if_new(tokenizer, token, error) && set_role(tokenizer, roles[i], token, error)))
             return false;
     }
+    return true;
+}
+
+// A model's own roles, such as image_token, stand beside the usual ones, or in an object that prevails.
+static bool read_own_roles(Tokenizer *tokenizer, Error *error) {
+    const cJSON *extras = json_get(tokenizer->config, NEW_EXTRAS), *token;
+    const cJSON *named = cJSON_IsObject(extras) ? extras : NULL;
+    cJSON_ArrayForEach(token, named) {
+        if (names_token(token->string) && !is_role(token->string) && content_of(token) &&
+            !set_role(tokenizer, token->string, token, error))
+            return false;
+    }
+    cJSON_ArrayForEach(token, tokenizer->config) {
+        if (names_token(token->string) && !put_if_new(tokenizer, token, error))
+            return false;
+    }
+    return put_each_if_new(tokenizer, named, error);
+}
+
+static bool read_extras(Tokenizer *tokenizer, Error *error) {
     const cJSON *extras = json_get(tokenizer->config, NEW_EXTRAS);
     if (!cJSON_IsArray(extras))
         extras = json_get(tokenizer->config, EXTRAS);
     if (!extras || !cJSON_IsArray(extras))
         return true;
-    for (const cJSON *token = extras->child; token; token = token->next)
-        if (!put_if_new(tokenizer, token, error))
-            return false;
-    return set_extras(tokenizer, extras, error);
+    return put_each_if_new(tokenizer, extras, error) && set_extras(tokenizer, extras, error);
 }
 
 bool tokenizer_read_added_tokens(Tokenizer *tokenizer, Error *error) {
@@ -164,7 +196,8 @@ bool tokenizer_read_added_tokens(Tokenizer *tokenizer, Error *error) {
             return false;
     }
     return read_config_tokens(tokenizer, json_get(tokenizer->config, "added_tokens_decoder"), error) &&
-           read_roles(tokenizer, error) && publish_tokens(tokenizer, error);
+           read_roles(tokenizer, error) && read_own_roles(tokenizer, error) && read_extras(tokenizer, error) &&
+           publish_tokens(tokenizer, error);
 }
 
 static bool check_request(const cJSON *member, Error *error) {

@@ -25,6 +25,8 @@ enum {
 
 #define TOKENIZER_TEMPLATE_FILE "chat_template.jinja"
 #define TOKENIZER_TOOL_TEMPLATE_FILE "additional_chat_templates/tool_use.jinja"
+// A multimodal model's processor may keep the template here. It is read only if no other file has one.
+#define TOKENIZER_PROCESSOR_TEMPLATE_FILE "chat_template.json"
 
 // Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and the templates' files.
 // Without tokenizer.json it reads vocab.json and merges.txt, and with them any config.json and added_tokens.json.

@@ -17,6 +17,11 @@ LLAMA3_PATTERN = CONTRACTION + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|" + OTHERS
 QWEN_PATTERN = CONTRACTION + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|" + OTHERS
 UPPER, LOWER, LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
 NEMO_PATTERN = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}|" + OTHERS.replace(r"\n]*", r"\n/]*")
+QWEN35_PATTERN = QWEN_PATTERN.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
+O200K_PATTERN = (
+    rf"{LEAD}{UPPER}*{LOWER}+{CONTRACTION}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTION}?|\p{{N}}{{1,3}}|"
+    + OTHERS.replace(r"\n]*", r"\n/]*")
+)
 
 CHAT_TOKENS = ["<|im_start|>", "<|im_end|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
 WORDS = (  # noqa: SIM905
@@ -124,10 +129,38 @@ def isolate(pattern):
     return pre.Split(Regex(pattern), "isolated")
 
 
-def qwen():
-    tokenizer = byte_level(isolate(QWEN_PATTERN))
+def qwen(pattern=QWEN_PATTERN):
+    tokenizer = byte_level(isolate(pattern))
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.add_tokens([AddedToken(token, normalized=False) for token in ["<think>", "</think>"]])
+    return tokenizer
+
+
+def gemma():
+    tokenizer = sentencepiece(pre.Split(" ", "merged_with_previous"))
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    runs = [unit * count for unit in "\n\t▁" for count in range(1 + (unit == "▁"), 32)]
+    tokenizer.add_tokens([AddedToken(run, normalized=False) for run in runs])
+    tokenizer.add_special_tokens(["<pad>", "<mask>", "<start_of_turn>", "<end_of_turn>", "<|turn>", "<turn|>"])
+    return tokenizer
+
+
+def with_stripping_tokens(tokenizer, lstrip):
+    tokens = ["<|im_end|>", "<|user|>", "<|assistant|>", "<|end|>"]
+    tokenizer.add_special_tokens([AddedToken(token, lstrip=lstrip, rstrip=True, special=True) for token in tokens])
+    return tokenizer
+
+
+def phi4(pattern):
+    return with_stripping_tokens(byte_level(pre.Split(Regex(pattern), "removed", invert=True)), lstrip=True)
+
+
+def pythia():
+    tokenizer = byte_level(regex=True)
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|padding|>"])
+    tokenizer.add_tokens([AddedToken(" " * count, normalized=True) for count in range(24, 1, -1)])
     return tokenizer
 
 
@@ -153,6 +186,13 @@ FAMILIES = {
     "nemo": lambda: with_bos(byte_level(isolate(NEMO_PATTERN), ignore_merges=True)),
     "llama2": sentencepiece,
     "mistral": lambda: sentencepiece(pre.Metaspace(prepend_scheme="first", split=False)),
+    "qwen3.5": lambda: qwen(QWEN35_PATTERN),
+    "gemma": gemma,
+    "phi3": lambda: with_stripping_tokens(sentencepiece(), lstrip=False),
+    "phi4": lambda: phi4(LLAMA3_PATTERN),
+    "phi4-mini": lambda: phi4(O200K_PATTERN),
+    "pythia": pythia,
+    "joined-split": lambda: byte_level(pre.Split(Regex(r"[ e]|\d+"), "merged_with_previous")),
     "metaspace-split": lambda: sentencepiece(pre.Metaspace(prepend_scheme="always"), fallback=False),
     "unfused-unknowns": lambda: sentencepiece(pre.Metaspace(prepend_scheme="never"), fallback=False, fuse_unk=False),
     "prefix-space": lambda: byte_level(pre.Digits(), pre.Split(".", "removed"), regex=True, prefix=True),
