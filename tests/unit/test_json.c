@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/common/base/files.h"
 #include "runtime/common/base/json.h"
 #include "runtime/common/base/json_view.h"
 #include "runtime/common/base/random.h"
@@ -154,11 +155,31 @@ static void a_view_keeps_nuls_as_text(void **state) {
     assert_contains(error.message, "\"\\u0061\\u0000b\" appears twice");
 }
 
+static void a_file_keeps_the_points_of_its_whole_floats(void **state) {
+    (void)state;
+    static const char TEXT[] = "{\"1.0\\\"\": [-8.0, \"2.0\\\\\", 8, 1E2, true, 0.5], \"b\": -3}";
+    static const char WRITTEN[] = "{\n  \"1.0\\\"\": [\n    -8.0,\n    \"2.0\\\\\",\n    8,\n    100.0,\n    true,\n   "
+                                  " 0.5\n  ],\n  \"b\": -3\n}\n";
+    Error error;
+    MappedFile file;
+    const char *path = scratch_file("floats.json", TEXT, strlen(TEXT));
+    cJSON *json = json_read_file(path, ERROR_IO, &error);
+    assert_ok(json && json_write_file(path, json, &error) && file_map(path, ERROR_IO, &file, &error), &error);
+    assert_int_equal(file.size, strlen(WRITTEN));
+    assert_memory_equal(file.data, WRITTEN, file.size);
+    file_unmap(&file);
+    cJSON_Delete(json);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(refuses_what_cjson_would_misread), cmocka_unit_test(prints_what_it_read),
-        cmocka_unit_test(always_prints_valid_json),         cmocka_unit_test(lack_of_memory_is_not_taken_for_bad_text),
-        cmocka_unit_test(views_read_what_cjson_reads),      cmocka_unit_test(a_view_keeps_nuls_as_text),
+        cmocka_unit_test(refuses_what_cjson_would_misread),
+        cmocka_unit_test(prints_what_it_read),
+        cmocka_unit_test(always_prints_valid_json),
+        cmocka_unit_test(lack_of_memory_is_not_taken_for_bad_text),
+        cmocka_unit_test(views_read_what_cjson_reads),
+        cmocka_unit_test(a_view_keeps_nuls_as_text),
+        cmocka_unit_test(a_file_keeps_the_points_of_its_whole_floats),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

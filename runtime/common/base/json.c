@@ -1,5 +1,6 @@
 #include "runtime/common/base/json.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
@@ -9,6 +10,9 @@
 #include "runtime/common/base/files.h"
 #include "runtime/common/base/json_view.h"
 #include "runtime/common/base/utf8.h"
+
+// A flag in a number's type, beyond cJSON's own.
+enum { WRITTEN_AS_FLOAT = 1 << 12 };
 
 static void add_position(const char *text, size_t offset, Error *error) {
     size_t line = 1, column = 1;
@@ -40,11 +44,26 @@ cJSON *json_parse(const char *text, size_t length, int max_depth, Error *error) 
     return value;
 }
 
+// Flags each number that has a point or an exponent. The text is that of `value`, so their numbers come in one order.
+static const char *mark_floats(cJSON *value, const char *at, const char *end) {
+    for (cJSON *child = value->child; child; child = child->next)
+        at = mark_floats(child, at, end);
+    if (!cJSON_IsNumber(value))
+        return at;
+    for (bool quoted = false; quoted || !isdigit((unsigned char)*at); at += quoted && *at == '\\' ? 2 : 1)
+        quoted ^= *at == '"';
+    for (; at < end && strchr("0123456789+-.eE", *at); at++)
+        value->type |= isdigit((unsigned char)*at) ? 0 : WRITTEN_AS_FLOAT;
+    return at;
+}
+
 cJSON *json_read_file(const char *path, ErrorCode code, Error *error) {
     MappedFile file;
     if (!file_map(path, code, &file, error))
         return NULL;
     cJSON *value = json_parse(file.data, file.size, 2 * JSON_MAX_DEPTH, error);
+    if (value)
+        mark_floats(value, file.data, file.data + file.size);
     file_unmap(&file);
     if (cJSON_IsObject(value))
         return value;
@@ -106,6 +125,8 @@ void json_print_string(Buffer *out, const char *text, size_t length) {
 static void print_value(Buffer *out, const cJSON *value, int indent) {
     if (cJSON_IsNumber(value)) {
         json_print_number(out, value->valuedouble);
+        if (indent >= 0 && value->type & WRITTEN_AS_FLOAT && json_is_integer(value))
+            buffer_append_text(out, ".0");
     } else if (cJSON_IsString(value)) {
         json_print_string(out, value->valuestring, strlen(value->valuestring));
     } else if (cJSON_IsRaw(value)) {
@@ -179,6 +200,11 @@ bool json_bool(const cJSON *object, const char *key, bool fallback) {
 bool json_is_integer(const cJSON *value) {
     return value && cJSON_IsNumber(value) && fabs(value->valuedouble) <= JSON_MAX_INTEGER &&
            value->valuedouble == trunc(value->valuedouble);
+}
+
+void json_make_float(cJSON *value) {
+    if (value && cJSON_IsNumber(value))
+        value->type |= WRITTEN_AS_FLOAT;
 }
 
 bool json_has_string(const cJSON *array, const char *text) {

@@ -17,7 +17,7 @@ enum { JSON_MAX_DEPTH = 32 };
 cJSON *json_parse(const char *text, size_t length, int max_depth, Error *error);
 // The same for a file that holds an object. Errors name the file and carry `code`.
 cJSON *json_read_file(const char *path, ErrorCode code, Error *error);
-// Writes the value indented, atomically and durably.
+// Writes the value indented, atomically and durably. What a file had as 8.0 stays so, since to Python it is not 8.
 bool json_write_file(const char *path, const cJSON *value, Error *error);
 
 // Prints on one line. Unlike cJSON's printer, every number reads back as the same double; non-finite ones are null.
@@ -37,6 +37,8 @@ int64_t json_integer(const cJSON *object, const char *key, int64_t fallback);
 bool json_bool(const cJSON *object, const char *key, bool fallback);
 
 bool json_is_integer(const cJSON *value);
+// Has json_write_file give the value a point, if it is a number.
+void json_make_float(cJSON *value);
 // Whether an array, which may be NULL, has this string.
 bool json_has_string(const cJSON *array, const char *text);
 // Adds or replaces a member, taking ownership of `value` even on failure. Either may be NULL, which fails.
