@@ -17,6 +17,8 @@
 #include "runtime/device/dropout.h"
 #include "runtime/device/dtype.h"
 
+enum { MAX_HEAD_SIZE = 512, MAX_DELTA_HEAD_SIZE = 128, MAX_CONVOLUTION_TAPS = 8 };
+
 // out[m, n] = (accumulate ? out : 0) + alpha * a[m, k] * b[k, n] + bias[n]
 typedef struct {
     void *out;
@@ -46,6 +48,18 @@ typedef struct {
     int groups, width;
 } ScatterAdd;
 
+// to = (accumulate ? to : 0) + scale * factor * from, over `runs` runs of `width` columns in each row. Rows begin a
+// stride apart, and runs a step. `to` may be `from`.
+typedef struct {
+    void *to;
+    const void *from;
+    const void *factor; // one element; optional
+    float scale;
+    bool accumulate;
+    int rows, runs, width;
+    int to_stride, to_step, from_stride, from_step;
+} CopyColumns;
+
 typedef enum { NORM_LAYER, NORM_RMS } NormKind;
 
 // With a branch: sum = residual + dropout(branch), rounded to the compute type, and out = norm(sum).
@@ -57,6 +71,7 @@ typedef struct {
     const void *weight, *bias; // [width]; RMS has no bias
     NormKind kind;
     float epsilon;
+    float weight_offset; // added to each weight
     int rows, width;
     Dropout dropout;
 } Norm;
@@ -69,43 +84,48 @@ typedef struct {
     const void *d_out, *input, *weight;
     const float *stats;
     NormKind kind;
+    float weight_offset;
     bool accumulate;
     int rows, width;
     Dropout dropout;
 } NormBackward;
 
-// A row of `qkv` is `query` heads, then `key_value` key heads, then as many value heads, each `size` wide.
+// A row of `qkv` is `query` heads, then `key_value` key heads, then as many value heads, each `size` wide. Only
+// attention itself needs any keys and values.
 typedef struct {
     int query, key_value, size;
 } Heads;
 
-// RMS norm over each query and key head. Values are copied through.
+// RMS norm over each query and key head. Values are copied through, or normalized without a weight.
 typedef struct {
     void *out;    // like qkv
-    float *stats; // [rows, query + key_value] reciprocal deviations
+    float *stats; // [rows, normalized heads] reciprocal deviations
     const void *qkv;
     const void *query_weight, *key_weight; // [size]
-    float epsilon;
+    float epsilon, weight_offset;
+    bool normalizes_values;
     int rows;
     Heads heads;
 } HeadNorm;
 
+static inline HOST_AND_DEVICE int normalized_heads(const HeadNorm *op) {
+    return op->heads.query + (op->normalizes_values ? 2 : 1) * op->heads.key_value;
+}
+
 typedef struct {
+    HeadNorm forward;                           // as it ran; its `out` is not read
     void *d_qkv;                                // in: the gradient of `out`; out: that of `qkv`
     float *query_weight_grad, *key_weight_grad; // each optional
-    const void *qkv, *query_weight, *key_weight;
-    const float *stats;
-    int rows;
-    Heads heads;
 } HeadNormBackward;
 
-// Rotates the pairs (i, i + size / 2) of each query and key head in place. The inverse is the backward pass.
+// Rotates the pairs (i, i + rotated / 2) of each query and key head in place. The inverse is the backward pass.
 typedef struct {
     void *qkv;
-    const float *angles;      // [positions, size]: size / 2 cosines, then as many sines
+    const float *angles;      // [positions, rotated]: rotated / 2 cosines, then as many sines
     const int32_t *positions; // [rows]
     bool inverse;
     int rows;
+    int rotated; // even, and at most a head's size
     Heads heads;
 } Rope;
 
@@ -118,7 +138,7 @@ typedef struct {
     int rows, examples, longest;
     int window; // a token sees itself and the window - 1 before it; 0 means all before it
     float scale;
-    Heads heads; // size is at most 256
+    Heads heads; // size is at most MAX_HEAD_SIZE
     Dropout dropout;
 } Attention;
 
@@ -129,24 +149,72 @@ typedef struct {
     float *row_dots; // [rows, query] of scratch
 } AttentionBackward;
 
-typedef enum { ACTIVATION_GELU_TANH, ACTIVATION_GELU, ACTIVATION_SILU, ACTIVATION_RELU } ActivationKind;
+typedef enum {
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_GELU,
+    ACTIVATION_SILU,
+    ACTIVATION_SIGMOID,
+    ACTIVATION_RELU
+} ActivationKind;
 
-// out[rows, width] = f(in). Gated: a row of `in` is 2 * width, gate then up, and out = f(gate) * up.
+// out = f(in) * up, all [rows, width].
 typedef struct {
     void *out;
-    const void *in;
+    const void *in, *up; // `up` is optional
     ActivationKind kind;
-    bool gated;
-    int rows, width;
+    int rows, width, in_stride, up_stride;
 } Activation;
 
 typedef struct {
-    void *d_in; // shaped like `in`, and may be `in`
-    const void *in, *d_out;
-    ActivationKind kind;
-    bool gated;
-    int rows, width;
+    Activation forward; // as it ran; its output is not read
+    void *d_in, *d_up;  // each shaped like what it is the gradient of, and may be that
+    const void *d_out;
 } ActivationBackward;
+
+// out = f(the sum over t of weight[column, t] * in[row - (taps - 1 - t), column]). Rows before an example are zero.
+typedef struct {
+    void *out;                // [rows, width]
+    const void *in;           // [rows, width], with rows `in_stride` apart
+    const void *weight;       // [width, taps]
+    const int32_t *positions; // [rows], within each example
+    ActivationKind kind;
+    int rows, width, in_stride, taps; // at most MAX_CONVOLUTION_TAPS
+} Convolution;
+
+typedef struct {
+    Convolution forward; // as it ran; its output is not read
+    void *d_in;          // shaped like `in`; overwritten
+    float *weight_grad;  // optional
+    void *d_out;         // used as scratch
+} ConvolutionBackward;
+
+// A row of `qkv` is `key` query heads and `key` key heads, each `key_size` wide, then `value` value heads.
+typedef struct {
+    int key, value;           // value head h uses query and key head h / (value / key)
+    int key_size, value_size; // at most MAX_DELTA_HEAD_SIZE
+} DeltaHeads;
+
+// The gated delta rule, for each value head of each example, with a state S of [key_size, value_size] that starts at 0:
+//   q and k are divided by sqrt(their sum of squares + 1e-6), and q also by sqrt(key_size)
+//   beta = sigmoid(b);  g = -exp(log_rate) * softplus(a + step_bias)
+//   S = exp(g) * S;  S += k (beta * (v - S'k))';  out = S'q
+typedef struct {
+    void *out; // [rows, value * value_size]
+    const void *qkv;
+    const void *gates;                // [rows, 2 * value]: every b, then every a, with rows `gate_stride` apart
+    const void *log_rate, *step_bias; // [value]
+    const int32_t *starts;            // as for attention
+    float *workspace;                 // [rows, delta_workspace_width(heads)]; backward expects nothing in it
+    int rows, examples, longest, gate_stride;
+    DeltaHeads heads;
+} DeltaRule;
+
+typedef struct {
+    DeltaRule forward;                     // as it ran; its output is not read
+    void *d_qkv, *d_gates;                 // shaped like `qkv` and `gates`; overwritten
+    float *log_rate_grad, *step_bias_grad; // each optional
+    const void *d_out;
+} DeltaRuleBackward;
 
 // out = (accumulate ? out : 0) + dropout(in). `out` may be `in`.
 typedef struct {
@@ -159,12 +227,13 @@ typedef struct {
 
 // Columns from `vocabulary` up to `stride` are padding: they stay out of the softmax and get a zero gradient.
 typedef struct {
-    void *logits;       // [rows, stride]; with `backward`, overwritten by scale * (softmax - one hot)
-    float *losses;      // [rows]; not finite if any logit of the row is NaN or +infinity
-    int32_t *predicted; // [rows], optional: the first column with the largest logit
+    void *logits;       // [rows, stride]; with `backward`, overwritten by scale * the gradient of the row's loss
+    float *losses;      // [rows]; not finite if any logit of the row is NaN, or +infinity without a cap
+    int32_t *predicted; // [rows], optional: the first column with the largest logit (under a cap, within rounding)
     const int32_t *labels;
     bool backward;
     float scale;
+    float cap; // unless 0, the softmax is of cap * tanh(logits / cap)
     int rows, vocabulary, stride;
 } CrossEntropy;
 
@@ -202,6 +271,7 @@ typedef struct {
     void (*matmul)(Backend *backend, const Matmul *op);
     // sums[column] += in[0 .. rows, column]
     void (*column_sums)(Backend *backend, float *sums, const void *in, int rows, int width);
+    void (*copy_columns)(Backend *backend, const CopyColumns *op);
     void (*gather)(Backend *backend, const Gather *op);
     // out[indices[row]] = in[row], for distinct indices
     void (*scatter)(Backend *backend, void *out, const void *in, const int32_t *indices, int rows, int width);
@@ -215,6 +285,10 @@ typedef struct {
     void (*attention_backward)(Backend *backend, const AttentionBackward *op);
     void (*activation)(Backend *backend, const Activation *op);
     void (*activation_backward)(Backend *backend, const ActivationBackward *op);
+    void (*convolution)(Backend *backend, const Convolution *op);
+    void (*convolution_backward)(Backend *backend, const ConvolutionBackward *op);
+    void (*delta_rule)(Backend *backend, const DeltaRule *op);
+    void (*delta_rule_backward)(Backend *backend, const DeltaRuleBackward *op);
     void (*dropout)(Backend *backend, const ApplyDropout *op);
     void (*cross_entropy)(Backend *backend, const CrossEntropy *op);
     // *total += the sum of the values, or of their squares. Not finite if any value is not.

@@ -4,13 +4,15 @@
 #include "runtime/common/protocol/link.h"
 #include "runtime/device/backend.h"
 
+enum { MAX_HEAD_SHAPES = 2 };
+
 typedef struct {
     int rank, world;
     int local_rank, local_world; // among the job's ranks on this host
     int threads;
-    double stall_seconds; // the spec's limit
-    DType precision;      // what the spec asks for; a back end without it computes in fp32
-    bool tf32;            // likewise
-    Heads heads;          // the model's, so that a back end can check the attention kernel that it will use
-    Link *link;           // for notices, the rendezvous, and further members of `start`
+    double stall_seconds;         // the spec's limit
+    DType precision;              // what the spec asks for; a back end without it computes in fp32
+    bool tf32;                    // likewise
+    Heads heads[MAX_HEAD_SHAPES]; // the model's, so that a back end can check the kernels that it will use; 0 ends them
+    Link *link;                   // for notices, the rendezvous, and further members of `start`
 } Placement;

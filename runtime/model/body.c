@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "runtime/model/layers/embedding.h"
-
 enum { EMBEDDING_STAGE = 0 };
 
 // The final norm counts as one more layer.
@@ -16,14 +14,17 @@ bool body_add(Body *body, NetworkBuilder *builder) {
     if (!(body->blocks = calloc((size_t)config->layer_count, sizeof *body->blocks)))
         return fail_memory(builder->error);
     body->block_count = config->layer_count;
-    Inflow flow = embedding_add(builder);
+    body->buffers = builder->buffers;
+    Inflow flow = embedding_add(&body->embedding, builder);
     for (int layer = 0; layer < body->block_count; layer++) {
         builder_enter_block(builder, layer);
         if (!block_add(&body->blocks[layer], builder, &config->layers[layer], &flow))
             return false;
     }
     builder_leave_blocks(builder);
-    body->exit = junction_add(builder, config->family->anatomy->final_norm, flow, LIFETIME_SAVED);
+    body->exit = junction_add(
+        builder,
+        (JunctionPlan){.norm = config->family->anatomy->final_norm, .inflow = flow, .lifetime = LIFETIME_SAVED});
     builder_leave_body(builder);
     return true;
 }
@@ -37,7 +38,7 @@ void body_free(Body *body) {
 void body_forward(const Body *body, const Pass *pass) {
     const Weights *weights = pass->weights;
     weights_acquire(weights, EMBEDDING_STAGE);
-    embedding_forward(pass, &body->blocks[0].sublayers[0].entry);
+    embedding_forward(pass, &body->embedding);
     weights_release(weights, EMBEDDING_STAGE, RELEASE_READ);
 
     for (int layer = 0; layer < body->block_count; layer++) {
@@ -59,9 +60,16 @@ static int lowest_trained_stage(const Layout *layout) {
     return tensor->stage;
 }
 
+static void zero_shared_gradients(const Body *body, const Pass *pass) {
+    for (BufferId id = 1; id < body->buffers->count; id++)
+        if (body->buffers->requests[id].lifetime == LIFETIME_GRADIENT)
+            pass_zero(pass, pass_buffer(pass, id), body->buffers->requests[id].width);
+}
+
 void body_backward(const Body *body, const Pass *pass) {
     const Weights *weights = pass->weights;
     int last = body->block_count - 1, lowest = lowest_trained_stage(pass->layout);
+    zero_shared_gradients(body, pass);
     weights_acquire(weights, stage_of(body->block_count));
     const void *d_branch = junction_backward(pass, &body->exit, pass->activations->d_branch, true);
     weights_release(weights, stage_of(body->block_count), RELEASE_GRADIENTS);
@@ -76,6 +84,7 @@ void body_backward(const Body *body, const Pass *pass) {
     }
 
     weights_acquire(weights, EMBEDDING_STAGE);
-    embedding_backward(pass, d_branch);
+    if (lowest == EMBEDDING_STAGE)
+        embedding_backward(pass, &body->embedding, d_branch);
     weights_release(weights, EMBEDDING_STAGE, RELEASE_GRADIENTS);
 }

@@ -2,8 +2,11 @@
 #pragma once
 
 #include "runtime/model/layers/block.h"
+#include "runtime/model/layers/embedding.h"
 
 typedef struct {
+    const BufferTable *buffers;
+    Embedding embedding;
     Block *blocks;
     int block_count;
     Junction exit; // the final norm

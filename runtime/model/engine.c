@@ -7,17 +7,19 @@ void engine_place(Engine *engine, Arena *arena) {
     engine->weights.trainable = arena_take(arena, (size_t)layout->trainable_bytes);
     if (!engine->frozen_is_shared)
         engine->weights.frozen = arena_take(arena, (size_t)layout->frozen_bytes);
-    if (layout->config.rope.size > 0)
-        engine->rope_angles = arena_take(arena, sizeof(float) * engine->positions * layout->config.rope.size);
+    for (int i = 0; i < ATTENTION_TYPES; i++)
+        engine->rope_angles[i] = arena_take(arena, rope_table_bytes(&layout->config.ropes[i], engine->positions));
     if (engine->trains)
         engine->weights.grads = arena_take(arena, layout->trainable_count * sizeof(float));
 }
 
 bool engine_load(const Engine *engine, const WeightLoad *load, Error *error) {
     const Layout *layout = &engine->network->layout;
-    return weights_load(&engine->weights, layout, engine->backend, load, error) &&
-           (!engine->rope_angles ||
-            rope_load_angles(&layout->config.rope, engine->positions, engine->backend, engine->rope_angles, error));
+    for (int i = 0; i < ATTENTION_TYPES; i++)
+        if (layout->config.ropes[i].size > 0 && !rope_load_angles(&layout->config.ropes[i], engine->positions,
+                                                                  engine->backend, engine->rope_angles[i], error))
+            return false;
+    return weights_load(&engine->weights, layout, engine->backend, load, error);
 }
 
 size_t engine_place_activations(const Engine *engine, Activations *activations, PassShape shape, void *memory) {

@@ -16,7 +16,7 @@ typedef struct {
     bool frozen_is_shared; // with other processes, so the user sets `weights.frozen` too
 
     Weights weights;
-    float *rope_angles;
+    float *rope_angles[ATTENTION_TYPES];
 } Engine;
 
 // Lays out what lasts as long as the engine.

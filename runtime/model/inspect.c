@@ -1,16 +1,15 @@
 #include "runtime/model/inspect.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/pulse.h"
+#include "runtime/model/families/families.h"
 #include "runtime/model/network.h"
-#include "runtime/model/weights/lora_selection.h"
+#include "runtime/model/weights/leftovers.h"
 
 bool model_has_own_head(const ModelConfig *config, const TensorSet *weights) {
-    const StoredTensor *head = tensor_set_find(weights, HEAD_TENSOR),
+    const StoredTensor *head = names_find_in_model(weights, config, HEAD_TENSOR),
                        *embedding = origin_find_embedding(config, weights);
     if (!head || !embedding || head == embedding)
         return false;
@@ -30,83 +29,37 @@ bool model_has_own_head(const ModelConfig *config, const TensorSet *weights) {
     return false;
 }
 
-// Which tensors of a set the model has a place for.
-typedef struct {
-    const TensorSet *set; // may be NULL
-    bool *used;
-} TensorUsage;
-
-static bool usage_start(TensorUsage *usage, const TensorSet *set, Error *error) {
-    usage->set = set;
-    return (usage->used = calloc((set ? set->count : 0) + 1, sizeof *usage->used)) || fail_memory(error);
-}
-
-static void use(TensorUsage *usage, const StoredTensor *stored) {
-    if (stored)
-        usage->used[stored - usage->set->tensors] = true;
-}
-
-// With save_embedding_layers, PEFT stores a saved module thrice: as itself, as a copy, and as it was before.
-static void use_from_adapter(TensorUsage *usage, const Layout *layout, const Tensor *tensor) {
-    static const char *const COPIES[] = {".modules_to_save", ".original_module"};
-    char own[2 * TENSOR_NAME_SIZE], copy[3 * TENSOR_NAME_SIZE];
-    layout_saved_name(layout, tensor, own, sizeof own);
-    const StoredTensor *stored = tensor_set_find(usage->set, own);
-    use(usage, stored);
-    const char *role = strrchr(own, '.');
-    for (size_t i = 0; stored && i < COUNT_OF(COPIES); i++) {
-        snprintf(copy, sizeof copy, "%.*s%s%s", (int)(role - own), own, COPIES[i], role);
-        use(usage, tensor_set_find(usage->set, copy));
-    }
-}
-
-// Older releases of Transformers stored these constants, and it passes over them.
-static bool is_buffer(const char *name) {
-    static const char *const BUFFERS[] = {"attn.bias", "attn.masked_bias", "rotary_emb.inv_freq"};
-    for (size_t i = 0; i < COUNT_OF(BUFFERS); i++)
-        if (lora_name_matches(BUFFERS[i], name, true))
-            return true;
-    return false;
-}
-
-static UnusedTensors list_unused(const TensorUsage *usage) {
-    UnusedTensors unused = {0};
-    for (size_t i = 0; usage->set && i < usage->set->count; i++) {
-        const char *name = usage->set->tensors[i].name;
-        if (!usage->used[i] && !is_buffer(name) && unused.count++ < COUNT_OF(unused.names))
-            unused.names[unused.count - 1] = name;
-    }
+static UnusedTensors name_some(const TensorList *list) {
+    UnusedTensors unused = {.count = list->count};
+    for (size_t i = 0; i < list->count && i < COUNT_OF(unused.names); i++)
+        unused.names[i] = list->tensors[i]->name;
     return unused;
 }
 
 // Dropping a part of the adapter proper would train another model than the one that was saved.
-static bool check_adapter_is_whole(const TensorUsage *usage, Error *error) {
-    for (size_t i = 0; usage->set && i < usage->set->count; i++) {
-        const char *name = usage->set->tensors[i].name;
-        if (!usage->used[i] && (strstr(name, ".lora_") || strstr(name, ".modules_to_save.")))
-            return fail(error, ERROR_BAD_MODEL,
-                        "the adapter has the tensor %s, which its settings do not call for in this model", name);
+static bool check_adapter_is_whole(const TensorList *unused, const Family *family, Error *error) {
+    for (size_t i = 0; i < unused->count; i++) {
+        const char *name = unused->tensors[i]->name;
+        if (strstr(name, ".lora_") || strstr(name, ".modules_to_save."))
+            return fail(
+                error, ERROR_BAD_MODEL, "the adapter has the tensor %s, which %s", name,
+                family_carries(family, name + (strstr(name, ADAPTER_PREFIX) == name ? strlen(ADAPTER_PREFIX) : 0))
+                    ? "is for a part that the text model does not use; merge the adapter with PEFT, and start from that"
+                    : "its settings do not call for in this model");
     }
     return true;
 }
 
 static bool find_unused(const ModelSource *source, const Layout *layout, ModelSummary *summary, Error *error) {
-    TensorUsage weights = {0}, adapter = {0};
-    bool valid = usage_start(&weights, source->weights, error) && usage_start(&adapter, source->adapter, error);
+    Leftovers leftovers;
+    bool valid = leftovers_find(source, layout, &leftovers, error);
     if (valid) {
-        for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++) {
-            use(&weights, origin_find_in_base(source, layout, tensor));
-            use_from_adapter(&adapter, layout, tensor);
-        }
-        // A tied head has no tensor of its own in the layout.
-        use(&weights, tensor_set_find(source->weights, HEAD_TENSOR));
-        use(&adapter, tensor_set_find(source->adapter, ADAPTER_HEAD_TENSOR));
-        summary->unused_weights = list_unused(&weights);
-        summary->unused_in_adapter = list_unused(&adapter);
-        valid = check_adapter_is_whole(&adapter, error);
+        summary->carries = leftovers.carried.count > 0;
+        summary->unused_weights = name_some(&leftovers.unused);
+        summary->unused_in_adapter = name_some(&leftovers.unused_in_adapter);
+        valid = check_adapter_is_whole(&leftovers.unused_in_adapter, source->config->family, error);
     }
-    free(weights.used);
-    free(adapter.used);
+    leftovers_free(&leftovers);
     return valid;
 }
 
@@ -117,8 +70,9 @@ static bool summarize(const ModelSource *source, const Layout *layout, ModelSumm
         const StoredTensor *stored;
         if (!origin_find(source, layout, tensor, &stored, error))
             return false;
-        summary->parameters += tensor_elements(tensor);
-        summary->trainable_parameters += tensor->trainable ? tensor_elements(tensor) : 0;
+        int64_t parameters = tensor->is_constant ? 0 : tensor_elements(tensor);
+        summary->parameters += parameters;
+        summary->trainable_parameters += tensor->trainable ? parameters : 0;
         summary->replaces_frozen |= !tensor->trainable && origin_find_in_adapter(source, layout, tensor);
         if (tensor == layout->embedding && !tensor->trainable)
             summary->frozen_embedding = stored;

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     int64_t parameters, trainable_parameters;
     bool embedding_trains, head_trains;
+    bool carries;                         // the base stores tensors that the model does not use, and an export keeps
     bool replaces_frozen;                 // the adapter stores tensors that do not train
     const StoredTensor *frozen_embedding; // NULL if it trains or is fresh
     UnusedTensors unused_weights, unused_in_adapter;

@@ -17,8 +17,8 @@ static void cross_entropy(const Pass *pass, Logits logits, const void *context) 
     const Activations *activations = pass->activations;
     RUN(pass, cross_entropy, CrossEntropy, .logits = logits.values, .losses = activations->losses + logits.first,
         .predicted = scale ? NULL : activations->predicted + logits.first, .labels = pass->batch.labels + logits.first,
-        .backward = scale != NULL, .scale = scale ? *scale : 0, .rows = logits.rows, .vocabulary = logits.columns,
-        .stride = logits.stride);
+        .backward = scale != NULL, .scale = scale ? *scale : 0, .cap = logits.cap, .rows = logits.rows,
+        .vocabulary = logits.columns, .stride = logits.stride);
 }
 
 static void train(const Pass *pass, float scale, double *loss) {

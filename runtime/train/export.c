@@ -7,7 +7,7 @@
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/common/protocol/job_folder.h"
-#include "runtime/model/families/config_export.h"
+#include "runtime/model/families/config_edit.h"
 #include "runtime/model/weights/lora_selection.h"
 #include "runtime/model/weights/weights_file.h"
 #include "runtime/text/tokenizer/tokenizer.h"
@@ -40,34 +40,54 @@ static cJSON *prepared_text(const Inputs *inputs, const char *key) {
     return text ? cJSON_CreateString(text) : cJSON_CreateNull();
 }
 
+// Their modules have names like the text model's, and PEFT would adapt them too.
+static bool exclude_other_towers(cJSON *adapter_config, const Wrapper *wrapper) {
+    char pattern[TENSOR_NAME_SIZE];
+    snprintf(pattern, sizeof pattern, "(?!%s).*", wrapper->prefix);
+    return json_set(adapter_config, "exclude_modules", cJSON_CreateString(pattern));
+}
+
 static bool write_adapter_config(const Inputs *inputs, const char *folder, Error *error) {
     const LoraSpec *lora = inputs->source.lora;
+    const Layout *layout = &inputs->network.layout;
     cJSON *json = cJSON_CreateObject();
     bool complete = json_set(json, "peft_type", cJSON_CreateString("LORA")) &&
                     json_set(json, "task_type", cJSON_CreateString("CAUSAL_LM")) &&
                     json_set(json, "bias", cJSON_CreateString("none")) &&
                     json_set(json, "inference_mode", cJSON_CreateTrue()) &&
-                    json_set(json, "fan_in_fan_out", cJSON_CreateBool(inputs->network.layout.input_major)) &&
-                    json_set(json, "target_modules", lora_target_modules(lora, &inputs->config));
+                    json_set(json, "fan_in_fan_out", cJSON_CreateBool(layout->input_major)) &&
+                    json_set(json, "target_modules", lora_target_modules(lora, layout)) &&
+                    (!inputs->config.wrapper || exclude_other_towers(json, inputs->config.wrapper));
     complete = complete && json_set(json, "base_model_name_or_path", prepared_text(inputs, "base_model")) &&
                json_set(json, "revision", prepared_text(inputs, "base_revision"));
-    complete =
-        complete && json_set(json, "r", cJSON_CreateNumber((double)lora->r)) &&
-        json_set(json, "lora_alpha", cJSON_CreateNumber(lora->lora_alpha)) &&
-        json_set(json, "lora_dropout", cJSON_CreateNumber(lora->lora_dropout)) &&
-        json_set(json, "use_rslora", cJSON_CreateBool(lora->use_rslora)) &&
-        (!lora->modules_to_save || json_set(json, "modules_to_save", cJSON_Duplicate(lora->modules_to_save, true)));
+    complete = complete && json_set(json, "r", cJSON_CreateNumber((double)lora->r)) &&
+               json_set(json, "lora_alpha", cJSON_CreateNumber(lora->lora_alpha)) &&
+               json_set(json, "lora_dropout", cJSON_CreateNumber(lora->lora_dropout)) &&
+               json_set(json, "use_rslora", cJSON_CreateBool(lora->use_rslora)) &&
+               (!lora->modules_to_save || json_set(json, "modules_to_save", lora_saved_modules(lora, layout)));
     if (complete)
         return write_json(folder, "adapter_config.json", json, error);
     cJSON_Delete(json);
     return fail_memory(error);
 }
 
+static bool copy_if_present(const char *from_folder, const char *folder, const char *name, Error *error) {
+    Path from, to;
+    PathKind kind;
+    return path_format(&from, error, "%s/%s", from_folder, name) && path_inspect(from.text, &kind, error) &&
+           path_format(&to, error, "%s/%s", folder, name) &&
+           (kind == PATH_ABSENT || file_copy(from.text, to.text, error));
+}
+
 static bool write_model_files(const Inputs *inputs, const char *folder, Error *error) {
+    static const char *const OPTIONAL[] = PROCESSOR_FILES;
     Path model, from, to;
-    return inputs_path(inputs, "model", &model, error) && tokenizer_export(model.text, folder, error) &&
-           path_format(&from, error, "%s/generation_config.json", model.text) &&
-           path_format(&to, error, "%s/generation_config.json", folder) && file_copy(from.text, to.text, error);
+    bool written = inputs_path(inputs, "model", &model, error) && tokenizer_export(model.text, folder, error) &&
+                   path_format(&from, error, "%s/generation_config.json", model.text) &&
+                   path_format(&to, error, "%s/generation_config.json", folder) && file_copy(from.text, to.text, error);
+    for (size_t i = 0; i < COUNT_OF(OPTIONAL); i++)
+        written = written && copy_if_present(model.text, folder, OPTIONAL[i], error);
+    return written;
 }
 
 bool export_merges(const Inputs *inputs) {
@@ -75,7 +95,7 @@ bool export_merges(const Inputs *inputs) {
 }
 
 bool export_reads_sources(const Inputs *inputs) {
-    return export_merges(inputs) || inputs->replaces_frozen;
+    return export_merges(inputs) || inputs->replaces_frozen || (inputs->carries && !inputs->source.lora);
 }
 
 static bool write_weights(const Export *export, const char *folder, bool whole, Error *error) {
@@ -90,7 +110,8 @@ static bool write_weights(const Export *export, const char *folder, bool whole, 
     // Checked first as well, since reading a file that was cut short would end the process.
     bool written = inputs_check_mapped(inputs, error) && path_format(&path, error, "%s/%s", folder, name) &&
                    (!export->trained_path || tensor_set_add_file(&trained, export->trained_path, error)) &&
-                   weights_file_write(path.text, &source, &inputs->network.layout, export->seed, whole, error) &&
+                   weights_file_write(path.text, &source, &inputs->network.layout, export->seed,
+                                      whole ? WEIGHTS_OF_MODEL : WEIGHTS_OF_ADAPTER, error) &&
                    inputs_check_mapped(inputs, error);
     tensor_set_free(&trained);
     return written;

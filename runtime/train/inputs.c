@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/common/protocol/job_folder.h"
+#include "runtime/model/families/config.h"
 #include "runtime/objectives/next_token.h"
 
 bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *error) {
@@ -150,6 +151,7 @@ static bool describe_model(Inputs *inputs, Error *error) {
     inputs->source = (ModelSource){.config = &inputs->config,
                                    .first_new_token = (int)json_integer(inputs->prepared, "first_new_token", 0),
                                    .new_tokens = (int)json_integer(inputs->prepared, "new_tokens", 0)};
+    inputs->carries = json_bool(inputs->prepared, CARRIES_TENSORS, false);
     return read_lora(inputs, error) &&
            network_build(&inputs->config, inputs->source.lora, inputs->objective->add_head, &inputs->network, error);
 }

@@ -25,6 +25,7 @@ typedef struct {
     const Objective *objective;
     ModelConfig config;
     LoraSpec lora;        // `source.lora` points here, if the job has LoRA
+    bool carries;         // the base stores tensors that the model does not use, and a whole export keeps
     bool replaces_frozen; // the adapter that the job continues also stores weights that do not train
     struct timespec prepared_at;
     TensorSet weights, adapter;

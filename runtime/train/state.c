@@ -22,10 +22,9 @@ static void list_moments(const Optimizer *optimizer, StateArray moments[MOMENTS]
 }
 
 static TensorEntry entry_of(const Layout *layout, const Tensor *tensor, StateArray array) {
-    TensorEntry entry = {.tensor = tensor};
-    layout_saved_name(layout, tensor, entry.name, sizeof entry.name);
-    size_t length = strlen(entry.name);
-    snprintf(entry.name + length, sizeof entry.name - length, "%s", array.suffix);
+    TensorEntry entry = {name_in_checkpoint(layout, tensor), .tensor = tensor};
+    size_t length = strlen(entry.name.text);
+    snprintf(entry.name.text + length, sizeof entry.name.text - length, "%s", array.suffix);
     return entry;
 }
 
@@ -45,10 +44,10 @@ static void load_master(void *context, TensorPiece piece, const float *values) {
 static bool load_moment(const Team *team, const Optimizer *optimizer, const TensorSet *set, const Tensor *tensor,
                         StateArray moment, Error *error) {
     TensorEntry entry = entry_of(&optimizer->engine->network->layout, tensor, moment);
-    const StoredTensor *stored = tensor_set_find(set, entry.name);
+    const StoredTensor *stored = tensor_set_find(set, entry.name.text);
     if (!stored || !stored->is_float || stored->rows != tensor->rows || stored->columns != tensor->columns)
         return fail(error, ERROR_BAD_CHECKPOINT, "the checkpoint lacks the tensor %s, or its shape differs",
-                    entry.name);
+                    entry.name.text);
     OwnedPart part = optimizer_owned_part(optimizer, tensor);
     for (int64_t done = 0; done < part.count; done += STAGING_FLOATS) {
         int64_t count = min_i64(STAGING_FLOATS, part.count - done);
@@ -126,7 +125,7 @@ static bool write_array(const Team *team, const Optimizer *optimizer, TensorWrit
         for (int64_t first = 0; tensor->trainable && first < tensor_elements(tensor); first += STAGING_FLOATS) {
             int64_t count = min_i64(STAGING_FLOATS, tensor_elements(tensor) - first);
             const float *values = team_view(team, whole + tensor->offset + first, count * sizeof *values, error);
-            if (!values || !tensor_writer_add(writer, values, count, error))
+            if (!values || !tensor_writer_add(writer, values, count * sizeof *values, error))
                 return false;
         }
     }

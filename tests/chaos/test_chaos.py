@@ -15,7 +15,7 @@ from support.commands import allow_commands
 from support.faults import PASSING_ERRORS, READS, REMOVES, WRITES, FailingCalls
 from support.ledger import Ledger, Reference, attempt, await_success, evaluations, mended
 from support.service import eventually, is_running
-from support.tiny import GPT2, LLAMA, mixed_data, tiny_spec
+from support.tiny import GEMMA4, GPT2, QWEN3_5, mixed_data, tiny_spec
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "40"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
@@ -213,7 +213,7 @@ def job_specs(service):
     return [
         tiny_spec(service, lengths, GPT2, {**args, "save_steps": 7}, workers=2, **common),
         tiny_spec(
-            service, lengths, LLAMA, {**args, "save_steps": 50, "load_best_model_at_end": True}, workers=3, **common
+            service, lengths, QWEN3_5, {**args, "save_steps": 50, "load_best_model_at_end": True}, workers=3, **common
         ),
         tiny_spec(
             service,
@@ -225,7 +225,7 @@ def job_specs(service):
             workers=2,
             **common,
         ),
-        tiny_spec(service, lengths, GPT2, {**args, "save_steps": 30}, workers=2, **common, **mixed_data(service)),
+        tiny_spec(service, lengths, GEMMA4, {**args, "save_steps": 30}, workers=2, **common, **mixed_data(service)),
     ]
 
 

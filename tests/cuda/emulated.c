@@ -23,7 +23,7 @@ static void keep_notice(void *context, const char *message) {
 
 Backend *try_open_emulated(DType dtype, Heads heads, Error *error) {
     notices = (Notices){0};
-    return cuda_backend_create(&(CudaOptions){.dtype = dtype, .heads = heads, .notice = keep_notice}, error);
+    return cuda_backend_create(&(CudaOptions){.dtype = dtype, .heads = {heads}, .notice = keep_notice}, error);
 }
 
 Backend *open_emulated(DType dtype, Heads heads) {

@@ -133,25 +133,33 @@ static void only_finished_work_advances_the_pulse(void **state) {
 // The emulation aborts if the driver's queue fills. This operation has the most launches.
 static void a_host_that_is_far_ahead_waits_with_a_live_pulse(void **state) {
     (void)state;
-    enum { TOKENS = 128, OPERATIONS = 240 };
+    enum { TOKENS = 128, OPERATIONS = 144 };
     Backend *backend = open_emulated(DTYPE_F32, (Heads){0});
-    float *memory = allocate(backend, 1 << 16);
-    HeadNormBackward op = {.d_qkv = memory,
-                           .qkv = memory + 1024,
-                           .stats = memory + 2048,
-                           .query_weight = memory + 3072,
-                           .key_weight = memory + 3072,
-                           .query_weight_grad = memory + 4096,
-                           .key_weight_grad = memory + 4097,
-                           .rows = TOKENS,
-                           .heads = {1, 1, 1}};
+    float *memory = allocate(backend, 1 << 18);
+    int32_t *starts = allocate(backend, 2 * sizeof *starts);
+    backend->ops->upload(backend, starts, (int32_t[]){0, 1}, 2 * sizeof *starts);
+    DeltaRuleBackward op = {.forward = {.qkv = memory,
+                                        .gates = memory,
+                                        .log_rate = memory,
+                                        .step_bias = memory,
+                                        .starts = starts,
+                                        .workspace = memory + 4096,
+                                        .rows = TOKENS,
+                                        .examples = 1,
+                                        .longest = 1,
+                                        .gate_stride = 2,
+                                        .heads = {1, 1, 1, 1}},
+                            .d_qkv = memory + 1024,
+                            .d_gates = memory + 2048,
+                            .log_rate_grad = memory + 3072,
+                            .d_out = memory};
     synchronize(backend);
     EmulatedCounts before = emulated_counts;
     uint64_t work = pulse_snapshot().work;
     for (int i = 0; i < OPERATIONS; i++)
-        backend->ops->head_norm_backward(backend, &op);
-    assert_int_equal(emulated_counts.launches - before.launches, 5 * OPERATIONS);
-    assert_int_equal(pulse_snapshot().work - work, OPERATIONS / QUEUE_OPERATIONS_PER_MARK - QUEUE_MARKS);
+        backend->ops->delta_rule_backward(backend, &op);
+    assert_int_equal(emulated_counts.launches - before.launches, 8 * OPERATIONS);
+    assert_int_equal(pulse_snapshot().work - work, 2 * OPERATIONS / QUEUE_OPERATIONS_PER_MARK - QUEUE_MARKS);
     assert_int_equal(emulated_counts.drains, before.drains);
     backend->ops->close(backend);
 }
@@ -333,6 +341,9 @@ static void sound_tensor_cores_pass_the_check(void **state) {
             assert_true(uses_tensor_cores(dtype, shapes[i]));
             assert_int_equal(notices.count, 0);
         }
+    // The largest heads fill the check's arrays. They are slow to emulate, so one type serves.
+    assert_true(uses_tensor_cores(DTYPE_F16, (Heads){4, 1, 256}));
+    assert_int_equal(notices.count, 0);
 }
 
 // With a block for each key head alone, most of a GPU would idle while a few blocks stream whole groups.
@@ -370,7 +381,7 @@ static void plain_attention_takes_over_and_says_why(void **state) {
         {"EMULATED_FAULT", "mma", 64, "failed its check on GPU 0 (its output was off by"},
         {"EMULATED_FAULT", "shared_memory:32768", 64, "failed its check on GPU 0 (it could not start"},
         {"EMULATED_FAULT", "built_for:75", 64, "make CUDA_ARCHS=90"},
-        {"EMULATED_FAULT", "", 256, "heads of size 256"},
+        {"EMULATED_FAULT", "", 264, "heads of size 264"},
         {"EMULATED_CAPABILITY", "75", 64, "computes in fp32"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

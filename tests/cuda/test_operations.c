@@ -35,6 +35,7 @@ static void bf16_passes_the_large_cases_too(void **state) {
 static void attention_fits_the_oldest_gpus(void **state) {
     (void)state;
     setenv("EMULATED_CAPABILITY", "75", true);
+    assert_int_equal(pass_cases(DTYPE_F16, (OpOptions){.filter = "heads of 512"}), 0);
     assert_int_equal(pass_cases(DTYPE_F16, (OpOptions){.filter = "heads of 256"}), 0);
     assert_int_equal(pass_cases(DTYPE_F16, (OpOptions){.filter = "heads of 128"}), 0);
 }
@@ -42,6 +43,7 @@ static void attention_fits_the_oldest_gpus(void **state) {
 static void tensor_core_attention_fits_the_smallest_shared_memory(void **state) {
     (void)state;
     setenv("EMULATED_CAPABILITY", "86", true);
+    assert_true(pass_cases(DTYPE_BF16, (OpOptions){.filter = "heads of 256"}) > 0);
     assert_true(pass_cases(DTYPE_BF16, (OpOptions){.filter = "heads of 128"}) > 0);
     assert_true(pass_cases(DTYPE_BF16, (OpOptions){.filter = "heads of 16"}) > 0);
 }

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from support.mock_hub import serving
+from support.model_files import encode_json, model_files, write_folder
 from support.tiny import GPT2, assert_same_training
 
 # Like Qwen3's, it keeps only the reasoning since the last question.
@@ -157,6 +159,39 @@ def test_the_result_keeps_the_template_and_continues_prompts_with_it(service):
     spread = submit(service, rows, dry_run=False, workers=3, args=args | {"per_device_train_batch_size": 1})
     spread.wait()
     assert_same_training(spread, first, 2e-5)
+
+
+PROCESSOR_FILES = {
+    **model_files(),
+    "tokenizer_config.json": encode_json({"eos_token": END}),
+    "chat_template.json": encode_json({"chat_template": "P" + TEMPLATE}),
+}
+
+
+@pytest.fixture
+def hub():
+    yield from serving("org/tiny", PROCESSOR_FILES)
+
+
+def test_a_processors_template_is_used_and_kept(service):
+    own = {"model": write_folder(service, "multimodal", PROCESSOR_FILES), "tokenizer": None, "chat_template": None}
+    job = submit(service, [{"messages": EXCHANGE}], **own, dry_run=False, args={"max_steps": 1})
+    assert shown(job)[0] == f"P[u]q{END}[a]«a{END}»"
+    assert job.artifact("chat_template.jinja").decode() == "P" + TEMPLATE
+
+
+def test_the_hub_is_asked_for_a_processors_template_only_when_there_is_no_other(launch, hub, tmp_path):
+    service = launch(env=hub.environment(tmp_path / "home"))
+    for opening, files, chosen in [
+        ("J", {"chat_template.jinja": b"J" + TEMPLATE.encode()}, None),
+        ("C", {"tokenizer_config.json": encode_json({"eos_token": END, "chat_template": "C" + TEMPLATE})}, None),
+        ("S", {}, "S" + TEMPLATE),
+        ("P", {}, None),
+    ]:
+        hub.publish("org/tiny", PROCESSOR_FILES | files)
+        job = submit(service, [{"messages": EXCHANGE}], model="org/tiny", tokenizer=None, chat_template=chosen)
+        assert shown(job)[0].startswith(opening + "[u]")
+        assert any(seen.name == "chat_template.json" for seen in hub.seen) == (opening == "P")
 
 
 def test_a_template_of_its_own_for_tools_is_used_and_kept(service):

@@ -82,7 +82,7 @@ def test_attention_runs_on_tensor_cores(kernel):
     if "compute_80" not in (OBJECTS / "targets").read_text():
         pytest.skip("CUDA_ARCHS has no GPU with these instructions")
     variants = programs(rf"\d{kernel}I", oldest=80)
-    assert len(variants) == 4
+    assert len(variants) == 6
     for name, body in variants:
         element = "bf16" if "Bf16" in name else "f16"
         assert f"mma.sync.aligned.m16n8k16.row.col.f32.{element}.{element}.f32" in body, name

@@ -38,6 +38,11 @@ SAVING = {"max_steps": 4, "save_strategy": "steps", "save_steps": 1}
         ("llama", "tf32", 2, None),
         ("qwen3", "fp32", 2, LORA),
         ("qwen3", "bf16", 4, None),
+        ("qwen3_5", "fp32", 2, LORA),
+        ("qwen3_5", "bf16", 1, None),
+        ("gemma4", "fp32", 2, None),
+        ("gemma4", "bf16", 1, LORA),
+        ("gpt_neox", "fp16", 1, None),
     ],
 )
 def test_gpus_follow_the_cpu(launch, model, precision, workers, lora):
@@ -50,6 +55,17 @@ def test_gpus_follow_the_cpu(launch, model, precision, workers, lora):
     assert (job.column("batch_examples"), job.records("evaluations")[-1]["examples"]) == ([5, 2, 5], 3)
     assert not [event for event in job.events("notice") if "loss scale" not in event["message"]]
     assert_same_training(job, train(machine, spec, device="cpu"), precision)
+
+
+def test_of_two_sizes_of_head_only_the_one_that_tensor_cores_lack_gets_a_notice(launch):
+    machine = launch(**emulated_machine(1))
+    sizes = {"head_dim": 256, "global_head_dim": 512, "num_attention_heads": 1}
+    sizes["rms_norm_eps"] = 1  # or fresh scores, which are unscaled sums of 512 terms, would magnify bf16's rounding
+    spec = gpu_spec(machine, "gemma4", "bf16", {"max_steps": 1}, lengths=(5, 3), model_config=sizes)
+    job = train(machine, spec)
+    (notice,) = job.events("notice")
+    assert notice["message"].startswith("Tensor-core attention does not take heads of size 512")
+    assert_same_training(job, train(machine, spec, device="cpu"), "bf16")
 
 
 NO_PRECISION = (

@@ -446,6 +446,25 @@ def test_implicit_tokens_can_be_turned_off(client, hub, tmp_path, token):
     client(HF_TOKEN=token, HF_HUB_DISABLE_IMPLICIT_TOKEN="0")().wait()
 
 
+def test_a_model_that_cannot_be_trained_is_refused_by_its_config_alone(client, hub):
+    submit = client()
+    needs = {
+        "a mixture of experts": [
+            {"model_type": "qwen3_5_moe", "text_config": {"num_experts": 256}},
+            {"model_type": "gemma4", "text_config": {"enable_moe_block": True}},
+        ],
+        "a soft cap on attention": [{"model_type": "gemma2"}],
+        'rope_type "dynamic"': [{**CONFIG, "rope_scaling": {"rope_type": "dynamic", "factor": 2}}],
+    }
+    for need, configs in needs.items():
+        for config in configs:
+            hub.publish("org/other", {**FILES, "config.json": encode_json(config)})
+            error = submit(model="org/other").failure()
+            assert (error["code"], error["param"]) == ("bad_model", "model")
+            assert need in error["message"] and "A command job can train it" in error["message"]
+    assert WEIGHTS not in {seen.name for seen in hub.seen}
+
+
 def test_a_models_weights_are_downloaded_only_when_nothing_else_can_refuse_the_job(client, hub):
     submit = client()
     write = submit.service.write

@@ -4,11 +4,15 @@ import random
 
 import pytest
 
-from support.tiny import GPT2, LLAMA, assert_same_training, tiny_spec
+from support.tiny import GEMMA4, GPT2, GPT_NEOX, LLAMA, QWEN3_5, assert_same_training, tiny_spec
 from support.weights import unpack
 
 QWEN3 = {**LLAMA, "model_type": "qwen3", "head_dim": 12, "attention_dropout": 0.2, "tie_word_embeddings": True}
 MISTRAL = {**LLAMA, "model_type": "mistral", "sliding_window": 7}
+# Rows on either side of its 30 tokens have other frequencies, whichever rows they are batched with.
+LONGROPE = {"type": "longrope", "short_factor": [1] * 4, "long_factor": [9] * 4}
+PHI3 = {**LLAMA, "model_type": "phi3", "original_max_position_embeddings": 30, "rope_scaling": LONGROPE}
+MODELS = [GPT2, LLAMA, QWEN3, MISTRAL, QWEN3_5, GEMMA4, GPT_NEOX, PHI3]
 LORA = {"r": 3, "lora_dropout": 0.2, "target_modules": "all-linear"}
 
 
@@ -23,7 +27,7 @@ def test_random_layouts_agree(service, seed):
         "weight_decay": 0.1,
         "seed": seed,
     }
-    spec = tiny_spec(service, lengths, draw.choice([GPT2, LLAMA, QWEN3, MISTRAL]), lora=draw.choice([None, None, LORA]))
+    spec = tiny_spec(service, lengths, MODELS[seed % len(MODELS)], lora=LORA if seed >= 2 * len(MODELS) else None)
     spec["eval_dataset"] = spec["train_dataset"]
 
     def run(workers, micro_batch, recompute):
@@ -43,7 +47,9 @@ def test_random_layouts_agree(service, seed):
         assert (evaluation["examples"], evaluation["tokens"]) == (len(lengths), sum(lengths))
 
 
-@pytest.mark.parametrize(("config", "lora"), [(GPT2, None), (QWEN3, None), (GPT2, LORA), (LLAMA, LORA)])
+@pytest.mark.parametrize(
+    ("config", "lora"), [(GPT2, None), (QWEN3, None), (GPT2, LORA), (LLAMA, LORA), (QWEN3_5, LORA), (GEMMA4, None)]
+)
 def test_recomputation_saves_memory_and_changes_no_bit(faulty, config, lora):
     spec = tiny_spec(faulty, [9, 30, 17, 4, 22], {**config, "num_hidden_layers": 3}, workers=2, lora=lora)
     args = {"max_steps": 4, "learning_rate": 0.01, "per_device_train_batch_size": 1, "effective_batch_size": 4}

@@ -387,3 +387,18 @@ def test_a_job_starts_from_an_earlier_one_and_outlives_it(submit, service, lora)
     second.post("resume")
     second.pids_at(step + 1)
     second.post("cancel")
+
+
+def test_a_token_that_the_base_has_no_row_for_is_not_new_in_an_adapter(service):
+    spec = {"model": write_folder(service, "short", model_files(vocab_size=258)), "args": {"max_steps": 1}}
+    spec["train_dataset"] = service.write("rows.txt", "hello\n")
+    first = service.run(**spec, lora={})
+    assert service.run(**spec, lora={"from": first.id}).show()["plan"]["trainable_parameters"] == 2 * 2 * 8 * 16
+
+
+def test_a_job_warns_of_the_overrides_that_its_adapter_cannot_hold(service):
+    overrides = {"rope_theta": 50, "attention_dropout": 0.1, "eos_token_id": EOS}
+    spec = {"model": "base", "train_dataset": "a.txt", "model_config": overrides, "dry_run": True}
+    (warning,) = service.run(**spec, lora={}).show()["warnings"]
+    assert warning.startswith("An adapter cannot hold model_config.rope_theta")
+    assert service.run(**spec, lora={"merge": True}).show()["warnings"] == []

@@ -1,5 +1,6 @@
 // A model's config.json, with LoRA's settings under "lora".
-#include "runtime/model/families/config_export.h"
+#include "runtime/model/families/config.h"
+#include "runtime/model/families/config_edit.h"
 #include "runtime/model/network.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -33,6 +33,29 @@ REAL = {
         "num_hidden_layers": 28,
         **QWEN,
     },
+    "qwen3.5-0.8b": {
+        "model_type": "qwen3_5_text",
+        "hidden_size": 1024,
+        "intermediate_size": 3584,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 16,
+        "num_hidden_layers": 24,
+        "full_attention_interval": 4,
+        **QWEN,
+        "vocab_size": 248320,
+    },
+    "gemma3-270m": {
+        "model_type": "gemma3_text",
+        "vocab_size": 262144,
+        "hidden_size": 640,
+        "intermediate_size": 2048,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 1,
+        "num_hidden_layers": 18,
+        "sliding_window": 512,
+    },
 }
 # For the emulation. Heads keep their size.
 TINY = {
@@ -45,6 +68,9 @@ TINY = {
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
     "num_hidden_layers": 2,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 1,
 }
 TOKENS_IN_USE = 500
 

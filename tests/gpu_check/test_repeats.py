@@ -67,6 +67,12 @@ def test_a_tiny_model_with_dropout_follows_the_cpu(server, machine, precision):
     assert_same_training(train(server, spec, precision), train(server, spec, "fp32", device="cpu"), precision)
 
 
+@pytest.mark.parametrize("model", ["qwen3_5", "gemma4", "gpt_neox"])
+def test_each_kind_of_block_follows_the_cpu_with_recomputation(server, model):
+    spec = gpu_spec(server, model, args={"gradient_checkpointing": True}, lengths=(70, 3, 9))
+    assert_same_training(train(server, spec, "fp32"), train(server, spec, "fp32", device="cpu"), "fp32")
+
+
 def test_a_mixture_of_conversations_and_text_follows_the_cpu(server):
     spec = gpu_spec(server, "llama", **mixed_data(server))
     assert_same_training(train(server, spec, "fp32"), train(server, spec, "fp32", device="cpu"), "fp32")

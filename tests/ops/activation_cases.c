@@ -14,6 +14,8 @@ static double activate(ActivationKind kind, double x) {
         return x / 2 * erfc(-x / sqrt(2));
     case ACTIVATION_SILU:
         return x / (1 + exp(-x));
+    case ACTIVATION_SIGMOID:
+        return 1 / (1 + exp(-x));
     default:
         return x < 0 ? 0 : x;
     }
@@ -38,8 +40,19 @@ static int64_t input_index(const Shape *shape, int64_t i) {
     return shape->gated ? i + i / shape->width * shape->width : i;
 }
 
-static double value_error(double x) {
-    return 8 * FP32_ROUNDING * fabs(x);
+static double value_error(ActivationKind kind, double x) {
+    return 8 * FP32_ROUNDING * (kind == ACTIVATION_SIGMOID ? 1 : fabs(x));
+}
+
+// A row of a gated input has `up` after the gate.
+static void *up_of(const Trial *trial, const Shape *shape, const Tensor *in) {
+    return shape->gated ? (char *)in->device + shape->width * dtype_size(trial->backend->dtype) : NULL;
+}
+
+static Activation pose(const Trial *trial, const Shape *shape, const Tensor *in) {
+    int stride = shape->width * (1 + shape->gated);
+    return (Activation){NULL,   in->device, up_of(trial, shape, in), shape->kind, shape->rows, shape->width,
+                        stride, stride};
 }
 
 // A NaN must come through, or a run that has diverged would look healthy.
@@ -49,14 +62,15 @@ static void activation(Trial *trial, const void *context) {
     if (out->count > 1)
         in->values[input_index(shape, out->count - 1)] = NAN;
     tensor_upload(trial, in);
-    trial->ops->activation(
-        trial->backend, &(Activation){out->device, in->device, shape->kind, shape->gated, shape->rows, shape->width});
+    Activation op = pose(trial, shape, in);
+    op.out = out->device;
+    trial->ops->activation(trial->backend, &op);
     if (!trial_finish(trial))
         return;
     for (int64_t i = 0; i < out->count; i++) {
         int64_t at = input_index(shape, i);
         double x = in->values[at], up = shape->gated ? in->values[at + shape->width] : 1;
-        expect(out, i, activate(shape->kind, x) * up, value_error(x) * fabs(up));
+        expect(out, i, activate(shape->kind, x) * up, value_error(shape->kind, x) * fabs(up));
     }
 }
 
@@ -66,9 +80,8 @@ static void activation_backward(Trial *trial, const void *context) {
     Tensor *in = make_input(trial, shape);
     Tensor *d_out = tensor_random(trial, "d_out", COMPUTE, shape->rows * shape->width, -1, 1);
     Tensor *d_in = shape->rows % 2 ? in : tensor_output(trial, "d_in", COMPUTE, in->count);
-    trial->ops->activation_backward(trial->backend,
-                                    &(ActivationBackward){d_in->device, in->device, d_out->device, shape->kind,
-                                                          shape->gated, shape->rows, shape->width});
+    trial->ops->activation_backward(trial->backend, &(ActivationBackward){pose(trial, shape, in), d_in->device,
+                                                                          up_of(trial, shape, d_in), d_out->device});
     if (!trial_finish(trial))
         return;
     for (int64_t i = 0; i < d_out->count; i++) {
@@ -76,12 +89,13 @@ static void activation_backward(Trial *trial, const void *context) {
         double x = in->values[at], up = shape->gated ? in->values[at + shape->width] : 1, gradient = d_out->values[i];
         expect(d_in, at, gradient * up * slope(shape->kind, x), 128 * FP32_ROUNDING * fabs(gradient * up));
         if (shape->gated)
-            expect(d_in, at + shape->width, gradient * activate(shape->kind, x), value_error(x) * fabs(gradient));
+            expect(d_in, at + shape->width, gradient * activate(shape->kind, x),
+                   value_error(shape->kind, x) * fabs(gradient));
     }
 }
 
 static void run_shape(Suite *suite, Shape shape) {
-    static const char *const names[] = {"gelu_tanh", "gelu", "silu", "relu"};
+    static const char *const names[] = {"gelu_tanh", "gelu", "silu", "sigmoid", "relu"};
     const char *gated = shape.gated ? " gated" : "";
     suite_run(suite, activation, &shape, "activation %s %dx%d%s", names[shape.kind], shape.rows, shape.width, gated);
     suite_run(suite, activation_backward, &shape, "activation_backward %s %dx%d%s", names[shape.kind], shape.rows,

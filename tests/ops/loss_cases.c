@@ -4,6 +4,7 @@ typedef struct {
     int rows, vocabulary, stride;
     bool backward;
     double poison; // if not 0, the first logit of the last row, whose loss must then not be finite
+    float cap;
 } Shape;
 
 #define SCALE 0.37F
@@ -20,22 +21,27 @@ static Tensor *make_logits(Trial *trial, const Shape *shape) {
     return logits;
 }
 
+static double capped(const Shape *shape, double logit) {
+    return shape->cap > 0 ? shape->cap * tanh(logit / shape->cap) : logit;
+}
+
 static void expect_row(const Shape *shape, int64_t row, int label, Tensor *logits, Tensor *losses, Tensor *predicted) {
     const double *values = logits->values + row * shape->stride;
     int best = 0;
     double total = 0;
     for (int i = 0; i < shape->vocabulary; i++)
         best = values[i] > values[best] ? i : best;
+    double peak = capped(shape, values[best]), tolerance = 4 * FP32_ROUNDING * (16 + fabs(peak) + 2 * shape->cap);
     for (int i = 0; i < shape->vocabulary; i++)
-        total += exp(values[i] - values[best]);
-    double tolerance = 4 * FP32_ROUNDING * (16 + fabs(values[best]));
-    expect(losses, row, log(total) + values[best] - values[label], tolerance);
+        total += exp(capped(shape, values[i]) - peak);
+    expect(losses, row, log(total) + peak - capped(shape, values[label]), tolerance);
     if (predicted)
         expect(predicted, row, best, 0);
     for (int i = 0; i < shape->stride && shape->backward; i++) {
-        double probability = i < shape->vocabulary ? exp(values[i] - values[best]) / total : 0;
-        expect(logits, row * shape->stride + i, SCALE * (probability - (i == label)),
-               SCALE * (tolerance * probability + 2 * FP32_ROUNDING * (i == label)));
+        double probability = i < shape->vocabulary ? exp(capped(shape, values[i]) - peak) / total : 0;
+        double slope = shape->cap > 0 ? pow(cosh(values[i] / shape->cap), -2) : 1;
+        expect(logits, row * shape->stride + i, SCALE * (probability - (i == label)) * slope,
+               SCALE * (tolerance * probability + (shape->cap > 0 ? 16 : 2) * FP32_ROUNDING * (i == label)));
     }
 }
 
@@ -43,13 +49,16 @@ static void cross_entropy(Trial *trial, const void *context) {
     const Shape *shape = context;
     Tensor *logits = make_logits(trial, shape), *losses = tensor_output(trial, "losses", FLOAT, shape->rows);
     Tensor *labels = tensor_random(trial, "labels", INT32, shape->rows, 0, shape->vocabulary);
-    Tensor *predicted = shape->poison != 0 ? NULL : tensor_output(trial, "predicted", INT32, shape->rows);
+    Tensor *predicted = shape->poison != 0 || (shape->cap > 0 && shape->rows > 1)
+                            ? NULL
+                            : tensor_output(trial, "predicted", INT32, shape->rows);
     trial->ops->cross_entropy(trial->backend, &(CrossEntropy){.logits = logits->device,
                                                               .losses = losses->device,
                                                               .predicted = predicted ? predicted->device : NULL,
                                                               .labels = labels->device,
                                                               .backward = shape->backward,
                                                               .scale = SCALE,
+                                                              .cap = shape->cap,
                                                               .rows = shape->rows,
                                                               .vocabulary = shape->vocabulary,
                                                               .stride = shape->stride});
@@ -60,8 +69,9 @@ static void cross_entropy(Trial *trial, const void *context) {
 }
 
 static void run_shape(Suite *suite, Shape shape) {
-    suite_run(suite, cross_entropy, &shape, "cross_entropy %dx%d in %d%s%s", shape.rows, shape.vocabulary, shape.stride,
-              shape.backward ? " backward" : "", shape.poison != 0 ? isnan(shape.poison) ? " NaN" : " infinity" : "");
+    suite_run(suite, cross_entropy, &shape, "cross_entropy %dx%d in %d%s%s%s", shape.rows, shape.vocabulary,
+              shape.stride, shape.backward ? " backward" : "", shape.cap > 0 ? " capped" : "",
+              shape.poison != 0 ? isnan(shape.poison) ? " NaN" : " infinity" : "");
 }
 
 void loss_cases(Suite *suite) {
@@ -69,7 +79,11 @@ void loss_cases(Suite *suite) {
                                    {4, 257, 320}, {2, 4099, 4104}, {3, 50257, 50304}};
     for (size_t i = 0; i < COUNT_OF(sizes) - !suite_is_large(suite); i++)
         for (int backward = 0; backward < 2; backward++)
-            run_shape(suite, (Shape){sizes[i][0], sizes[i][1], sizes[i][2], backward, 0});
-    run_shape(suite, (Shape){3, 70, 72, false, NAN});
-    run_shape(suite, (Shape){3, 70, 72, false, INFINITY});
+            run_shape(suite, (Shape){sizes[i][0], sizes[i][1], sizes[i][2], backward, 0, 0});
+    run_shape(suite, (Shape){3, 70, 72, false, NAN, 0});
+    run_shape(suite, (Shape){3, 70, 72, false, INFINITY, 0});
+    run_shape(suite, (Shape){3, 70, 72, false, NAN, 5});
+    run_shape(suite, (Shape){1, 37, 37, false, 0, 5});
+    run_shape(suite, (Shape){5, 37, 37, true, 0, 5});
+    run_shape(suite, (Shape){4, 257, 320, true, 0, 30});
 }

@@ -140,24 +140,24 @@ static void dropout_off(Trial *trial, const void *shape) {
     check_dropout(trial, shape, 0, false);
 }
 
-// The width is half a head.
+// The width is half of what turns. An odd number of rows has heads with more, which stays as it is.
 static void rope(Trial *trial, const void *context) {
     const Shape *shape = context;
     int half = shape->width;
     bool inverse = shape->option;
-    Heads heads = {4, 2, 2 * half};
+    Heads heads = {4, 2, shape->rows % 2 ? 4 * half + half % 2 : 2 * half};
     int64_t row_heads = heads.query + 2 * heads.key_value;
     Tensor *qkv = tensor_random(trial, "qkv", COMPUTE, shape->rows * row_heads * heads.size, -1, 1);
-    Tensor *angles = tensor_random(trial, "angles", FLOAT, 9 * heads.size, -1, 1);
+    Tensor *angles = tensor_random(trial, "angles", FLOAT, 9 * 2 * half, -1, 1);
     Tensor *positions = tensor_random(trial, "positions", INT32, shape->rows, 0, 9);
     trial->ops->rope(trial->backend,
-                     &(Rope){qkv->device, angles->device, positions->device, inverse, shape->rows, heads});
+                     &(Rope){qkv->device, angles->device, positions->device, inverse, shape->rows, 2 * half, heads});
     if (!trial_finish(trial))
         return;
     for (int row = 0; row < shape->rows; row++)
         for (int head = 0; head < heads.query + heads.key_value; head++)
             for (int i = 0; i < half; i++) {
-                const double *angle = angles->values + (int64_t)positions->values[row] * heads.size + i;
+                const double *angle = angles->values + (int64_t)positions->values[row] * 2 * half + i;
                 int64_t at = (row * row_heads + head) * heads.size + i;
                 double x = qkv->values[at], y = qkv->values[at + half], sine = inverse ? -angle[half] : angle[half];
                 expect(qkv, at, x * angle[0] - y * sine, 4 * FP32_ROUNDING);
@@ -165,9 +165,38 @@ static void rope(Trial *trial, const void *context) {
             }
 }
 
+// Three runs, with gaps that differ on the two sides. The option accumulates, and has a factor.
+static void copy_columns(Trial *trial, const void *context) {
+    enum { RUNS = 3 };
+    const Shape *shape = context;
+    int width = shape->width;
+    CopyColumns op = {.scale = 0.7F,
+                      .accumulate = shape->option,
+                      .rows = shape->rows,
+                      .runs = RUNS,
+                      .width = width,
+                      .to_stride = 4 * width,
+                      .to_step = width,
+                      .from_stride = 7 * width,
+                      .from_step = 2 * width};
+    Tensor *to = tensor_random(trial, "to", COMPUTE, (int64_t)op.rows * op.to_stride, -1, 1);
+    Tensor *from = tensor_random(trial, "from", COMPUTE, (int64_t)op.rows * op.from_stride, -1, 1);
+    Tensor *factor = tensor_random(trial, "factor", COMPUTE, 1, 2, 3);
+    op.to = to->device, op.from = from->device, op.factor = shape->option ? factor->device : NULL;
+    trial->ops->copy_columns(trial->backend, &op);
+    if (!trial_finish(trial))
+        return;
+    for (int64_t row = 0; row < op.rows; row++)
+        for (int i = 0; i < RUNS * width; i++) {
+            double value = op.scale * from->values[row * op.from_stride + i / width * op.from_step + i % width];
+            int64_t at = row * op.to_stride + i;
+            expect(to, at, shape->option ? to->values[at] + value * factor->values[0] : value, 8 * FP32_ROUNDING);
+        }
+}
+
 void row_cases(Suite *suite) {
     static const Shape shapes[] = {{1, 1, false}, {5, 37, false}, {9, 64, false}, {3, 531, false}, {277, 520, false}};
-    static const Shape half_heads[] = {{1, 1, false}, {5, 3, false}, {7, 20, false}, {3, 64, false}, {277, 32, false}};
+    static const Shape half_heads[] = {{1, 1, false}, {5, 3, false}, {7, 20, false}, {4, 64, false}, {277, 32, false}};
     for (size_t i = 0; i < COUNT_OF(shapes) - !suite_is_large(suite); i++) {
         Shape shape = shapes[i], half_head = half_heads[i];
         suite_run(suite, copy_and_zero, &shape, "copy and zero %dx%d", shape.rows, shape.width);
@@ -178,6 +207,8 @@ void row_cases(Suite *suite) {
         for (int on = 0; on < 2; on++) {
             shape.option = half_head.option = on;
             suite_run(suite, gather, &shape, "gather %dx%d%s", shape.rows, shape.width, on ? " extra" : "");
+            suite_run(suite, copy_columns, &shape, "copy_columns %dx%d%s", shape.rows, shape.width,
+                      on ? " accumulate" : "");
             suite_run(suite, dropout, &shape, "dropout %dx%d%s", shape.rows, shape.width, on ? " accumulate" : "");
             suite_run(suite, rope, &half_head, "rope %dx%d%s", half_head.rows, 2 * half_head.width,
                       on ? " inverse" : "");

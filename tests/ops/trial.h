@@ -74,5 +74,7 @@ void row_cases(Suite *suite);
 void norm_cases(Suite *suite);
 void attention_cases(Suite *suite);
 void activation_cases(Suite *suite);
+void convolution_cases(Suite *suite);
+void delta_rule_cases(Suite *suite);
 void loss_cases(Suite *suite);
 void optimizer_cases(Suite *suite);

@@ -6,7 +6,8 @@ PARITY_TESTS ?= tests/parity
 
 .PHONY: parity parity-full parity-programs parity-tools
 parity: parity-programs parity-tools ## Compare with PyTorch, Transformers and PEFT on tiny models
-	HF_HUB_OFFLINE=1 $(PARITY_TOOLS)/bin/python -m pytest $(PARITY_OPTIONS) -m "not full" $(PARITY_TESTS)
+	HF_HUB_OFFLINE=1 $(PARITY_TOOLS)/bin/python -m pytest $(PARITY_OPTIONS) --numprocesses=auto --maxprocesses=4 \
+		--dist=loadfile -m "not full" $(PARITY_TESTS)
 
 parity-full: parity-programs emulated-programs parity-tools ## The same, and on real Hub models and large corpora
 	$(PARITY_TOOLS)/bin/python -m pytest $(PARITY_OPTIONS) $(PARITY_TESTS)

@@ -3,7 +3,7 @@
 import pytest
 
 from support.service import BUILD
-from support.tiny import GPT2, LLAMA, tiny_spec
+from support.tiny import GEMMA4, GPT2, GPT_NEOX, LLAMA, QWEN3_5, tiny_spec
 
 EMULATED = BUILD / "emulated"
 needs_emulation = pytest.mark.skipif(not (EMULATED / "lockstep").exists(), reason="needs the CUDA Toolkit and NCCL")
@@ -50,6 +50,9 @@ MODELS = {
     "gpt2": {**GPT2, "n_embd": 24, "n_head": 1, "n_positions": 32},
     "llama": {**LLAMA, "num_attention_heads": 2, "num_key_value_heads": 1},
     "qwen3": {**LLAMA, "model_type": "qwen3", "num_attention_heads": 2, "head_dim": 8, "attention_dropout": 0.1},
+    "qwen3_5": {**QWEN3_5, "num_attention_heads": 2, "num_key_value_heads": 1},
+    "gemma4": {**GEMMA4, "num_attention_heads": 2, "num_key_value_heads": 1},
+    "gpt_neox": {**GPT_NEOX, "num_attention_heads": 2},
 }
 
 

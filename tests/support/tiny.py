@@ -17,6 +17,33 @@ LLAMA = {
     "num_key_value_heads": 2,
     "num_hidden_layers": 2,
 }
+# Between them they have every kind of sublayer, and of sharing between layers.
+QWEN3_5 = {
+    **LLAMA,
+    "model_type": "qwen3_5_text",
+    "head_dim": 8,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 24,
+}
+GEMMA4 = {
+    **LLAMA,
+    "model_type": "gemma4_text",
+    "num_hidden_layers": 3,
+    "layer_types": ["sliding_attention", "full_attention", "full_attention"],
+    "sliding_window": 7,
+    "head_dim": 8,
+    "global_head_dim": 16,
+    "attention_k_eq_v": True,
+    "num_kv_shared_layers": 1,
+    "hidden_size_per_layer_input": 16,
+    "vocab_size_per_layer_input": 257,
+    "final_logit_softcapping": 5,
+    "rms_norm_eps": 0.01,  # fresh branches are tiny, and norms on them would magnify rounding from step to step
+}
+GPT_NEOX = {**LLAMA, "model_type": "gpt_neox", "hidden_dropout": 0.1}
 
 
 def token_rows(lengths, vocabulary=256, seed=0):

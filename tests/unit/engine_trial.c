@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/device/cpu/cpu_backend.h"
+#include "runtime/model/families/config.h"
 #include "runtime/objectives/next_token.h"
 #include "tests/unit/unit.h"
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/model/families/config.h"
 #include "runtime/objectives/next_token.h"
 #include "tests/unit/engine_trial.h"
 #include "tests/unit/unit.h"
@@ -11,6 +12,11 @@
     "\"initializer_range\": 0.5, "
 #define GPT2 "{\"model_type\": \"gpt2\", " SIZES "\"n_head\": 3"
 #define LLAMA "{\"model_type\": \"llama\", " SIZES "\"num_attention_heads\": 2, \"intermediate_size\": 10"
+
+#define GEMMA4                                                                                                         \
+    "{\"model_type\": \"gemma4_text\", " SIZES "\"num_attention_heads\": 4, \"intermediate_size\": 10, "               \
+    "\"layer_types\": [\"sliding_attention\", \"full_attention\", \"full_attention\"], \"num_kv_shared_layers\": 1, "  \
+    "\"head_dim\": 4, \"global_head_dim\": 8, \"hidden_size_per_layer_input\": 6, \"vocab_size_per_layer_input\": 19"
 
 // The expected values are those of Transformers' LlamaForCausalLM in float64, on an export of the same fresh weights.
 static void a_model_runs_without_a_trainer(void **state) {
@@ -66,7 +72,7 @@ static void release(void *context, int stage, ReleaseKind kind) {
 
 static void a_pass_touches_only_the_stage_that_it_holds(void **state) {
     (void)state;
-    static const char *const MODELS[] = {GPT2 "}", LLAMA "}",
+    static const char *const MODELS[] = {GPT2 "}", LLAMA "}", GEMMA4 "}",
                                          LLAMA ", \"lora\": {\"target_modules\": \".*1.*v_proj\"}}"};
     for (size_t i = 0; i < COUNT_OF(MODELS); i++) {
         EngineTrial *plain = engine_trial_open(MODELS[i], PASS_TRAINING, 7);
@@ -91,14 +97,16 @@ static void a_block_beyond_the_limits_is_refused(void **state) {
     static const struct {
         bool biases;
         const char *cause;
-    } CASES[] = {{true, "beyond the limit of 40 tensors"}, {false, "beyond the limit of buffers"}};
+    } CASES[] = {{true, "beyond the limit of 44 tensors"}, {false, "beyond the limit of buffers"}};
     Error error;
     ModelConfig config;
     cJSON *json = cJSON_Parse(LLAMA "}");
     assert_ok(model_config_parse(json, &config, &error), &error);
-    BlockPlan block;
-    for (int i = 0; i < MAX_SUBLAYERS; i++)
+    BlockPlan block = {0};
+    for (int i = 0; i < MAX_SUBLAYERS; i++) {
         block.sublayers[i] = config.layers[0].block->sublayers[0];
+        block.sublayers[i].output_norm = "output_norm";
+    }
     config.layers[1].block = &block;
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         config.layers[1].attention.qkv_bias = config.layers[1].attention.output_bias = CASES[i].biases;

@@ -52,6 +52,19 @@ static void gradients_match_differences(void **state) {
 #define QWEN3                                                                                                          \
     "{\"model_type\": \"qwen3\", " SIZES "\"num_attention_heads\": 4, \"num_key_value_heads\": 2, \"head_dim\": 6, "   \
     "\"intermediate_size\": 10, \"attention_dropout\": 0.2, \"attention_bias\": true"
+#define LLAMA_LIKE(type)                                                                                               \
+    "{\"model_type\": \"" type "\", " SIZES "\"num_attention_heads\": 2, \"num_key_value_heads\": 1, "                 \
+    "\"intermediate_size\": 10, \"attention_dropout\": 0.2, \"rms_norm_eps\": 0.1, "
+#define GPT_NEOX LLAMA_LIKE("gpt_neox") "\"rotary_pct\": 0.7, \"hidden_dropout\": 0.2"
+#define QWEN3_5                                                                                                        \
+    LLAMA_LIKE("qwen3_5_text")                                                                                         \
+    "\"head_dim\": 8, \"full_attention_interval\": 2, \"linear_num_key_heads\": 1, "                                   \
+    "\"linear_num_value_heads\": 2, \"linear_key_head_dim\": 5, \"linear_value_head_dim\": 7"
+#define GEMMA4                                                                                                         \
+    LLAMA_LIKE("gemma4_text")                                                                                          \
+    "\"head_dim\": 4, \"global_head_dim\": 8, \"num_kv_shared_layers\": 1, "                                           \
+    "\"layer_types\": [\"sliding_attention\", \"full_attention\", \"full_attention\"], \"sliding_window\": 5, "        \
+    "\"hidden_size_per_layer_input\": 6, \"vocab_size_per_layer_input\": 19, \"pad_token_id\": null"
 #define LORA(members) ", \"lora\": {\"r\": 2, \"lora_alpha\": 1, \"lora_dropout\": 0.3, " members "}"
 #define CASE(name, text)                                                                                               \
     { name, gradients_match_differences, NULL, NULL, text "}" }
@@ -62,6 +75,10 @@ int main(void) {
         CASE("qwen3", QWEN3),
         CASE("gpt2 with lora", GPT2 LORA("\"target_modules\": \"all-linear\", \"modules_to_save\": [\"wte\"]")),
         CASE("qwen3 with lora", QWEN3 LORA("\"target_modules\": \"all-linear\"")),
+        CASE("gpt_neox", GPT_NEOX),
+        CASE("qwen3_5 with lora", QWEN3_5 LORA("\"target_modules\": \"all-linear\"")),
+        CASE("gemma4 with lora", GEMMA4 LORA("\"target_modules\": \"all-linear\"")),
+        CASE("gemma4's second table", GEMMA4 LORA("\"modules_to_save\": [\"embed_tokens_per_layer\"]")),
         CASE("lora on one layer",
              QWEN3 LORA("\"target_modules\": \".*1.*(v|up)_proj\", \"modules_to_save\": [\"lm_head\"]")),
     };

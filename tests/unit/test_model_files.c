@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/model/families/config.h"
 #include "runtime/model/inspect.h"
 #include "tests/unit/unit.h"
 
@@ -62,7 +63,34 @@ static void refuses_by_name(void **state) {
         {"{\"model_type\": \"gpt2\", \"add_cross_attention\": true}", NULL, "add_cross_attention"},
         {"{\"model_type\": \"gpt2\", \"n_head\": 7}", NULL, "multiple of n_head"},
         {"{\"model_type\": \"gpt2\", \"attn_pdrop\": 1}", NULL, "attn_pdrop"},
-        {LLAMA_WITH("\"rope_scaling\": {\"type\": \"yarn\"}"), NULL, "\"yarn\" is not implemented"},
+        {LLAMA_WITH("\"rope_scaling\": {\"type\": \"dynamic\"}"), NULL, "\"dynamic\" is not implemented"},
+        {"{\"model_type\": \"mixtral\", \"num_local_experts\": 8}", NULL, "need a mixture of experts"},
+        {"{\"model_type\": \"t5\", \"is_encoder_decoder\": true}", NULL, "need an encoder"},
+        {"{\"model_type\": \"gemma3\"}", NULL, "text_config must be an object"},
+        {"{\"model_type\": \"gemma3\", \"text_config\": {\"use_bidirectional_attention\": true}}", NULL,
+         "both directions"},
+        {"{\"model_type\": \"gemma3_text\", \"rope_parameters\": {\"rope_theta\": 5}}", NULL, "each layer type"},
+        {"{\"model_type\": \"gemma3_text\", \"sliding_window\": null}", NULL, "sliding_window must be set"},
+        {"{\"model_type\": \"gemma4_text\", \"num_kv_shared_layers\": 28}", NULL, "no layer of full_attention"},
+        {"{\"model_type\": \"gemma4_text\", \"per_layer_config\": {\"05\": {\"head_dim\": 64}}}", NULL, "heads differ"},
+        {"{\"model_type\": \"gemma4_text\", \"per_layer_config\": {\"5\": {\"skip\": 1}}}", NULL,
+         "skip in the config's"},
+        {"{\"model_type\": \"gemma4_text\", \"vocab_size_per_layer_input\": 9}", NULL, "at least its vocab_size"},
+        {"{\"model_type\": \"gemma4_text\", \"global_head_dim\": 1024}", NULL, "the limit is 512"},
+        {"{\"model_type\": \"qwen3_5_text\", \"linear_key_head_dim\": 256}", NULL, "heads of up to 128"},
+        {"{\"model_type\": \"qwen3_5_text\", \"linear_num_value_heads\": 24}", NULL,
+         "multiple of linear_num_key_heads"},
+        {"{\"model_type\": \"qwen3_5_text\"}", "{\"modules_to_save\": [\"linear_attn\"]}",
+         "\"linear_attn\" matches no"},
+        {"{\"model_type\": \"phi3\", \"rope_scaling\": {\"type\": \"yarn\", \"long_factor\": [1]}}", NULL,
+         "list 48 positive"},
+        {"{\"model_type\": \"gpt_neox\", \"rotary_pct\": 0.1}", NULL, "positive and even"},
+        {"{\"model_type\": \"gemma4_text\"}", "{\"target_modules\": \".*(q_proj|_per_layer)\"}",
+         "on embed_tokens_per_layer"},
+        {"{\"model_type\": \"gemma4_text\", \"rope_scaling\": {\"type\": \"yarn\", \"factor\": 2}}", NULL,
+         "factor of 1"},
+        {LLAMA_WITH("\"rope_scaling\": {\"type\": \"yarn\"}"), NULL, "factor must be"},
+        {"{\"model_type\": \"smollm3\", \"no_rope_layers\": [1, 0]}", NULL, "must list 36 layers"},
         {LLAMA_WITH("\"rope_parameters\": {\"rope_type\": \"llama3\", \"factor\": 8}"), NULL, "low_freq_factor"},
         {LLAMA_WITH("\"partial_rotary_factor\": 0.5"), NULL, "partial_rotary_factor"},
         {LLAMA_WITH("\"quantization_config\": {\"bits\": 4}"), NULL, "quantization_config"},

@@ -15,24 +15,15 @@ struct Work {
     int first, end;    // the positions owned; none if first >= end
 };
 
-// Example e has the slots from starts[e] / tile + e on. That is enough for its tiles and wastes at most one, however
-// unequal the lengths are, and needs no table.
 static inline unsigned attention_blocks(const Attention *op, int tile, int heads) {
-    return unsigned(op->rows / tile + op->examples) * heads;
+    return tile_slots(op->rows, op->examples, tile) * heads;
 }
 
 // Late queries and early keys have the most to do, so they go first.
 template <int TILE> static DEVICE Work find_work(const Attention &op, int heads, bool late_first) {
-    int slot = blockIdx.x / heads, example = 0;
-    for (int beyond = op.examples; beyond - example > 1;) {
-        int middle = (example + beyond) / 2;
-        if (op.starts[middle] / TILE + middle <= slot)
-            example = middle;
-        else
-            beyond = middle;
-    }
+    auto [example, tile] = find_tile<TILE>(op.starts, op.examples, blockIdx.x / heads);
     int start = op.starts[example], length = op.starts[example + 1] - start;
-    int tiles = (length + TILE - 1) / TILE, tile = slot - (start / TILE + example);
+    int tiles = (length + TILE - 1) / TILE;
     int first = (late_first && tile < tiles ? tiles - 1 - tile : tile) * TILE;
     return {int(blockIdx.x % heads), start, length, first, min(first + TILE, length)};
 }

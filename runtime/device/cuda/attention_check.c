@@ -7,7 +7,7 @@
 #include "runtime/device/cuda/queue.h"
 
 // One example spans several tiles and ends within one. The other starts within a tile.
-enum { LONG_ROWS = 141, ROWS = LONG_ROWS + 19, MOST_QUERY_HEADS = 2, MOST_SIZE = 128 };
+enum { LONG_ROWS = 141, ROWS = LONG_ROWS + 19, MOST_QUERY_HEADS = 2, MOST_SIZE = 256 };
 enum { MOST_STATISTICS = ROWS * MOST_QUERY_HEADS, MOST_OUTPUTS = MOST_STATISTICS * MOST_SIZE };
 enum { MOST_INPUTS = ROWS * (MOST_QUERY_HEADS + 2) * MOST_SIZE };
 

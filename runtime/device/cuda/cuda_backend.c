@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/device/cuda/attention_check.h"
@@ -137,6 +138,10 @@ static void column_sums(Backend *backend, float *sums, const void *in, int rows,
     RUN(backend, launch_column_sums, sums, in, rows, width);
 }
 
+static void copy_columns(Backend *backend, const CopyColumns *op) {
+    RUN(backend, launch_copy_columns, op);
+}
+
 static void gather(Backend *backend, const Gather *op) {
     RUN(backend, launch_gather, op);
 }
@@ -187,6 +192,23 @@ static void activation_backward(Backend *backend, const ActivationBackward *op) 
     RUN(backend, launch_activation_backward, op);
 }
 
+static void convolution(Backend *backend, const Convolution *op) {
+    RUN(backend, launch_convolution, op);
+}
+
+static void convolution_backward(Backend *backend, const ConvolutionBackward *op) {
+    RUN(backend, launch_convolution_backward, op);
+}
+
+static void delta_rule(Backend *backend, const DeltaRule *op) {
+    RUN(backend, launch_delta_rule, op);
+}
+
+static void delta_rule_backward(Backend *backend, const DeltaRuleBackward *op) {
+    RUN(backend, launch_delta_states, &op->forward);
+    RUN(backend, launch_delta_rule_backward, op);
+}
+
 static void dropout(Backend *backend, const ApplyDropout *op) {
     RUN(backend, launch_dropout, op);
 }
@@ -233,6 +255,7 @@ static const BackendOps CUDA_OPS = {
     .zero = zero,
     .matmul = matmul,
     .column_sums = column_sums,
+    .copy_columns = copy_columns,
     .gather = gather,
     .scatter = scatter,
     .scatter_add = scatter_add,
@@ -245,6 +268,10 @@ static const BackendOps CUDA_OPS = {
     .attention_backward = attention_backward,
     .activation = activation,
     .activation_backward = activation_backward,
+    .convolution = convolution,
+    .convolution_backward = convolution_backward,
+    .delta_rule = delta_rule,
+    .delta_rule_backward = delta_rule_backward,
     .dropout = dropout,
     .cross_entropy = cross_entropy,
     .sum = sum,
@@ -290,18 +317,8 @@ static DType choose_dtype(const Cuda *cuda, const Gpu *gpu) {
     return DTYPE_F32;
 }
 
-static bool choose_attention(Cuda *cuda, const Gpu *gpu, Error *error) {
-    Heads heads = cuda->options.heads;
-    DType dtype = cuda->base.dtype;
-    cuda->use_flash = gpu->kernels_capability >= FLASH_CAPABILITY;
-    if (dtype == DTYPE_F32 || gpu->capability < FLASH_CAPABILITY || heads.size == 0)
-        return true;
-    if (!cuda->use_flash) {
-        notify(cuda, "This build is for older GPUs and has no tensor-core attention: run make CUDA_ARCHS=%d",
-               gpu->capability);
-        return true;
-    }
-    if (!flash_supports_heads(dtype, heads)) {
+static bool check_attention(Cuda *cuda, Heads heads, Error *error) {
+    if (!flash_supports_heads(cuda->base.dtype, heads)) {
         notify(cuda, "Tensor-core attention does not take heads of size %d, so the slower plain kernel is used",
                heads.size);
         return true;
@@ -313,6 +330,20 @@ static bool choose_attention(Cuda *cuda, const Gpu *gpu, Error *error) {
     if (!verdict.passed)
         notify(cuda, "Tensor-core attention failed its check on GPU %d (%s), so the slower plain kernel is used",
                cuda->options.gpu, verdict.reason);
+    return true;
+}
+
+static bool choose_attention(Cuda *cuda, const Gpu *gpu, Error *error) {
+    const Heads *shapes = cuda->options.heads;
+    cuda->use_flash = gpu->kernels_capability >= FLASH_CAPABILITY;
+    if (cuda->base.dtype == DTYPE_F32 || gpu->capability < FLASH_CAPABILITY || shapes[0].size == 0)
+        return true;
+    if (!cuda->use_flash)
+        notify(cuda, "This build is for older GPUs and has no tensor-core attention: run make CUDA_ARCHS=%d",
+               gpu->capability);
+    for (int i = 0; i < MAX_HEAD_SHAPES && shapes[i].size > 0 && cuda->use_flash; i++)
+        if (!check_attention(cuda, shapes[i], error))
+            return false;
     return true;
 }
 
@@ -352,9 +383,9 @@ Backend *cuda_backend_open(const Placement *placement, Error *error) {
     CudaOptions options = {.gpu = (int)json_integer(link_start(placement->link), "gpu", placement->local_rank),
                            .dtype = placement->precision,
                            .tf32 = placement->tf32,
-                           .heads = placement->heads,
                            .notice = send_notice,
                            .notice_context = placement->link};
+    memcpy(options.heads, placement->heads, sizeof options.heads);
     return cuda_backend_create(&options, error);
 }
 

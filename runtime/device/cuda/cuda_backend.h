@@ -10,8 +10,8 @@
 typedef struct {
     int gpu; // as the runtime numbers them
     DType dtype;
-    bool tf32;   // if the type is fp32 and the GPU has it
-    Heads heads; // the attention kernels are checked for these; all zero skips the check
+    bool tf32;                    // if the type is fp32 and the GPU has it
+    Heads heads[MAX_HEAD_SHAPES]; // the attention kernels are checked for these; 0 ends them
     // Optional: gets a sentence for the job's users when the back end takes a slower or different path than asked.
     void (*notice)(void *context, const char *message);
     void *notice_context;

@@ -120,7 +120,7 @@ template <class Action> static void with_element(const Launcher *on, Action acti
 }
 
 // Calls `action` with a Pack of the compute type: of 16 bytes if the pointers and rows of `width` allow, else of one
-// element.
+// element. For several widths and strides, give their bitwise or.
 template <class Action>
 static void with_pack(const Launcher *on, int width, std::initializer_list<const void *> pointers, Action action) {
     with_element(on, [&](auto element) {
@@ -204,6 +204,30 @@ template <class T, class Combine> static DEVICE T reduce_block(T value, Combine 
 // A block with a thread for each pack of a row, as far as that goes.
 static inline int threads_for_row(int packs) {
     return int(min_i64(round_up(packs, WARP), MOST_THREADS));
+}
+
+// Tiles of examples
+
+// Example e has the slots from starts[e] / tile + e on. That is enough for its tiles and wastes at most one, however
+// unequal the lengths are, and needs no table.
+static inline unsigned tile_slots(int rows, int examples, int tile) {
+    return unsigned(rows / tile + examples);
+}
+
+struct ExampleTile {
+    int example, tile; // the tile may lie past the example's end
+};
+
+template <int TILE> static DEVICE ExampleTile find_tile(const int32_t *starts, int examples, int slot) {
+    int example = 0;
+    for (int beyond = examples; beyond - example > 1;) {
+        int middle = (example + beyond) / 2;
+        if (starts[middle] / TILE + middle <= slot)
+            example = middle;
+        else
+            beyond = middle;
+    }
+    return {example, slot - (starts[example] / TILE + example)};
 }
 
 // Dropout

@@ -1,5 +1,5 @@
 // Operations in which each thread takes one pack and needs no other thread.
-#include "runtime/device/cuda/device.cuh"
+#include "runtime/device/cuda/activation.cuh"
 
 constexpr int THREADS = 256;
 
@@ -30,6 +30,28 @@ template <int N> static DEVICE Floats<N> operator*(Floats<N> a, const Floats<N> 
     for (int i = 0; i < N; i++)
         a[i] *= b[i];
     return a;
+}
+
+// Columns
+
+template <class P> static __global__ void copy_columns(CopyColumns op) {
+    Place at = place_in_rows_of<P>(op.runs * op.width);
+    if (at.row >= op.rows)
+        return;
+    int run = at.column / op.width, column = at.column % op.width;
+    int64_t to = int64_t(at.row) * op.to_stride + run * op.to_step + column;
+    float scale = op.factor ? op.scale * P::Single::load(op.factor, 0)[0] : op.scale;
+    auto values = P::load(op.from, int64_t(at.row) * op.from_stride + run * op.from_step + column);
+    for (int i = 0; i < P::SIZE; i++)
+        values[i] *= scale;
+    P::store(op.to, to, op.accumulate ? values + P::load(op.to, to) : values);
+}
+
+void launch_copy_columns(const Launcher *on, const CopyColumns *op) {
+    int sizes = op->width | op->to_stride | op->to_step | op->from_stride | op->from_step;
+    with_pack(on, sizes, {op->to, op->from}, [&](auto pack) {
+        launch_over(on, pack, int64_t(op->rows) * op->runs * op->width, copy_columns<decltype(pack)>, *op);
+    });
 }
 
 // Rows of tables
@@ -84,15 +106,15 @@ void launch_scatter_add(const Launcher *on, const ScatterAdd *op) {
 
 // Rotary positions
 
-// The threads cover the first half of each query and key head.
+// The threads cover the first of each pair, in each query and key head.
 template <class P> static __global__ void rope(Rope op) {
-    int size = op.heads.size, half = size / 2, rotated = op.heads.query + op.heads.key_value;
-    Place at = place_in_rows_of<P>(rotated * half);
+    int size = op.heads.size, half = op.rotated / 2, heads = op.heads.query + op.heads.key_value;
+    Place at = place_in_rows_of<P>(heads * half);
     if (at.row >= op.rows)
         return;
     int head = at.column / half, column = at.column % half;
-    int64_t index = (int64_t(at.row) * (rotated + op.heads.key_value) + head) * size + column;
-    int64_t angle = int64_t(op.positions[at.row]) * size + column;
+    int64_t index = (int64_t(at.row) * (heads + op.heads.key_value) + head) * size + column;
+    int64_t angle = int64_t(op.positions[at.row]) * op.rotated + column;
     auto cosines = P::OfFloats::load(op.angles, angle), sines = P::OfFloats::load(op.angles, angle + half);
     auto low = P::load(op.qkv, index), high = P::load(op.qkv, index + half);
     for (int i = 0; i < P::SIZE; i++) {
@@ -105,9 +127,9 @@ template <class P> static __global__ void rope(Rope op) {
 }
 
 void launch_rope(const Launcher *on, const Rope *op) {
-    int half = op->heads.size / 2;
+    int half = op->rotated / 2;
     int64_t pairs = int64_t(op->rows) * (op->heads.query + op->heads.key_value) * half;
-    with_pack(on, op->heads.size % 2 ? 1 : half, {op->qkv, op->angles},
+    with_pack(on, op->heads.size | half, {op->qkv, op->angles},
               [&](auto pack) { launch_over(on, pack, pairs, rope<decltype(pack)>, *op); });
 }
 
@@ -129,82 +151,47 @@ void launch_dropout(const Launcher *on, const ApplyDropout *op) {
 
 // Activations
 
-template <int N> struct Activated { Floats<N> value, slope; };
-
-static DEVICE float sigmoid(float x) {
-    return fast_reciprocal(1 + fast_exp2(-LOG2_E * x));
-}
-
-template <int N> static DEVICE Activated<N> activate(ActivationKind kind, const Floats<N> &in) {
-    Activated<N> out;
-    if (kind == ACTIVATION_GELU_TANH) {
-        // (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 u = x (LINEAR + CUBIC x^2).
-        constexpr float LINEAR = 1.5957691216057308F, CUBIC = LINEAR * 0.044715F;
-        for (int i = 0; i < N; i++) {
-            float x = in[i], share = sigmoid(x * (LINEAR + CUBIC * x * x));
-            out.value[i] = x * share;
-            out.slope[i] = share + x * share * (1 - share) * (LINEAR + 3 * CUBIC * x * x);
-        }
-    } else if (kind == ACTIVATION_GELU) {
-        constexpr float ROOT_HALF = 0.7071067811865476F, PEAK_DENSITY = 0.3989422804014327F;
-        for (int i = 0; i < N; i++) {
-            float x = in[i], share = 0.5F * (1 + erff(x * ROOT_HALF));
-            out.value[i] = x * share;
-            out.slope[i] = share + x * PEAK_DENSITY * fast_exp2(-0.5F * LOG2_E * x * x);
-        }
-    } else if (kind == ACTIVATION_SILU) {
-        for (int i = 0; i < N; i++) {
-            float x = in[i], share = sigmoid(x);
-            out.value[i] = x * share;
-            out.slope[i] = share + x * share * (1 - share);
-        }
-    } else {
-        for (int i = 0; i < N; i++) {
-            out.value[i] = in[i] < 0 ? 0 : in[i];
-            out.slope[i] = in[i] > 0 ? 1 : 0;
-        }
-    }
-    return out;
-}
-
 template <class P> static __global__ void activation(Activation op) {
     Place at = place_in_rows_of<P>(op.width);
     if (at.row >= op.rows)
         return;
-    int64_t gate = op.gated ? at.index + int64_t(at.row) * op.width : at.index;
-    auto in = P::load(op.in, gate), up = in;
-    if (op.gated)
-        up = P::load(op.in, gate + op.width);
+    auto in = P::load(op.in, int64_t(at.row) * op.in_stride + at.column), up = in;
+    if (op.up)
+        up = P::load(op.up, int64_t(at.row) * op.up_stride + at.column);
     auto values = activate(op.kind, in).value;
-    P::store(op.out, at.index, op.gated ? values * up : values);
+    P::store(op.out, at.index, op.up ? values * up : values);
 }
 
 void launch_activation(const Launcher *on, const Activation *op) {
-    with_pack(on, op->width, {op->out, op->in}, [&](auto pack) {
+    with_pack(on, op->width | op->in_stride | op->up_stride, {op->out, op->in, op->up}, [&](auto pack) {
         launch_over(on, pack, int64_t(op->rows) * op->width, activation<decltype(pack)>, *op);
     });
 }
 
-template <class P> static __global__ void activation_backward(ActivationBackward op) {
+template <class P> static __global__ void activation_backward(ActivationBackward backward) {
+    const Activation &op = backward.forward;
     Place at = place_in_rows_of<P>(op.width);
     if (at.row >= op.rows)
         return;
-    int64_t gate = op.gated ? at.index + int64_t(at.row) * op.width : at.index;
-    auto d_out = P::load(op.d_out, at.index), in = P::load(op.in, gate), up = in;
-    if (op.gated)
-        up = P::load(op.in, gate + op.width);
+    int64_t in_index = int64_t(at.row) * op.in_stride + at.column,
+            up_index = int64_t(at.row) * op.up_stride + at.column;
+    auto d_out = P::load(backward.d_out, at.index), in = P::load(op.in, in_index), up = in;
+    if (op.up)
+        up = P::load(op.up, up_index);
     auto activated = activate(op.kind, in);
-    if (op.gated) {
-        P::store(op.d_in, gate + op.width, d_out * activated.value);
+    if (op.up) {
+        P::store(backward.d_up, up_index, d_out * activated.value);
         d_out = d_out * up;
     }
-    P::store(op.d_in, gate, d_out * activated.slope);
+    P::store(backward.d_in, in_index, d_out * activated.slope);
 }
 
-void launch_activation_backward(const Launcher *on, const ActivationBackward *op) {
-    with_pack(on, op->width, {op->d_in, op->in, op->d_out}, [&](auto pack) {
-        launch_over(on, pack, int64_t(op->rows) * op->width, activation_backward<decltype(pack)>, *op);
-    });
+void launch_activation_backward(const Launcher *on, const ActivationBackward *backward) {
+    const Activation &op = backward->forward;
+    with_pack(on, op.width | op.in_stride | op.up_stride,
+              {backward->d_in, backward->d_up, backward->d_out, op.in, op.up}, [&](auto pack) {
+                  launch_over(on, pack, int64_t(op.rows) * op.width, activation_backward<decltype(pack)>, *backward);
+              });
 }
 
 // The optimizer

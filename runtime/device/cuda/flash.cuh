@@ -6,13 +6,13 @@
 constexpr int FLASH_WARPS = 4, FLASH_THREADS = FLASH_WARPS * WARP;
 constexpr int CHUNK = 8; // elements in 16 bytes
 
-// Two blocks share a multiprocessor on every GPU, so that one can multiply while the other waits. Capabilities 8.6, 8.9
-// and 12.0 have the least shared memory: 100 KB, of which the driver keeps 1 KB for each block.
-template <class Tiles> constexpr size_t shared_bytes_of() {
-    constexpr int BLOCKS = 2, SHARED_BYTES = 100 << 10, RESERVED_BYTES = 1 << 10;
+// Up to heads of 128, two blocks share a multiprocessor on every GPU, so that one can multiply while the other waits.
+// Capabilities 8.6, 8.9 and 12.0 have the least shared memory: 100 KB, of which the driver keeps 1 KB for each block.
+template <class Tiles, int SIZE> constexpr size_t shared_bytes_of() {
+    constexpr int BLOCKS = SIZE <= 128 ? 2 : 1, SHARED_BYTES = 100 << 10, RESERVED_BYTES = 1 << 10;
     constexpr int REGISTERS = 64 << 10, MOST_THREAD_REGISTERS = 256;
-    static_assert(BLOCKS * (sizeof(Tiles) + RESERVED_BYTES) <= SHARED_BYTES, "two blocks must fit in shared memory");
-    static_assert(BLOCKS * FLASH_THREADS * MOST_THREAD_REGISTERS <= REGISTERS, "two blocks must fit in the registers");
+    static_assert(BLOCKS * (sizeof(Tiles) + RESERVED_BYTES) <= SHARED_BYTES, "the blocks must fit in shared memory");
+    static_assert(BLOCKS * FLASH_THREADS * MOST_THREAD_REGISTERS <= REGISTERS, "the blocks must fit in the registers");
     return sizeof(Tiles);
 }
 
@@ -21,8 +21,10 @@ template <class Action> static void with_flash_shape(const Launcher *on, int siz
     auto with_size = [&](auto element) {
         if (size <= 64)
             action(element, std::integral_constant<int, 64>());
-        else
+        else if (size <= 128)
             action(element, std::integral_constant<int, 128>());
+        else
+            action(element, std::integral_constant<int, 256>());
     };
     if (on->dtype == DTYPE_BF16)
         with_size(Bf16());
@@ -81,17 +83,19 @@ template <class T, int ROWS, int SIZE> struct Tile {
 #if HAS_FLASH_INSTRUCTIONS
     // The whole block starts to load the tile. What lies past the example's end or the head's size is zero.
     DEVICE void start_loading(const void *array, HeadView view, int first, int length, int size) {
-        constexpr int ROWS_AT_ONCE = FLASH_THREADS / ROW_CHUNKS;
-        static_assert(ROWS_AT_ONCE % 8 == 0);
-        int row = threadIdx.x / ROW_CHUNKS, column = threadIdx.x % ROW_CHUNKS * CHUNK;
+        // `place` steps down by eight rows or more, so longer rows take several turns.
+        constexpr int ROW_THREADS = ROW_CHUNKS < FLASH_THREADS / 8 ? ROW_CHUNKS : FLASH_THREADS / 8;
+        int row = threadIdx.x / ROW_THREADS, column = threadIdx.x % ROW_THREADS * CHUNK;
         const T *from = static_cast<const T *>(array);
         int64_t index = view.at(first + row, column);
 #pragma unroll
-        for (int done = 0; done < ROWS; done += ROWS_AT_ONCE) {
-            bool present = first + row + done < length && column < size;
-            copy_async<16>(&elements[place(row, column, done)], from + (present ? index + done * view.stride : 0),
-                           present);
-        }
+        for (int down = 0; down < ROWS; down += FLASH_THREADS / ROW_THREADS)
+#pragma unroll
+            for (int across = 0; across < SIZE; across += ROW_THREADS * CHUNK) {
+                bool present = first + row + down < length && column + across < size;
+                copy_async<16>(&elements[place(row, column, down, across)],
+                               from + (present ? index + down * view.stride + across : 0), present);
+            }
     }
 
     // A warp's rows from `first_row` on, times the transpose of `other`.

@@ -16,6 +16,8 @@ template <class T, int SIZE> struct QueryTiles : BackwardShape<SIZE> {
 
 template <class T, int SIZE> struct KeyTiles : BackwardShape<SIZE> {
     using Shape = BackwardShape<SIZE>;
+    // At 256 the gradients of keys and values would take every register, so each has a block, and both find the scores.
+    static constexpr int BLOCKS_PER_PART = SIZE <= 128 ? 1 : 2;
     Tile<T, Shape::OWNED, SIZE> keys, values;
     Tile<T, Shape::STREAMED, SIZE> queries, d_out;
     QueryFacts facts[Shape::STREAMED];
@@ -24,7 +26,7 @@ template <class T, int SIZE> struct KeyTiles : BackwardShape<SIZE> {
 // With few key heads there are too few tiles of keys to fill a GPU, and each has a whole group's queries to stream.
 // The group is then dealt out to several blocks, whose results go to the scratch memory to be added up.
 struct KeyParts {
-    int count;   // blocks for each tile of keys
+    int count;   // for each tile of keys
     void *array; // a row is `before` other heads, then each key head's parts, then each value head's
     int before;
 
@@ -162,6 +164,60 @@ static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backwar
     }
 }
 
+// Which gradients a block that owns keys computes.
+enum { OF_KEYS = 1, OF_VALUES = 2 };
+
+// Here a row of scores is a key and a column is a query, so that they come out as the first operand of what follows.
+template <int WANTED, class T, int SIZE>
+static DEVICE void differentiate_keys(KeyTiles<T, SIZE> &tiles, const AttentionBackward &backward,
+                                      const DropoutMask &mask, const KeyParts &parts, const Work &work) {
+    using Tiles = KeyTiles<T, SIZE>;
+    const Attention &op = backward.forward;
+    int size = op.heads.size, reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
+    int first_key = work.first + first_row, key_head = work.head / parts.count;
+    tiles.keys.start_loading(op.qkv, keys_of(op, work, key_head), work.first, work.length, size);
+    if constexpr (WANTED & OF_KEYS)
+        tiles.values.start_loading(op.qkv, values_of(op, work, key_head), work.first, work.length, size);
+
+    Fragments<Tiles::BANDS, SIZE> d_keys = {}, d_values = {};
+    auto find_scores = [&](int first_query, Overlap overlap) {
+        auto scores = tiles.keys.template dots<Tiles::BANDS>(first_row, tiles.queries);
+        if (overlap == Overlap::PART)
+            scores.mask(-INFINITY,
+                        [&](int key, int query) { return sees(first_query + query, first_key + key, reach); });
+        return scores;
+    };
+    auto add_queries = [&](auto &scores) {
+        Fragments<Tiles::BANDS, Tiles::STREAMED> gradients = {};
+        if constexpr (WANTED & OF_KEYS)
+            gradients = tiles.values.template dots<Tiles::BANDS>(first_row, tiles.d_out);
+        with_dropout(op.dropout, mask, [&](auto kept) {
+#pragma unroll
+            for (int c = 0; c < scores.LANE_COLUMNS; c++) {
+                QueryFacts facts = tiles.facts[scores.column(c)];
+#pragma unroll
+                for (int r = 0; r < scores.LANE_ROWS; r++)
+                    differentiate(scores.at(r, c), gradients.at(r, c), facts, op.scale * LOG2_E,
+                                  kept(facts, first_key + scores.row(r)));
+            }
+        });
+        if constexpr (WANTED & OF_KEYS)
+            tiles.queries.add_weighted(d_keys, gradients);
+    };
+    auto add_d_out = [&](const auto &weights) {
+        if constexpr (WANTED & OF_VALUES)
+            tiles.d_out.add_weighted(d_values, weights);
+    };
+    stream_queries(tiles, backward, work, parts.count, find_scores, add_queries, add_d_out);
+    if (first_key >= work.end)
+        return;
+    if constexpr (WANTED & OF_KEYS)
+        tiles.keys.write_out(parts.array, parts.view(op, work, work.head), work, size, first_row, d_keys, op.scale);
+    if constexpr (WANTED & OF_VALUES)
+        tiles.values.write_out(parts.array, parts.view(op, work, parts.heads(op) + work.head), work, size, first_row,
+                               d_values, 1);
+}
+
 #endif
 
 template <class T, int SIZE>
@@ -209,51 +265,24 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
 #endif
 }
 
-// Here a row of scores is a key and a column is a query, so that they come out as the first operand of what follows.
 template <class T, int SIZE>
 static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_keys(AttentionBackward backward,
                                                                             DropoutMask mask, KeyParts parts) {
 #if HAS_FLASH_INSTRUCTIONS
     using Tiles = KeyTiles<T, SIZE>;
-    const Attention &op = backward.forward;
     Tiles &tiles = *shared_memory<Tiles>();
-    Work work = find_work<Tiles::OWNED>(op, parts.heads(op), false);
+    int heads = parts.heads(backward.forward);
+    Work work = find_work<Tiles::OWNED>(backward.forward, heads * Tiles::BLOCKS_PER_PART, false);
     if (work.first >= work.end)
         return;
-    int size = op.heads.size, reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
-    int first_key = work.first + first_row, key_head = work.head / parts.count;
-    tiles.keys.start_loading(op.qkv, keys_of(op, work, key_head), work.first, work.length, size);
-    tiles.values.start_loading(op.qkv, values_of(op, work, key_head), work.first, work.length, size);
-
-    Fragments<Tiles::BANDS, SIZE> d_keys = {}, d_values = {};
-    auto find_scores = [&](int first_query, Overlap overlap) {
-        auto scores = tiles.keys.template dots<Tiles::BANDS>(first_row, tiles.queries);
-        if (overlap == Overlap::PART)
-            scores.mask(-INFINITY,
-                        [&](int key, int query) { return sees(first_query + query, first_key + key, reach); });
-        return scores;
-    };
-    auto add_queries = [&](auto &scores) {
-        auto gradients = tiles.values.template dots<Tiles::BANDS>(first_row, tiles.d_out);
-        with_dropout(op.dropout, mask, [&](auto kept) {
-#pragma unroll
-            for (int c = 0; c < scores.LANE_COLUMNS; c++) {
-                QueryFacts facts = tiles.facts[scores.column(c)];
-#pragma unroll
-                for (int r = 0; r < scores.LANE_ROWS; r++)
-                    differentiate(scores.at(r, c), gradients.at(r, c), facts, op.scale * LOG2_E,
-                                  kept(facts, first_key + scores.row(r)));
-            }
-        });
-        tiles.queries.add_weighted(d_keys, gradients);
-    };
-    auto add_d_out = [&](const auto &weights) { tiles.d_out.add_weighted(d_values, weights); };
-    stream_queries(tiles, backward, work, parts.count, find_scores, add_queries, add_d_out);
-    if (first_key >= work.end)
-        return;
-    tiles.keys.write_out(parts.array, parts.view(op, work, work.head), work, size, first_row, d_keys, op.scale);
-    tiles.values.write_out(parts.array, parts.view(op, work, parts.heads(op) + work.head), work, size, first_row,
-                           d_values, 1);
+    if constexpr (Tiles::BLOCKS_PER_PART == 1) {
+        differentiate_keys<OF_KEYS | OF_VALUES>(tiles, backward, mask, parts, work);
+    } else if (work.head < heads) {
+        differentiate_keys<OF_KEYS>(tiles, backward, mask, parts, work);
+    } else {
+        work.head -= heads;
+        differentiate_keys<OF_VALUES>(tiles, backward, mask, parts, work);
+    }
 #endif
 }
 
@@ -277,9 +306,9 @@ template <class P> static __global__ void add_key_parts(AttentionBackward backwa
 // The scratch memory holds the results of about a thousand blocks, which is also enough to fill a GPU.
 template <int SIZE> static KeyParts choose_key_parts(const Launcher *on, const AttentionBackward *op) {
     constexpr int OWNED = BackwardShape<SIZE>::OWNED, MOST_PARTS = 8;
-    constexpr int MOST_BLOCKS = KERNEL_SCRATCH_BYTES / (2 * OWNED * SIZE * sizeof(uint16_t));
+    constexpr int MOST_TILES = KERNEL_SCRATCH_BYTES / (2 * OWNED * SIZE * sizeof(uint16_t));
     Heads heads = op->forward.heads;
-    int64_t room = MOST_BLOCKS / attention_blocks(&op->forward, OWNED, heads.key_value);
+    int64_t room = MOST_TILES / attention_blocks(&op->forward, OWNED, heads.key_value);
     int count = int(min_i64(min_i64(heads.query / heads.key_value, MOST_PARTS), room));
     return count > 1 ? KeyParts{count, on->scratch, 0} : KeyParts{1, op->d_qkv, heads.query};
 }
@@ -295,10 +324,11 @@ void launch_flash_attention_backward(const Launcher *on, const AttentionBackward
         using T = decltype(element);
         constexpr int SIZE = decltype(padded)::value, OWNED = BackwardShape<SIZE>::OWNED;
         launch(on, flash_backward_queries<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.query), FLASH_THREADS,
-               shared_bytes_of<QueryTiles<T, SIZE>>(), *op, mask);
+               shared_bytes_of<QueryTiles<T, SIZE>, SIZE>(), *op, mask);
         KeyParts parts = choose_key_parts<SIZE>(on, op);
-        launch(on, flash_backward_keys<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.key_value * parts.count),
-               FLASH_THREADS, shared_bytes_of<KeyTiles<T, SIZE>>(), *op, mask, parts);
+        int blocks_per_tile = heads.key_value * parts.count * KeyTiles<T, SIZE>::BLOCKS_PER_PART;
+        launch(on, flash_backward_keys<T, SIZE>, attention_blocks(&op->forward, OWNED, blocks_per_tile), FLASH_THREADS,
+               shared_bytes_of<KeyTiles<T, SIZE>, SIZE>(), *op, mask, parts);
         int64_t packs = int64_t(op->forward.rows) * 2 * heads.key_value * heads.size / CHUNK;
         if (parts.count > 1)
             launch(on, add_key_parts<Pack<T, CHUNK>>, unsigned(divide_up(packs, FLASH_THREADS)), FLASH_THREADS, 0, *op,

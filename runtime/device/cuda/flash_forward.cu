@@ -2,12 +2,13 @@
 #include "runtime/device/cuda/flash.cuh"
 
 template <class T, int SIZE> struct ForwardTiles {
-    // Two bands of 16 queries to a warp halve its reads of shared memory. KEYS is what the registers then allow.
-    static constexpr int BANDS = 2, WARP_ROWS = 16 * BANDS, OWNED = FLASH_WARPS * WARP_ROWS,
+    // Two bands of 16 queries to a warp halve its reads of shared memory, if their results fit in its registers. KEYS
+    // is what the registers then allow, or with one band, what leaves room for a second block on the larger GPUs.
+    static constexpr int BANDS = SIZE <= 128 ? 2 : 1, WARP_ROWS = 16 * BANDS, OWNED = FLASH_WARPS * WARP_ROWS,
                          KEYS = SIZE == 64 ? 64 : 32;
     Tile<T, OWNED, SIZE> queries;
     KeyStream<T, KEYS, SIZE> stream;
-    uint64_t dropout_rows[OWNED];
+    uint64_t dropout_rows[FLASH_THREADS]; // a thread fills in one, whether or not the block owns so many
 };
 
 // The state of a lane's rows. `total` is only this lane's part of the sum.
@@ -47,7 +48,7 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention 
     int reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
     int first_query = work.first + first_row, key_head = work.head / group_size(op);
     tiles.queries.start_loading(op.qkv, queries_of(op, work, work.head), work.first, work.length, op.heads.size);
-    static_assert(Tiles::OWNED == FLASH_THREADS);
+    static_assert(Tiles::OWNED <= FLASH_THREADS);
     tiles.dropout_rows[threadIdx.x] = dropout_row_of(op, work, work.head, work.first + threadIdx.x);
 
     RunningSoftmax<Tiles::BANDS, SIZE> softmax = {};
@@ -90,7 +91,7 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention 
 }
 
 bool flash_supports_heads(DType dtype, Heads heads) {
-    return dtype != DTYPE_F32 && heads.size % CHUNK == 0 && heads.size <= 128;
+    return dtype != DTYPE_F32 && heads.size % CHUNK == 0 && heads.size <= 256;
 }
 
 // The highest score is found before scaling, so the scale must keep the order.
@@ -104,6 +105,6 @@ void launch_flash_attention(const Launcher *on, const Attention *op) {
         constexpr int SIZE = decltype(padded)::value;
         using Tiles = ForwardTiles<T, SIZE>;
         launch(on, flash_forward<T, SIZE>, attention_blocks(op, Tiles::OWNED, op->heads.query), FLASH_THREADS,
-               shared_bytes_of<Tiles>(), *op, DropoutMask(op->dropout));
+               shared_bytes_of<Tiles, SIZE>(), *op, DropoutMask(op->dropout));
     });
 }

@@ -18,6 +18,7 @@ typedef struct {
     void *scratch; // KERNEL_SCRATCH_BYTES of device memory for partial sums, which lasts one operation
 } Launcher;
 
+void launch_copy_columns(const Launcher *on, const CopyColumns *op);
 void launch_gather(const Launcher *on, const Gather *op);
 void launch_scatter(const Launcher *on, void *out, const void *in, const int32_t *indices, int rows, int width);
 void launch_scatter_add(const Launcher *on, const ScatterAdd *op);
@@ -31,6 +32,13 @@ void launch_norm(const Launcher *on, const Norm *op);
 void launch_norm_backward(const Launcher *on, const NormBackward *op);
 void launch_head_norm(const Launcher *on, const HeadNorm *op);
 void launch_head_norm_backward(const Launcher *on, const HeadNormBackward *op);
+
+void launch_convolution(const Launcher *on, const Convolution *op);
+void launch_convolution_backward(const Launcher *on, const ConvolutionBackward *op);
+void launch_delta_rule(const Launcher *on, const DeltaRule *op);
+// Fills in the workspace, which is all of the forward pass but the outputs. Backward must follow it.
+void launch_delta_states(const Launcher *on, const DeltaRule *op);
+void launch_delta_rule_backward(const Launcher *on, const DeltaRuleBackward *op);
 
 void launch_column_sums(const Launcher *on, float *sums, const void *in, int rows, int width);
 void launch_sum(const Launcher *on, double *total, const float *values, int64_t count, bool squares);

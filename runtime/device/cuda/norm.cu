@@ -1,6 +1,19 @@
 // Layer and RMS norms, over rows and over heads.
 #include "runtime/device/cuda/columns.cuh"
 
+// Each is `offset` plus its stored value, if it has one.
+struct OffsetWeights {
+    const void *stored;
+    float offset;
+
+    template <class P> DEVICE typename P::Values load(int column) const {
+        auto values = stored ? P::load(stored, column) : typename P::Values{};
+        for (int i = 0; i < P::SIZE; i++)
+            values[i] += offset;
+        return values;
+    }
+};
+
 // Over rows. A block takes a row. Each thread keeps its first pack in registers, which covers all but very wide rows,
 // and reads any others again.
 
@@ -42,7 +55,8 @@ template <class P> static __global__ __launch_bounds__(MOST_THREADS) void norm(N
 
     for (int column = first; column < op.width; column += step) {
         Values x = column == first ? kept : P::load(input, start + column);
-        Values weight = P::load(op.weight, column), bias = op.bias ? P::load(op.bias, column) : Values{};
+        Values weight = OffsetWeights{op.weight, op.weight_offset}.load<P>(column);
+        Values bias = op.bias ? P::load(op.bias, column) : Values{};
         for (int i = 0; i < P::SIZE; i++)
             x[i] = (x[i] - mean) * reciprocal * weight[i] + bias[i];
         P::store(op.out, start + column, x);
@@ -59,10 +73,10 @@ void launch_norm(const Launcher *on, const Norm *op) {
 template <class P> struct Normalized { typename P::Values value, gradient; };
 
 template <class P>
-static DEVICE Normalized<P> load_normalized(const void *input, const void *d_out, int64_t index, const void *weights,
+static DEVICE Normalized<P> load_normalized(const void *input, const void *d_out, int64_t index, OffsetWeights weights,
                                             int column, float mean, float reciprocal) {
     Normalized<P> pack = {P::load(input, index), P::load(d_out, index)};
-    auto weight = P::load(weights, column);
+    auto weight = weights.load<P>(column);
     for (int i = 0; i < P::SIZE; i++) {
         pack.value[i] = (pack.value[i] - mean) * reciprocal;
         pack.gradient[i] *= weight[i];
@@ -76,7 +90,8 @@ template <class P> static __global__ __launch_bounds__(MOST_THREADS) void norm_b
     int64_t start = int64_t(row) * op.width;
     float mean = op.stats[2 * int64_t(row)], reciprocal = op.stats[2 * int64_t(row) + 1];
     auto load = [&](int column) {
-        return load_normalized<P>(op.input, op.d_out, start + column, op.weight, column, mean, reciprocal);
+        return load_normalized<P>(op.input, op.d_out, start + column, {op.weight, op.weight_offset}, column, mean,
+                                  reciprocal);
     };
 
     Normalized<P> kept = {};
@@ -134,18 +149,24 @@ void launch_norm_backward(const Launcher *on, const NormBackward *op) {
 constexpr int HEAD_LANES = 8, HEAD_THREADS = 128;
 
 struct HeadPlace {
-    bool normalized;     // a query or key head
-    int head;            // among all of the token's
+    bool normalized;
     int size;            // 0 past the last token, whose lanes must still take part in shuffles
     int64_t start, stat; // indices into qkv and stats
+    OffsetWeights weights;
 };
 
+static HOST_AND_DEVICE int all_heads(const HeadNorm &op) {
+    return op.heads.query + 2 * op.heads.key_value;
+}
+
 // Blocks cover the first `covered` heads of each token.
-static DEVICE HeadPlace place_in_heads(Heads heads, int rows, int covered) {
+static DEVICE HeadPlace place_in_heads(const HeadNorm &op, int covered) {
     int64_t group = (int64_t(blockIdx.x) * HEAD_THREADS + threadIdx.x) / HEAD_LANES, token = group / covered;
-    int head = int(group % covered), normalized = heads.query + heads.key_value;
-    return {token < rows && head < normalized, head, token < rows ? heads.size : 0,
-            (token * (normalized + heads.key_value) + head) * heads.size, token * normalized + head};
+    int head = int(group % covered), normalized = normalized_heads(&op);
+    OffsetWeights weights = {head < op.heads.query ? op.query_weight : op.key_weight, op.weight_offset};
+    return {token < op.rows && head < normalized, token < op.rows ? op.heads.size : 0,
+            (token * all_heads(op) + head) * op.heads.size, token * normalized + head,
+            head < op.heads.query + op.heads.key_value ? weights : OffsetWeights{nullptr, 1}};
 }
 
 static unsigned blocks_for_heads(int rows, int covered) {
@@ -153,7 +174,7 @@ static unsigned blocks_for_heads(int rows, int covered) {
 }
 
 template <class P> static __global__ void head_norm(HeadNorm op) {
-    HeadPlace at = place_in_heads(op.heads, op.rows, op.heads.query + 2 * op.heads.key_value);
+    HeadPlace at = place_in_heads(op, all_heads(op));
     int first = threadIdx.x % HEAD_LANES * P::SIZE, step = HEAD_LANES * P::SIZE;
     float squares = 0;
     for (int column = first; column < at.size; column += step) {
@@ -167,7 +188,7 @@ template <class P> static __global__ void head_norm(HeadNorm op) {
     for (int column = first; column < at.size; column += step) {
         auto x = P::load(op.qkv, at.start + column);
         if (at.normalized) {
-            auto weight = P::load(at.head < op.heads.query ? op.query_weight : op.key_weight, column);
+            auto weight = at.weights.load<P>(column);
             for (int i = 0; i < P::SIZE; i++)
                 x[i] = x[i] * reciprocal * weight[i];
         }
@@ -176,18 +197,17 @@ template <class P> static __global__ void head_norm(HeadNorm op) {
 }
 
 void launch_head_norm(const Launcher *on, const HeadNorm *op) {
-    unsigned blocks = blocks_for_heads(op->rows, op->heads.query + 2 * op->heads.key_value);
+    unsigned blocks = blocks_for_heads(op->rows, all_heads(*op));
     with_pack(on, op->heads.size, {op->out, op->qkv, op->query_weight, op->key_weight},
               [&](auto pack) { launch(on, head_norm<decltype(pack)>, blocks, HEAD_THREADS, 0, *op); });
 }
 
-template <class P> static __global__ void head_norm_backward(HeadNormBackward op) {
-    HeadPlace at = place_in_heads(op.heads, op.rows, op.heads.query + op.heads.key_value);
+template <class P> static __global__ void head_norm_backward(HeadNorm op, void *d_qkv) {
+    HeadPlace at = place_in_heads(op, normalized_heads(&op));
     int first = threadIdx.x % HEAD_LANES * P::SIZE, step = HEAD_LANES * P::SIZE;
-    const void *weight = at.head < op.heads.query ? op.query_weight : op.key_weight;
     float reciprocal = at.normalized ? op.stats[at.stat] : 0;
     auto load = [&](int column) {
-        return load_normalized<P>(op.qkv, op.d_qkv, at.start + column, weight, column, 0, reciprocal);
+        return load_normalized<P>(op.qkv, d_qkv, at.start + column, at.weights, column, 0, reciprocal);
     };
     float total = 0;
     for (int column = first; column < at.size; column += step) {
@@ -200,7 +220,7 @@ template <class P> static __global__ void head_norm_backward(HeadNormBackward op
         Normalized<P> x = load(column);
         for (int i = 0; i < P::SIZE; i++)
             x.gradient[i] = (x.gradient[i] - x.value[i] * stretch) * reciprocal;
-        P::store(op.d_qkv, at.start + column, x.gradient);
+        P::store(d_qkv, at.start + column, x.gradient);
     }
 }
 
@@ -208,29 +228,31 @@ template <class P> static __global__ void head_norm_backward(HeadNormBackward op
 template <class Packing> struct HeadNormTerms {
     using P = Packing;
     static constexpr int SUMS = 1;
-    HeadNormBackward op;
+    HeadNorm op;
+    const void *d_qkv;
     int first_head, count;
 
     DEVICE void add_row(typename P::Values (&totals)[SUMS], int row, int column) const {
         int64_t token = row / count;
-        int head = first_head + row % count, normalized = op.heads.query + op.heads.key_value;
-        int64_t index = (token * (normalized + op.heads.key_value) + head) * op.heads.size + column;
-        float reciprocal = op.stats[token * normalized + head];
-        auto x = P::load(op.qkv, index), d_out = P::load(op.d_qkv, index);
+        int head = first_head + row % count;
+        int64_t index = (token * all_heads(op) + head) * op.heads.size + column;
+        float reciprocal = op.stats[token * normalized_heads(&op) + head];
+        auto x = P::load(op.qkv, index), d_out = P::load(d_qkv, index);
         for (int i = 0; i < P::SIZE; i++)
             totals[0][i] += d_out[i] * (x[i] * reciprocal);
     }
 };
 
-void launch_head_norm_backward(const Launcher *on, const HeadNormBackward *op) {
-    Heads heads = op->heads;
-    with_pack(on, heads.size, {op->d_qkv, op->qkv, op->query_weight, op->key_weight}, [&](auto pack) {
+void launch_head_norm_backward(const Launcher *on, const HeadNormBackward *backward) {
+    const HeadNorm &op = backward->forward;
+    Heads heads = op.heads;
+    with_pack(on, heads.size, {backward->d_qkv, op.qkv, op.query_weight, op.key_weight}, [&](auto pack) {
         using P = decltype(pack);
-        columns::add_sums(on, HeadNormTerms<P>{*op, 0, heads.query}, {op->query_weight_grad, nullptr},
-                          op->rows * heads.query, heads.size);
-        columns::add_sums(on, HeadNormTerms<P>{*op, heads.query, heads.key_value}, {op->key_weight_grad, nullptr},
-                          op->rows * heads.key_value, heads.size);
-        launch(on, head_norm_backward<P>, blocks_for_heads(op->rows, heads.query + heads.key_value), HEAD_THREADS, 0,
-               *op);
+        columns::add_sums(on, HeadNormTerms<P>{op, backward->d_qkv, 0, heads.query},
+                          {backward->query_weight_grad, nullptr}, op.rows * heads.query, heads.size);
+        columns::add_sums(on, HeadNormTerms<P>{op, backward->d_qkv, heads.query, heads.key_value},
+                          {backward->key_weight_grad, nullptr}, op.rows * heads.key_value, heads.size);
+        launch(on, head_norm_backward<P>, blocks_for_heads(op.rows, normalized_heads(&op)), HEAD_THREADS, 0, op,
+               backward->d_qkv);
     });
 }

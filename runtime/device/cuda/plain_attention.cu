@@ -6,76 +6,114 @@
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 
+// A head's vectors from the position `first` on, of which those before `length` exist.
+struct Source {
+    DType type;
+    const void *array;
+    HeadView view;
+    int first, length, size;
+
+    // Only the columns from `column` on, and at most `most` of them.
+    DEVICE Source columns(int column, int most) const {
+        return {type, array, {view.first + column, view.stride}, first, length, min(size - column, most)};
+    }
+};
+
 // For heads of up to 32 * COLUMNS elements.
 template <int COLUMNS> struct PlainTiles {
-    static constexpr int ROWS = 16 / COLUMNS, OWNED = WARPS * ROWS;
-    // Four more than a multiple of 32, so that lanes reading 16 bytes from different rows use different banks.
-    static constexpr int STRIDE = WARP * COLUMNS + 4;
+    static constexpr int ROWS = COLUMNS <= 8 ? 16 / COLUMNS : 2, OWNED = WARPS * ROWS;
+    // The largest heads are streamed in pieces of columns, since 32 whole vectors do not fit on every GPU.
+    static constexpr int PIECES = COLUMNS <= 8 ? 1 : 4, PIECE_COLUMNS = COLUMNS / PIECES, PIECE = WARP * PIECE_COLUMNS;
+    // Added to a multiple of 32, so that lanes reading 16 bytes from different rows use different banks.
+    static constexpr int PADDING = 4;
     using PerRow = float[ROWS];
     using Vectors = float[ROWS][COLUMNS];
 
-    alignas(16) float own[2][OWNED][STRIDE];
-    alignas(16) float streamed[WARP][STRIDE];
+    alignas(16) float own[2][OWNED][WARP * COLUMNS + PADDING];
+    alignas(16) float streamed[WARP][PIECE + PADDING];
     alignas(16) float weights[WARPS][WARP][ROWS];
     QueryFacts facts[OWNED]; // when the block owns queries
 
     // Rows past the example's end, and columns up to the next multiple of four, are zero.
-    template <int COUNT>
-    static DEVICE void load(float (&tile)[COUNT][STRIDE], DType type, const void *array, HeadView view, int first,
-                            int length, int size) {
+    template <int COUNT, int STRIDE> static DEVICE void load(float (&tile)[COUNT][STRIDE], const Source &from) {
 #pragma unroll 1
-        for (int column = threadIdx.x % WARP; column < (size + 3) / 4 * 4; column += WARP) {
-            int row = threadIdx.x / WARP, present_rows = column < size ? length - first - row : 0;
-            int64_t index = view.at(first + row, column);
-            with_single(type, [&](auto single) {
+        for (int column = threadIdx.x % WARP; column < (from.size + 3) / 4 * 4; column += WARP) {
+            int row = threadIdx.x / WARP, present_rows = column < from.size ? from.length - from.first - row : 0;
+            int64_t index = from.view.at(from.first + row, column);
+            with_single(from.type, [&](auto single) {
 #pragma unroll
                 for (int done = 0; done < COUNT; done += WARPS)
                     tile[row + done][column] =
-                        done < present_rows ? single.load(array, index + done * view.stride)[0] : 0;
+                        done < present_rows ? single.load(from.array, index + done * from.view.stride)[0] : 0;
             });
         }
     }
 
-    DEVICE void stream(DType type, const void *array, HeadView view, int first, int length, int size) {
+    DEVICE void replace_streamed(const Source &from) {
         __syncthreads();
-        load(streamed, type, array, view, first, length, size);
+        load(streamed, from);
         __syncthreads();
+    }
+
+    // The result serves `dots` and `add_weighted` until the next call. Whole vectors are loaded here, once for both.
+    DEVICE Source stream(const Source &from) {
+        if constexpr (PIECES == 1)
+            replace_streamed(from);
+        return from;
+    }
+
+    // Calls action(piece, its size) with each piece in `streamed` in turn.
+    template <class Action> DEVICE void each_piece(const Source &from, Action action) {
+        if constexpr (PIECES == 1) {
+            action(0, from.size);
+        } else {
+#pragma unroll
+            for (int piece = 0; piece < PIECES; piece++)
+                if (Source part = from.columns(piece * PIECE, PIECE); part.size > 0) {
+                    replace_streamed(part);
+                    action(piece, part.size);
+                }
+        }
     }
 
     // Of this lane's streamed vector with each of the warp's own in own[which].
-    DEVICE void dots(PerRow &result, int which, int size) const {
+    DEVICE void dots(PerRow &result, int which, const Source &from) {
         using Four = Pack<float, 4>;
         for (float &total : result)
             total = 0;
+        each_piece(from, [&](int piece, int size) {
 #pragma unroll 1
-        for (int column = 0; column < size; column += 4) {
-            auto other = Four::load(streamed[threadIdx.x % WARP], column);
-            for (int row = 0; row < ROWS; row++) {
-                auto mine = Four::load(own[which][owned(row)], column);
-                for (int i = 0; i < 4; i++)
-                    result[row] += mine[i] * other[i];
+            for (int column = 0; column < size; column += 4) {
+                auto other = Four::load(streamed[threadIdx.x % WARP], column);
+                for (int row = 0; row < ROWS; row++) {
+                    auto mine = Four::load(own[which][owned(row)], piece * PIECE + column);
+                    for (int i = 0; i < 4; i++)
+                        result[row] += mine[i] * other[i];
+                }
             }
-        }
+        });
     }
 
     // totals[row] += the streamed vectors, each times its lane's weight[row]. At most once for each `stream`.
-    DEVICE void add_weighted(Vectors &totals, const PerRow &weight, int size) {
+    DEVICE void add_weighted(Vectors &totals, const PerRow &weight, const Source &from) {
         int lane = threadIdx.x % WARP;
         auto &table = weights[threadIdx.x / WARP];
-        for (int row = 0; row < ROWS; row++)
-            table[lane][row] = weight[row];
-        __syncwarp();
-        if (lane >= size)
-            return;
+        each_piece(from, [&](int piece, int size) {
+            for (int row = 0; row < ROWS; row++)
+                table[lane][row] = weight[row];
+            __syncwarp();
+            if (lane >= size)
+                return;
 #pragma unroll 2
-        for (int token = 0; token < WARP; token++) {
-            auto factors = Pack<float, ROWS>::load(table[token], 0);
-            for (int i = 0; i < COLUMNS; i++) {
-                float element = i * WARP + lane < size ? streamed[token][i * WARP + lane] : 0;
-                for (int row = 0; row < ROWS; row++)
-                    totals[row][i] += factors[row] * element;
+            for (int token = 0; token < WARP; token++) {
+                auto factors = Pack<float, ROWS>::load(table[token], 0);
+                for (int i = 0; i < PIECE_COLUMNS; i++) {
+                    float element = i * WARP + lane < size ? streamed[token][i * WARP + lane] : 0;
+                    for (int row = 0; row < ROWS; row++)
+                        totals[row][piece * PIECE_COLUMNS + i] += factors[row] * element;
+                }
             }
-        }
+        });
     }
 
     // Where a warp's row is among the block's.
@@ -113,7 +151,7 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention o
     int size = op.heads.size, reach = reach_of(op, work), key_head = work.head / group_size(op);
     if (threadIdx.x < Tiles::OWNED)
         tiles.facts[threadIdx.x].dropout_row = dropout_row_of(op, work, work.head, work.first + threadIdx.x);
-    Tiles::load(tiles.own[0], type, op.qkv, queries_of(op, work, work.head), work.first, work.length, size);
+    Tiles::load(tiles.own[0], {type, op.qkv, queries_of(op, work, work.head), work.first, work.length, size});
 
     typename Tiles::Vectors out = {};
     typename Tiles::PerRow peak, total = {}, weight;
@@ -121,8 +159,8 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention o
         highest = -INFINITY;
     for (int first_key = max(0, work.first - reach + 1); first_key < work.end; first_key += WARP) {
         int key = first_key + threadIdx.x % WARP;
-        tiles.stream(type, op.qkv, keys_of(op, work, key_head), first_key, work.length, size);
-        tiles.dots(weight, 0, size);
+        Source keys = tiles.stream({type, op.qkv, keys_of(op, work, key_head), first_key, work.length, size});
+        tiles.dots(weight, 0, keys);
 #pragma unroll
         for (int row = 0; row < Tiles::ROWS; row++) {
             float score =
@@ -135,8 +173,8 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention o
                 element *= shrink;
             weight[row] = share * kept(op, mask, tiles.facts[Tiles::owned(row)], key);
         }
-        tiles.stream(type, op.qkv, values_of(op, work, key_head), first_key, work.length, size);
-        tiles.add_weighted(out, weight, size);
+        Source values = tiles.stream({type, op.qkv, values_of(op, work, key_head), first_key, work.length, size});
+        tiles.add_weighted(out, weight, values);
     }
 
 #pragma unroll
@@ -175,8 +213,8 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(Att
     int size = op.heads.size, reach = reach_of(op, work), key_head = work.head / group_size(op);
     int lane = threadIdx.x % WARP;
     HeadView queries = queries_of(op, work, work.head), outputs = outputs_of(op, work, work.head);
-    Tiles::load(tiles.own[0], type, op.qkv, queries, work.first, work.length, size);
-    Tiles::load(tiles.own[1], type, backward.d_out, outputs, work.first, work.length, size);
+    Tiles::load(tiles.own[0], {type, op.qkv, queries, work.first, work.length, size});
+    Tiles::load(tiles.own[1], {type, backward.d_out, outputs, work.first, work.length, size});
     if (threadIdx.x < Tiles::OWNED)
         tiles.facts[threadIdx.x] = facts_of(op, work, work.head, work.first + threadIdx.x);
     __syncthreads();
@@ -196,17 +234,17 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(Att
     typename Tiles::PerRow scores, d_weights, d_scores;
     for (int first_key = max(0, work.first - reach + 1); first_key < work.end; first_key += WARP) {
         int key = first_key + lane;
-        tiles.stream(type, op.qkv, values_of(op, work, key_head), first_key, work.length, size);
-        tiles.dots(d_weights, 1, size);
-        tiles.stream(type, op.qkv, keys_of(op, work, key_head), first_key, work.length, size);
-        tiles.dots(scores, 0, size);
+        Source values = tiles.stream({type, op.qkv, values_of(op, work, key_head), first_key, work.length, size});
+        tiles.dots(d_weights, 1, values);
+        Source keys = tiles.stream({type, op.qkv, keys_of(op, work, key_head), first_key, work.length, size});
+        tiles.dots(scores, 0, keys);
 #pragma unroll
         for (int row = 0; row < Tiles::ROWS; row++) {
             PairGradient pair =
                 differentiate(op, mask, tiles.facts[Tiles::owned(row)], key, scores[row], d_weights[row]);
             d_scores[row] = sees(work.first + Tiles::owned(row), key, reach) ? pair.d_score : 0;
         }
-        tiles.add_weighted(d_queries, d_scores, size);
+        tiles.add_weighted(d_queries, d_scores, keys);
     }
     tiles.write_out(type, backward.d_qkv, queries, work, d_queries, op.scale, size);
 }
@@ -221,8 +259,8 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_keys(Attent
         return;
     int size = op.heads.size, reach = reach_of(op, work), group = group_size(op);
     HeadView keys = keys_of(op, work, work.head), values = values_of(op, work, work.head);
-    Tiles::load(tiles.own[0], type, op.qkv, keys, work.first, work.length, size);
-    Tiles::load(tiles.own[1], type, op.qkv, values, work.first, work.length, size);
+    Tiles::load(tiles.own[0], {type, op.qkv, keys, work.first, work.length, size});
+    Tiles::load(tiles.own[1], {type, op.qkv, values, work.first, work.length, size});
 
     typename Tiles::Vectors d_keys = {}, d_values = {};
     typename Tiles::PerRow scores, d_weights, weights, d_scores;
@@ -233,10 +271,11 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_keys(Attent
             QueryFacts facts = facts_of(op, work, head, query);
             if (query < work.length)
                 facts.dot = backward.row_dots[statistics_of(op, work, head).at(query)];
-            tiles.stream(type, op.qkv, queries_of(op, work, head), first_query, work.length, size);
-            tiles.dots(scores, 0, size);
-            tiles.stream(type, backward.d_out, outputs_of(op, work, head), first_query, work.length, size);
-            tiles.dots(d_weights, 1, size);
+            Source queries = tiles.stream({type, op.qkv, queries_of(op, work, head), first_query, work.length, size});
+            tiles.dots(scores, 0, queries);
+            Source d_out =
+                tiles.stream({type, backward.d_out, outputs_of(op, work, head), first_query, work.length, size});
+            tiles.dots(d_weights, 1, d_out);
 #pragma unroll
             for (int row = 0; row < Tiles::ROWS; row++) {
                 int key = work.first + Tiles::owned(row);
@@ -246,10 +285,9 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_keys(Attent
                 weights[row] = pair.weight;
                 d_scores[row] = pair.d_score;
             }
-            tiles.add_weighted(d_values, weights, size);
+            tiles.add_weighted(d_values, weights, d_out);
             // Loaded twice, because a second tile of the largest heads does not fit on every GPU.
-            tiles.stream(type, op.qkv, queries_of(op, work, head), first_query, work.length, size);
-            tiles.add_weighted(d_keys, d_scores, size);
+            tiles.add_weighted(d_keys, d_scores, tiles.stream(queries));
         }
     tiles.write_out(type, backward.d_qkv, keys, work, d_keys, op.scale, size);
     tiles.write_out(type, backward.d_qkv, values, work, d_values, 1, size);
@@ -261,8 +299,10 @@ template <class Action> static void with_columns(int size, Action action) {
         action(std::integral_constant<int, 2>());
     else if (size <= 4 * WARP)
         action(std::integral_constant<int, 4>());
-    else
+    else if (size <= 8 * WARP)
         action(std::integral_constant<int, 8>());
+    else
+        action(std::integral_constant<int, MAX_HEAD_SIZE / WARP>());
 }
 
 void launch_plain_attention(const Launcher *on, const Attention *op) {

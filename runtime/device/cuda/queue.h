@@ -9,7 +9,7 @@
 
 #include "runtime/common/base/error.h"
 
-// The driver holds about 1024 launches, and an operation is at most five.
+// The driver holds about 1024 launches, and those that count as one operation are at most six.
 enum { QUEUE_MARKS = 20, QUEUE_OPERATIONS_PER_MARK = 8 };
 
 // Called on each turn of every host wait. It sets `*waiting` if the stream is held up by other ranks, which the back

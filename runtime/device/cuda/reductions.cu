@@ -1,4 +1,5 @@
 // Sums of columns and of arrays, and the loss.
+#include "runtime/device/cuda/activation.cuh"
 #include "runtime/device/cuda/columns.cuh"
 
 template <class Packing> struct MatrixTerms {
@@ -76,9 +77,23 @@ static DEVICE float relative_to(float peak, float value) {
     return fast_exp2((value - (peak == -INFINITY ? 0 : peak)) * LOG2_E);
 }
 
+// tanh(u) is 2 sigmoid(2 u) - 1.
+static DEVICE float capped(float logit, float cap) {
+    return cap > 0 ? (sigmoid(logit * 2 * fast_reciprocal(cap)) - 0.5F) * 2 * cap : logit;
+}
+
+// Of the cap, at a logit that it has been applied to.
+static DEVICE float cap_slope(float logit, float cap) {
+    float share = logit * fast_reciprocal(cap);
+    return cap > 0 ? 1 - share * share : 1;
+}
+
 // Padding reads as minus infinity.
 template <class P> static DEVICE typename P::Values load_logits(const CrossEntropy &op, int64_t start, int column) {
     auto logits = P::load(op.logits, start + column);
+    if (op.cap > 0)
+        for (int i = 0; i < P::SIZE; i++)
+            logits[i] = capped(logits[i], op.cap);
     if (column + P::SIZE > op.vocabulary)
         for (int i = 0; i < P::SIZE; i++)
             if (column + i >= op.vocabulary)
@@ -90,7 +105,7 @@ template <class P> static DEVICE typename P::Values load_logits(const CrossEntro
 template <class P> static __global__ __launch_bounds__(MOST_THREADS) void cross_entropy(CrossEntropy op) {
     int row = blockIdx.x, first = threadIdx.x * P::SIZE, step = blockDim.x * P::SIZE, label = op.labels[row];
     int64_t start = int64_t(row) * op.stride;
-    float label_logit = threadIdx.x == 0 ? P::Single::load(op.logits, start + label)[0] : 0;
+    float label_logit = threadIdx.x == 0 ? capped(P::Single::load(op.logits, start + label)[0], op.cap) : 0;
 
     Peak own = {-INFINITY, first};
     float total = 0;
@@ -120,7 +135,7 @@ template <class P> static __global__ __launch_bounds__(MOST_THREADS) void cross_
         auto values = load_logits<P>(op, start, column);
         for (int i = 0; i < P::SIZE; i++) {
             float gradient = relative_to(peak.value, values[i]) * share - (column + i == label ? op.scale : 0);
-            values[i] = column + i < op.vocabulary ? gradient : 0;
+            values[i] = column + i < op.vocabulary ? gradient * cap_slope(values[i], op.cap) : 0;
         }
         P::store(op.logits, start + column, values);
     }

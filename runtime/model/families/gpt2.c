@@ -1,9 +1,9 @@
 #include "runtime/model/families/family.h"
 
-static const BlockPlan GPT2_BLOCK = {{
-    {SUBLAYER_ATTENTION, .norm = "ln_1", .input = {"attn.c_attn"}, .output = {"attn.c_proj"}},
-    {SUBLAYER_MLP, .norm = "ln_2", .input = {"mlp.c_fc"}, .output = {"mlp.c_proj"}},
-}};
+static const BlockPlan GPT2_BLOCK = {
+    .sublayers = {{SUBLAYER_ATTENTION, .norm = "ln_1", .input = {"attn.c_attn"}, .output = {"attn.c_proj"}},
+                  {SUBLAYER_MLP, .norm = "ln_2", .input = {"mlp.c_fc"}, .output = {"mlp.c_proj"}}},
+};
 
 static const Anatomy GPT2_ANATOMY = {
     .prefix = "transformer.",

@@ -1,20 +1,13 @@
 #include "runtime/model/families/llama.h"
 
-static const BlockPlan LLAMA_BLOCK = {{
-    {SUBLAYER_ATTENTION, .norm = "input_layernorm",
-     .input = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, .output = {"self_attn.o_proj"}},
-    {SUBLAYER_MLP, .norm = "post_attention_layernorm", .input = {"mlp.gate_proj", "mlp.up_proj"},
-     .output = {"mlp.down_proj"}},
-}};
+static const BlockPlan LLAMA_BLOCK = {
+    .sublayers = {{SUBLAYER_ATTENTION, .norm = "input_layernorm", LLAMA_ATTENTION},
+                  {SUBLAYER_MLP, .norm = "post_attention_layernorm", LLAMA_MLP}},
+};
 
 const Anatomy LLAMA_ANATOMY = {
-    .prefix = "model.",
-    .embedding = "embed_tokens",
-    .layers = "layers",
+    LLAMA_OUTLINE,
     .block = &LLAMA_BLOCK,
-    .final_norm = "norm",
-    .norm = NORM_RMS,
-    .gated = true,
     .lora_targets = {"q_proj", "v_proj"},
 };
 
@@ -37,5 +30,6 @@ const Family LLAMA = {
     .mlp_bias = {"mlp_bias", false},
     .attention_dropout = {"attention_dropout", 0},
     .activation = {"hidden_act", "silu"},
-    .padding_key = "pad_token_id",
+    .padding = {"pad_token_id", NO_TOKEN},
+    .rope.theta = {"rope_theta", 10000},
 };

@@ -2,5 +2,12 @@
 
 #include "runtime/model/families/family.h"
 
-// RMS norms, rotary positions and a gated MLP.
+// What most families have taken over: RMS norms, rotary positions, a gated MLP, and these names.
+#define LLAMA_OUTLINE                                                                                                  \
+    .prefix = "model.", .embedding = "embed_tokens", .layers = "layers", .final_norm = "norm", .norm = NORM_RMS,       \
+    .gated = true
+#define LLAMA_ATTENTION                                                                                                \
+    .input = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, .output = {"self_attn.o_proj"}
+#define LLAMA_MLP .input = {"mlp.gate_proj", "mlp.up_proj"}, .output = {"mlp.down_proj"}
+
 extern const Anatomy LLAMA_ANATOMY;

@@ -18,5 +18,6 @@ const Family MISTRAL = {
     .uses_window = {NULL, true},
     .window = {"sliding_window", 4096},
     .activation = {"hidden_act", "silu"},
-    .padding_key = "pad_token_id",
+    .padding = {"pad_token_id", NO_TOKEN},
+    .rope.theta = {"rope_theta", 10000},
 };

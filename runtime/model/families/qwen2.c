@@ -20,5 +20,6 @@ const Family QWEN2 = {
     .window = {"sliding_window", 4096},
     .first_window_layer = {"max_window_layers", 28},
     .activation = {"hidden_act", "silu"},
-    .padding_key = "pad_token_id",
+    .padding = {"pad_token_id", NO_TOKEN},
+    .rope.theta = {"rope_theta", 10000},
 };

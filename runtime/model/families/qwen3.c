@@ -23,5 +23,6 @@ const Family QWEN3 = {
     .window = {"sliding_window", 4096},
     .first_window_layer = {"max_window_layers", 28},
     .activation = {"hidden_act", "silu"},
-    .padding_key = "pad_token_id",
+    .padding = {"pad_token_id", NO_TOKEN},
+    .rope.theta = {"rope_theta", 10000},
 };

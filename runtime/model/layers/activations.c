@@ -7,6 +7,8 @@ enum { SLOTS = MAX_BLOCK_BUFFERS + MAX_SCRATCH_BUFFERS };
 
 // The last block needs nothing of its own, since nothing overwrites its slots before backward has read them.
 static bool outlasts_its_block(const BufferRequest *request, PassKind kind, int layers) {
+    if (request->lifetime == LIFETIME_PASS || request->lifetime == LIFETIME_GRADIENT)
+        return true;
     return request->layer < layers - 1 && ((request->lifetime == LIFETIME_SAVED && kind == PASS_TRAINING) ||
                                            (request->lifetime == LIFETIME_BLOCK_INPUT && kind != PASS_FORWARD_ONLY));
 }
@@ -16,7 +18,8 @@ static int slot_of(const BufferRequest *request) {
 }
 
 static int64_t bytes_of(const BufferRequest *request, DType dtype, PassShape shape) {
-    if (request->lifetime == LIFETIME_SCRATCH && shape.kind == PASS_FORWARD_ONLY)
+    if ((request->lifetime == LIFETIME_SCRATCH || request->lifetime == LIFETIME_GRADIENT) &&
+        shape.kind == PASS_FORWARD_ONLY)
         return 0;
     return (int64_t)shape.tokens * request->width * (int64_t)dtype_size(request->is_fp32 ? DTYPE_F32 : dtype);
 }

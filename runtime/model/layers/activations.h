@@ -4,7 +4,7 @@
 
 #include "runtime/model/weights/layout.h"
 
-enum { MAX_BLOCK_BUFFERS = 32, MAX_SCRATCH_BUFFERS = 8 };
+enum { MAX_BLOCK_BUFFERS = 40, MAX_SCRATCH_BUFFERS = 8 };
 
 typedef enum {
     PASS_FORWARD_ONLY,
@@ -19,10 +19,12 @@ typedef struct {
 } PassShape;
 
 typedef enum {
-    LIFETIME_FORWARD,     // backward does not read it
+    LIFETIME_FORWARD,     // backward does not read it, and may use it as scratch
     LIFETIME_SAVED,       // backward reads it, or recomputes it
     LIFETIME_BLOCK_INPUT, // recomputation starts from it
     LIFETIME_SCRATCH,     // one sublayer's backward writes and reads it
+    LIFETIME_PASS,        // other stages read it, or a stage that is never recomputed
+    LIFETIME_GRADIENT,    // several stages add to it, from zero at the start of backward
 } Lifetime;
 
 // A buffer of [T, width] that a layer has asked for. One that need not outlast its block has no memory of its own: it
@@ -38,6 +40,11 @@ typedef struct {
 typedef int BufferId;
 enum { NO_BUFFER = 0 };
 
+// What one stage makes for later ones, and where those add up its gradient.
+typedef struct {
+    BufferId values, gradient;
+} SharedBuffer;
+
 typedef struct {
     BufferRequest *requests; // the first stands for NO_BUFFER
     int count;
@@ -47,7 +54,7 @@ typedef struct {
 typedef struct {
     PassShape shape;
     void *batch; // for batch_upload
-    void *buffers[1 + MODEL_MAX_LAYERS * MAX_BLOCK_BUFFERS];
+    void *buffers[1 + (MODEL_MAX_LAYERS + 1) * MAX_BLOCK_BUFFERS];
     void *branch;                // [T, C] what is about to join the residual stream, or has just left a norm
     void *d_residual, *d_branch; // [T, C]
     void *d_low_rank;            // [T, r]

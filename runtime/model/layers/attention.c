@@ -1,61 +1,50 @@
-// Causal self-attention, with grouped keys and values, and optionally a norm on each head and rotary positions.
-#include "runtime/model/layers/linear.h"
+// Causal self-attention, with grouped keys and values. A layer may lend those to later ones, and may gate its result.
+#include "runtime/model/layers/qkv.h"
 #include "runtime/model/layers/sublayer.h"
 
 // Q is the width of a row of queries, keys and values, and A that of its queries.
 typedef struct {
     AttentionConfig config;
     Dropout dropout;
-    Linear projection, output;           // attention writes the output's input
-    const Tensor *query_norm, *key_norm; // NULL for none
-    BufferId projected;                  // [T, Q] before the head norm; `qkv` itself without one
-    BufferId head_stats;                 // [T, query + key_value heads]
-    BufferId qkv, d_qkv;                 // [T, Q]
-    BufferId log_sum_exp, row_dots;      // [T, query heads]
-    BufferId d_attended;                 // [T, A]
+    Qkv own;
+    Linear output;
+    SharedBuffer shared;            // [T, Q - A] the keys and values that it lends or borrows
+    BufferId qkv, d_qkv;            // [T, Q]; the first is `own.out` unless it borrows
+    BufferId log_sum_exp, row_dots; // [T, query heads]
+    BufferId attended, d_attended;  // [T, A]; the first is the output's input unless there are gates
 } AttentionSublayer;
-
-static void add_head_norms(AttentionSublayer *self, NetworkBuilder *builder, const Family *family) {
-    Heads heads = self->config.heads;
-    self->query_norm = builder_add_tensor(builder, family->query_norm, "weight", vector_shape(heads.size, START_ONES));
-    self->key_norm = builder_add_tensor(builder, family->key_norm, "weight", vector_shape(heads.size, START_ONES));
-    self->projected = builder_add_buffer(builder, self->projection.outputs, LIFETIME_SAVED);
-    self->head_stats = builder_add_floats(builder, heads.query + heads.key_value, LIFETIME_SAVED);
-}
 
 static BufferId add(void *state, NetworkBuilder *builder, const SublayerPlan *plan, const LayerConfig *config) {
     AttentionSublayer *self = state;
     const ModelConfig *model = &builder->layout->config;
     Heads heads = config->attention.heads;
-    int queries = heads.query * heads.size, keys = heads.key_value * heads.size;
+    int queries = heads.query * heads.size, width = heads_width(heads);
+    bool borrows = config->attention.sharing == KEYS_BORROWED;
     self->config = config->attention;
     self->dropout = dropout_at(self->config.dropout, builder->layer, SITE_ATTENTION);
-    self->projection = linear_add(builder, (LinearPlan){.modules = plan->input,
-                                                        .inputs = model->width,
-                                                        .parts = {queries, keys, keys},
-                                                        .bias = self->config.qkv_bias,
-                                                        .deviation = model->deviation,
-                                                        .site = SITE_LORA_QKV});
-    self->projected = self->qkv = builder_add_buffer(builder, self->projection.outputs, LIFETIME_SAVED);
-    if (model->family->query_norm)
-        add_head_norms(self, builder, model->family);
+    self->own = qkv_add(builder, plan, &self->config, borrows ? LIFETIME_FORWARD : LIFETIME_SAVED);
+    self->qkv = borrows ? builder_add_buffer(builder, width, LIFETIME_SAVED) : self->own.out;
+    if (self->config.sharing == KEYS_LENT)
+        builder->lent_keys[config->type] = builder_add_shared(builder, width - queries);
+    self->shared = builder->lent_keys[config->type];
     self->log_sum_exp = builder_add_floats(builder, heads.query, LIFETIME_SAVED);
     self->output = linear_add(builder, (LinearPlan){.modules = plan->output,
                                                     .inputs = queries,
                                                     .parts = {model->width},
                                                     .bias = self->config.output_bias,
-                                                    .saves_input = true,
+                                                    .saves_input = !self->own.gates,
                                                     .deviation = model->output_deviation,
                                                     .site = SITE_LORA_ATTENTION_OUTPUT});
+    self->attended = self->own.gates ? builder_add_buffer(builder, queries, LIFETIME_SAVED) : self->output.input;
     self->d_attended = builder_add_buffer(builder, queries, LIFETIME_SCRATCH);
-    self->d_qkv = builder_add_buffer(builder, self->projection.outputs, LIFETIME_SCRATCH);
+    self->d_qkv = builder_add_buffer(builder, width, LIFETIME_SCRATCH);
     self->row_dots = builder_add_floats(builder, heads.query, LIFETIME_SCRATCH);
     builder->cost->per_token_pair += queries;
-    return self->projection.input;
+    return self->own.projection.input;
 }
 
 static Attention attention_of(const AttentionSublayer *self, const Pass *pass) {
-    return (Attention){.out = pass_buffer(pass, self->output.input),
+    return (Attention){.out = pass_buffer(pass, self->attended),
                        .log_sum_exp = pass_buffer(pass, self->log_sum_exp),
                        .qkv = pass_buffer(pass, self->qkv),
                        .starts = pass->batch.starts,
@@ -68,40 +57,79 @@ static Attention attention_of(const AttentionSublayer *self, const Pass *pass) {
                        .dropout = pass_dropout(pass, self->dropout)};
 }
 
-static void rotate(const AttentionSublayer *self, const Pass *pass, void *qkv, bool inverse) {
-    if (pass->rope_angles)
-        RUN(pass, rope, Rope, .qkv = qkv, .angles = pass->rope_angles, .positions = pass->batch.positions,
-            .inverse = inverse, .rows = pass->batch.tokens, .heads = self->config.heads);
+static Activation gating_of(const AttentionSublayer *self, const Pass *pass) {
+    int width = self->output.inputs;
+    return (Activation){.out = pass_buffer(pass, self->output.input),
+                        .in = pass_buffer(pass, self->own.gates),
+                        .up = pass_buffer(pass, self->attended),
+                        .kind = ACTIVATION_SIGMOID,
+                        .rows = pass->batch.tokens,
+                        .width = width,
+                        .in_stride = width,
+                        .up_stride = width};
+}
+
+// The copy from the queries of a buffer of [T, Q], or from its keys and values, into a buffer of their own.
+static CopyColumns extraction(const AttentionSublayer *self, const Pass *pass, BufferId to, BufferId from,
+                              bool queries) {
+    int stride = heads_width(self->config.heads), width = queries ? self->output.inputs : stride - self->output.inputs;
+    return (CopyColumns){.to = pass_buffer(pass, to),
+                         .from = pass_columns(pass, from, queries ? 0 : self->output.inputs),
+                         .scale = 1,
+                         .rows = pass->batch.tokens,
+                         .runs = 1,
+                         .width = width,
+                         .to_stride = width,
+                         .from_stride = stride};
+}
+
+static void share_forward(const AttentionSublayer *self, const Pass *pass) {
+    CopyColumns keys = extraction(self, pass, self->shared.values, self->qkv, false);
+    if (self->config.sharing == KEYS_LENT) {
+        pass->backend->ops->copy_columns(pass->backend, &keys);
+    } else if (self->config.sharing == KEYS_BORROWED) {
+        pass_copy_back(pass, extraction(self, pass, self->own.out, self->qkv, true), false);
+        pass_copy_back(pass, keys, false);
+    }
+}
+
+// Returns the gradient of the layer's own heads. Backward meets every borrower before the lender.
+static void *share_backward(const AttentionSublayer *self, const Pass *pass) {
+    CopyColumns keys = extraction(self, pass, self->shared.gradient, self->d_qkv, false);
+    if (self->config.sharing == KEYS_LENT)
+        pass_copy_back(pass, keys, true);
+    if (self->config.sharing != KEYS_BORROWED)
+        return pass_buffer(pass, self->d_qkv);
+    CopyColumns queries = extraction(self, pass, self->own.out, self->d_qkv, true);
+    keys.accumulate = true;
+    pass->backend->ops->copy_columns(pass->backend, &keys);
+    pass->backend->ops->copy_columns(pass->backend, &queries);
+    return queries.to;
 }
 
 static void forward(const void *state, const Pass *pass, void *out) {
     const AttentionSublayer *self = state;
-    void *projected = pass_buffer(pass, self->projected), *qkv = pass_buffer(pass, self->qkv);
-    linear_forward(pass, &self->projection, projected);
-    if (self->query_norm)
-        RUN(pass, head_norm, HeadNorm, .out = qkv, .stats = pass_buffer(pass, self->head_stats), .qkv = projected,
-            .query_weight = pass_values(pass, self->query_norm), .key_weight = pass_values(pass, self->key_norm),
-            .epsilon = pass->layout->config.norm_epsilon, .rows = pass->batch.tokens, .heads = self->config.heads);
-    rotate(self, pass, qkv, false);
     Attention attention = attention_of(self, pass);
+    Activation gating = gating_of(self, pass);
+    qkv_forward(pass, &self->own);
+    share_forward(self, pass);
     pass->backend->ops->attention(pass->backend, &attention);
+    if (self->own.gates)
+        pass->backend->ops->activation(pass->backend, &gating);
     linear_forward(pass, &self->output, out);
 }
 
 static void backward(const void *state, const Pass *pass, const void *d_out, void *d_input) {
     const AttentionSublayer *self = state;
     void *d_attended = pass_buffer(pass, self->d_attended), *d_qkv = pass_buffer(pass, self->d_qkv);
-    linear_backward(pass, &self->output, d_out, d_attended);
+    void *d_gated = self->own.gates ? d_qkv : d_attended; // which is free until attention's own backward
+    linear_backward(pass, &self->output, d_out, d_gated);
+    if (self->own.gates)
+        RUN(pass, activation_backward, ActivationBackward, .forward = gating_of(self, pass),
+            .d_in = pass_buffer(pass, self->own.gates), .d_up = d_attended, .d_out = d_gated);
     RUN(pass, attention_backward, AttentionBackward, .forward = attention_of(self, pass), .d_qkv = d_qkv,
         .d_out = d_attended, .row_dots = pass_buffer(pass, self->row_dots));
-    rotate(self, pass, d_qkv, true);
-    if (self->query_norm)
-        RUN(pass, head_norm_backward, HeadNormBackward, .d_qkv = d_qkv,
-            .query_weight_grad = pass_grads(pass, self->query_norm),
-            .key_weight_grad = pass_grads(pass, self->key_norm), .qkv = pass_buffer(pass, self->projected),
-            .query_weight = pass_values(pass, self->query_norm), .key_weight = pass_values(pass, self->key_norm),
-            .stats = pass_buffer(pass, self->head_stats), .rows = pass->batch.tokens, .heads = self->config.heads);
-    linear_backward(pass, &self->projection, d_qkv, d_input);
+    qkv_backward(pass, &self->own, share_backward(self, pass), d_input);
 }
 
 const SublayerOps ATTENTION_SUBLAYER = {sizeof(AttentionSublayer), SITE_ATTENTION_OUTPUT, add, forward, backward};

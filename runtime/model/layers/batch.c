@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
+#include "runtime/model/layers/rope.h"
 
 // Every array of a MicroBatch has at most tokens + 1 elements, and starts on 16 bytes. Keys count as two arrays.
-enum { ARRAYS = 13, ARRAY_ALIGNMENT = 4 };
+enum { ARRAYS = 14, ARRAY_ALIGNMENT = 4 };
 
 struct BatchBuilder {
     const Layout *layout;
@@ -125,6 +126,7 @@ MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, b
     memcpy(take(builder, batch.tokens, &batch.ids), builder->ids, batch.tokens * sizeof(int32_t));
     memcpy(take(builder, batch.examples + 1, &batch.starts), builder->starts, (batch.examples + 1) * sizeof(int32_t));
     int32_t *positions = take(builder, batch.tokens, &batch.positions);
+    int32_t *angle_rows = take(builder, batch.tokens, &batch.angle_rows);
     int32_t *target_rows = take(builder, batch.tokens, &batch.target_rows);
     int32_t *labels = take(builder, batch.tokens, &batch.labels);
     for (int example = 0; example < batch.examples; example++) {
@@ -132,6 +134,7 @@ MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, b
         batch.longest = (int)max_i64(batch.longest, end - begin);
         for (int row = begin; row < end; row++) {
             positions[row] = row - begin;
+            angle_rows[row] = rope_first_row(&layout->config.ropes[LAYER_FULL], end - begin) + row - begin;
             if (row + 1 < end && builder->labels[row + 1] >= 0) {
                 target_rows[batch.targets] = row;
                 labels[batch.targets++] = builder->labels[row + 1];
@@ -140,7 +143,7 @@ MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, b
     }
     if (training) {
         batch.dropout_keys = add_dropout_keys(builder);
-        if (layout->embedding->trainable)
+        if (layout->embedding->trainable || (layout->layer_embedding && layout->layer_embedding->trainable))
             batch.by_id = group_rows(builder, builder->ids, layout->config.padding_token);
         if (layout->position_embedding && layout->position_embedding->trainable)
             batch.by_position = group_rows(builder, positions, -1);

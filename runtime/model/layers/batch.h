@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     int tokens, examples, targets, longest;
     const int32_t *ids, *positions; // [tokens]
+    const int32_t *angle_rows;      // [tokens] in the tables of rotary positions
     const int32_t *starts;          // [examples + 1]
     const int32_t *target_rows;     // [targets] the rows that predict a label, in order
     const int32_t *labels;          // [targets]

@@ -9,18 +9,22 @@ typedef struct {
     void *state;
     Junction entry;
     BufferId input;
+    NormLayer output_norm;
+    BufferId output, d_output; // [T, C] before that norm; NO_BUFFER without one
 } Sublayer;
 
 typedef struct {
     Sublayer sublayers[MAX_SUBLAYERS];
     int count;
+    const Tensor *scalar; // NULL for none
 } Block;
 
 // `flow` goes in as what enters the block, and comes out as what leaves it. Start from {0}, and free on failure too.
 bool block_add(Block *block, NetworkBuilder *builder, const LayerConfig *config, Inflow *flow);
 void block_free(Block *block);
 
-// Leaves the last sublayer's output in Activations.branch, for the next junction to add.
+// Leaves in Activations.branch what the next junction is to add: the last sublayer's output, or with a scalar the
+// whole stream.
 void block_forward(const Pass *pass, const Block *block);
 // Makes what backward reads again, from the block's saved input.
 void block_recompute(const Pass *pass, const Block *block);

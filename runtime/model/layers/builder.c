@@ -13,19 +13,15 @@ static FullName full_name(const NetworkBuilder *builder, const char *module) {
     return name;
 }
 
-static const Anatomy *anatomy_of(const NetworkBuilder *builder) {
-    return builder->layout->config.family->anatomy;
-}
-
 static int most_buffers(const NetworkBuilder *builder) {
-    return 1 + builder->layout->config.layer_count * MAX_BLOCK_BUFFERS;
+    return 1 + (builder->layout->config.layer_count + 1) * MAX_BLOCK_BUFFERS;
 }
 
 bool builder_start(NetworkBuilder *builder) {
     size_t stages = (size_t)builder->layout->config.layer_count + 2;
     builder->layout->tensors = calloc(stages * MAX_TENSORS_PER_STAGE, sizeof(Tensor));
     *builder->buffers = (BufferTable){calloc((size_t)most_buffers(builder), sizeof(BufferRequest)), .count = 1};
-    snprintf(builder->scope, sizeof builder->scope, "%s", anatomy_of(builder)->prefix);
+    snprintf(builder->scope, sizeof builder->scope, "%s", model_prefix(&builder->layout->config));
     return (builder->layout->tensors && builder->buffers->requests) || fail_memory(builder->error);
 }
 
@@ -35,17 +31,17 @@ static void enter_stage(NetworkBuilder *builder) {
 }
 
 void builder_enter_block(NetworkBuilder *builder, int layer) {
-    const Anatomy *anatomy = anatomy_of(builder);
     enter_stage(builder);
     builder->layer = layer;
     builder->block_buffers = 0;
-    snprintf(builder->scope, sizeof builder->scope, "%s%s.%d.", anatomy->prefix, anatomy->layers, layer);
+    snprintf(builder->scope, sizeof builder->scope, "%s%s.%d.", model_prefix(&builder->layout->config),
+             builder_anatomy(builder)->layers, layer);
 }
 
 // Further buffers count as the last block's, since they are in use together with them.
 void builder_leave_blocks(NetworkBuilder *builder) {
     enter_stage(builder);
-    snprintf(builder->scope, sizeof builder->scope, "%s", anatomy_of(builder)->prefix);
+    snprintf(builder->scope, sizeof builder->scope, "%s", model_prefix(&builder->layout->config));
 }
 
 void builder_enter_sublayer(NetworkBuilder *builder) {
@@ -64,13 +60,13 @@ bool builder_adapts(const NetworkBuilder *builder, const char *module) {
     return !builder_trains(builder, module) && lora_selection_adapts(builder->lora, full_name(builder, module).text);
 }
 
-Tensor *builder_add_tensor(NetworkBuilder *builder, const char *module, const char *role, Tensor shape) {
+Tensor *builder_add_parameter(NetworkBuilder *builder, const char *name, Tensor shape) {
     Layout *layout = builder->layout;
     bool fits = builder->stage_tensors++ < MAX_TENSORS_PER_STAGE;
     Tensor *tensor = fits ? &layout->tensors[layout->tensor_count++] : &builder->overflow;
     *tensor = shape;
-    snprintf(tensor->name, sizeof tensor->name, "%s.%s", full_name(builder, module).text, role);
-    tensor->trainable = shape.is_adapter || builder_trains(builder, module);
+    snprintf(tensor->name, sizeof tensor->name, "%s%s", builder->scope, name);
+    tensor->trainable = !builder->lora;
     tensor->stage = builder->stage;
     if (!fits)
         builder_fail(builder, ERROR_INTERNAL, "", "%s is beyond the limit of %d tensors in a stage", tensor->name,
@@ -78,8 +74,18 @@ Tensor *builder_add_tensor(NetworkBuilder *builder, const char *module, const ch
     return tensor;
 }
 
+Tensor *builder_add_tensor(NetworkBuilder *builder, const char *module, const char *role, Tensor shape) {
+    char name[TENSOR_NAME_SIZE - sizeof builder->scope];
+    snprintf(name, sizeof name, "%s.%s", module, role);
+    Tensor *tensor = builder_add_parameter(builder, name, shape);
+    tensor->trainable = shape.is_adapter || builder_trains(builder, module);
+    return tensor;
+}
+
 static BufferId add_request(NetworkBuilder *builder, int width, bool is_fp32, Lifetime lifetime) {
     BufferTable *table = builder->buffers;
+    if (builder->stage == 0 && lifetime == LIFETIME_SAVED) // the embeddings are no block, and are never recomputed
+        lifetime = LIFETIME_PASS;
     bool is_scratch = lifetime == LIFETIME_SCRATCH;
     int slot = is_scratch ? builder->scratch_buffers++ : builder->block_buffers++;
     if (slot >= (is_scratch ? MAX_SCRATCH_BUFFERS : MAX_BLOCK_BUFFERS) || table->count == most_buffers(builder)) {
@@ -96,4 +102,9 @@ BufferId builder_add_buffer(NetworkBuilder *builder, int width, Lifetime lifetim
 
 BufferId builder_add_floats(NetworkBuilder *builder, int width, Lifetime lifetime) {
     return add_request(builder, width, true, lifetime);
+}
+
+SharedBuffer builder_add_shared(NetworkBuilder *builder, int width) {
+    BufferId values = builder_add_buffer(builder, width, LIFETIME_PASS);
+    return (SharedBuffer){values, builder_add_buffer(builder, width, LIFETIME_GRADIENT)};
 }

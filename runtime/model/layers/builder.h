@@ -4,7 +4,7 @@
 #include "runtime/model/layers/activations.h"
 #include "runtime/model/weights/lora_selection.h"
 
-enum { MAX_TENSORS_PER_STAGE = 40 };
+enum { MAX_TENSORS_PER_STAGE = 44 };
 
 // The multiply-adds of a forward pass.
 typedef struct {
@@ -22,9 +22,10 @@ typedef struct {
     bool failed;
 
     int stage, layer;
-    char scope[48];                                    // the name of the enclosing module, with its dot
-    int stage_tensors, block_buffers, scratch_buffers; // so far in the stage, the block and the sublayer
-    Tensor overflow;                                   // stands for every tensor beyond the limit
+    char scope[48];                                        // the name of the enclosing module, with its dot
+    int stage_tensors, block_buffers, scratch_buffers;     // so far in the stage, the block and the sublayer
+    Tensor overflow;                                       // stands for every tensor beyond the limit
+    SharedBuffer layer_inputs, lent_keys[ATTENTION_TYPES]; // for the layers still to come
 } NetworkBuilder;
 
 #define builder_fail(builder, ...)                                                                                     \
@@ -39,22 +40,29 @@ void builder_enter_sublayer(NetworkBuilder *builder);
 // Modules from here on are outside the family's prefix.
 void builder_leave_body(NetworkBuilder *builder);
 
+static inline const Anatomy *builder_anatomy(const NetworkBuilder *builder) {
+    return builder->layout->config.family->anatomy;
+}
+
 // `module` is a name within the scope.
 bool builder_trains(const NetworkBuilder *builder, const char *module);
 bool builder_adapts(const NetworkBuilder *builder, const char *module);
 // `role` is the last part of the tensor's name, and `shape` comes from one of the functions below.
 Tensor *builder_add_tensor(NetworkBuilder *builder, const char *module, const char *role, Tensor shape);
+// A tensor that lies directly in a sublayer or a block, so that modules_to_save cannot name it.
+Tensor *builder_add_parameter(NetworkBuilder *builder, const char *name, Tensor shape);
 
 static inline Tensor matrix_shape(int rows, int columns, StartKind start, float scale) {
-    return (Tensor){.rows = rows, .columns = columns, .start = start, .start_scale = scale};
+    return (Tensor){
+        .rows = rows, .columns = columns, .dimensions = 2, .decays = true, .start = start, .start_scale = scale};
 }
 
 static inline Tensor vector_shape(int size, StartKind start) {
-    return (Tensor){.rows = 1, .columns = size, .is_vector = true, .start = start};
+    return (Tensor){.rows = 1, .columns = size, .dimensions = 1, .start = start};
 }
 
-static inline Tensor token_table_shape(const ModelConfig *config) {
-    Tensor shape = matrix_shape(config->vocabulary, config->width, START_NORMAL, config->deviation);
+static inline Tensor token_table_shape(const ModelConfig *config, int tokens, int width) {
+    Tensor shape = matrix_shape(tokens, width, START_NORMAL, config->deviation);
     shape.per_token = true;
     return shape;
 }
@@ -62,3 +70,4 @@ static inline Tensor token_table_shape(const ModelConfig *config) {
 // A buffer with `width` elements for each token: of the compute type, or fp32.
 BufferId builder_add_buffer(NetworkBuilder *builder, int width, Lifetime lifetime);
 BufferId builder_add_floats(NetworkBuilder *builder, int width, Lifetime lifetime);
+SharedBuffer builder_add_shared(NetworkBuilder *builder, int width);

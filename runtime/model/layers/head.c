@@ -1,6 +1,7 @@
 #include "runtime/model/layers/head.h"
 
 #include "runtime/common/base/arithmetic.h"
+#include "runtime/model/weights/names.h"
 
 const Tensor *head_add_vocabulary(NetworkBuilder *builder) {
     Layout *layout = builder->layout;
@@ -9,7 +10,8 @@ const Tensor *head_add_vocabulary(NetworkBuilder *builder) {
     if (layout->has_lora && (builder_trains(builder, MODEL_HEAD_MODULE) || layout->embedding->trainable))
         config->tied = false;
     return config->tied ? layout->embedding
-                        : builder_add_tensor(builder, MODEL_HEAD_MODULE, "weight", token_table_shape(config));
+                        : builder_add_tensor(builder, MODEL_HEAD_MODULE, "weight",
+                                             token_table_shape(config, config->vocabulary, config->width));
 }
 
 static Logits slice_forward(const Pass *pass, int first, int rows) {
@@ -21,7 +23,7 @@ static Logits slice_forward(const Pass *pass, int first, int rows) {
     RUN(pass, matmul, Matmul, .out = activations->logits, .a = activations->head_input, .b = pass_values(pass, head),
         .transpose_b = true, .m = rows, .n = padded, .k = width, .out_stride = padded, .a_stride = width,
         .b_stride = width, .alpha = 1);
-    return (Logits){activations->logits, first, rows, head->rows, padded};
+    return (Logits){activations->logits, first, rows, head->rows, padded, pass->layout->config.soft_cap};
 }
 
 static void slice_backward(const Pass *pass, Logits d_logits) {

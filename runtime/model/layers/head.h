@@ -9,6 +9,7 @@
 typedef struct {
     void *values; // [rows, stride]
     int first, rows, columns, stride;
+    float cap; // unless 0, the values are yet to become cap * tanh(values / cap)
 } Logits;
 
 // What becomes of each slice. For head_train, `call` overwrites the logits with their gradient.

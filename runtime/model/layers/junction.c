@@ -1,43 +1,65 @@
 #include "runtime/model/layers/junction.h"
 
-Junction junction_add(NetworkBuilder *builder, const char *norm, Inflow inflow, Lifetime stream_lifetime) {
-    const ModelConfig *config = &builder->layout->config;
-    Junction junction = {.kind = config->family->anatomy->norm, .inflow = inflow};
-    junction.weight = builder_add_tensor(builder, norm, "weight", vector_shape(config->width, START_ONES));
-    if (junction.kind == NORM_LAYER)
-        junction.bias = builder_add_tensor(builder, norm, "bias", vector_shape(config->width, START_ZEROS));
-    junction.stream = builder_add_buffer(builder, config->width, stream_lifetime);
-    junction.stats = builder_add_floats(builder, 2, LIFETIME_SAVED);
+Junction junction_add(NetworkBuilder *builder, JunctionPlan plan) {
+    Junction junction = {.inflow = plan.inflow, .parallel = plan.parallel};
+    junction.stream = builder_add_buffer(builder, builder->layout->config.width, plan.lifetime);
+    if (plan.norm)
+        junction.norm = norm_add_usual(builder, plan.norm);
     return junction;
 }
 
+static void drop(const Pass *pass, const Junction *junction, void *out, const void *in, bool accumulate) {
+    RUN(pass, dropout, ApplyDropout, .out = out, .in = in, .accumulate = accumulate, .rows = pass->batch.tokens,
+        .width = pass->layout->config.width, .dropout = pass_dropout(pass, junction->inflow.dropout));
+}
+
+static void add_branch(const Pass *pass, const Junction *junction) {
+    void *sum = pass_buffer(pass, junction->stream), *before = pass_buffer(pass, junction->inflow.stream);
+    if (before)
+        pass_scale(pass, sum, before, pass->layout->config.width, 1);
+    drop(pass, junction, sum, pass->activations->branch, before != NULL);
+}
+
+static void *norm_input(const Pass *pass, const Junction *junction) {
+    return pass_buffer(pass, junction->parallel ? junction->inflow.stream : junction->stream);
+}
+
 void junction_forward(const Pass *pass, const Junction *junction, void *out, bool has_sum) {
-    Norm op = {.out = out,
-               .stats = pass_buffer(pass, junction->stats),
-               .residual = pass_buffer(pass, junction->stream),
-               .weight = pass_values(pass, junction->weight),
-               .bias = pass_values(pass, junction->bias),
-               .kind = junction->kind,
-               .epsilon = pass->layout->config.norm_epsilon,
-               .rows = pass->batch.tokens,
-               .width = pass->layout->config.width};
-    if (!has_sum && junction->inflow.stream != NO_BUFFER) {
-        op.sum = pass_buffer(pass, junction->stream);
-        op.residual = pass_buffer(pass, junction->inflow.stream);
-        op.branch = pass->activations->branch;
-        op.dropout = pass_dropout(pass, junction->inflow.dropout);
+    if (!has_sum && junction->norm.weight && !junction->parallel && junction->inflow.stream != NO_BUFFER) {
+        norm_forward(pass, &junction->norm,
+                     (Norm){.out = out,
+                            .sum = pass_buffer(pass, junction->stream),
+                            .residual = pass_buffer(pass, junction->inflow.stream),
+                            .branch = pass->activations->branch,
+                            .dropout = pass_dropout(pass, junction->inflow.dropout)});
+        return;
     }
-    pass->backend->ops->norm(pass->backend, &op);
+    if (!has_sum)
+        add_branch(pass, junction);
+    if (junction->norm.weight)
+        norm_forward(pass, &junction->norm, (Norm){.out = out, .residual = norm_input(pass, junction)});
+    else
+        pass_scale(pass, out, norm_input(pass, junction), pass->layout->config.width, 1);
 }
 
 const void *junction_backward(const Pass *pass, const Junction *junction, const void *d_out, bool is_last) {
     Dropout dropout = pass_dropout(pass, junction->inflow.dropout);
     void *d_residual = pass->activations->d_residual;
-    void *d_branch = dropout.probability > 0 ? pass->activations->d_branch : NULL;
-    RUN(pass, norm_backward, NormBackward, .d_residual = d_residual, .d_branch = d_branch,
-        .weight_grad = pass_grads(pass, junction->weight), .bias_grad = pass_grads(pass, junction->bias),
-        .d_out = d_out, .input = pass_buffer(pass, junction->stream), .weight = pass_values(pass, junction->weight),
-        .stats = pass_buffer(pass, junction->stats), .kind = junction->kind, .accumulate = !is_last,
-        .rows = pass->batch.tokens, .width = pass->layout->config.width, .dropout = dropout);
+    void *d_branch = dropout.probability > 0 || junction->parallel ? pass->activations->d_branch : NULL;
+    if (junction->parallel) // the branch has no part in `d_out`
+        drop(pass, junction, d_branch, d_residual, false);
+    if (junction->norm.weight) {
+        norm_backward(pass, &junction->norm,
+                      (NormBackward){.d_residual = d_residual,
+                                     .d_branch = junction->parallel ? NULL : d_branch,
+                                     .d_out = d_out,
+                                     .input = norm_input(pass, junction),
+                                     .accumulate = !is_last,
+                                     .dropout = dropout});
+    } else {
+        pass_add(pass, d_residual, d_out, pass->layout->config.width, 1);
+        if (d_branch && !junction->parallel)
+            drop(pass, junction, d_branch, d_residual, false);
+    }
     return d_branch ? d_branch : d_residual;
 }

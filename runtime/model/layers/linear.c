@@ -134,7 +134,7 @@ static Operand input_of(const Pass *pass, const Linear *linear) {
 
 // Where a module's columns begin in the product's output, or in that one's gradient.
 static void *columns_of(const Pass *pass, const LinearModule *module, const void *out) {
-    return (char *)out + module->first_output * dtype_size(pass->backend->dtype);
+    return pass_offset(pass, out, module->first_output);
 }
 
 static Operand adapter_input(const Pass *pass, const Linear *linear, const LinearModule *module) {

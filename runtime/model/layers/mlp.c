@@ -4,7 +4,6 @@
 
 // F is the MLP's width.
 typedef struct {
-    MlpConfig config;
     Linear input, output; // the activation writes the output's input
     BufferId inner;       // [T, F], or [T, 2F] when gated; backward puts its gradient here
     BufferId d_activated; // [T, F]
@@ -14,41 +13,51 @@ static BufferId add(void *state, NetworkBuilder *builder, const SublayerPlan *pl
     MlpSublayer *self = state;
     const ModelConfig *model = &builder->layout->config;
     int width = config->mlp.width;
-    self->config = config->mlp;
     self->input = linear_add(builder, (LinearPlan){.modules = plan->input,
                                                    .inputs = model->width,
-                                                   .parts = {width, self->config.gated ? width : 0},
-                                                   .bias = self->config.bias,
+                                                   .parts = {width, builder_anatomy(builder)->gated ? width : 0},
+                                                   .bias = config->mlp.bias,
                                                    .deviation = model->deviation,
                                                    .site = SITE_LORA_MLP_INPUT});
     self->inner = builder_add_buffer(builder, self->input.outputs, LIFETIME_SAVED);
     self->output = linear_add(builder, (LinearPlan){.modules = plan->output,
                                                     .inputs = width,
                                                     .parts = {model->width},
-                                                    .bias = self->config.bias,
+                                                    .bias = config->mlp.bias,
                                                     .deviation = model->output_deviation,
                                                     .site = SITE_LORA_MLP_OUTPUT});
     self->d_activated = builder_add_buffer(builder, width, LIFETIME_SCRATCH);
     return self->input.input;
 }
 
+// A gated one has the gate, and then what that multiplies.
+static Activation activation_of(const MlpSublayer *self, const Pass *pass) {
+    int width = self->output.inputs, stride = self->input.outputs;
+    return (Activation){.out = pass_buffer(pass, self->output.input),
+                        .in = pass_buffer(pass, self->inner),
+                        .up = stride > width ? pass_columns(pass, self->inner, width) : NULL,
+                        .kind = pass->layout->config.activation,
+                        .rows = pass->batch.tokens,
+                        .width = width,
+                        .in_stride = stride,
+                        .up_stride = stride};
+}
+
 static void forward(const void *state, const Pass *pass, void *out) {
     const MlpSublayer *self = state;
-    void *inner = pass_buffer(pass, self->inner);
-    linear_forward(pass, &self->input, inner);
-    RUN(pass, activation, Activation, .out = pass_buffer(pass, self->output.input), .in = inner,
-        .kind = self->config.activation, .gated = self->config.gated, .rows = pass->batch.tokens,
-        .width = self->config.width);
+    Activation activation = activation_of(self, pass);
+    linear_forward(pass, &self->input, pass_buffer(pass, self->inner));
+    pass->backend->ops->activation(pass->backend, &activation);
     linear_forward(pass, &self->output, out);
 }
 
 static void backward(const void *state, const Pass *pass, const void *d_out, void *d_input) {
     const MlpSublayer *self = state;
     void *inner = pass_buffer(pass, self->inner), *d_activated = pass_buffer(pass, self->d_activated);
+    Activation activation = activation_of(self, pass);
     linear_backward(pass, &self->output, d_out, d_activated);
-    RUN(pass, activation_backward, ActivationBackward, .d_in = inner, .in = inner, .d_out = d_activated,
-        .kind = self->config.activation, .gated = self->config.gated, .rows = pass->batch.tokens,
-        .width = self->config.width);
+    RUN(pass, activation_backward, ActivationBackward, .forward = activation, .d_in = inner,
+        .d_up = (void *)activation.up, .d_out = d_activated);
     linear_backward(pass, &self->input, inner, d_input);
 }
 

@@ -10,7 +10,7 @@ typedef struct {
     const Layout *layout;
     const Weights *weights;
     const Activations *activations;
-    const float *rope_angles; // device memory; NULL for a model with learned positions
+    float *const *rope_angles; // a table in device memory for each of the config's ropes
     MicroBatch batch;
 } Pass;
 
@@ -21,9 +21,15 @@ typedef enum {
     SITE_ATTENTION_OUTPUT,
     SITE_MLP_OUTPUT,
     SITE_LORA_QKV, // adapters take one site for each merged module
-    SITE_LORA_ATTENTION_OUTPUT = SITE_LORA_QKV + MAX_MERGED_MODULES,
-    SITE_LORA_MLP_INPUT = SITE_LORA_ATTENTION_OUTPUT + MAX_MERGED_MODULES,
-    SITE_LORA_MLP_OUTPUT = SITE_LORA_MLP_INPUT + MAX_MERGED_MODULES,
+    SITE_LORA_ATTENTION_OUTPUT = 7,
+    SITE_LORA_MLP_INPUT = 10,
+    SITE_LORA_MLP_OUTPUT = 13,
+    SITE_LORA_DELTA_NET_INPUT = 16,
+    SITE_LORA_DELTA_NET_OUTPUT = 20,
+    SITE_LORA_LAYER_INPUTS,
+    SITE_LORA_LAYER_INPUT_GATE,
+    SITE_LORA_LAYER_INPUT_OUTPUT,
+    SITE_LAYER_INPUT_OUTPUT,
     SITES_PER_LAYER = 32
 } DropoutSite;
 
@@ -37,8 +43,18 @@ static inline Dropout pass_dropout(const Pass *pass, Dropout dropout) {
     return (Dropout){keys ? dropout.probability : 0, dropout.site, keys};
 }
 
+// NULL for NO_BUFFER.
 static inline void *pass_buffer(const Pass *pass, BufferId id) {
     return pass->activations->buffers[id];
+}
+
+// Where a column begins, in a matrix of the compute type and in such a buffer.
+static inline void *pass_offset(const Pass *pass, const void *matrix, int column) {
+    return (char *)matrix + column * dtype_size(pass->backend->dtype);
+}
+
+static inline void *pass_columns(const Pass *pass, BufferId id, int column) {
+    return pass_offset(pass, pass_buffer(pass, id), column);
 }
 
 // In the compute type. NULL for a NULL tensor. The pass must hold the tensor's stage.
@@ -59,3 +75,21 @@ static inline void pass_zero(const Pass *pass, void *buffer, int width) {
 // Runs an operation that takes a descriptor: RUN(pass, norm, Norm, .rows = 1, ...).
 #define RUN(pass, operation, Descriptor, ...)                                                                          \
     (pass)->backend->ops->operation((pass)->backend, &(Descriptor){__VA_ARGS__})
+
+// to = scale * from, and to += scale * from, for matrices of [T, width].
+static inline void pass_scale(const Pass *pass, void *to, const void *from, int width, float scale) {
+    RUN(pass, copy_columns, CopyColumns, .to = to, .from = from, .scale = scale, .rows = pass->batch.tokens, .runs = 1,
+        .width = width, .to_stride = width, .from_stride = width);
+}
+
+static inline void pass_add(const Pass *pass, void *to, const void *from, int width, float scale) {
+    RUN(pass, copy_columns, CopyColumns, .to = to, .from = from, .scale = scale, .accumulate = true,
+        .rows = pass->batch.tokens, .runs = 1, .width = width, .to_stride = width, .from_stride = width);
+}
+
+// Runs a copy in the other direction.
+static inline void pass_copy_back(const Pass *pass, CopyColumns copy, bool accumulate) {
+    RUN(pass, copy_columns, CopyColumns, .to = (void *)copy.from, .from = copy.to, .scale = 1, .accumulate = accumulate,
+        .rows = copy.rows, .runs = copy.runs, .width = copy.width, .to_stride = copy.from_stride,
+        .to_step = copy.from_step, .from_stride = copy.to_stride, .from_step = copy.to_step);
+}

@@ -17,4 +17,4 @@ typedef struct {
     void (*backward)(const void *state, const Pass *pass, const void *d_out, void *d_input);
 } SublayerOps;
 
-extern const SublayerOps ATTENTION_SUBLAYER, MLP_SUBLAYER;
+extern const SublayerOps ATTENTION_SUBLAYER, DELTA_NET_SUBLAYER, MLP_SUBLAYER, LAYER_INPUT_SUBLAYER;

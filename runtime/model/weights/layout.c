@@ -1,8 +1,6 @@
 #include "runtime/model/weights/layout.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { ALIGNMENT = 128 }; // elements: 256 bytes in the narrowest type
 
@@ -24,11 +22,11 @@ static void place_bucket(Layout *layout, int first, int last, int64_t size, int 
     Bucket *bucket = &layout->buckets[layout->bucket_count++];
     *bucket = (Bucket){.offset = layout->trainable_count, .first_stage = layout->tensors[first].stage};
     int64_t end = layout->trainable_bytes;
-    for (int vectors = 0; vectors <= 1; vectors++) {
+    for (int decays = 1; decays >= 0; decays--) {
         end = round_up(end, ALIGNMENT * size);
         bucket->decayed = end / size - bucket->offset;
         for (int i = first; i <= last; i++)
-            if (layout->tensors[i].trainable && layout->tensors[i].is_vector == vectors)
+            if (layout->tensors[i].trainable && layout->tensors[i].decays == decays)
                 end = place(&layout->tensors[i], end);
     }
     bucket->count = round_up(end / size - bucket->offset, (int64_t)world * ALIGNMENT);
@@ -63,10 +61,4 @@ void layout_free(Layout *layout) {
     free(layout->tensors);
     free(layout->buckets);
     *layout = (Layout){0};
-}
-
-void layout_saved_name(const Layout *layout, const Tensor *tensor, char *name, size_t size) {
-    const char *role = strrchr(tensor->name, '.');
-    snprintf(name, size, "%s%.*s%s%s", layout->has_lora ? ADAPTER_PREFIX : "", (int)(role - tensor->name), tensor->name,
-             tensor->is_wrapped ? ".base_layer" : "", role);
 }

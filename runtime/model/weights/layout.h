@@ -2,22 +2,27 @@
 #pragma once
 
 #include "runtime/common/base/arithmetic.h"
-#include "runtime/model/families/config.h"
+#include "runtime/model/families/model_config.h"
 
 // Vocabulary rows are padded to this multiple, for the matrix products. The padding stays zero and is never stored.
 enum { VOCABULARY_MULTIPLE = 64, TENSOR_NAME_SIZE = 128 };
-// PEFT puts this before a module's name in an adapter file.
-#define ADAPTER_PREFIX "base_model.model."
-#define MODEL_HEAD_MODULE "lm_head"
 
-typedef enum { START_ZEROS, START_ONES, START_NORMAL, START_UNIFORM } StartKind;
+typedef enum {
+    START_ZEROS,
+    START_ONES,
+    START_NORMAL,
+    START_UNIFORM,
+    START_LOG_RATE, // the logarithm of a uniform value from 0.01 to 16
+} StartKind;
 
 typedef struct Tensor Tensor;
 struct Tensor {
-    char name[TENSOR_NAME_SIZE]; // Transformers' name
+    char name[TENSOR_NAME_SIZE]; // as a module of Transformers has it; names.h has those in files
     int rows, columns;           // as stored; a vector is one row
-    bool is_vector;              // biases and norm weights, which get no weight decay
-    bool per_token;              // a row for each token of the vocabulary
+    int dimensions;              // as stored: [columns], [rows, columns] or [rows, 1, columns]
+    bool decays;
+    bool is_constant; // no parameter: it never gets a gradient, though it may lie and be saved among those that do
+    bool per_token;   // a row for each token of the vocabulary
     bool is_adapter, trainable;
     bool is_wrapped;               // the weight or bias of a module that has an adapter
     bool follows;                  // lies directly after the tensor before it, so that one product covers both
@@ -35,7 +40,7 @@ struct Tensor {
 // A run of the trainable buffer that is reduced in one collective. Each rank owns an equal slice of it.
 typedef struct {
     int64_t offset, count;
-    int64_t decayed; // matrices come first, and take this many elements
+    int64_t decayed; // the tensors that decay come first, and take this many elements
     int first_stage; // its gradients are complete once backward has passed this stage
 } Bucket;
 
@@ -48,7 +53,7 @@ typedef struct {
 
     Tensor *tensors; // in the order of their stages
     int tensor_count;
-    const Tensor *embedding, *position_embedding, *head; // a tied head is the embedding
+    const Tensor *embedding, *position_embedding, *layer_embedding, *head; // a tied head is the embedding
 
     // Set by layout_place. Sizes include padding.
     Bucket *buckets; // in the order that backward completes them
@@ -60,9 +65,6 @@ typedef struct {
 // `world`.
 bool layout_place(Layout *layout, DType dtype, int world, Error *error);
 void layout_free(Layout *layout);
-
-// The name under which a tensor is saved: PEFT's with LoRA, else Transformers'.
-void layout_saved_name(const Layout *layout, const Tensor *tensor, char *name, size_t size);
 
 static inline int64_t tensor_elements(const Tensor *tensor) {
     return (int64_t)tensor->rows * tensor->columns;

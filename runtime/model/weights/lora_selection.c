@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/model/weights/layout.h"
+#include "runtime/model/weights/names.h"
 
 typedef struct {
     const cJSON *names; // NULL for none
@@ -13,45 +13,52 @@ typedef struct {
 } WantedNames;
 
 struct LoraSelection {
-    const Anatomy *anatomy;
-    cJSON *target_modules;
+    const ModelConfig *config;
+    const cJSON *target_modules; // NULL for the family's default
+    bool adapts_all;
     WantedNames targets, saved;
     pcre2_code *pattern; // in place of `targets`
     pcre2_match_data *match;
+    cJSON *offered; // the last parts of the linear modules' names, each once
     bool adapted_any;
 };
 
-// The last parts of modules' names, each once.
-typedef struct {
-    const char *names[MAX_DEFAULT_TARGETS + 2 * MAX_SUBLAYERS * MAX_MERGED_MODULES + 1]; // ends with NULL
-    int count;
-} ShortNames;
-
-static void add_short_names(ShortNames *list, const char *const *modules, int most) {
-    for (int i = 0; i < most && modules[i]; i++) {
-        const char *dot = strrchr(modules[i], '.'), *name = dot ? dot + 1 : modules[i];
-        if (choice_index(list->names, name) < 0)
-            list->names[list->count++] = name;
-    }
+static bool is_all_linear(const cJSON *target_modules) {
+    const char *word = cJSON_GetStringValue(target_modules);
+    return word && strcmp(word, "all-linear") == 0;
 }
 
-static void add_linear_modules(ShortNames *list, const Anatomy *anatomy) {
-    for (int i = 0; i < MAX_SUBLAYERS; i++) {
-        add_short_names(list, anatomy->block->sublayers[i].input, MAX_MERGED_MODULES);
-        add_short_names(list, anatomy->block->sublayers[i].output, MAX_MERGED_MODULES);
-    }
+static bool add_once(cJSON *names, const char *name) {
+    return json_has_string(names, name) || cJSON_AddItemToArray(names, cJSON_CreateString(name));
 }
 
-cJSON *lora_target_modules(const LoraSpec *lora, const ModelConfig *config) {
-    const char *word = cJSON_GetStringValue(lora->target_modules);
-    bool all = word && strcmp(word, "all-linear") == 0;
-    if (lora->target_modules && !all)
-        return cJSON_Duplicate(lora->target_modules, true);
-    ShortNames list = {0};
-    add_short_names(&list, config->family->anatomy->lora_targets, MAX_DEFAULT_TARGETS);
-    if (all)
-        add_linear_modules(&list, config->family->anatomy);
-    return cJSON_CreateStringArray(list.names, list.count);
+static const char *last_part(const char *module) {
+    const char *dot = strrchr(module, '.');
+    return dot ? dot + 1 : module;
+}
+
+// The last parts of the adapted modules' names, or the full names of those that train whole.
+static cJSON *list_modules(const Layout *layout, bool adapted) {
+    cJSON *names = cJSON_CreateArray();
+    for (const Tensor *tensor = layout->tensors; names && tensor < layout->tensors + layout->tensor_count; tensor++) {
+        char module[TENSOR_NAME_SIZE];
+        snprintf(module, sizeof module, "%.*s", (int)(strrchr(tensor->name, '.') - tensor->name), tensor->name);
+        bool listed = adapted ? tensor->lora_a != NULL : tensor->trainable && !tensor->is_adapter;
+        if (listed && !add_once(names, adapted ? last_part(module) : module)) {
+            cJSON_Delete(names);
+            return NULL;
+        }
+    }
+    return names;
+}
+
+cJSON *lora_target_modules(const LoraSpec *lora, const Layout *layout) {
+    bool is_spelled = lora->target_modules && !is_all_linear(lora->target_modules);
+    return is_spelled ? cJSON_Duplicate(lora->target_modules, true) : list_modules(layout, true);
+}
+
+cJSON *lora_saved_modules(const LoraSpec *lora, const Layout *layout) {
+    return layout->config.wrapper ? list_modules(layout, false) : cJSON_Duplicate(lora->modules_to_save, true);
 }
 
 static bool open_list(WantedNames *list, const cJSON *names, const char *param, Error *error) {
@@ -67,8 +74,10 @@ static bool open_list(WantedNames *list, const cJSON *names, const char *param, 
 }
 
 static bool open_targets(LoraSelection *selection, Error *error) {
-    if (!selection->target_modules)
+    if (!(selection->offered = cJSON_CreateArray()))
         return fail_memory(error);
+    if ((selection->adapts_all = is_all_linear(selection->target_modules)))
+        return true;
     const char *pattern = cJSON_GetStringValue(selection->target_modules);
     if (!pattern)
         return open_list(&selection->targets, selection->target_modules, "lora.target_modules", error);
@@ -89,8 +98,8 @@ LoraSelection *lora_selection_create(const LoraSpec *lora, const ModelConfig *co
         fail_memory(error);
         return NULL;
     }
-    selection->anatomy = config->family->anatomy;
-    selection->target_modules = lora_target_modules(lora, config);
+    selection->config = config;
+    selection->target_modules = lora->target_modules;
     if (open_targets(selection, error) &&
         open_list(&selection->saved, lora->modules_to_save, "lora.modules_to_save", error))
         return selection;
@@ -101,7 +110,7 @@ LoraSelection *lora_selection_create(const LoraSpec *lora, const ModelConfig *co
 void lora_selection_free(LoraSelection *selection) {
     pcre2_match_data_free(selection->match);
     pcre2_code_free(selection->pattern);
-    cJSON_Delete(selection->target_modules);
+    cJSON_Delete(selection->offered);
     free(selection->targets.matched);
     free(selection->saved.matched);
     free(selection);
@@ -122,7 +131,17 @@ static bool match_suffix(WantedNames *list, const char *module, bool whole_parts
     return found;
 }
 
+// A small model may lack some of them.
+static bool is_default_target(const Anatomy *anatomy, const char *module) {
+    for (int i = 0; i < MAX_DEFAULT_TARGETS && anatomy->lora_targets[i]; i++)
+        if (lora_name_matches(anatomy->lora_targets[i], module, true))
+            return true;
+    return false;
+}
+
 static bool is_target(LoraSelection *selection, const char *module) {
+    if (!selection->target_modules)
+        return is_default_target(selection->config->family->anatomy, module);
     if (!selection->pattern)
         return match_suffix(&selection->targets, module, true);
     return pcre2_match(selection->pattern, (PCRE2_SPTR)module, PCRE2_ZERO_TERMINATED, 0, 0, selection->match, NULL) >=
@@ -130,7 +149,8 @@ static bool is_target(LoraSelection *selection, const char *module) {
 }
 
 bool lora_selection_adapts(LoraSelection *selection, const char *module) {
-    bool adapts = is_target(selection, module);
+    bool adapts = selection->adapts_all || is_target(selection, module);
+    add_once(selection->offered, last_part(module)); // only for a message
     selection->adapted_any |= adapts;
     return adapts;
 }
@@ -151,12 +171,10 @@ static bool would_adapt(LoraSelection *selection, const char *module) {
     return !lora_selection_saves(selection, module) && is_target(selection, module);
 }
 
-static bool refuse_target(const char *name, const Anatomy *anatomy, Error *error) {
-    ShortNames list = {0};
-    add_linear_modules(&list, anatomy);
+static bool refuse_target(const LoraSelection *selection, const char *name, Error *error) {
     Buffer known = {0};
-    for (int i = 0; i < list.count; i++)
-        buffer_printf(&known, "%s%s", i == 0 ? "" : (i + 1 < list.count ? ", " : " and "), list.names[i]);
+    for (const cJSON *module = selection->offered->child; module; module = module->next)
+        buffer_printf(&known, "%s%s", !known.length ? "" : (module->next ? ", " : " and "), module->valuestring);
     error_set_field(error, ERROR_BAD_MODEL, "lora.target_modules",
                     "lora.target_modules \"%s\" matches no linear module outside modules_to_save; this model has %s",
                     name, buffer_text(&known));
@@ -165,18 +183,22 @@ static bool refuse_target(const char *name, const Anatomy *anatomy, Error *error
 }
 
 bool lora_selection_check(LoraSelection *selection, Error *error) {
-    const Anatomy *anatomy = selection->anatomy;
-    char embedding[TENSOR_NAME_SIZE];
-    snprintf(embedding, sizeof embedding, "%s%s", anatomy->prefix, anatomy->embedding);
-    if (would_adapt(selection, MODEL_HEAD_MODULE) || would_adapt(selection, embedding))
+    const Anatomy *anatomy = selection->config->family->anatomy;
+    const char *second = selection->config->layer_inputs.width > 0 ? anatomy->layer_inputs.embedding : NULL;
+    const char *refused = would_adapt(selection, MODEL_HEAD_MODULE) ? MODEL_HEAD_MODULE : NULL;
+    const char *const tables[] = {anatomy->embedding, second, NULL};
+    for (const char *const *table = tables; *table; table++) {
+        char module[TENSOR_NAME_SIZE];
+        snprintf(module, sizeof module, "%s%s", model_prefix(selection->config), *table);
+        refused = would_adapt(selection, module) ? *table : refused;
+    }
+    if (refused)
         return fail_field(error, ERROR_BAD_MODEL, "lora.target_modules",
-                          "LoRA on %s or " MODEL_HEAD_MODULE
-                          " is not implemented; list them in modules_to_save instead",
-                          anatomy->embedding);
+                          "LoRA on %s is not implemented; list it in modules_to_save instead", refused);
     const char *name = first_unmatched(&selection->targets);
     if (name || !selection->adapted_any)
-        return refuse_target(name ? name : (selection->pattern ? selection->target_modules->valuestring : ""), anatomy,
-                             error);
+        return refuse_target(selection,
+                             name ? name : (selection->pattern ? selection->target_modules->valuestring : ""), error);
     if ((name = first_unmatched(&selection->saved)))
         return fail_field(error, ERROR_BAD_MODEL, "lora.modules_to_save",
                           "lora.modules_to_save \"%s\" matches no embedding, norm or linear module; this model has %s "

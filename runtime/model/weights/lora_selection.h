@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/common/spec/lora_spec.h"
-#include "runtime/model/families/config.h"
+#include "runtime/model/weights/layout.h"
 
 typedef struct LoraSelection LoraSelection;
 
@@ -18,4 +18,6 @@ bool lora_selection_check(LoraSelection *selection, Error *error);
 // Whether `name` is the end of a module's full name. With `whole_parts`, it must start at a dot.
 bool lora_name_matches(const char *name, const char *module, bool whole_parts);
 // `target_modules` as PEFT's adapter_config.json takes it, with the default and "all-linear" spelled out.
-cJSON *lora_target_modules(const LoraSpec *lora, const ModelConfig *config);
+cJSON *lora_target_modules(const LoraSpec *lora, const Layout *layout);
+// Likewise `modules_to_save`, which must be set. In a multimodal model it names no module of another tower.
+cJSON *lora_saved_modules(const LoraSpec *lora, const Layout *layout);

@@ -9,21 +9,11 @@
 #include "runtime/common/base/pulse.h"
 #include "runtime/common/base/random.h"
 
-// A base model's tensors may be stored without Transformers' prefix.
-static const StoredTensor *find_named(const TensorSet *weights, const ModelConfig *config, const char *name) {
-    const char *prefix = config->family->anatomy->prefix;
-    const StoredTensor *stored = tensor_set_find(weights, name);
-    if (!stored && strncmp(name, prefix, strlen(prefix)) == 0)
-        stored = tensor_set_find(weights, name + strlen(prefix));
-    return stored;
-}
-
 const StoredTensor *origin_find_embedding(const ModelConfig *config, const TensorSet *weights) {
-    const Anatomy *anatomy = config->family->anatomy;
     char name[TENSOR_NAME_SIZE];
-    snprintf(name, sizeof name, "%s%s.weight", anatomy->prefix, anatomy->embedding);
-    const StoredTensor *stored = find_named(weights, config, name);
-    return !stored && config->tied ? tensor_set_find(weights, HEAD_TENSOR) : stored;
+    snprintf(name, sizeof name, "%s%s.weight", model_prefix(config), config->family->anatomy->embedding);
+    const StoredTensor *stored = names_find_in_model(weights, config, name);
+    return !stored && config->tied ? names_find_in_model(weights, config, HEAD_TENSOR) : stored;
 }
 
 // A tied pair may be stored under either name.
@@ -34,7 +24,7 @@ static const Tensor *base_tensor(const ModelSource *source, const Layout *layout
 const StoredTensor *origin_find_in_base(const ModelSource *source, const Layout *layout, const Tensor *tensor) {
     return base_tensor(source, layout, tensor) == layout->embedding
                ? origin_find_embedding(source->config, source->weights)
-               : find_named(source->weights, source->config, tensor->name);
+               : names_find_in_model(source->weights, source->config, tensor->name);
 }
 
 static bool check_shape(const ModelSource *source, const Tensor *tensor, const StoredTensor *stored, Error *error) {
@@ -43,39 +33,39 @@ static bool check_shape(const ModelSource *source, const Tensor *tensor, const S
                     stored->name);
     bool grows = tensor->per_token && source->new_tokens > 0 && stored->rows >= source->first_new_token &&
                  stored->rows < tensor->rows;
-    if (stored->dimensions == (tensor->is_vector ? 1 : 2) && stored->columns == tensor->columns &&
+    if (stored->dimensions == tensor->dimensions && stored->columns == tensor->columns &&
         (stored->rows == tensor->rows || grows))
         return true;
-    if (tensor->is_vector)
+    if (tensor->dimensions == 1)
         return fail(error, ERROR_BAD_MODEL, "the tensor %s has %lld values in %d dimensions, but the config gives [%d]",
                     stored->name, (long long)(stored->rows * stored->columns), stored->dimensions, tensor->columns);
+    if (stored->dimensions != tensor->dimensions)
+        return fail(error, ERROR_BAD_MODEL, "the tensor %s has %d dimensions, but the config gives %d", stored->name,
+                    stored->dimensions, tensor->dimensions);
     return fail(error, ERROR_BAD_MODEL, "the tensor %s has the shape [%lld, %lld], but the config gives [%d, %d]",
                 stored->name, (long long)stored->rows, (long long)stored->columns, tensor->rows, tensor->columns);
-}
-
-static const StoredTensor *find_saved(const TensorSet *set, const Layout *layout, const Tensor *tensor) {
-    char name[2 * TENSOR_NAME_SIZE];
-    layout_saved_name(layout, tensor, name, sizeof name);
-    return tensor_set_find(set, name);
 }
 
 // PEFT loads whatever an adapter stores over the base, frozen or not. Of a tied pair it loads the head last.
 const StoredTensor *origin_find_in_adapter(const ModelSource *source, const Layout *layout, const Tensor *tensor) {
     bool tied = tensor == layout->head && tensor == layout->embedding;
-    const StoredTensor *head = tied ? tensor_set_find(source->adapter, ADAPTER_HEAD_TENSOR) : NULL;
-    return head ? head : find_saved(source->adapter, layout, tensor);
+    const StoredTensor *head =
+        tied ? names_find_in_adapter(source->adapter, source->config, MODEL_HEAD_MODULE, "weight") : NULL;
+    return head ? head : names_find_adapted(source->adapter, source->config, tensor, "");
 }
 
 bool origin_find(const ModelSource *source, const Layout *layout, const Tensor *tensor, const StoredTensor **stored,
                  Error *error) {
     bool trained = source->trained && tensor->trainable;
-    *stored = trained ? find_saved(source->trained, layout, tensor) : origin_find_in_adapter(source, layout, tensor);
+    *stored = trained ? tensor_set_find(source->trained, name_in_checkpoint(layout, tensor).text)
+                      : origin_find_in_adapter(source, layout, tensor);
     if (!*stored && trained)
         return fail(error, ERROR_BAD_CHECKPOINT, "the checkpoint lacks the tensor %s", tensor->name);
     if (!*stored && source->adapter && tensor->is_adapter)
         return fail(error, ERROR_BAD_MODEL, "the adapter lacks the tensor " ADAPTER_PREFIX "%s", tensor->name);
     if (!*stored && source->weights && !tensor->is_adapter && !(*stored = origin_find_in_base(source, layout, tensor)))
-        return fail(error, ERROR_BAD_MODEL, "the weights lack the tensor %s, which the config calls for", tensor->name);
+        return fail(error, ERROR_BAD_MODEL, "the weights lack the tensor %s, which the config calls for",
+                    name_in_model(source->config, tensor->name).text);
     return !*stored || check_shape(source, tensor, *stored, error);
 }
 
@@ -131,19 +121,30 @@ static void draw_normal(uint64_t key, float deviation, int64_t first, int64_t co
     }
 }
 
+// From 0 up to 2.
+static float draw_uniform(uint64_t key, int64_t index) {
+    return (float)(random_derive(key, (uint64_t)index) >> 40) * 0x1p-23F;
+}
+
+static float draw_other(const Origin *origin, int64_t index) {
+    const Tensor *tensor = origin->tensor;
+    if (tensor->start == START_UNIFORM)
+        return tensor->start_scale * (draw_uniform(origin->key, index) - 1);
+    if (tensor->start == START_LOG_RATE)
+        return logf(0.01F + 7.995F * draw_uniform(origin->key, index));
+    return tensor->start == START_ONES;
+}
+
 static void draw(const Origin *origin, int64_t first, int64_t count, float *out) {
     const Tensor *tensor = origin->tensor;
     if (tensor->start == START_NORMAL)
         draw_normal(origin->key, tensor->start_scale, first, count, out);
-    else if (tensor->start == START_UNIFORM)
-        for (int64_t i = 0; i < count; i++)
-            out[i] = tensor->start_scale * ((float)(random_derive(origin->key, first + i) >> 40) * 0x1p-23F - 1);
     else
         for (int64_t i = 0; i < count; i++)
-            out[i] = tensor->start == START_ONES;
+            out[i] = draw_other(origin, first + i);
 
     int64_t padding = origin->layout->config.padding_token;
-    if (tensor == origin->layout->embedding && padding >= 0)
+    if ((tensor == origin->layout->embedding || tensor == origin->layout->layer_embedding) && padding != NO_TOKEN)
         for (int64_t i = max_i64(first, padding * tensor->columns);
              i < min_i64(first + count, (padding + 1) * tensor->columns); i++)
             out[i - first] = 0;

@@ -2,11 +2,7 @@
 #pragma once
 
 #include "runtime/common/spec/lora_spec.h"
-#include "runtime/model/weights/layout.h"
-#include "runtime/model/weights/tensor_set.h"
-
-#define HEAD_TENSOR MODEL_HEAD_MODULE ".weight"
-#define ADAPTER_HEAD_TENSOR ADAPTER_PREFIX HEAD_TENSOR
+#include "runtime/model/weights/names.h"
 
 typedef struct {
     const ModelConfig *config;

@@ -8,7 +8,6 @@ enum { MAX_HEADER_BYTES = 100000000 };
 
 static bool read_shape(const cJSON *shape, StoredTensor *tensor) {
     double rows = 1, columns = 1;
-    tensor->dimensions = cJSON_GetArraySize(shape);
     if (!shape || !cJSON_IsArray(shape))
         return false;
     for (const cJSON *size = shape->child; size; size = size->next) {
@@ -17,6 +16,8 @@ static bool read_shape(const cJSON *shape, StoredTensor *tensor) {
         *(size == shape->child && size->next ? &rows : &columns) *= size->valuedouble;
         if (columns > JSON_MAX_INTEGER || rows * columns > JSON_MAX_INTEGER)
             return false;
+        if (tensor->dimensions++ < MAX_STORED_DIMENSIONS)
+            tensor->shape[tensor->dimensions - 1] = (int64_t)size->valuedouble;
     }
     tensor->rows = (int64_t)rows;
     tensor->columns = tensor->row_stride = (int64_t)columns;
@@ -34,7 +35,7 @@ static bool read_entry(const cJSON *entry, const char *data, size_t size, Stored
     if (end->valuedouble > (double)size)
         return fail(error, ERROR_BAD_MODEL, "the file is cut short: the tensor %s ends at byte %.0f of %zu", name,
                     end->valuedouble, size);
-    for (int i = 0; i < DTYPE_COUNT; i++)
+    for (int i = 0; i < DTYPE_COUNT && tensor->dimensions <= MAX_STORED_DIMENSIONS; i++)
         if (strcmp(type, DTYPE_TRAITS[i].safetensors_name) == 0) {
             tensor->is_float = true;
             tensor->dtype = (DType)i;

@@ -7,7 +7,6 @@
 #define TENSOR "torch._utils._rebuild_tensor_v2"    // (storage, offset, shape, strides, requires_grad, hooks)
 #define PARAMETER "torch._utils._rebuild_parameter" // (tensor, requires_grad, hooks)
 
-enum { MAX_DIMENSIONS = 8 };
 // No file is this large, and the bytes of so many elements still fit 64 bits.
 static const int64_t MAX_ELEMENTS = INT64_C(1) << 53;
 
@@ -75,7 +74,7 @@ static bool read_storage(const PickleValue *reference, TorchStorage *storage) {
 // Gives the tensor its shape and strides, and `span` the elements from its first to its last.
 static bool read_view(const PickleValue *shape, const PickleValue *strides, StoredTensor *tensor, int64_t *span) {
     if (shape->kind != PICKLE_TUPLE || strides->kind != PICKLE_TUPLE || shape->count != strides->count ||
-        shape->count > MAX_DIMENSIONS)
+        shape->count > MAX_STORED_DIMENSIONS)
         return false;
     tensor->dimensions = (int)shape->count;
     tensor->rows = tensor->columns = tensor->column_stride = *span = 1;
@@ -86,6 +85,7 @@ static bool read_view(const PickleValue *shape, const PickleValue *strides, Stor
             __builtin_mul_overflow(size ? size - 1 : 0, stride, &reach) || reach > MAX_ELEMENTS)
             return false;
         *span += reach;
+        tensor->shape[i] = size;
         if (i == 0 && shape->count > 1) {
             tensor->rows = size;
             tensor->row_stride = stride;
@@ -93,7 +93,7 @@ static bool read_view(const PickleValue *shape, const PickleValue *strides, Stor
         }
         if (tensor->columns == 1)
             tensor->column_stride = stride;
-        else if (size > 1) // no weight has three dimensions, so one whose columns are uneven need not be read
+        else if (size > 1) // no model is saved with uneven columns, so such a tensor need not be read
             tensor->is_float &= stride % tensor->columns == 0 && stride / tensor->columns == tensor->column_stride;
         tensor->columns = elements;
     }

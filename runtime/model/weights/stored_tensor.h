@@ -6,6 +6,8 @@
 #include "runtime/common/base/error.h"
 #include "runtime/device/dtype.h"
 
+enum { MAX_STORED_DIMENSIONS = 8 };
+
 typedef struct {
     char *name;
     const char *data; // not necessarily aligned
@@ -13,6 +15,7 @@ typedef struct {
     bool is_mapped;
     DType dtype;
     int dimensions;
+    int64_t shape[MAX_STORED_DIMENSIONS];
     int64_t rows, columns;             // the first dimension and the product of the rest; a vector is one row
     int64_t row_stride, column_stride; // in elements; `columns` and 1 unless it is a view, such as a transposed one
 } StoredTensor;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/common/base/files.h"
+#include "runtime/common/base/json.h"
 
 enum { FLUSH_BYTES = 16 << 20 };
 
@@ -30,7 +31,7 @@ static bool write_gathered(TensorWriter *writer, Error *error) {
     return file_write(writer->descriptor, writer->small_writes, size, writer->path, error);
 }
 
-static bool add_bytes(TensorWriter *writer, const void *bytes, size_t size, Error *error) {
+bool tensor_writer_add(TensorWriter *writer, const void *bytes, size_t size, Error *error) {
     hasher_add(&writer->hasher, bytes, size);
     writer->bytes += (int64_t)size;
     if (size > sizeof writer->small_writes - writer->gathered && !write_gathered(writer, error))
@@ -44,18 +45,35 @@ static bool add_bytes(TensorWriter *writer, const void *bytes, size_t size, Erro
     return flush_behind(writer, error);
 }
 
+// The name, the type and the shape.
+static StoredTensor describe(const TensorEntry *entry) {
+    const Tensor *tensor = entry->tensor;
+    if (!tensor)
+        return *entry->stored;
+    StoredTensor described = {.name = (char *)entry->name.text,
+                              .dtype = DTYPE_F32,
+                              .dimensions = tensor->dimensions,
+                              .shape = {tensor->rows, 1},
+                              .rows = tensor->rows,
+                              .columns = tensor->columns};
+    described.shape[tensor->dimensions - 1] = tensor->columns;
+    return described;
+}
+
 static void print_header(Buffer *header, const TensorEntry *entries, int count) {
     uint64_t length = 0;
     buffer_append(header, &length, sizeof length);
     buffer_append_text(header, "{\"__metadata__\":{\"format\":\"pt\"}");
     long long offset = 0;
     for (int i = 0; i < count; i++) {
-        const Tensor *tensor = entries[i].tensor;
-        long long end = offset + tensor_elements(tensor) * (long long)sizeof(float);
-        buffer_printf(header, ",\"%s\":{\"dtype\":\"F32\",\"shape\":[", entries[i].name);
-        if (!tensor->is_vector)
-            buffer_printf(header, "%d,", tensor->rows);
-        buffer_printf(header, "%d],\"data_offsets\":[%lld,%lld]}", tensor->columns, offset, end);
+        StoredTensor tensor = describe(&entries[i]);
+        long long end = offset + tensor.rows * tensor.columns * (long long)dtype_size(tensor.dtype);
+        buffer_append_text(header, ",");
+        json_print_string(header, tensor.name, strlen(tensor.name));
+        buffer_printf(header, ":{\"dtype\":\"%s\",\"shape\":[", DTYPE_TRAITS[tensor.dtype].safetensors_name);
+        for (int axis = 0; axis < tensor.dimensions; axis++)
+            buffer_printf(header, "%s%lld", axis ? "," : "", (long long)tensor.shape[axis]);
+        buffer_printf(header, "],\"data_offsets\":[%lld,%lld]}", offset, end);
         offset = end;
     }
     // Padded with spaces, so that readers can map the values aligned.
@@ -72,13 +90,9 @@ bool tensor_writer_start(TensorWriter *writer, const char *path, const TensorEnt
     hasher_start(&writer->hasher);
     Buffer header = {0};
     print_header(&header, entries, count);
-    bool written = header.failed ? fail_memory(error) : add_bytes(writer, header.data, header.length, error);
+    bool written = header.failed ? fail_memory(error) : tensor_writer_add(writer, header.data, header.length, error);
     buffer_free(&header);
     return written;
-}
-
-bool tensor_writer_add(TensorWriter *writer, const float *values, int64_t count, Error *error) {
-    return add_bytes(writer, values, (size_t)count * sizeof *values, error);
 }
 
 bool tensor_writer_finish(TensorWriter *writer, Error *error) {

@@ -1,12 +1,14 @@
-// Writes a safetensors file of fp32 tensors as a stream, so that no copy of the whole exists in memory.
+// Writes a safetensors file as a stream, so that no copy of the whole exists in memory.
 #pragma once
 
 #include "runtime/common/base/hash.h"
-#include "runtime/model/weights/layout.h"
+#include "runtime/model/weights/names.h"
 
+// One of the model's tensors, in fp32, or else a stored one under its own name and in its own type.
 typedef struct {
-    char name[2 * TENSOR_NAME_SIZE];
-    const Tensor *tensor; // gives the shape
+    StoredName name;
+    const Tensor *tensor;
+    const StoredTensor *stored;
 } TensorEntry;
 
 typedef struct {
@@ -21,7 +23,7 @@ typedef struct {
 // Writes the header. The tensors' values must follow in the order of `entries`. `path` must outlive the writer.
 // Whatever this returns, end with tensor_writer_finish or tensor_writer_abandon.
 bool tensor_writer_start(TensorWriter *writer, const char *path, const TensorEntry *entries, int count, Error *error);
-bool tensor_writer_add(TensorWriter *writer, const float *values, int64_t count, Error *error);
+bool tensor_writer_add(TensorWriter *writer, const void *bytes, size_t size, Error *error);
 // Syncs and closes the file.
 bool tensor_writer_finish(TensorWriter *writer, Error *error);
 void tensor_writer_abandon(TensorWriter *writer);

@@ -1,10 +1,10 @@
 #include "runtime/model/weights/weights_file.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/pulse.h"
+#include "runtime/model/weights/leftovers.h"
 #include "runtime/model/weights/tensor_writer.h"
 
 enum { PIECE_FLOATS = 1 << 18 };
@@ -64,7 +64,7 @@ static bool write_rows(WeightsFile *file, const Tensor *tensor, const Origin *or
         origin_read(origin, first * tensor->columns, rows * tensor->columns, values);
         for (int64_t row = 0; factors->left && factors->right && row < rows; row++)
             merge_row(file->layout, factors, first + row, tensor->columns, values + row * tensor->columns);
-        written = tensor_writer_add(&file->writer, values, rows * tensor->columns, error);
+        written = tensor_writer_add(&file->writer, values, rows * tensor->columns * sizeof *values, error);
     }
     free(values);
     return written;
@@ -81,43 +81,83 @@ static bool write_tensor(WeightsFile *file, const Tensor *tensor, Error *error) 
     return written;
 }
 
-static bool is_carried(const ModelSource *source, const Layout *layout, const Tensor *tensor) {
-    return !tensor->trainable && origin_find_in_adapter(source, layout, tensor);
+// It passes through fp32, which changes no value.
+static bool copy_stored(WeightsFile *file, const StoredTensor *stored, Error *error) {
+    float *values = malloc(2 * sizeof *values * PIECE_FLOATS);
+    bool written = values || fail_memory(error);
+    for (int64_t first = 0, total = stored->rows * stored->columns; written && first < total; first += PIECE_FLOATS) {
+        size_t count = (size_t)min_i64(PIECE_FLOATS, total - first);
+        stored_tensor_read(stored, first, (int64_t)count, values);
+        dtype_from_floats(values + PIECE_FLOATS, stored->dtype, values, count);
+        written = tensor_writer_add(&file->writer, values + PIECE_FLOATS, count * dtype_size(stored->dtype), error);
+    }
+    stored_tensor_release(stored);
+    free(values);
+    return written;
 }
 
-static int list_entries(const ModelSource *source, const Layout *layout, bool whole, TensorEntry *entries) {
+static bool is_replaced(const WeightsFile *file, const Tensor *tensor) {
+    return !tensor->trainable && origin_find_in_adapter(file->source, file->layout, tensor);
+}
+
+static int list_adapter(const WeightsFile *file, TensorEntry *entries) {
+    const Layout *layout = file->layout;
     int count = 0;
-    for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++) {
-        if (whole ? tensor->is_adapter : !tensor->trainable && !is_carried(source, layout, tensor))
-            continue;
-        TensorEntry *entry = &entries[count++];
-        entry->tensor = tensor;
-        if (whole)
-            snprintf(entry->name, sizeof entry->name, "%s", tensor->name);
-        else
-            layout_saved_name(layout, tensor, entry->name, sizeof entry->name);
-    }
+    for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++)
+        if (tensor->trainable || is_replaced(file, tensor))
+            entries[count++] = (TensorEntry){name_in_adapter(tensor), .tensor = tensor};
     // As PEFT does, an adapter stores a tied pair under both names, for a reader that parts them.
-    if (!whole && layout->config.tied && is_carried(source, layout, layout->head))
-        entries[count++] = (TensorEntry){ADAPTER_HEAD_TENSOR, layout->head};
+    if (layout->config.tied && is_replaced(file, layout->head))
+        entries[count++] = (TensorEntry){{ADAPTER_PREFIX HEAD_TENSOR}, .tensor = layout->head};
     return count;
 }
 
-bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed, bool whole,
-                        Error *error) {
-    TensorEntry *entries = calloc((size_t)layout->tensor_count + 1, sizeof *entries);
-    if (!entries)
-        return fail_memory(error);
-    int count = list_entries(source, layout, whole, entries);
-    WeightsFile file = {.source = source, .layout = layout, .seed = seed};
-    bool written = tensor_writer_start(&file.writer, path, entries, count, error);
+static int list_model(const Layout *layout, TensorEntry *entries) {
+    int count = 0;
+    for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++)
+        if (!tensor->is_adapter)
+            entries[count++] = (TensorEntry){name_in_model(&layout->config, tensor->name), .tensor = tensor};
+    return count;
+}
+
+// Those of fp32 come first, so that every tensor is aligned for its type.
+static int list_carried(const TensorList *carried, TensorEntry *entries) {
+    int count = 0;
+    for (int wide = 1; wide >= 0; wide--)
+        for (size_t i = 0; i < carried->count; i++)
+            if ((carried->tensors[i]->dtype == DTYPE_F32) == wide)
+                entries[count++] = (TensorEntry){.stored = carried->tensors[i]};
+    return count;
+}
+
+static bool write_entries(WeightsFile *file, const char *path, const TensorEntry *entries, int count, Error *error) {
+    bool written = tensor_writer_start(&file->writer, path, entries, count, error);
     for (int i = 0; written && i < count; i++) {
         pulse_set_progress(i, count, "tensors");
-        written = write_tensor(&file, entries[i].tensor, error);
+        written = entries[i].tensor ? write_tensor(file, entries[i].tensor, error)
+                                    : copy_stored(file, entries[i].stored, error);
+    }
+    if (written)
+        return tensor_writer_finish(&file->writer, error);
+    tensor_writer_abandon(&file->writer);
+    return false;
+}
+
+bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed,
+                        WeightsChoice choice, Error *error) {
+    WeightsFile file = {.source = source, .layout = layout, .seed = seed};
+    Leftovers leftovers;
+    TensorEntry *entries = NULL;
+    bool written =
+        leftovers_find(source, layout, &leftovers, error) &&
+        ((entries = calloc(layout->tensor_count + 1 + leftovers.carried.count, sizeof *entries)) || fail_memory(error));
+    if (written) {
+        int count = choice == WEIGHTS_OF_MODEL ? list_model(layout, entries) : 0;
+        count += choice == WEIGHTS_OF_ADAPTER ? list_adapter(&file, entries)
+                                              : list_carried(&leftovers.carried, entries + count);
+        written = write_entries(&file, path, entries, count, error);
     }
     free(entries);
-    if (written)
-        return tensor_writer_finish(&file.writer, error);
-    tensor_writer_abandon(&file.writer);
-    return false;
+    leftovers_free(&leftovers);
+    return written;
 }

@@ -49,7 +49,7 @@ static cJSON *read_job_settings(Preparation *job, Error *error) {
         return NULL;
     job->adapter_job = json_read_file(path.text, ERROR_BAD_MODEL, error);
     const cJSON *recorded = json_get(job->adapter_job, "lora");
-    if (json_bool(recorded, LORA_REPLACES_FROZEN, false) && strchr(bundle->name, '@')) {
+    if (json_bool(recorded, LORA_REPLACES_FROZEN, false) && bundle_is_checkpoint(bundle)) {
         error_set_field(error, ERROR_BAD_MODEL, bundle->param,
                         "%s lacks the frozen weights that came with its job's adapter, since a checkpoint holds only "
                         "what trains; export that step, and name the job",
@@ -132,15 +132,17 @@ bool prepare_new_token_modules(Preparation *job, Error *error) {
     if (!saved)
         return fail_memory(error);
     FIELD_SET(job->lora, modules_to_save, saved);
-    const char *const modules[] = {job->config.family->anatomy->embedding, MODEL_HEAD_MODULE};
+    const Anatomy *anatomy = job->config.family->anatomy;
+    const char *second_table = job->config.layer_inputs.width > 0 ? anatomy->layer_inputs.embedding : NULL;
+    const char *const modules[] = {anatomy->embedding, MODEL_HEAD_MODULE, second_table, NULL};
     bool added = false;
-    for (size_t i = 0; i < COUNT_OF(modules); i++)
+    for (size_t i = 0; modules[i]; i++)
         if (!lists_module(saved, modules[i]) && !(added = cJSON_AddItemToArray(saved, cJSON_CreateString(modules[i]))))
             return fail_memory(error);
     if (added)
         link_send_event(job->link, "notice", NULL,
-                        "The new tokens' rows must train, so lora.modules_to_save now has %s and %s", modules[0],
-                        modules[1]);
+                        "The new tokens' rows must train, so lora.modules_to_save now has %s%s%s and %s", modules[0],
+                        second_table ? ", " : "", second_table ? second_table : "", modules[1]);
     return true;
 }
 

@@ -34,9 +34,7 @@ static bool list_modules(Fitter *fitter, Error *error) {
 }
 
 static const StoredTensor *find_stored(const Preparation *job, const char *module, const char *role) {
-    char name[2 * TENSOR_NAME_SIZE];
-    snprintf(name, sizeof name, ADAPTER_PREFIX "%s.%s", module, role);
-    return tensor_set_find(&job->adapter_weights.tensors, name);
+    return names_find_in_adapter(&job->adapter_weights.tensors, &job->config, module, role);
 }
 
 static void warn_of_idle_name(const Preparation *job, const char *setting, const char *name) {
@@ -47,6 +45,9 @@ static void warn_of_idle_name(const Preparation *job, const char *setting, const
 
 // PEFT saves a module that the name ends in whole parts, and all inside it. Its older releases also took a part's end.
 static bool saves(const Fitter *fitter, const char *name, const char *module) {
+    const char *older_head = fitter->job->config.family->anatomy->stored_head;
+    if (older_head && strcmp(name, older_head) == 0)
+        return strcmp(module, MODEL_HEAD_MODULE) == 0;
     char outer[TENSOR_NAME_SIZE];
     snprintf(outer, sizeof outer, "%s", module);
     for (char *end = outer + strlen(outer); end; end = strrchr(outer, '.')) {
@@ -124,7 +125,8 @@ static bool fit_vocabulary(Preparation *job, Error *error) {
                     "%s resized the embedding from %d to %lld rows. Before PEFT loads an adapter of this job, call "
                     "resize_token_embeddings(%lld) on the base model",
                     job->adapter.name, job->config.vocabulary, (long long)head->rows, (long long)head->rows);
-    return (json_set(job->config_json, "vocab_size", cJSON_CreateNumber((double)head->rows)) || fail_memory(error)) &&
+    return (model_config_resize(job->config_json, &job->config, (int)min_i64(head->rows, INT32_MAX)) ||
+            fail_memory(error)) &&
            model_config_parse(job->config_json, &job->config, error);
 }
 

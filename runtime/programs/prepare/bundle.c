@@ -143,3 +143,7 @@ bool bundle_lacks(const Bundle *bundle, const char *file, const char *advice, Er
     return fail_field(error, ERROR_BAD_MODEL, bundle->param, "%s has no %s%s%s", bundle->name, file,
                       *advice ? "; " : "", advice);
 }
+
+bool bundle_is_checkpoint(const Bundle *bundle) {
+    return bundle->job_folder && strchr(bundle->name, '@');
+}

@@ -33,3 +33,5 @@ bool bundle_look(const Bundle *bundle, const char *file, FilePlace *place, Error
 bool bundle_has(const Bundle *bundle, const char *file);
 // Fails because the file is missing, and says so if that may only be the cache's doing.
 bool bundle_lacks(const Bundle *bundle, const char *file, const char *advice, Error *error);
+// Whether it is a step of an earlier job (job-ID@step).
+bool bundle_is_checkpoint(const Bundle *bundle);

@@ -22,34 +22,37 @@ static bool read_config(Preparation *job, Error *error) {
     }
     if (!bundle_read_json(&job->model, "generation_config.json", &job->generation_json, error))
         return false;
-    const cJSON *stops = json_get(job->generation_json ? job->generation_json : job->config_json, "eos_token_id");
+    const cJSON *stops =
+        model_config_get(job->generation_json ? job->generation_json : job->config_json, "eos_token_id");
     return !stops || (job->base_stop_ids = cJSON_Duplicate(stops, true)) || fail_memory(error);
-}
-
-// Transformers 5 keeps rope_theta inside an object, where it would hide an override.
-static bool override_nested_theta(cJSON *config_json, const cJSON *theta) {
-    static const char *const HOLDERS[] = {"rope_parameters", "rope_scaling"};
-    for (size_t i = 0; theta && i < COUNT_OF(HOLDERS); i++) {
-        cJSON *holder = cJSON_GetObjectItemCaseSensitive(config_json, HOLDERS[i]);
-        if (json_get(holder, "rope_theta") && !json_set(holder, "rope_theta", cJSON_Duplicate(theta, true)))
-            return false;
-    }
-    return true;
 }
 
 static bool apply_overrides(Preparation *job, Error *error) {
     const cJSON *overrides = job->spec.model_config;
     for (const cJSON *entry = overrides ? overrides->child : NULL; entry; entry = entry->next) {
         const char *key = entry->string;
-        if (!cJSON_GetObjectItemCaseSensitive(job->config_json, key) && model_config_ignores(job->config_json, key))
+        if (!model_config_has(job->config_json, key) && model_config_ignores(job->config_json, key))
             link_send_event(job->link, "warning", NULL,
                             "model_config.%s is not a setting of this model, so it has no effect on training", key);
         bool generates = cJSON_GetObjectItemCaseSensitive(job->generation_json, key);
-        if (!json_set(job->config_json, key, cJSON_Duplicate(entry, true)) ||
+        if (!model_config_override(job->config_json, key, entry) ||
             (generates && !json_set(job->generation_json, key, cJSON_Duplicate(entry, true))))
             return fail_memory(error);
     }
-    return override_nested_theta(job->config_json, json_get(overrides, "rope_theta")) || fail_memory(error);
+    return true;
+}
+
+// An adapter has no config of its own.
+static void warn_of_adapter_overrides(const Preparation *job) {
+    const cJSON *overrides = job->spec.model_config;
+    if (!overrides || !job->model.name || !job->spec.has.lora || job->spec.lora.merge)
+        return;
+    for (const cJSON *entry = overrides->child; entry; entry = entry->next)
+        if (model_config_affects_inference(job->config_json, &job->config, entry->string))
+            link_send_event(job->link, "warning", NULL,
+                            "An adapter cannot hold model_config.%s, so load its base with the same setting, or set "
+                            "lora.merge",
+                            entry->string);
 }
 
 static bool choose_max_length(Preparation *job, Error *error) {
@@ -68,9 +71,11 @@ static bool blame_model(const Preparation *job, Error *error) {
 }
 
 bool prepare_config(Preparation *job, Error *error) {
-    return read_config(job, error) && apply_overrides(job, error) &&
-           (model_config_parse(job->config_json, &job->config, error) || blame_model(job, error)) &&
-           choose_max_length(job, error);
+    if (!read_config(job, error) || !apply_overrides(job, error) ||
+        !(model_config_parse(job->config_json, &job->config, error) || blame_model(job, error)))
+        return false;
+    warn_of_adapter_overrides(job);
+    return choose_max_length(job, error);
 }
 
 bool prepare_weights(Preparation *job, Error *error) {
@@ -84,7 +89,7 @@ bool prepare_weights(Preparation *job, Error *error) {
                     "The config ties the output head to the embedding, but the stored head differs, so they train "
                     "apart and the export has tie_word_embeddings false");
     job->config.tied = false;
-    return json_set(job->config_json, "tie_word_embeddings", cJSON_CreateFalse()) || fail_memory(error);
+    return model_config_set(job->config_json, "tie_word_embeddings", cJSON_CreateFalse()) || fail_memory(error);
 }
 
 static void warn_of_unused(const Preparation *job, const Bundle *bundle, const UnusedTensors *unused) {
@@ -116,6 +121,13 @@ bool prepare_inspection(Preparation *job, Error *error) {
     if (!model_config_parse(job->config_json, &job->config, error) ||
         !model_inspect(&source, add_head, &job->summary, error))
         return blame_model(job, error);
+    if (job->summary.carries && job->config.wrapper)
+        link_send_event(job->link, "notice", NULL,
+                        "Only the text model of %s is loaded and counted. A whole export has its other parts unchanged",
+                        job->model.name);
+    if (job->config.wrapper && !job->model.name)
+        link_send_event(job->link, "warning", NULL,
+                        "Fresh weights are drawn only for the text model, so the result lacks the other towers");
     warn_of_unused(job, &job->model, &job->summary.unused_weights);
     warn_of_unused(job, &job->adapter, &job->summary.unused_in_adapter);
     return true;

@@ -6,6 +6,8 @@
 #include "runtime/common/spec/spec.h"
 #include "runtime/data/dataset.h"
 #include "runtime/data/token_file.h"
+#include "runtime/model/families/config.h"
+#include "runtime/model/families/config_edit.h"
 #include "runtime/model/inspect.h"
 #include "runtime/objectives/objective.h"
 #include "runtime/programs/prepare/weight_files.h"

@@ -52,11 +52,11 @@ static bool download_model(Preparation *job, Error *error) {
 
 // Of an earlier job's files, only those of a checkpoint (job-ID@step) come with a checksum.
 static bool check_checkpoint(const Bundle *bundle, const WeightFiles *weights, Error *error) {
-    if (!bundle->job_folder || !strchr(bundle->name, '@'))
+    if (!bundle_is_checkpoint(bundle))
         return true;
     CheckpointManifest manifest;
     if (manifest_read_any(bundle->folder.text, &manifest, error) &&
-        (strcmp(manifest.weights_hash.hex, weights->digest.hex) == 0 ||
+        (strcmp(manifest.weights_hash.hex, weights->files[0].digest.contents.hex) == 0 ||
          fail(error, ERROR_BAD_CHECKPOINT, "its weights do not match their checksum")))
         return true;
     snprintf(error->param, sizeof error->param, "%s", bundle->param);

@@ -120,6 +120,7 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
                       job->lora ? fields_to_json(LORA_FIELDS, job->lora, FIELD_NAMES_INPUT) : cJSON_CreateNull());
     if (job->summary.replaces_frozen)
         put(builder, lora, LORA_REPLACES_FROZEN, cJSON_CreateTrue());
+    put(builder, prepared, CARRIES_TENSORS, cJSON_CreateBool(job->summary.carries));
     put_count(builder, prepared, "seed", job->spec.args.seed);
     put_count(builder, prepared, "first_new_token", job->first_new_token);
     put_count(builder, prepared, "new_tokens", job->new_tokens);
@@ -163,11 +164,23 @@ static bool write_json(const char *folder, const char *name, const cJSON *json, 
     return path_format(&path, error, "%s/%s", folder, name) && json_write_file(path.text, json, error);
 }
 
+static bool copy_processor_files(const Preparation *job, Error *error) {
+    static const char *const NAMES[] = PROCESSOR_FILES;
+    for (size_t i = 0; job->config.wrapper && job->model.name && i < COUNT_OF(NAMES); i++) {
+        Path from, to;
+        if (!bundle_find(&job->model, NAMES[i], &from, error) ||
+            !path_format(&to, error, "%s/%s", job->model_folder.text, NAMES[i]) ||
+            (*from.text && !file_copy(from.text, to.text, error)))
+            return false;
+    }
+    return true;
+}
+
 bool prepare_model_folder(Preparation *job, Error *error) {
     const char *folder = job->model_folder.text;
     return write_json(folder, "config.json", job->config_json, error) &&
            write_json(folder, "generation_config.json", job->generation_json, error) &&
-           (!job->tokenizer || tokenizer_save(job->tokenizer, folder, error));
+           copy_processor_files(job, error) && (!job->tokenizer || tokenizer_save(job->tokenizer, folder, error));
 }
 
 bool prepare_record(Preparation *job, Error *error) {

@@ -14,7 +14,7 @@ static bool create_generation_config(Preparation *job) {
     static const char *const KEYS[] = {"bos_token_id", "eos_token_id", "pad_token_id"};
     job->generation_json = cJSON_CreateObject();
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
-        const cJSON *id = json_get(job->config_json, KEYS[i]);
+        const cJSON *id = model_config_get(job->config_json, KEYS[i]);
         if (id && !json_set(job->generation_json, KEYS[i], cJSON_Duplicate(id, true)))
             return false;
     }

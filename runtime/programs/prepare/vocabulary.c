@@ -22,6 +22,16 @@ static bool find_each(const Bundle *bundle, const char *const *files, Path *path
     return true;
 }
 
+// The Hub is asked only if the job would use the answer. Settings that are malformed are for tokenizer_load to refuse.
+static bool find_processor_template(const Bundle *bundle, Error *error) {
+    cJSON *settings = NULL;
+    if (bundle->repo && !bundle_read_json(bundle, "tokenizer_config.json", &settings, error))
+        return !error_blames_machine(error);
+    bool has_other = bundle->repo && (bundle->spec->chat_template || json_get(settings, "chat_template"));
+    cJSON_Delete(settings);
+    return has_other || bundle_find(bundle, TOKENIZER_PROCESSOR_TEMPLATE_FILE, &(Path){0}, error);
+}
+
 // Fetches and vets each file that tokenizer_load reads. The one it needs comes last, so a cache that has it has all.
 static bool gather_files(const Bundle *bundle, Path *folder, bool *found, Error *error) {
     static const char *const SETTINGS[] = {"tokenizer_config.json", "special_tokens_map.json", TOKENIZER_TEMPLATE_FILE,
@@ -30,7 +40,8 @@ static bool gather_files(const Bundle *bundle, Path *folder, bool *found, Error 
     Path path;
     FilePlace older = FILE_ABSENT;
     if (!find_each(bundle, SETTINGS, &path, error) ||
-        (*path.text && !bundle_find(bundle, TOKENIZER_TOOL_TEMPLATE_FILE, &path, error)) ||
+        !(*path.text ? bundle_find(bundle, TOKENIZER_TOOL_TEMPLATE_FILE, &path, error)
+                     : find_processor_template(bundle, error)) ||
         !bundle_find(bundle, TOKENIZER_FILE, &path, error) ||
         (!*path.text && !bundle_look(bundle, OLDER_FILE, &older, error)) ||
         (older != FILE_ABSENT && !find_each(bundle, OLDER, &path, error)))
@@ -46,7 +57,7 @@ static bool adopt_roles(Tokenizer *tokenizer, const Bundle *bundle, Error *error
     if (tokenizer_special_id(tokenizer, "eos_token") < 0)
         adopted = bundle_read_json(bundle, "config.json", &config, error);
     for (size_t i = 0; adopted && i < PAD_ROLE; i++) {
-        const cJSON *value = json_get(config, ROLES[i].key), *id = cJSON_IsArray(value) ? value->child : value;
+        const cJSON *value = model_config_get(config, ROLES[i].key), *id = cJSON_IsArray(value) ? value->child : value;
         if (json_is_integer(id) && id->valueint >= 0 && id->valueint < tokenizer_size(tokenizer) &&
             tokenizer_special_id(tokenizer, ROLES[i].role) < 0)
             adopted = tokenizer_set_special_id(tokenizer, ROLES[i].role, id->valueint, error);
@@ -125,24 +136,40 @@ static bool align_roles(Preparation *job, bool foreign) {
         if (!json_get(added, ROLES[i].role) && (!foreign || i == PAD_ROLE || (!known && job->model.name)))
             continue;
         for (size_t f = 0; f < COUNT_OF(files); f++)
-            if (files[f] && !holds_token_id(json_get(files[f], ROLES[i].key), id) &&
-                !json_set(files[f], ROLES[i].key, known ? cJSON_CreateNumber(id) : cJSON_CreateNull()))
+            if (files[f] && !holds_token_id(model_config_get(files[f], ROLES[i].key), id) &&
+                !model_config_set(files[f], ROLES[i].key, known ? cJSON_CreateNumber(id) : cJSON_CreateNull()))
                 return false;
     }
     return true;
 }
 
+// Some models are published with a token that has no row, which an adapter's copy of their tokenizer then has too.
+static bool outgrows_base(const Preparation *job) {
+    Path folder;
+    Error unused;
+    bool found = false;
+    int size = tokenizer_size(job->tokenizer);
+    if (size <= job->config.vocabulary)
+        return false;
+    bool at_hand = job->model.name && gather_files(&job->model, &folder, &found, &unused) && found;
+    Tokenizer *base = at_hand ? tokenizer_load(folder.text, &unused) : NULL;
+    bool outgrows = !base || size > tokenizer_size(base);
+    tokenizer_free(base);
+    return outgrows;
+}
+
 // The embedding never shrinks: new tokens first take the spare rows that many models have.
 static bool grow(Preparation *job, int old_size, bool from_adapter) {
     int size = tokenizer_size(job->tokenizer), rows = job->config.vocabulary;
-    if (size == old_size && !(from_adapter && size > rows))
+    if (size == old_size && !(from_adapter && outgrows_base(job)))
         return true;
     job->first_new_token = (int)min_i64(old_size, rows);
     job->new_tokens = size - job->first_new_token;
-    job->config.vocabulary = (int)max_i64(size, rows);
+    if (!model_config_resize(job->config_json, &job->config, (int)max_i64(size, rows)))
+        return false;
     link_send_event(job->link, "notice", NULL, "Added %d %s from id %d on; the embedding has %d rows", job->new_tokens,
                     job->new_tokens == 1 ? "token" : "tokens", job->first_new_token, job->config.vocabulary);
-    return json_set(job->config_json, "vocab_size", cJSON_CreateNumber(job->config.vocabulary));
+    return true;
 }
 
 bool prepare_tokenizer(Preparation *job, Error *error) {

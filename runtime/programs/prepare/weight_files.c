@@ -5,6 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/common/protocol/job_folder.h"
+#include "runtime/model/weights/weights_file.h"
+#include "runtime/train/inputs.h"
+
 enum { MAX_SHARDS = 4096 };
 
 // In Transformers' order of preference. What comes after the first that a bundle has is never asked for.
@@ -12,6 +16,9 @@ enum { MAX_SHARDS = 4096 };
 static const char *const MODEL_FILES[] = {"model.safetensors", "model.safetensors" INDEX_ENDING, "pytorch_model.bin",
                                           "pytorch_model.bin" INDEX_ENDING, NULL};
 static const char *const ADAPTER_FILES[] = {"adapter_model.safetensors", "adapter_model.bin", NULL};
+
+// A checkpoint holds only the text model. What its job's base has besides is put in a file of this name.
+#define CARRIED_FILE "carried.safetensors"
 
 static bool inherit(Path *path, const char *name, const char *job_folder, Error *error) {
     Path folder, original = *path;
@@ -21,13 +28,31 @@ static bool inherit(Path *path, const char *name, const char *job_folder, Error 
            folder_sync(folder.text, error);
 }
 
+static bool extract_carried(const Bundle *bundle, const char *job_folder, Path *path, Error *error) {
+    Inputs earlier;
+    bool extracted =
+        inputs_open(bundle->job_folder, &earlier, error) && inputs_open_weights(&earlier, VERIFY_TOUCHED, error) &&
+        path_format(path, error, "%s/" INHERITED_FOLDER "/" CARRIED_FILE, job_folder) &&
+        weights_file_write(path->text, &earlier.source, &earlier.network.layout, 0, WEIGHTS_CARRIED, error) &&
+        inputs_check_mapped(&earlier, error);
+    inputs_close(&earlier);
+    if (!extracted)
+        snprintf(error->param, sizeof error->param, "%s", bundle->param);
+    return extracted || fail_within(error, error->code, "%s needs the other towers of its job's base", bundle->name);
+}
+
+static bool locate(const Bundle *bundle, const char *name, const char *job_folder, Path *path, Error *error) {
+    if (bundle->job_folder && strcmp(name, CARRIED_FILE) == 0)
+        return extract_carried(bundle, job_folder, path, error);
+    return bundle_find(bundle, name, path, error) && (*path->text || bundle_lacks(bundle, name, "", error)) &&
+           (!bundle->job_folder || inherit(path, name, job_folder, error));
+}
+
 static bool open_file(WeightFiles *weights, WeightFile *file, Error *error) {
     const Bundle *bundle = weights->bundle;
     const char *job_folder = json_string(bundle->start, "job_folder", "");
     Path path;
-    if (!bundle_find(bundle, file->name, &path, error) ||
-        (!*path.text && !bundle_lacks(bundle, file->name, "", error)) ||
-        (bundle->job_folder && !inherit(&path, file->name, job_folder, error)))
+    if (!locate(bundle, file->name, job_folder, &path, error))
         return false;
     if (!tensor_set_add_file(&weights->tensors, path.text, error)) {
         snprintf(error->param, sizeof error->param, "%s", bundle->param);
@@ -39,20 +64,36 @@ static bool open_file(WeightFiles *weights, WeightFile *file, Error *error) {
     return true;
 }
 
+static bool append_file(WeightFiles *weights, const char *name, Error *error) {
+    WeightFile *files = realloc(weights->files, (weights->count + 1) * sizeof *files);
+    if (!files)
+        return fail_memory(error);
+    weights->files = files;
+    files[weights->count] = (WeightFile){.name = strdup(name)};
+    return files[weights->count++].name || fail_memory(error);
+}
+
 // Adds the file to the list, if the bundle has it.
 static bool list_file(WeightFiles *weights, const char *name, bool *found, Error *error) {
     FilePlace place;
     if (!bundle_look(weights->bundle, name, &place, error))
         return false;
-    if (!(*found = place != FILE_ABSENT))
-        return true;
-    WeightFile *files = realloc(weights->files, (weights->count + 1) * sizeof *files);
-    if (!files)
-        return fail_memory(error);
-    weights->files = files;
     weights->remote |= place == FILE_REMOTE;
-    files[weights->count] = (WeightFile){.name = strdup(name)};
-    return files[weights->count++].name || fail_memory(error);
+    return !(*found = place != FILE_ABSENT) || append_file(weights, name, error);
+}
+
+static bool list_carried(WeightFiles *weights, Error *error) {
+    const Bundle *bundle = weights->bundle;
+    if (!bundle_is_checkpoint(bundle))
+        return true;
+    Path path;
+    cJSON *prepared = path_format(&path, error, "%s/prepared.json", bundle->job_folder)
+                          ? json_read_file(path.text, ERROR_BAD_MODEL, error)
+                          : NULL;
+    bool listed =
+        prepared && (!json_bool(prepared, CARRIES_TENSORS, false) || append_file(weights, CARRIED_FILE, error));
+    cJSON_Delete(prepared);
+    return listed;
 }
 
 static int compare_names(const void *a, const void *b) {
@@ -172,7 +213,7 @@ bool weight_files_open_model(WeightFiles *weights, const Bundle *bundle, Error *
     if (!list_first(weights, MODEL_FILES, error))
         return false;
     if (weights->count)
-        return weights->remote || open_files(weights, error);
+        return list_carried(weights, error) && (weights->remote || open_files(weights, error));
     if (has_any(bundle, ADAPTER_FILES))
         return fail_field(error, ERROR_BAD_MODEL, bundle->param,
                           "%s holds a LoRA adapter, not a whole model; give it as lora.from, and its base as model",

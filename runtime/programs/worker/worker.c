@@ -70,11 +70,18 @@ static void warn_of_precision(const Arguments *args, const Placement *placement,
                         dtype_name(backend->fastest_dtype));
 }
 
+// One for each size of head, of which there is at most one for each type of layer.
+static void list_head_shapes(const ModelConfig *config, Heads shapes[MAX_HEAD_SHAPES]) {
+    for (const LayerConfig *layer = config->layers; layer < config->layers + config->layer_count; layer++)
+        if (layer->type != LAYER_LINEAR)
+            shapes[shapes[0].size && shapes[0].size != layer->attention.heads.size] = layer->attention.heads;
+}
+
 static bool train(Worker *worker, Error *error) {
     Placement *placement = &worker->placement;
     Trainer *trainer = &worker->trainer;
     Team *team = &trainer->team;
-    placement->heads = worker->inputs.config.layers[0].attention.heads; // the same in every layer
+    list_head_shapes(&worker->inputs.config, placement->heads);
     trainer->spec = &worker->spec;
     trainer->inputs = &worker->inputs;
     team->link = placement->link;

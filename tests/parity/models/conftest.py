@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("parity.models.reference")
+pytest.register_assert_rewrite("parity.models.reference", "parity.models.checks")
 
 from support.service import Service  # noqa: E402
 

@@ -1,5 +1,6 @@
 """Tiny Transformers models, and a plain PyTorch loop in float64 to hold Lockstep's training to."""
 
+import copy
 import json
 import math
 import os
@@ -9,7 +10,15 @@ import pytest
 import torch
 from huggingface_hub.constants import HF_HUB_CACHE
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, get_scheduler
+from torch.nn.utils.rnn import pad_sequence
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedTokenizerFast,
+    Trainer,
+    get_scheduler,
+)
 
 # For a server that reads the same Hub models as Transformers does here.
 HUB_ENV = {"HF_HUB_CACHE": HF_HUB_CACHE, "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE")}
@@ -64,18 +73,43 @@ def perturb(parameters, scale=0.1):
             parameter.add_(scale * torch.randn_like(parameter))
 
 
+def make_typical(model):
+    """Gives a few tensors values more like trained ones."""
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            if name.endswith("layer_scalar"):
+                perturb([tensor])
+            elif name.endswith("A_log"):  # or the state is gone within a few tokens, with any mistake between chunks
+                tensor.copy_(torch.linspace(-5, 2, len(tensor)))
+            elif name.endswith("q_norm.weight") and model.config.model_type.startswith("gemma4"):
+                tensor /= len(tensor) ** 0.5  # its scores have no other scale, and training is chaotic without one
+
+
+def class_for(config):
+    return AutoModelForImageTextToText if hasattr(config, "text_config") else AutoModelForCausalLM
+
+
 def save_model(folder, config, dtype=torch.float32, **options):
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config))
+    config = AutoConfig.for_model(**copy.deepcopy(config))  # it changes what it is given
+    model = class_for(config).from_config(config)
     perturb(model.parameters())
+    make_typical(model)
     model.to(dtype).save_pretrained(folder, **options)
     return folder
 
 
 def load_model(folder, dtype=torch.float64):
-    model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    model, report = class_for(AutoConfig.from_pretrained(folder)).from_pretrained(
+        folder, dtype=dtype, output_loading_info=True
+    )
     assert not any(report.values()), report
     return model
+
+
+def text_parameters(model):
+    text = getattr(model.base_model, "language_model", model)
+    return {*text.parameters(), *model.get_output_embeddings().parameters()}
 
 
 def sentences(count, seed=0):
@@ -99,12 +133,12 @@ def save_tokenizer(folder):
     return tokenizer
 
 
-def random_rows(count=23, seed=0):
-    """Rows of 2 to 70 tokens. Every third one trains only on its second half."""
+def random_rows(count=23, seed=0, longest=70):
+    """Rows of 2 or more tokens. Every third one trains only on its second half."""
     generator = random.Random(seed)
     rows = []
     for index in range(count):
-        ids = [generator.randrange(TOKENS["vocab_size"]) for _ in range(generator.randint(2, 70))]
+        ids = [generator.randrange(TOKENS["vocab_size"]) for _ in range(generator.randint(2, longest))]
         masked = len(ids) // 2 if index % 3 == 0 else 0
         rows.append({"input_ids": ids, "labels": [-100] * masked + ids[masked:]})
     return rows
@@ -116,14 +150,16 @@ def write_rows(path, rows):
 
 
 def logits(model, rows):
-    """Padding on the right cannot reach earlier positions, so it needs no mask."""
-    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row["input_ids"]) for row in rows], batch_first=True)
-    return model(input_ids=ids, use_cache=False).logits
+    """Padding on the right needs no mask, since it cannot reach back. But LongRoPE goes by a batch's length."""
+    ids = [torch.tensor(row["input_ids"]) for row in rows]
+    if "long_factor" in (getattr(model.config, "rope_parameters", None) or {}):
+        return pad_sequence([model(input_ids=row[None], use_cache=False).logits[0] for row in ids], batch_first=True)
+    return model(input_ids=pad_sequence(ids, batch_first=True), use_cache=False).logits
 
 
 def targets(rows):
     labels = [torch.tensor(row.get("labels", row["input_ids"])) for row in rows]
-    return torch.nn.utils.rnn.pad_sequence(labels, batch_first=True, padding_value=-100)[:, 1:]
+    return pad_sequence(labels, batch_first=True, padding_value=-100)[:, 1:]
 
 
 def mean_loss(model, rows):
@@ -142,9 +178,10 @@ def trainable(model):
 def train(model, rows, args=ARGS):
     """Trains in place, and returns what Lockstep's metrics must be."""
     parameters = list(trainable(model).values())
+    decayed = set(Trainer.get_decay_parameter_names(None, model))
     groups = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": args["weight_decay"]},
-        {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0},
+        {"params": [p for n, p in trainable(model).items() if n in decayed], "weight_decay": args["weight_decay"]},
+        {"params": [p for n, p in trainable(model).items() if n not in decayed], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, lr=args["learning_rate"], eps=args["adam_epsilon"])
     schedule = get_scheduler(args["lr_scheduler_type"], optimizer, args["warmup_steps"], args["max_steps"])

@@ -1,7 +1,5 @@
 """LoRA against PEFT, in both directions."""
 
-import warnings
-
 import pytest
 import torch
 from peft import EvaConfig, LoraConfig, PeftModel, get_peft_model
@@ -9,6 +7,7 @@ from safetensors.torch import load_file, save_file
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from parity.models import reference
+from parity.models.checks import assert_continues_as_peft, begin_adapter, fresh_adapter, load_adapter, submit_lora
 from parity.models.reference import ARGS, FAMILIES, GPT2, LLAMA, QWEN2, QWEN3
 
 pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out", "ignore:.*tie_word_embeddings", "ignore:lora with eva")
@@ -39,51 +38,6 @@ LENIENT_CASES = {
 }
 
 
-def load_adapter(folder, adapter, **options):
-    """PEFT only warns about tensors that it misses, so that warning is made an error."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*(missing adapter keys|Unexpected keyword)")
-        return PeftModel.from_pretrained(reference.load_model(folder / "model"), adapter, **options)
-
-
-def fresh_adapter(folder, settings):
-    return get_peft_model(reference.load_model(folder / "model"), LoraConfig(task_type="CAUSAL_LM", **settings))
-
-
-def submit(server, folder, rows, lora, args=ARGS):
-    dataset = reference.write_rows(folder / "rows.jsonl", rows)
-    model = str(folder / "model")
-    return server.submit(model=model, train_dataset=dataset, eval_dataset=dataset, workers=2, lora=lora, args=args)
-
-
-def begin_adapter(folder, config, settings):
-    reference.save_model(folder / "model", config)
-    begun = fresh_adapter(folder, settings).float()
-    reference.perturb(reference.trainable(begun).values(), 0.05)
-    return begun
-
-
-def assert_continues_as_peft(server, folder):
-    """Returns the job, which continued the adapter in `folder`."""
-    rows = reference.random_rows()
-    job = submit(server, folder, rows, {"from": str(folder / "adapter")})
-    merged = submit(server, folder, rows, {"from": str(folder / "adapter"), "merge": True})
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*unexpected adapter keys")
-        model = load_adapter(folder, folder / "adapter", is_trainable=True)
-    start = reference.snapshot(model)
-    records = reference.train(model, rows)
-
-    ended = job.wait()
-    assert ended["plan"]["trainable_parameters"] == model.get_nb_trainable_parameters()[0]
-    reference.assert_same_curve(job, records)
-    exported = load_adapter(folder, ended["artifacts_path"])
-    reference.assert_same_weights(exported, model, start)
-    reference.assert_same_logits(exported, model, rows)
-    reference.assert_same_logits(reference.load_model(merged.wait()["artifacts_path"]), exported, rows, 1e-5)
-    return job
-
-
 @pytest.mark.parametrize("name", [*CASES, *LENIENT_CASES])
 def test_we_continue_pefts_adapter(server, folder, name):
     begun = begin_adapter(folder, *{**CASES, **LENIENT_CASES}[name])
@@ -99,7 +53,7 @@ def test_embeddings_saved_with_an_adapter_replace_the_bases(server, folder, conf
     begun.save_pretrained(folder / "adapter", save_embedding_layers=True)
     ended = (job := assert_continues_as_peft(server, folder)).show()
     assert ended["warnings"] == []
-    again = submit(server, folder, reference.random_rows(), {"from": job.id}, {"max_steps": 1, "learning_rate": 0})
+    again = submit_lora(server, folder, reference.random_rows(), {"from": job.id}, {"max_steps": 1, "learning_rate": 0})
     assert again.wait()["last_evaluation"]["loss"] == pytest.approx(ended["last_evaluation"]["loss"], rel=1e-6)
 
 
@@ -126,7 +80,7 @@ def test_we_continue_an_adapter_of_a_resized_model(server, folder, config, size)
 
     get_peft_model(resized(torch.float32), LoraConfig(task_type="CAUSAL_LM")).save_pretrained(folder / "adapter")
     rows = [{"input_ids": [7 * id % size for id in row["input_ids"]]} for row in reference.random_rows()]
-    ended = (job := submit(server, folder, rows, {"from": str(folder / "adapter")})).wait()
+    ended = (job := submit_lora(server, folder, rows, {"from": str(folder / "adapter")})).wait()
     model = PeftModel.from_pretrained(resized(torch.float64), folder / "adapter", is_trainable=True)
     reference.assert_same_curve(job, reference.train(model, rows))
     (warning,) = ended["warnings"]
@@ -140,7 +94,7 @@ def test_peft_loads_our_fresh_adapter(server, folder, name):
     config, settings = CASES[name]
     base = reference.load_model(reference.save_model(folder / "model", config))
     rows = reference.random_rows(5)
-    job = submit(server, folder, rows, {**settings, "lora_dropout": 0.1}, {**ARGS, "max_steps": 6})
+    job = submit_lora(server, folder, rows, {**settings, "lora_dropout": 0.1}, {**ARGS, "max_steps": 6})
     theirs = fresh_adapter(folder, settings)
     theirs.save_pretrained(folder / "theirs", save_embedding_layers=False)
 

@@ -1,5 +1,7 @@
 """Pretrained models from the Hub, against Transformers in float64: its own fp32 training strays too far."""
 
+import os
+
 import pytest
 import torch
 from peft import PeftModel
@@ -9,6 +11,7 @@ from parity.models import reference
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]
 
+GPT2 = "distilbert/distilgpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = [
     "The ferry left at dawn, and by noon the islands were out of sight.",
@@ -26,10 +29,10 @@ def service(launch):
     return launch(env=reference.HUB_ENV)
 
 
-def submit(service, model, rows, **fields):
+def submit(service, model, rows, args=ARGS, **fields):
     dataset = service.write("rows.jsonl", rows)
     spec = {"model": model, "train_dataset": dataset, "eval_dataset": dataset, "stall_timeout_seconds": 600}
-    return service.submit(**spec, workers=2, args={**ARGS, "eval_on_start": True}, **fields)
+    return service.submit(**spec, workers=2, args={**args, "eval_on_start": True}, **fields)
 
 
 def greedy(model, ids, limit):
@@ -38,9 +41,9 @@ def greedy(model, ids, limit):
     return output[0, len(ids) :].tolist()
 
 
-@pytest.mark.parametrize("name", ["distilbert/distilgpt2", SMOL])
+@pytest.mark.parametrize("name", [GPT2, SMOL])
 def test_loss_training_samples_and_export(service, name):
-    no_dropout = {} if name == SMOL else {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}
+    no_dropout = {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0} if name == GPT2 else {}
     texts, prompt = [{"text": text} for text in TEXTS], "The ferry left"
     job = submit(service, name, texts, model_config=no_dropout, sample_prompts=[prompt], sample_max_new_tokens=12)
     ended = job.wait(seconds=SECONDS)
@@ -61,6 +64,26 @@ def test_loss_training_samples_and_export(service, name):
     assert (ours(TEXTS).input_ids, ours.eos_token) == (tokenizer(TEXTS).input_ids, tokenizer.eos_token)
 
 
+def test_pythia(service):
+    """Even PyTorch's gradients in fp32 miss float64's by more than 1e-4 here, so its error is the mark."""
+    name, prompt, args = "EleutherAI/pythia-70m", "The ferry left", {**ARGS, "learning_rate": 1e-6}
+    job = submit(
+        service, name, [{"text": text} for text in TEXTS], args, sample_prompts=[prompt], sample_max_new_tokens=12
+    )
+    ended = job.wait(seconds=SECONDS)
+    assert ended["warnings"] == []
+
+    tokenizer, model = AutoTokenizer.from_pretrained(name), reference.load_model(name)
+    rows = [{"input_ids": [*tokenizer.encode(text), tokenizer.eos_token_id]} for text in TEXTS]
+    assert job.events("sample")[0]["data"]["ids"] == greedy(model, tokenizer.encode(prompt), 12)
+    exact, rounded = (reference.train(each, rows, args) for each in (model, reference.load_model(name, torch.float32)))
+    assert job.column("loss") == pytest.approx([record["loss"] for record in exact], rel=1e-4)
+    theirs = max(abs(a["grad_norm"] / b["grad_norm"] - 1) for a, b in zip(rounded, exact, strict=True))
+    assert job.column("grad_norm") == pytest.approx([record["grad_norm"] for record in exact], rel=2 * theirs)
+    exported = reference.load_model(ended["artifacts_path"])
+    assert reference.evaluate(exported, rows) == pytest.approx(reference.evaluate(model, rows), rel=1e-4)
+
+
 def test_lora_on_chat_rows(service):
     messages = [QUESTION, {"role": "assistant", "content": "It is Paris, on the Seine."}]
     job = submit(service, SMOL, [{"messages": messages}], lora={}, sample_prompts=[[QUESTION]])
@@ -76,3 +99,23 @@ def test_lora_on_chat_rows(service):
     assert (sample["ids"], sample["finish_reason"]) == (greedy(model, prompt, 48), "stop")
     adapted = PeftModel.from_pretrained(model, ended["artifacts_path"])
     assert ended["last_evaluation"]["loss"] == pytest.approx(reference.evaluate(adapted, rows), rel=1e-5)
+
+
+@pytest.mark.skipif(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 20e9, reason="needs 20 GB of memory")
+def test_smollm3_with_lora(service):
+    """One side at a time, and PyTorch in fp32, since the model takes 12 GB in that. A first job draws the adapter."""
+    name = "HuggingFaceTB/SmolLM3-3B"
+    dataset = service.write("texts.jsonl", [{"text": text} for text in TEXTS])
+    begun = service.submit(model=name, train_dataset=dataset, lora={}, args={"max_steps": 1}, stall_timeout_seconds=600)
+    start = begun.wait(seconds=SECONDS)["artifacts_path"]
+    job = submit(service, name, [{"text": text} for text in TEXTS], lora={"from": begun.id})
+    ended = job.wait(seconds=SECONDS)
+    assert ended["warnings"] == []
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    rows = [{"input_ids": [*tokenizer.encode(text), tokenizer.eos_token_id]} for text in TEXTS]
+    model = PeftModel.from_pretrained(reference.load_model(name, torch.float32), start, is_trainable=True)
+    reference.assert_same_curve(job, reference.train(model, rows, ARGS))
+    model.load_adapter(ended["artifacts_path"], "ours")
+    model.set_adapter("ours")
+    assert ended["last_evaluation"]["loss"] == pytest.approx(reference.evaluate(model, rows), rel=1e-5)

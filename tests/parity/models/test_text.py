@@ -6,6 +6,7 @@ from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
 from transformers import AutoTokenizer, GenerationConfig
 
 from parity.models import reference
+from parity.models.families import GEMMA4, QWEN3_5
 from parity.models.reference import ARGS, FAMILIES, GPT2, LLAMA
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
@@ -94,9 +95,12 @@ def continuation(model_folder, tokenizer, ids, limit):
     return output[0, len(ids) :].tolist()
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+SAMPLED = {**FAMILIES, "qwen3_5": QWEN3_5, "gemma4": {**GEMMA4, "vocab_size_per_layer_input": 300}}
+
+
+@pytest.mark.parametrize("name", SAMPLED)
 def test_samples_equal_generate(server, folder, name):
-    tokenizer = save_with_tokenizer(folder, FAMILIES[name])
+    tokenizer = save_with_tokenizer(folder, SAMPLED[name])
     prompts, limit = ["<a>the quick", TEXTS[0][:-2]], 16
     args = {**ARGS, "learning_rate": 0.02, "max_steps": 30}
     ended = (job := submit(server, folder, sample_prompts=prompts, sample_max_new_tokens=limit, args=args)).wait()

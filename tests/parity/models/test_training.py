@@ -4,9 +4,9 @@ import json
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
 from parity.models import reference
+from parity.models.checks import check_training, edit_config, edit_weights
 from parity.models.reference import ARGS, FAMILIES, GPT2, LLAMA, MISTRAL, QWEN2, QWEN3
 
 LLAMA3_ROPE = {
@@ -33,33 +33,6 @@ VARIANTS = {
     "qwen2-window-in-one-layer": {**QWEN2, "use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
     "qwen3-tied-biases": {**QWEN3, "tie_word_embeddings": True, "attention_bias": True},
 }
-
-
-def check_training(server, folder, model, workers=2, args=ARGS, **fields):
-    """Trains folder/model in Lockstep and `model` in PyTorch, and compares curves, evaluation and export."""
-    rows, held_out = reference.random_rows(), reference.random_rows(7, seed=1)
-    job = server.submit(
-        model=str(folder / "model"),
-        train_dataset=reference.write_rows(folder / "train.jsonl", rows),
-        eval_dataset=reference.write_rows(folder / "eval.jsonl", held_out),
-        workers=workers,
-        args=args,
-        **fields,
-    )
-    start = reference.snapshot(model)
-    records = reference.train(model, rows, args)
-    ended = job.wait()
-    assert ended["plan"]["parameters"] == model.num_parameters()
-    reference.assert_same_curve(job, records)
-    exported = reference.load_model(ended["artifacts_path"])
-    reference.assert_same_weights(exported, model, start)
-    reference.assert_same_logits(exported, model, held_out)
-    assert ended["last_evaluation"]["loss"] == pytest.approx(reference.evaluate(exported, held_out), rel=1e-5)
-
-
-def edit_weights(folder, edit):
-    path = folder / "model" / "model.safetensors"
-    save_file(edit(load_file(path)), path, metadata={"format": "pt"})
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -99,9 +72,8 @@ def test_a_head_that_differs_is_untied(server, folder):
 
 def test_a_config_of_transformers_4(server, folder):
     model = reference.load_model(reference.save_model(folder / "model", VARIANTS["llama3-tied"]))
-    path = folder / "model" / "config.json"
-    config = {k: v for k, v in json.loads(path.read_text()).items() if k not in ("rope_parameters", "dtype")}
-    path.write_text(json.dumps({**config, "rope_theta": 500.0, "rope_scaling": LLAMA3_ROPE, "torch_dtype": "float32"}))
+    older = {"rope_theta": 500.0, "rope_scaling": LLAMA3_ROPE, "torch_dtype": "float32"}
+    edit_config(folder, lambda saved: {k: v for k, v in saved.items() if k not in ("rope_parameters", "dtype")} | older)
     check_training(server, folder, model)
 
 

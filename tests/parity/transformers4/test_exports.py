@@ -15,6 +15,7 @@ from tokenizers import Tokenizer, pre_tokenizers
 from transformers import AutoTokenizer
 
 from parity.models import reference
+from parity.models.families import GEMMA3, GPT_NEOX, PHI3, SMOLLM3
 from parity.models.reference import FAMILIES, GPT2, LLAMA, MISTRAL, QWEN2, QWEN3
 from parity.tokenizer.support import family, write_folder
 from support.service import Service
@@ -32,6 +33,7 @@ ARGS = {"max_steps": 6, "learning_rate": 0.005, "save_strategy": "no"}
 SPECIAL = {"pad_token": "<pad>", "eos_token": "<end>", "additional_special_tokens": ["<a>", "<b>"]}
 LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 16}
 LLAMA3_ROPE |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
+YARN = {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 24}
 WINDOWS = {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
 TOKENIZERS = {"gpt2": "gpt2", "llama": "llama3", "mistral": "mistral", "qwen2": "qwen", "qwen3": "qwen"}
 LORA = {"target_modules": "all-linear", "lora_alpha": 32}
@@ -77,6 +79,11 @@ KINDS = {
     "rope-linear": Kind({**LLAMA, "rope_parameters": {"rope_type": "linear", "rope_theta": 50.0, "factor": 2.0}}),
     "rope-llama3": Kind({**LLAMA, "rope_parameters": LLAMA3_ROPE}),
     "rope-override": Kind(LLAMA, {"model_config": {"rope_theta": 50}}),
+    "rope-yarn": Kind(QWEN3, {"model_config": {"rope_scaling": YARN}}),
+    "gemma3": Kind({**GEMMA3, "rope_local_base_freq": 50.0, "final_logit_softcapping": 3.0}, tokenizer="llama3"),
+    "gpt_neox": Kind({**GPT_NEOX, "rotary_emb_base": 50, "rotary_pct": 0.6}, tokenizer="gpt2"),
+    "phi3": Kind({**PHI3, "partial_rotary_factor": 0.75}, tokenizer="llama3"),
+    "smollm3": Kind(SMOLLM3, tokenizer="llama3"),
     "qwen2-windows": Kind({**QWEN2, **WINDOWS}),
     "qwen3-fresh-windows": fresh({**QWEN3, **WINDOWS}),
     "mistral-no-window": Kind({**MISTRAL, "sliding_window": None}),

@@ -4,7 +4,7 @@
 #include "runtime/device/backend.h"
 #include "runtime/device/cpu/base/thread_pool.h"
 
-enum { CPU_SCRATCH_BYTES = 512 << 10, CPU_LARGEST_HEAD = 256, CPU_PARTIAL_SUMS = 1 << 15 };
+enum { CPU_SCRATCH_BYTES = 1 << 20, CPU_PARTIAL_SUMS = 1 << 15 };
 
 typedef struct {
     Backend backend;

@@ -8,9 +8,14 @@ typedef struct {
     Vector value, slope;
 } ActivatedVector;
 
+INLINE ActivatedVector sigmoid_of(Vector x) {
+    Vector value = 1 / (1 + exponential(-x));
+    return (ActivatedVector){value, value * (1 - value)};
+}
+
 // x * sigmoid(u), where u has the derivative `du`.
 INLINE ActivatedVector times_sigmoid(Vector x, Vector u, Vector du) {
-    Vector sigmoid = 1 / (1 + exponential(-u)), value = x * sigmoid;
+    Vector sigmoid = sigmoid_of(u).value, value = x * sigmoid;
     return (ActivatedVector){value, multiply_add(value * (1 - sigmoid), du, sigmoid)};
 }
 
@@ -42,6 +47,8 @@ INLINE ActivatedVector activate(ActivationKind kind, Vector x) {
         return gelu(x);
     case ACTIVATION_SILU:
         return times_sigmoid(x, x, splat(1));
+    case ACTIVATION_SIGMOID:
+        return sigmoid_of(x);
     default:
         return (ActivatedVector){larger(splat(0), x), choose(x > 0, splat(1), splat(0))};
     }
@@ -50,12 +57,14 @@ INLINE ActivatedVector activate(ActivationKind kind, Vector x) {
 static void activate_rows(const void *context, Span span) {
     const Activation op = *(const Activation *)context;
     for (int64_t row = span.first; row < span.end; row++) {
-        const float *in = (const float *)op.in + row * op.width * (op.gated ? 2 : 1);
+        const float *in = (const float *)op.in + row * op.in_stride;
         float *out = (float *)op.out + row * op.width;
         for (int i = 0; i < op.width; i += LANES) {
             int count = op.width - i;
             Vector value = activate(op.kind, load_some(in + i, count)).value;
-            store_some(out + i, op.gated ? value * load_some(in + op.width + i, count) : value, count);
+            if (op.up)
+                value *= load_some((const float *)op.up + row * op.up_stride + i, count);
+            store_some(out + i, value, count);
         }
     }
 }
@@ -65,18 +74,19 @@ static void activation(Backend *backend, const Activation *op) {
 }
 
 static void activate_backward_rows(const void *context, Span span) {
-    const ActivationBackward op = *(const ActivationBackward *)context;
+    const ActivationBackward backward = *(const ActivationBackward *)context;
+    const Activation op = backward.forward;
     for (int64_t row = span.first; row < span.end; row++) {
-        int64_t at = row * op.width * (op.gated ? 2 : 1);
-        const float *in = (const float *)op.in + at, *d_out = (const float *)op.d_out + row * op.width;
-        float *d_in = (float *)op.d_in + at;
+        const float *in = (const float *)op.in + row * op.in_stride;
+        const float *d_out = (const float *)backward.d_out + row * op.width;
+        float *d_in = (float *)backward.d_in + row * op.in_stride;
         for (int i = 0; i < op.width; i += LANES) {
             int count = op.width - i;
             ActivatedVector activated = activate(op.kind, load_some(in + i, count));
             Vector gradient = load_some(d_out + i, count);
-            if (op.gated) {
-                Vector up = load_some(in + op.width + i, count);
-                store_some(d_in + op.width + i, gradient * activated.value, count);
+            if (op.up) {
+                Vector up = load_some((const float *)op.up + row * op.up_stride + i, count);
+                store_some((float *)backward.d_up + row * op.up_stride + i, gradient * activated.value, count);
                 gradient *= up;
             }
             store_some(d_in + i, gradient * activated.slope, count);
@@ -85,5 +95,5 @@ static void activate_backward_rows(const void *context, Span span) {
 }
 
 static void activation_backward(Backend *backend, const ActivationBackward *op) {
-    cpu_run(backend, activate_backward_rows, op, op->rows, 2 * op->width);
+    cpu_run(backend, activate_backward_rows, op, op->forward.rows, 2 * op->forward.width);
 }

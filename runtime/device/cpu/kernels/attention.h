@@ -12,11 +12,12 @@
 // Queries in a block, and keys in a tile.
 enum { BLOCK = 64 };
 
-// Names in _t are [head size, BLOCK]; the other matrices of a head are [BLOCK, padded head size].
+// Names in _t are [head size, BLOCK]; the other matrices of a head are [BLOCK, padded head size]. So a small head uses
+// the start of each, without gaps.
 typedef struct {
-    float queries_t[CPU_LARGEST_HEAD * BLOCK], d_out_t[CPU_LARGEST_HEAD * BLOCK], result_t[CPU_LARGEST_HEAD * BLOCK];
-    float queries[BLOCK * CPU_LARGEST_HEAD], d_out[BLOCK * CPU_LARGEST_HEAD];
-    float keys[BLOCK * CPU_LARGEST_HEAD], values[BLOCK * CPU_LARGEST_HEAD];
+    float queries_t[MAX_HEAD_SIZE * BLOCK], d_out_t[MAX_HEAD_SIZE * BLOCK], result_t[MAX_HEAD_SIZE * BLOCK];
+    float queries[BLOCK * MAX_HEAD_SIZE], d_out[BLOCK * MAX_HEAD_SIZE];
+    float keys[BLOCK * MAX_HEAD_SIZE], values[BLOCK * MAX_HEAD_SIZE];
     float scores[BLOCK * BLOCK], d_scores[BLOCK * BLOCK];
     float peaks[BLOCK], totals[BLOCK], log_sum_exp[BLOCK], row_dots[BLOCK];
     uint64_t mask_rows[BLOCK];

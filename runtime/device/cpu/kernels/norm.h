@@ -23,27 +23,37 @@ INLINE Vector load_normalized(const float *in, int64_t count, Spread spread) {
     return (load_some(in, count) - spread.mean) * spread.reciprocal;
 }
 
-static void normalize_row(float *out, const float *in, const float *weight, const float *bias, Spread spread,
+// Each is `offset` plus its stored value, if it has one.
+typedef struct {
+    const float *stored;
+    float offset;
+} NormWeights;
+
+INLINE Vector load_weights(NormWeights weights, int first, int width) {
+    return weights.stored ? load_some(weights.stored + first, width - first) + weights.offset : splat(weights.offset);
+}
+
+static void normalize_row(float *out, const float *in, NormWeights weights, const float *bias, Spread spread,
                           int width) {
     for (int i = 0; i < width; i += LANES)
         store_some(out + i,
-                   multiply_add(load_normalized(in + i, width - i, spread), load_some(weight + i, width - i),
+                   multiply_add(load_normalized(in + i, width - i, spread), load_weights(weights, i, width),
                                 bias ? load_some(bias + i, width - i) : splat(0)),
                    width - i);
 }
 
 // `d_in` may be `d_out`.
-static void differentiate_row(float *d_in, const float *d_out, const float *in, const float *weight, Spread spread,
+static void differentiate_row(float *d_in, const float *d_out, const float *in, NormWeights weights, Spread spread,
                               NormKind kind, bool accumulate, int width) {
     Vector sum = splat(0), dot = splat(0);
     for (int i = 0; i < width; i += LANES) {
-        Vector weighted = load_some(d_out + i, width - i) * load_some(weight + i, width - i);
+        Vector weighted = load_some(d_out + i, width - i) * load_weights(weights, i, width);
         sum += weighted;
         dot = multiply_add(weighted, load_normalized(in + i, width - i, spread), dot);
     }
     float shift = kind == NORM_LAYER ? sum_lanes(sum) / (float)width : 0, slope = sum_lanes(dot) / (float)width;
     for (int i = 0; i < width; i += LANES) {
-        Vector weighted = load_some(d_out + i, width - i) * load_some(weight + i, width - i);
+        Vector weighted = load_some(d_out + i, width - i) * load_weights(weights, i, width);
         Vector gradient = (weighted - shift - load_normalized(in + i, width - i, spread) * slope) * spread.reciprocal;
         store_some(d_in + i, accumulate ? load_some(d_in + i, width - i) + gradient : gradient, width - i);
     }
@@ -69,7 +79,8 @@ static void norm_rows(const void *context, Span span) {
         Spread spread = measure_row(in, op->width, op->kind, op->epsilon);
         op->stats[2 * row] = spread.mean;
         op->stats[2 * row + 1] = spread.reciprocal;
-        normalize_row((float *)op->out + at, in, op->weight, op->bias, spread, op->width);
+        normalize_row((float *)op->out + at, in, (NormWeights){op->weight, op->weight_offset}, op->bias, spread,
+                      op->width);
     }
 }
 
@@ -98,8 +109,9 @@ static void norm_backward_rows(const void *context, Span span) {
     for (int64_t row = span.first; row < span.end; row++) {
         int64_t at = row * op->width;
         float *d_residual = (float *)op->d_residual + at;
-        differentiate_row(d_residual, (const float *)op->d_out + at, (const float *)op->input + at, op->weight,
-                          saved_spread(op, row), op->kind, op->accumulate, op->width);
+        differentiate_row(d_residual, (const float *)op->d_out + at, (const float *)op->input + at,
+                          (NormWeights){op->weight, op->weight_offset}, saved_spread(op, row), op->kind, op->accumulate,
+                          op->width);
         if (op->d_branch)
             add_dropped((float *)op->d_branch + at, NULL, d_residual, mask_of(&op->dropout, row, 0), op->width);
     }
@@ -114,18 +126,25 @@ static void norm_backward(Backend *backend, const NormBackward *op) {
     cpu_run(backend, norm_backward_rows, op, op->rows, 2 * op->width);
 }
 
+static NormWeights head_weights(const HeadNorm *op, int head) {
+    if (head >= op->heads.query + op->heads.key_value)
+        return (NormWeights){NULL, 1};
+    return (NormWeights){head < op->heads.query ? op->query_weight : op->key_weight, op->weight_offset};
+}
+
 static void head_norm_rows(const void *context, Span span) {
     const HeadNorm *op = context;
-    int size = op->heads.size, normed = op->heads.query + op->heads.key_value;
+    int size = op->heads.size, normed = normalized_heads(op);
+    int64_t width = qkv_width(op->heads);
     for (int64_t row = span.first; row < span.end; row++) {
-        const float *in = (const float *)op->qkv + row * qkv_width(op->heads);
-        float *out = (float *)op->out + row * qkv_width(op->heads);
+        const float *in = (const float *)op->qkv + row * width;
+        float *out = (float *)op->out + row * width;
         for (int head = 0; head < normed; head++, in += size, out += size) {
             Spread spread = measure_row(in, size, NORM_RMS, op->epsilon);
             op->stats[row * normed + head] = spread.reciprocal;
-            normalize_row(out, in, head < op->heads.query ? op->query_weight : op->key_weight, NULL, spread, size);
+            normalize_row(out, in, head_weights(op, head), NULL, spread, size);
         }
-        memmove(out, in, (size_t)op->heads.key_value * (size_t)size * sizeof *out);
+        memmove(out, in, (size_t)(width - (int64_t)normed * size) * sizeof *out);
     }
 }
 
@@ -133,52 +152,57 @@ static void head_norm(Backend *backend, const HeadNorm *op) {
     cpu_run(backend, head_norm_rows, op, op->rows, 2 * qkv_width(op->heads));
 }
 
-typedef struct {
-    float query[CPU_LARGEST_HEAD], key[CPU_LARGEST_HEAD];
-} HeadSums;
-
+// The rows are cut into pieces, each with its own sums: those for the queries' weight, then those for the keys'.
 typedef struct {
     const HeadNormBackward *op;
-    int64_t piece_rows;
-    char *sums; // a HeadSums for each piece
+    int64_t piece_rows, sum_width;
+    char *sums;
 } HeadNormPieces;
 
-static void head_norm_backward_row(const HeadNormBackward *op, int64_t row, HeadSums *sums) {
-    int size = op->heads.size, normed = op->heads.query + op->heads.key_value;
+static size_t piece_bytes(const HeadNormPieces *pieces) {
+    return 2 * (size_t)pieces->sum_width * sizeof(float);
+}
+
+static void head_norm_backward_row(const HeadNormPieces *pieces, int64_t row, float *sums) {
+    const HeadNorm *op = &pieces->op->forward;
+    int size = op->heads.size, normed = normalized_heads(op);
     const float *in = (const float *)op->qkv + row * qkv_width(op->heads);
-    float *gradient = (float *)op->d_qkv + row * qkv_width(op->heads);
+    float *gradient = (float *)pieces->op->d_qkv + row * qkv_width(op->heads);
     for (int head = 0; head < normed; head++, in += size, gradient += size) {
-        bool is_query = head < op->heads.query;
+        NormWeights weights = head_weights(op, head);
         Spread spread = {.reciprocal = op->stats[row * normed + head]};
-        add_weight_gradient(is_query ? sums->query : sums->key, gradient, in, spread, size);
-        differentiate_row(gradient, gradient, in, is_query ? op->query_weight : op->key_weight, spread, NORM_RMS, false,
-                          size);
+        if (weights.stored)
+            add_weight_gradient(head < op->heads.query ? sums : sums + pieces->sum_width, gradient, in, spread, size);
+        differentiate_row(gradient, gradient, in, weights, spread, NORM_RMS, false, size);
     }
 }
 
 static void head_norm_backward_pieces(const void *context, Span span) {
     const HeadNormPieces *pieces = context;
     for (int64_t piece = span.first; piece < span.end; piece++) {
-        HeadSums sums = {0};
+        float sums[2 * MAX_HEAD_SIZE] = {0};
         int64_t first = piece * pieces->piece_rows;
-        for (int64_t row = first; row < min_i64(first + pieces->piece_rows, pieces->op->rows); row++)
-            head_norm_backward_row(pieces->op, row, &sums);
-        memcpy(pieces->sums + (size_t)piece * sizeof sums, &sums, sizeof sums);
+        for (int64_t row = first; row < min_i64(first + pieces->piece_rows, pieces->op->forward.rows); row++)
+            head_norm_backward_row(pieces, row, sums);
+        memcpy(pieces->sums + (size_t)piece * piece_bytes(pieces), sums, piece_bytes(pieces));
     }
 }
 
 static void head_norm_backward(Backend *backend, const HeadNormBackward *op) {
+    enum { SUM_MULTIPLE = 256 };
     Cpu *cpu = cpu_of(backend);
-    HeadNormPieces pieces = {op, max_i64(8, divide_up(op->rows, sizeof cpu->partial_sums / (sizeof(HeadSums)))),
-                             (char *)cpu->partial_sums};
-    int64_t count = divide_up(op->rows, pieces.piece_rows);
-    cpu_run(backend, head_norm_backward_pieces, &pieces, count, 3 * pieces.piece_rows * qkv_width(op->heads));
+    Heads heads = op->forward.heads;
+    HeadNormPieces pieces = {op, .sum_width = round_up(heads.size, SUM_MULTIPLE), .sums = (char *)cpu->partial_sums};
+    int64_t most_pieces = (int64_t)(sizeof cpu->partial_sums / piece_bytes(&pieces));
+    pieces.piece_rows = max_i64(8, divide_up(op->forward.rows, most_pieces));
+    int64_t count = divide_up(op->forward.rows, pieces.piece_rows);
+    cpu_run(backend, head_norm_backward_pieces, &pieces, count, 3 * pieces.piece_rows * qkv_width(heads));
     for (int64_t piece = 0; piece < count; piece++) {
-        HeadSums sums;
-        memcpy(&sums, pieces.sums + (size_t)piece * sizeof sums, sizeof sums);
+        float sums[2 * MAX_HEAD_SIZE];
+        memcpy(sums, pieces.sums + (size_t)piece * piece_bytes(&pieces), piece_bytes(&pieces));
         if (op->query_weight_grad)
-            add_rows(op->query_weight_grad, op->query_weight_grad, sums.query, op->heads.size);
+            add_rows(op->query_weight_grad, op->query_weight_grad, sums, heads.size);
         if (op->key_weight_grad)
-            add_rows(op->key_weight_grad, op->key_weight_grad, sums.key, op->heads.size);
+            add_rows(op->key_weight_grad, op->key_weight_grad, sums + pieces.sum_width, heads.size);
     }
 }

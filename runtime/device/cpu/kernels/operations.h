@@ -4,6 +4,9 @@
 #include "runtime/device/cpu/kernels/activation.h"
 #include "runtime/device/cpu/kernels/attention.h"
 #include "runtime/device/cpu/kernels/attention_backward.h"
+#include "runtime/device/cpu/kernels/convolution.h"
+#include "runtime/device/cpu/kernels/delta_rule.h"
+#include "runtime/device/cpu/kernels/delta_rule_backward.h"
 #include "runtime/device/cpu/kernels/loss.h"
 #include "runtime/device/cpu/kernels/matmul.h"
 #include "runtime/device/cpu/kernels/norm.h"
@@ -13,6 +16,7 @@
 const BackendOps OPERATIONS = {
     .matmul = matmul,
     .column_sums = column_sums,
+    .copy_columns = copy_columns,
     .gather = gather,
     .scatter = scatter,
     .scatter_add = scatter_add,
@@ -25,6 +29,10 @@ const BackendOps OPERATIONS = {
     .attention_backward = attention_backward,
     .activation = activation,
     .activation_backward = activation_backward,
+    .convolution = convolution,
+    .convolution_backward = convolution_backward,
+    .delta_rule = delta_rule,
+    .delta_rule_backward = delta_rule_backward,
     .dropout = dropout,
     .cross_entropy = cross_entropy,
     .sum = sum,

@@ -36,6 +36,24 @@ static void column_sums(Backend *backend, float *sums, const void *in, int rows,
             divide_up(width, STRIP), (int64_t)rows * STRIP);
 }
 
+static void copy_column_rows(const void *context, Span span) {
+    const CopyColumns op = *(const CopyColumns *)context;
+    float scale = op.factor ? op.scale * *(const float *)op.factor : op.scale;
+    for (int64_t row = span.first; row < span.end; row++)
+        for (int64_t run = 0; run < op.runs; run++) {
+            float *to = (float *)op.to + row * op.to_stride + run * op.to_step;
+            const float *from = (const float *)op.from + row * op.from_stride + run * op.from_step;
+            for (int i = 0; i < op.width; i += LANES) {
+                Vector value = load_some(from + i, op.width - i) * scale;
+                store_some(to + i, op.accumulate ? load_some(to + i, op.width - i) + value : value, op.width - i);
+            }
+        }
+}
+
+static void copy_columns(Backend *backend, const CopyColumns *op) {
+    cpu_run(backend, copy_column_rows, op, op->rows, (int64_t)op->runs * op->width);
+}
+
 static void gather_rows(const void *context, Span span) {
     const Gather *op = context;
     int64_t width = op->width;
@@ -105,9 +123,9 @@ static int64_t qkv_width(Heads heads) {
 
 static void rotate_rows(const void *context, Span span) {
     const Rope *op = context;
-    int size = op->heads.size, half = size / 2;
+    int size = op->heads.size, half = op->rotated / 2;
     for (int64_t row = span.first; row < span.end; row++) {
-        const float *angles = op->angles + (int64_t)op->positions[row] * size;
+        const float *angles = op->angles + (int64_t)op->positions[row] * op->rotated;
         float *head = (float *)op->qkv + row * qkv_width(op->heads);
         for (int h = 0; h < op->heads.query + op->heads.key_value; h++, head += size)
             for (int i = 0; i < half; i += LANES) {

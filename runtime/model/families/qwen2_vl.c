@@ -1,0 +1,30 @@
+#include "runtime/model/families/llama.h"
+
+// Transformers has no class for its text model with a head, so that one is only ever found in the wrapper.
+const Family QWEN2_VL = {
+    .type = "qwen2_vl",
+    .anatomy = &LLAMA_ANATOMY,
+    .wrapper = {.type = "qwen2_vl",
+                .architecture = "Qwen2VLForConditionalGeneration",
+                .prefix = "model.language_model.",
+                .stored_prefix = "model.",
+                .may_be_flat = true},
+    .carried = {"visual.*", "model.visual.*"},
+    .vocabulary = {"vocab_size", 152064},
+    .context = {"max_position_embeddings", 32768},
+    .width = {"hidden_size", 8192},
+    .layers = {"num_hidden_layers", 80},
+    .query_heads = {"num_attention_heads", 64},
+    .key_value_heads = {"num_key_value_heads", 8},
+    .mlp_width = {"intermediate_size", 29568},
+    .norm_epsilon = {"rms_norm_eps", 1e-5},
+    .tied = {"tie_word_embeddings", false},
+    .qkv_bias = {NULL, true},
+    .attention_dropout = {"attention_dropout", 0},
+    .padding = {"pad_token_id", NO_TOKEN},
+    .activation = {"hidden_act", "silu"},
+    .rope.theta = {"rope_theta", 1e6},
+    .uses_window = {"use_sliding_window", false},
+    .window = {"sliding_window", 4096},
+    .first_window_layer = {"max_window_layers", 80},
+};

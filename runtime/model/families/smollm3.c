@@ -1,0 +1,26 @@
+#include "runtime/model/families/llama.h"
+
+const Family SMOLLM3 = {
+    .type = "smollm3",
+    .architecture = "SmolLM3ForCausalLM",
+    .anatomy = &LLAMA_ANATOMY,
+    .vocabulary = {"vocab_size", 128256},
+    .context = {"max_position_embeddings", 32768},
+    .width = {"hidden_size", 2048},
+    .layers = {"num_hidden_layers", 36},
+    .query_heads = {"num_attention_heads", 16},
+    .key_value_heads = {"num_key_value_heads", 4},
+    .head_size = {"head_dim", 0},
+    .mlp_width = {"intermediate_size", 11008},
+    .norm_epsilon = {"rms_norm_eps", 1e-6},
+    .tied = {"tie_word_embeddings", true},
+    .qkv_bias = {"attention_bias", false},
+    .output_bias = {"attention_bias", false},
+    .mlp_bias = {"mlp_bias", false},
+    .attention_dropout = {"attention_dropout", 0},
+    .padding = {"pad_token_id", 128004},
+    .activation = {"hidden_act", "silu"},
+    .rope = {.theta = {"rope_theta", 2e6}, .layers_key = "no_rope_layers", .gap = {"no_rope_layer_interval", 4}},
+    .uses_window = {"use_sliding_window", false},
+    .window = {"sliding_window", 0},
+};
