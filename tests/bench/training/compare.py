@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from contenders import BUILD, FOLDER, Contender, Lockstep, Trainer, Turn
-from workloads import GPT2, SMOLLM2, Workload, log_normal_lengths
+from workloads import GEMMA3, GPT2, QWEN3_5, SMOLLM2, Model, Workload, log_normal_lengths
 
 FULL = Workload(GPT2)
 LORA = Workload(GPT2, lora_rank=12)
@@ -23,6 +23,12 @@ def beside_trainer(workload: Workload, tuned: bool) -> list[Contender]:
     return [Lockstep("Lockstep", workload), Trainer("Trainer", workload), *best]
 
 
+def beside_shorter_rows(model: Model) -> list[Contender]:
+    """As many tokens a step. Time grows no faster than the arithmetic if the first has no lower a share of peak."""
+    shapes = {"One row of 4,096": [4096], "8 rows of 512": [512] * 8}
+    return [Lockstep(name, Workload(model, rows, len(rows), lora_rank=12, repeats=4)) for name, rows in shapes.items()]
+
+
 def comparisons(tuned: bool) -> dict[str, tuple[str, list[Contender]]]:
     """Ratios are of each comparison's first contender to the others."""
     return {
@@ -30,6 +36,11 @@ def comparisons(tuned: bool) -> dict[str, tuple[str, list[Contender]]]:
         "lora": ("GPT-2 124M, LoRA", beside_trainer(LORA, tuned)),
         "uneven": ("SmolLM2-135M, LoRA, uneven rows", beside_trainer(UNEVEN, tuned)),
         "long": ("GPT-2 124M, one row of 1,024", beside_trainer(LONG, tuned=False)),
+        # Compiling it takes very long, and a second Trainer would need another 10 GB.
+        "qwen3.5": ("Qwen3.5-0.8B, LoRA", beside_trainer(Workload(QWEN3_5, lora_rank=12), tuned=False)),
+        "gemma3": ("Gemma 3 270M, LoRA", beside_trainer(Workload(GEMMA3, lora_rank=12), tuned)),
+        "qwen3.5-long": ("Qwen3.5-0.8B, LoRA", beside_shorter_rows(QWEN3_5)),
+        "gemma3-long": ("Gemma 3 270M, LoRA", beside_shorter_rows(GEMMA3)),
         "workers": ("GPT-2 124M, all weights", [Lockstep("2 workers", FULL, workers=2), Lockstep("1 worker", FULL)]),
         "dataset": (
             "GPT-2 124M, LoRA",

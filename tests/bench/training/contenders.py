@@ -101,6 +101,7 @@ class Lockstep(Contender):
             "device": "cpu",
             "workers": self.workers,
             "lora": {"r": self.workload.lora_rank} if self.workload.lora_rank else None,
+            "max_length": max(self.workload.lengths),
             "args": {"effective_batch_size": self.workload.batch, "learning_rate": LEARNING_RATE, "shuffle": False},
         }
 
@@ -140,6 +141,7 @@ class Trainer(Contender):
             "output": self.scratch.name,
             "batch": self.workload.batch,
             "lora_rank": self.workload.lora_rank,
+            "lora_targets": self.workload.model.lora_targets,
             "compile": self.tuned,
             # Rows of one length have no padding, and joining them would only make attention dearer.
             "padding_free": self.tuned and len(set(self.workload.lengths)) > 1,

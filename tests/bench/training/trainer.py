@@ -60,7 +60,8 @@ def train(settings: Json) -> None:
     if settings["lora_rank"]:
         import peft  # only here, since importing it would count towards the start-up time
 
-        model = peft.get_peft_model(model, peft.LoraConfig(r=settings["lora_rank"], task_type="CAUSAL_LM"))
+        lora = peft.LoraConfig(r=settings["lora_rank"], target_modules=settings["lora_targets"], task_type="CAUSAL_LM")
+        model = peft.get_peft_model(model, lora)
     arguments = transformers.TrainingArguments(
         output_dir=settings["output"],
         per_device_train_batch_size=settings["batch"],

@@ -19,17 +19,18 @@ class Model:
 
     name: str
     config: Json
-    layers: int
     width: int
-    layer_weights: int  # in one layer's matrices
+    token_products: int  # the multiply-adds for a token in all layers: their matrices, and any recurrence
+    attention: list[tuple[int, int]]  # each such layer's width of queries, and its window or 0
+    lora_targets: list[str] | None = None  # where PEFT has no default
 
 
 GPT2 = Model(
     "gpt2-124m",
     {"model_type": "gpt2", "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0, "vocab_size": 50257},
-    layers=12,
     width=768,
-    layer_weights=12 * 768 * 768,
+    token_products=12 * 12 * 768 * 768,
+    attention=12 * [(768, 0)],
 )
 SMOLLM2 = Model(
     "smollm2-135m",
@@ -44,10 +45,48 @@ SMOLLM2 = Model(
         "max_position_embeddings": 8192,
         "tie_word_embeddings": True,
     },
-    layers=30,
     width=576,
-    layer_weights=576 * (2 * 576 + 2 * 192 + 3 * 1536),
+    token_products=30 * 576 * (2 * 576 + 2 * 192 + 3 * 1536),
+    attention=30 * [(576, 0)],
 )
+QWEN3_5 = Model(
+    "qwen3.5-0.8b",
+    {
+        "model_type": "qwen3_5_text",
+        "vocab_size": 248320,
+        "hidden_size": 1024,
+        "intermediate_size": 3584,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "linear_num_value_heads": 16,
+        "tie_word_embeddings": True,
+    },
+    width=1024,
+    token_products=1024 * (24 * 3 * 3584 + 6 * (3 * 2048 + 2 * 512) + 18 * (5 * 2048 + 32)) + 18 * 3 * 2048 * 128,
+    attention=6 * [(2048, 0)],
+    lora_targets=["q_proj", "v_proj", "in_proj_qkv"],
+)
+GEMMA3 = Model(
+    "gemma3-270m",
+    {
+        "model_type": "gemma3_text",
+        "vocab_size": 262144,
+        "hidden_size": 640,
+        "intermediate_size": 2048,
+        "num_hidden_layers": 18,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 1,
+        "sliding_window": 512,
+    },
+    width=640,
+    token_products=18 * 640 * (2 * 1024 + 2 * 256 + 3 * 2048),
+    attention=15 * [(1024, 512)] + 3 * [(1024, 0)],
+)
+
+
+def visible_pairs(length: int, window: int) -> int:
+    return sum(min(position + 1, window or length) for position in range(length))
 
 
 def log_normal_lengths(count: int, median: int, sigma: float) -> list[int]:
@@ -85,8 +124,10 @@ class Workload:
         """The floating-point operations that a turn cannot do without: no padding, masked scores or unused logits."""
         model, passes = self.model, 2 if self.lora_rank else 3
         targets = sum(length - max(1, self.masked(length)) for length in self.lengths)
-        weights = self.tokens * model.layers * model.layer_weights + targets * model.width * model.config["vocab_size"]
-        attention = 3 * model.layers * model.width * sum(length * (length + 1) for length in self.lengths)
+        weights = self.tokens * model.token_products + targets * model.width * model.config["vocab_size"]
+        attention = 6 * sum(
+            width * visible_pairs(length, window) for width, window in model.attention for length in self.lengths
+        )
         return 2.0 * float(passes * weights + attention)
 
     def write_rows(self, path: Path) -> None:
