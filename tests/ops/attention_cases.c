@@ -26,13 +26,6 @@ typedef struct {
     int64_t stride, at, out_at, key_column, value_column;
 } Query;
 
-static double dot(const double *a, const double *b, int size) {
-    double sum = 0;
-    for (int i = 0; i < size; i++)
-        sum += a[i] * b[i];
-    return sum;
-}
-
 // Fills `weights`, and returns the log of the sum of the exponentials.
 static double softmax(const Problem *problem, Query query) {
     const double *qkv = problem->qkv->values;

@@ -112,13 +112,6 @@ static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
 
-static double dot(const double *a, const double *b, int count) {
-    double sum = 0;
-    for (int i = 0; i < count; i++)
-        sum += a[i] * b[i];
-    return sum;
-}
-
 static Direction read_direction(const Inputs *in, int64_t at) {
     const double *x = in->qkv->values + at;
     Direction direction = {.at = at, .factor = 1 / sqrt(dot(x, x, in->op.heads.key_size) + 1e-6)};

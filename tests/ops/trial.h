@@ -66,6 +66,13 @@ static inline void expect(Tensor *tensor, int64_t index, double wanted, double b
     tensor->bounds[index] = isnan(wanted) ? 0 : bound;
 }
 
+static inline double dot(const double *a, const double *b, int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
 // Ends the program if memory runs out.
 void *checked_calloc(int64_t count, size_t size);
 
