@@ -1,6 +1,7 @@
 # Folders add what their end-to-end tests need as prerequisites of `test-programs`.
 PYTEST_FOLDERS += tests/e2e tests/chaos
-PYTEST_OPTIONS ?= --quiet --numprocesses=auto --maxprocesses=4
+# One more than there are cores, since many tests spend their time waiting.
+PYTEST_OPTIONS ?= --quiet --numprocesses=$(shell expr $$(nproc) + 1) --maxprocesses=4
 
 .PHONY: test test-packages test-programs test-e2e test-slow
 test: test-programs test-unit ## Run the unit and end-to-end tests
