@@ -93,6 +93,8 @@ static bool change_spec(Job *job, const Resumption *resumption, Error *error) {
         spec_free(&spec);
         return false;
     }
+    if (spec.sharding != job->spec.sharding)
+        job->notes.layout_workers = 0; // so that the last layout is not taken up again
     spec_free(&job->spec);
     job->spec = spec;
     job->ticket = ticket;

@@ -77,6 +77,11 @@ interface Execution {
   micro_batch_size: number | null;
   gradient_accumulation_steps: number | null;
   memory_bytes: number | null;
+  sharding?: string;
+  memory?: Record<string, number>;
+  calculated?: boolean;
+  fits?: boolean | null;
+  memory_limit_bytes?: number | null;
 }
 
 interface Progress {

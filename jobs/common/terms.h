@@ -65,7 +65,7 @@ typedef struct {
     int kinds;           // a mask of RecordKind
     int64_t after;       // a record's id, or 0
     int64_t after_step;  // metrics only
-    int64_t before_step; // metrics only; 0 for no bound
+    int64_t before_step; // only what came before that step's metrics; 0 for no bound
     int max_points;      // metrics only: thin evenly to at most this many, keeping the last; 0 keeps all
     int limit;
     bool newest_first; // `after` then continues downwards

@@ -19,6 +19,8 @@ static bool brief(const Run *run, int rank, cJSON *start, Error *error) {
     cJSON_AddStringToObject(start, "base_folder", site->base_folder);
     cJSON_AddStringToObject(start, "data_folder", store_folder(store));
     cJSON_AddStringToObject(start, "cache_folder", store_path(store, "cache").text);
+    cJSON_AddNumberToObject(start, "gpus", gpu_count(site->ledger->fleet.present));
+    cJSON_AddNumberToObject(start, "gpu_memory_bytes", (double)site->ledger->fleet.least_memory_bytes);
     Referrer referrer = {&run->job->spec, site->base_folder, run->job->status.created_at};
     cJSON *references = references_find(store, &referrer, error);
     return references && (json_set(start, "references", references) || fail_memory(error));
@@ -35,6 +37,14 @@ static bool take_plan(const Delivery *delivery, Error *error) {
     free_plan(attempt->own);
     attempt->own = cJSON_Duplicate(delivery->report, true);
     return attempt->own || fail_memory(error);
+}
+
+// A dry run's, which is only calculated.
+static bool take_execution(const Delivery *delivery, Error *error) {
+    const cJSON *execution = report_require_object(delivery, "execution", error);
+    if (execution)
+        run_set_execution(delivery->run, cJSON_Duplicate(execution, true));
+    return execution;
 }
 
 static bool take_done(const Delivery *delivery, Error *error) {
@@ -57,7 +67,8 @@ static bool adopt_plan(Job *job, const Run *run, Error *error) {
     return true;
 }
 
-static const ReportHandler REPORTS[] = {{"plan", .take = take_plan}, {"done", .take = take_done}, {0}};
+static const ReportHandler REPORTS[] = {
+    {"plan", .take = take_plan}, {"execution", .take = take_execution}, {"done", .take = take_done}, {0}};
 
 const RunKind PREPARE_RUN = {
     .task = "prepare",

@@ -1,5 +1,7 @@
-// Training by Lockstep's own workers, of which rank 0 reports for all.
+// Training by Lockstep's own workers, of which rank 0 reports for all. An attempt's `own` is the mark of a checkpoint
+// that is still being written.
 #include <math.h>
+#include <stdlib.h>
 
 #include "jobs/kinds/kinds.h"
 #include "jobs/kinds/workers.h"
@@ -73,12 +75,49 @@ static bool take_evaluation(const Delivery *delivery, Error *error) {
     return true;
 }
 
+static void free_mark(void *own) {
+    SavedStep *mark = own;
+    if (mark)
+        free(mark->snapshot);
+    free(mark);
+}
+
+static bool take_saving(const Delivery *delivery, Error *error) {
+    Attempt *attempt = &delivery->run->attempt;
+    Job *job = delivery->run->job;
+    int64_t step = json_integer(delivery->report, "step", NO_STEP), reached = job->status.progress.step;
+    if (step != reached || attempt->own || checkpoint_find(job, step))
+        return fail(error, ERROR_INTERNAL, "it began a checkpoint of step %lld out of turn, at step %lld",
+                    (long long)step, (long long)reached);
+    SavedStep *mark = attempt->own = malloc(sizeof *mark);
+    if (mark)
+        *mark = checkpoint_mark(job, delivery->report);
+    return mark || fail_memory(error);
+}
+
+// The ranks' writing threads have no collectives, so they reach the first rank this way.
+static bool pass_on_written(const Delivery *delivery, Error *error) {
+    cJSON *report = cJSON_Duplicate(delivery->report, true);
+    if (report)
+        member_send(&delivery->run->attempt.crew.members[0], report);
+    return report || fail_memory(error);
+}
+
 static bool take_checkpoint(const Delivery *delivery, Error *error) {
-    int64_t step = json_integer(delivery->report, "step", NO_STEP), reached = delivery->run->job->status.progress.step;
-    if (step != reached)
-        return fail(error, ERROR_INTERNAL, "it reported a checkpoint of step %lld at step %lld", (long long)step,
-                    (long long)reached);
-    checkpoint_add(delivery->run->job, delivery->report);
+    Attempt *attempt = &delivery->run->attempt;
+    Job *job = delivery->run->job;
+    int64_t step = json_integer(delivery->report, "step", NO_STEP);
+    SavedStep *mark = attempt->own, *saved = checkpoint_find(job, step);
+    if (mark && mark->step == step) {
+        checkpoint_add(job, *mark, delivery->report);
+        free(mark);
+        attempt->own = NULL;
+    } else if (saved && step == job->status.progress.step) {
+        checkpoint_confirm(job, saved, delivery->report);
+    } else {
+        return fail(error, ERROR_INTERNAL, "it reported a checkpoint of step %lld, which it had not begun",
+                    (long long)step);
+    }
     return true;
 }
 
@@ -98,7 +137,9 @@ static void abandon(Job *job) {
 static const ReportHandler REPORTS[] = {
     {"metrics", take_metrics, .from_rank_0 = true, .follows_resumed = true},
     {"evaluation", take_evaluation, .from_rank_0 = true, .follows_resumed = true},
+    {"saving", take_saving, .from_rank_0 = true, .follows_resumed = true},
     {"checkpoint", take_checkpoint, .from_rank_0 = true, .follows_resumed = true},
+    {"written", .take = pass_on_written},
     {"resumed", take_resumed, .from_rank_0 = true},
     {"execution", take_execution, .from_rank_0 = true},
     {0},
@@ -115,4 +156,5 @@ const RunKind TRAIN_RUN = {
     .give_up = job_fail,
     .reports = REPORTS,
     .abandon = abandon,
+    .free_own = free_mark,
 };

@@ -9,9 +9,10 @@ typedef enum { LANE_PREPARE, LANE_EXPORT, LANE_CPU, LANE_CLUSTER, LANE_GPU, LANE
 typedef struct {
     bool known; // false until the first probe has ended
     GpuSet present;
-    GpuSet unusable;          // in use by another program, not answering, or held by a worker that cannot be killed
-    GpuSet held;              // by a job
-    Ticket holders[MAX_GPUS]; // of the held ones
+    int64_t least_memory_bytes; // of those
+    GpuSet unusable;            // in use by another program, not answering, or held by a worker that cannot be killed
+    GpuSet held;                // by a job
+    Ticket holders[MAX_GPUS];   // of the held ones
     bool rechecked_for[LANE_COUNT]; // none could be used, and the lane waits to hear whether that still holds
 } Fleet;
 

@@ -81,42 +81,48 @@ void checkpoints_prune(Job *job) {
     forget_doomed(job);
 }
 
-static int64_t add_event(Job *job, int64_t step, int64_t bytes, bool recovery) {
+static void add_event(Job *job, const SavedStep *saved, const cJSON *report) {
+    int64_t step = saved->step;
     char message[80];
-    snprintf(message, sizeof message, "Saved a %scheckpoint at step %lld.", recovery ? "recovery " : "",
+    snprintf(message, sizeof message, "Saved a %scheckpoint at step %lld.", saved->recovery ? "recovery " : "",
              (long long)step);
     cJSON *data = cJSON_CreateObject();
     cJSON_AddNumberToObject(data, "step", (double)step);
     cJSON_AddStringToObject(data, "path", store_checkpoint_path(job->ledger->store, job->id.text, step).text);
-    cJSON_AddNumberToObject(data, "bytes", (double)bytes);
-    cJSON_AddBoolToObject(data, "recovery", recovery);
-    cJSON_AddBoolToObject(data, "best", step == job->best_step);
+    cJSON_AddNumberToObject(data, "bytes", (double)json_integer(report, "bytes", 0));
+    cJSON_AddBoolToObject(data, "recovery", saved->recovery);
+    cJSON_AddBoolToObject(data, "best", step == json_integer(report, "best_step", NO_STEP));
     // One record serves as a checkpoint, with these members, and as an event, with them as its data.
     cJSON *record = cJSON_Duplicate(data, true);
     cJSON_AddStringToObject(record, "message", message);
     json_set(record, "data", data);
     job_add_record(job, RECORD_CHECKPOINT, "checkpoint", record);
     cJSON_Delete(record);
-    return job->notes.last_record;
 }
 
-void checkpoint_add(Job *job, const cJSON *report) {
-    int64_t step = json_integer(report, "step", 0);
-    bool recovery = json_bool(report, "recovery", false);
+SavedStep checkpoint_mark(const Job *job, const cJSON *report) {
+    return (SavedStep){.step = json_integer(report, "step", NO_STEP),
+                       .recovery = json_bool(report, "recovery", false),
+                       .snapshot = job_take_snapshot(job, json_integer(report, "best_step", NO_STEP))};
+}
+
+// Its files are as they were, and so is what going back to it restores.
+void checkpoint_confirm(Job *job, SavedStep *saved, const cJSON *report) {
     job->best_step = json_integer(report, "best_step", NO_STEP);
-    SavedStep *saved = checkpoint_find(job, step);
-    if (saved) {
-        saved->recovery &= recovery; // its files are as they were, and so is what going back to it restores
-    } else if ((saved =
-                    insert(job, (SavedStep){.step = step, .recovery = recovery, .snapshot = job_take_snapshot(job)}))) {
-        saved->record = add_event(job, step, json_integer(report, "bytes", 0), recovery);
-    } else {
-        job_require(job, false);
-        return;
-    }
+    saved->recovery &= json_bool(report, "recovery", false);
     checkpoint_row_write(&job->ledger->journal, job->ticket.job, saved);
     job_touch(job);
     checkpoints_prune(job);
+}
+
+void checkpoint_add(Job *job, SavedStep mark, const cJSON *report) {
+    SavedStep *saved = insert(job, mark);
+    job_require(job, saved);
+    if (!saved)
+        return;
+    add_event(job, saved, report);
+    saved->record = job->notes.last_record;
+    checkpoint_confirm(job, saved, report);
 }
 
 // Rank 0 passed over those after `step`. Their folders stay until the job has saved those steps anew, or later ones.
@@ -142,9 +148,10 @@ bool checkpoint_go_back(Job *job, const cJSON *report, Error *error) {
     if (step && !saved)
         return fail(error, ERROR_INTERNAL, "it resumed from step %lld, which was not offered", (long long)step);
     int64_t last_kept = saved ? saved->record : 0;
-    bool drops_results = job->notes.last_result > last_kept;
+    // Later steps may have been recorded before the checkpoint was, and its own step's evaluation after it.
+    bool drops_results = reached > step || job->notes.last_result > last_kept;
     if (drops_results)
-        records_drop_after_id(&job->ledger->journal, job->ticket.job, last_kept);
+        records_drop_after(&job->ledger->journal, job->ticket.job, step, last_kept);
     job->notes.last_result = min_i64(job->notes.last_result, last_kept);
     job_restore_snapshot(job, saved ? saved->snapshot : NULL);
     forget_damaged(job, step);

@@ -191,9 +191,9 @@ void job_row_print(Ledger *ledger, const JobRow *row, Buffer *out) {
     buffer_append_text(out, "}");
 }
 
-char *job_take_snapshot(const Job *job) {
+char *job_take_snapshot(const Job *job, int64_t best_step) {
     Buffer text = {0};
-    buffer_printf(&text, "{\"best_step\":%lld", (long long)job->best_step);
+    buffer_printf(&text, "{\"best_step\":%lld", (long long)best_step);
     print_achieved(job, &text);
     buffer_append_text(&text, "}");
     if (text.failed)

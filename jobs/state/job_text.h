@@ -19,6 +19,6 @@ bool job_from_row(Job *job, const JobRow *row, Error *error);
 void job_row_print(Ledger *ledger, const JobRow *row, Buffer *out);
 
 // What going back to a checkpoint restores: the progress, the evaluations and the best step. The caller frees it.
-char *job_take_snapshot(const Job *job);
+char *job_take_snapshot(const Job *job, int64_t best_step);
 // NULL is the very beginning.
 void job_restore_snapshot(Job *job, const char *snapshot);

@@ -106,8 +106,6 @@ static void walk_thinned(Walk *walk, int64_t first) {
 }
 
 static void walk_metrics(Walk *walk) {
-    SqlRow *beyond = walk->query->before_step ? first_metrics_from(walk, walk->query->before_step) : NULL;
-    walk->high = min_i64(walk->high, row_integer_or(beyond, INT64_MAX));
     SqlRow *first = first_metrics_from(walk, min_i64(walk->query->after_step, JSON_MAX_INTEGER) + 1);
     if (!first)
         return;
@@ -140,6 +138,8 @@ bool records_page(Store *store, const char *id, const RecordQuery *query, Record
                  .best_step = row_integer(job, 3),
                  .low = query->newest_first ? 0 : query->after,
                  .high = query->newest_first && query->after > 0 ? query->after : INT64_MAX};
+    SqlRow *beyond = query->before_step ? first_metrics_from(&walk, query->before_step) : NULL;
+    walk.high = min_i64(walk.high, row_integer_or(beyond, INT64_MAX));
     (query->kinds == RECORD_METRICS ? walk_metrics : walk_all)(&walk);
     return store_end_read(store, database, true, error);
 }
@@ -163,12 +163,7 @@ void records_add(Journal *journal, int64_t job, int64_t step, const Record *reco
                   sql_integer(step), sql_text(record->type), sql_text(record->json));
 }
 
-void records_drop_after_id(Journal *journal, int64_t job, int64_t id) {
-    journal_write(journal, "DELETE FROM records WHERE job = ? AND id > ? AND +kind IN (1, 2)", sql_integer(job),
-                  sql_integer(id));
-}
-
-void records_drop_after_step(Journal *journal, int64_t job, int64_t step) {
-    journal_write(journal, "DELETE FROM records WHERE job = ? AND +kind IN (1, 2) AND step > ?", sql_integer(job),
-                  sql_integer(step));
+void records_drop_after(Journal *journal, int64_t job, int64_t step, int64_t id) {
+    journal_write(journal, "DELETE FROM records WHERE job = ? AND +kind IN (1, 2) AND (step > ? OR id > ?)",
+                  sql_integer(job), sql_integer(step), sql_integer(id));
 }

@@ -6,9 +6,8 @@
 #define INSERT_RECORD "INSERT INTO records (job, id, kind, step, type, json) VALUES (?, ?, ?, ?, ?, ?)"
 
 void records_add(Journal *journal, int64_t job, int64_t step, const Record *record);
-// Each drops metrics and evaluations. Events stay.
-void records_drop_after_id(Journal *journal, int64_t job, int64_t id);
-void records_drop_after_step(Journal *journal, int64_t job, int64_t step);
+// Drops the metrics and evaluations that come after either the step or the id. Events stay.
+void records_drop_after(Journal *journal, int64_t job, int64_t step, int64_t id);
 
 // As `jobs_records` describes it.
 bool records_page(Store *store, const char *id, const RecordQuery *query, RecordVisitor *visit, void *context,

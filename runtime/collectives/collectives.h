@@ -4,6 +4,7 @@
 // 2. A collective sees every operation issued before it, and may run beside later ones until it is joined.
 //    Collectives finish in the order that they were issued.
 // 3. Sums are taken in a fixed order, and every rank that gets a sum gets the same bits.
+// 4. A failure sticks: every later call returns it. So a caller that cannot act on one may give a NULL `error`.
 #pragma once
 
 #include <stddef.h>
@@ -29,6 +30,8 @@ struct Collectives {
     const CollectivesOps *ops;
     int rank, world;
     int64_t issued; // collectives so far
+    bool failed;
+    Error error;
 };
 
 // These publish the call in the pulse, then make it.

@@ -15,7 +15,7 @@
 
 #include "runtime/common/base/error.h"
 #include "runtime/device/dropout.h"
-#include "runtime/device/dtype.h"
+#include "runtime/device/storage.h"
 
 enum { MAX_HEAD_SIZE = 512, MAX_DELTA_HEAD_SIZE = 128, MAX_CONVOLUTION_TAPS = 8 };
 
@@ -29,6 +29,10 @@ typedef struct {
     bool transpose_a, transpose_b;      // stored as [k, m], or as [n, k]
     bool accumulate, out_f32;
     float alpha;
+    // Optional: stands for `b`, as stored, and gives the bits that its values would give there. A back end without
+    // `host_memory` expands all of it into `expanded`; one with it expands a piece at a time, into its own caches.
+    const PackedMatrix *packed_b;
+    void *expanded;
 } Matmul;
 
 // out[row] = table[indices[row]] + extra_table[extra_indices[row]]
@@ -37,6 +41,7 @@ typedef struct {
     const void *table, *extra_table; // the extra one is optional
     const int32_t *indices, *extra_indices;
     int rows, width;
+    const PackedMatrix *packed_table; // optional, and only with `host_memory`: stands for `table`
 } Gather;
 
 // table_grad[keys[group]] += the rows of d_out listed in rows[starts[group] .. starts[group + 1]), in that order.

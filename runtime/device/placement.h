@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/common/protocol/link.h"
+#include "runtime/common/spec/arguments.h"
 #include "runtime/device/backend.h"
 
 enum { MAX_HEAD_SHAPES = 2 };
@@ -16,3 +17,7 @@ typedef struct {
     Heads heads[MAX_HEAD_SHAPES]; // the model's, so that a back end can check the kernels that it will use; 0 ends them
     Link *link;                   // for notices, the rendezvous, and further members of `start`
 } Placement;
+
+static inline DType precision_asked(const Arguments *args) {
+    return args->bf16 ? DTYPE_BF16 : args->fp16 ? DTYPE_F16 : DTYPE_F32;
+}

@@ -35,29 +35,27 @@ void body_free(Body *body) {
     free(body->blocks);
 }
 
+// Returns whether there is anything to compute.
+static bool acquire(const Pass *pass, int stage, AcquireKind kind) {
+    weights_acquire(pass->weights, stage, kind);
+    return pass->batch.tokens > 0;
+}
+
 void body_forward(const Body *body, const Pass *pass) {
     const Weights *weights = pass->weights;
-    weights_acquire(weights, EMBEDDING_STAGE);
-    embedding_forward(pass, &body->embedding);
+    if (acquire(pass, EMBEDDING_STAGE, ACQUIRE_FORWARD))
+        embedding_forward(pass, &body->embedding);
     weights_release(weights, EMBEDDING_STAGE, RELEASE_READ);
 
     for (int layer = 0; layer < body->block_count; layer++) {
-        weights_acquire(weights, stage_of(layer));
-        block_forward(pass, &body->blocks[layer]);
+        if (acquire(pass, stage_of(layer), ACQUIRE_FORWARD))
+            block_forward(pass, &body->blocks[layer]);
         weights_release(weights, stage_of(layer), RELEASE_READ);
     }
 
-    weights_acquire(weights, stage_of(body->block_count));
-    junction_forward(pass, &body->exit, pass->activations->branch, false);
+    if (acquire(pass, stage_of(body->block_count), ACQUIRE_FORWARD))
+        junction_forward(pass, &body->exit, pass->activations->branch, false);
     weights_release(weights, stage_of(body->block_count), RELEASE_READ);
-}
-
-// Backward need go no further than this.
-static int lowest_trained_stage(const Layout *layout) {
-    const Tensor *tensor = layout->tensors;
-    while (!tensor->trainable)
-        tensor++;
-    return tensor->stage;
 }
 
 static void zero_shared_gradients(const Body *body, const Pass *pass) {
@@ -68,23 +66,26 @@ static void zero_shared_gradients(const Body *body, const Pass *pass) {
 
 void body_backward(const Body *body, const Pass *pass) {
     const Weights *weights = pass->weights;
-    int last = body->block_count - 1, lowest = lowest_trained_stage(pass->layout);
+    int last = body->block_count - 1, lowest = pass->layout->lowest_trained_stage;
+    const void *d_branch = NULL;
     zero_shared_gradients(body, pass);
-    weights_acquire(weights, stage_of(body->block_count));
-    const void *d_branch = junction_backward(pass, &body->exit, pass->activations->d_branch, true);
+    if (acquire(pass, stage_of(body->block_count), ACQUIRE_BACKWARD))
+        d_branch = junction_backward(pass, &body->exit, pass->activations->d_branch, true);
     weights_release(weights, stage_of(body->block_count), RELEASE_GRADIENTS);
 
     for (int layer = last; layer >= 0 && stage_of(layer) >= lowest; layer--) {
-        weights_acquire(weights, stage_of(layer));
-        // The last block's activations are still in the shared buffers.
-        if (pass->activations->shape.kind == PASS_RECOMPUTING && layer < last)
-            block_recompute(pass, &body->blocks[layer]);
-        d_branch = block_backward(pass, &body->blocks[layer], d_branch, stage_of(layer) > lowest);
+        if (acquire(pass, stage_of(layer), ACQUIRE_BACKWARD)) {
+            // The last block's activations are still in the shared buffers.
+            if (pass->activations->shape.kind == PASS_RECOMPUTING && layer < last)
+                block_recompute(pass, &body->blocks[layer]);
+            d_branch = block_backward(pass, &body->blocks[layer], d_branch, stage_of(layer) > lowest);
+        }
         weights_release(weights, stage_of(layer), RELEASE_GRADIENTS);
     }
 
-    weights_acquire(weights, EMBEDDING_STAGE);
-    if (lowest == EMBEDDING_STAGE)
+    if (lowest > EMBEDDING_STAGE)
+        return;
+    if (acquire(pass, EMBEDDING_STAGE, ACQUIRE_BACKWARD))
         embedding_backward(pass, &body->embedding, d_branch);
     weights_release(weights, EMBEDDING_STAGE, RELEASE_GRADIENTS);
 }

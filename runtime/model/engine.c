@@ -2,15 +2,34 @@
 
 #include "runtime/model/layers/rope.h"
 
-void engine_place(Engine *engine, Arena *arena) {
+void engine_place_weights(Engine *engine, Arena *arena) {
     const Layout *layout = &engine->network->layout;
-    engine->weights.trainable = arena_take(arena, (size_t)layout->trainable_bytes);
+    Weights *weights = &engine->weights;
+    weights->trainable = arena_take(arena, layout->trainable_count * dtype_size(layout->dtype));
     if (!engine->frozen_is_shared)
-        engine->weights.frozen = arena_take(arena, (size_t)layout->frozen_bytes);
+        weights->frozen = arena_take(arena, (size_t)layout->frozen_bytes);
+    if (layout_is_sharded(layout)) {
+        weights->shard.trainable = arena_take(arena, layout->shard_count * dtype_size(layout->dtype));
+        weights->shard.frozen = arena_take(arena, (size_t)layout->frozen_shard_bytes);
+    }
     for (int i = 0; i < ATTENTION_TYPES; i++)
         engine->rope_angles[i] = arena_take(arena, rope_table_bytes(&layout->config.ropes[i], engine->positions));
+}
+
+void engine_place_gradients(Engine *engine, Arena *arena) {
+    const Layout *layout = &engine->network->layout;
     if (engine->trains)
         engine->weights.grads = arena_take(arena, layout->trainable_count * sizeof(float));
+    if (engine->trains && layout_is_sharded(layout))
+        engine->weights.shard.grads = arena_take(arena, layout->shard_count * sizeof(float));
+}
+
+void engine_zero_around(const Engine *engine, Stretch whole, Stretch slice) {
+    Backend *backend = engine->backend;
+    float *grads = engine->weights.grads;
+    int64_t after = slice.offset + slice.count;
+    backend->ops->zero(backend, grads + whole.offset, (slice.offset - whole.offset) * sizeof *grads);
+    backend->ops->zero(backend, grads + after, (whole.offset + whole.count - after) * sizeof *grads);
 }
 
 bool engine_load(const Engine *engine, const WeightLoad *load, Error *error) {
@@ -24,7 +43,7 @@ bool engine_load(const Engine *engine, const WeightLoad *load, Error *error) {
 
 size_t engine_place_activations(const Engine *engine, Activations *activations, PassShape shape, void *memory) {
     const Network *network = engine->network;
-    return activations_place(activations, &network->layout, &network->buffers, engine->backend->dtype, shape, memory);
+    return activations_place(activations, &network->layout, &network->buffers, network->layout.dtype, shape, memory);
 }
 
 bool engine_forward(const Engine *engine, BatchBuilder *builder, const Activations *activations, Pass *pass,

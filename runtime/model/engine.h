@@ -10,7 +10,7 @@
 typedef struct {
     // Set by its user.
     Backend *backend;
-    const Network *network; // with its layout placed for the back end's type
+    const Network *network; // with its storage chosen for the back end, and its layout placed
     int positions;          // the most that any example has
     bool trains;
     bool frozen_is_shared; // with other processes, so the user sets `weights.frozen` too
@@ -19,8 +19,11 @@ typedef struct {
     float *rope_angles[ATTENTION_TYPES];
 } Engine;
 
-// Lays out what lasts as long as the engine.
-void engine_place(Engine *engine, Arena *arena);
+// These lay out what lasts as long as the engine.
+void engine_place_weights(Engine *engine, Arena *arena);
+void engine_place_gradients(Engine *engine, Arena *arena);
+// Zeroes a stretch of the gradients, but for one slice of it.
+void engine_zero_around(const Engine *engine, Stretch whole, Stretch slice);
 bool engine_load(const Engine *engine, const WeightLoad *load, Error *error);
 
 // Lays out the buffers for one kind of pass, and returns their size in bytes. With NULL it only measures.

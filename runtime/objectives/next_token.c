@@ -23,7 +23,8 @@ static void cross_entropy(const Pass *pass, Logits logits, const void *context) 
 
 static void train(const Pass *pass, float scale, double *loss) {
     head_train(pass, (LogitsUse){cross_entropy, &scale});
-    pass->backend->ops->sum(pass->backend, loss, pass->activations->losses, pass->batch.targets);
+    if (pass->batch.targets > 0)
+        pass->backend->ops->sum(pass->backend, loss, pass->activations->losses, pass->batch.targets);
 }
 
 void next_token_predict(const Pass *pass) {

@@ -1,5 +1,6 @@
 // What a task optimizes and how it is judged. An objective stands between the body's forward and backward passes: it
-// runs the head, as often as it needs to, and turns the logits into a loss and its gradient.
+// runs the head, as often as it needs to, and turns the logits into a loss and its gradient. It runs the head just
+// as often on an empty batch, since other ranks may need this one's part of the weights.
 #pragma once
 
 #include "runtime/common/base/json.h"

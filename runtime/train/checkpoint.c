@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/train/manifest.h"
@@ -17,79 +16,8 @@ bool checkpoint_path(const Inputs *inputs, int64_t step, Path *path, Error *erro
 bool checkpoint_weights(const Inputs *inputs, const char *folder, Path *path, Error *error) {
     CheckpointManifest manifest;
     return manifest_read(inputs, folder, &manifest, error) &&
-           manifest_verify(folder, inputs_trained_file(inputs), manifest.weights_hash, path, error);
-}
-
-static bool write_manifest(const CheckpointManifest *manifest, const char *folder, int64_t *bytes, Error *error) {
-    Path path;
-    struct stat status;
-    cJSON *json = manifest_to_json(manifest);
-    bool written = path_format(&path, error, "%s/" MANIFEST_FILE, folder) && json_write_file(path.text, json, error);
-    cJSON_Delete(json);
-    if (!written)
-        return false;
-    if (stat(path.text, &status) != 0)
-        return fail_errno(error, ERROR_IO, "cannot look at %s", path.text);
-    *bytes += status.st_size;
-    return true;
-}
-
-static bool write_folder(Trainer *trainer, const char *folder, int64_t *bytes, Error *error) {
-    bool writes = team_is_first(&trainer->team);
-    Path path;
-    WrittenFile weights, moments;
-    if ((writes && !(folder_remove(folder, error) && folder_create(folder, error))) ||
-        !path_format(&path, error, "%s/%s", folder, inputs_trained_file(trainer->inputs)) ||
-        !state_write_weights(&trainer->team, &trainer->optimizer, trainer->progress.step, path.text, &weights, error) ||
-        !path_format(&path, error, "%s/" MOMENTS_FILE, folder) ||
-        !state_write_moments(&trainer->team, &trainer->optimizer, path.text, &moments, error))
-        return false;
-    *bytes = weights.bytes + moments.bytes;
-    CheckpointManifest manifest = {trainer->progress, trainer->inputs->identity, weights.hash, moments.hash};
-    return !writes || write_manifest(&manifest, folder, bytes, error);
-}
-
-static cJSON *report_of(const Trainer *trainer, bool recovery) {
-    const TrainingProgress *progress = &trainer->progress;
-    cJSON *message = channel_message("checkpoint");
-    cJSON_AddNumberToObject(message, "step", (double)progress->step);
-    cJSON_AddBoolToObject(message, "recovery", recovery);
-    json_set(message, "best_step",
-             progress->best_checkpoint_step ? cJSON_CreateNumber((double)progress->best_checkpoint_step)
-                                            : cJSON_CreateNull());
-    return message;
-}
-
-static bool write_checkpoint(Trainer *trainer, int64_t *bytes, Error *error) {
-    Path path, partial;
-    if (!checkpoint_path(trainer->inputs, trainer->progress.step, &path, error) ||
-        !path_format(&partial, error, "%s.partial", path.text))
-        return false;
-    if (!team_is_first(&trainer->team))
-        return write_folder(trainer, partial.text, bytes, error);
-    // The job's folder is synced for the entry of checkpoints/, which may be new. What lies at `path` is an earlier
-    // save of this very step, damaged or never recorded, and goes only once its replacement is whole.
-    if (write_folder(trainer, partial.text, bytes, error) && folder_sync(trainer->inputs->folder, error) &&
-        folder_remove(path.text, error) && file_publish(partial.text, path.text, error))
-        return true;
-    folder_remove(partial.text, &(Error){0});
-    return false;
-}
-
-bool checkpoint_save(Trainer *trainer, bool recovery, Error *error) {
-    if (trainer->saved_step == trainer->progress.step) {
-        team_report(&trainer->team, report_of(trainer, recovery));
-        return true;
-    }
-    pulse_enter("saving");
-    int64_t bytes = 0;
-    if (!write_checkpoint(trainer, &bytes, error))
-        return false;
-    trainer->saved_step = trainer->progress.step;
-    cJSON *report = report_of(trainer, recovery);
-    cJSON_AddNumberToObject(report, "bytes", (double)bytes);
-    team_report(&trainer->team, report);
-    return true;
+           path_format(path, error, "%s/%s", folder, inputs_trained_file(inputs)) &&
+           manifest_verify(&manifest, manifest.weights_hash, path->text, error);
 }
 
 static const cJSON *offered_checkpoints(const Trainer *trainer) {
@@ -109,8 +37,10 @@ static bool verify(const Inputs *inputs, const char *folder, Error *error) {
     CheckpointManifest manifest;
     Path path;
     return manifest_read(inputs, folder, &manifest, error) &&
-           manifest_verify(folder, inputs_trained_file(inputs), manifest.weights_hash, &path, error) &&
-           manifest_verify(folder, MOMENTS_FILE, manifest.moments_hash, &path, error);
+           path_format(&path, error, "%s/%s", folder, inputs_trained_file(inputs)) &&
+           manifest_verify(&manifest, manifest.weights_hash, path.text, error) &&
+           path_format(&path, error, "%s/" MOMENTS_FILE, folder) &&
+           manifest_verify(&manifest, manifest.moments_hash, path.text, error);
 }
 
 // Counts the damaged checkpoints before the first sound one, and tells the supervisor where training goes on.

@@ -29,12 +29,12 @@ typedef struct {
     double sums[SUM_COUNT];
 } Evaluation;
 
-static bool run_batch(Evaluation *evaluation, const ExampleRow *rows, int64_t count, Error *error) {
+static bool run_batch(Evaluation *evaluation, const ExampleRow *rows, int64_t count, bool is_idle, Error *error) {
     Feed *feed = evaluation->request.feed;
     for (int64_t i = 0; i < count; i++)
         feed_add(feed, &rows[i], 0);
     Pass pass;
-    if (!feed_forward(feed, count, &pass, error) ||
+    if (!feed_forward(feed, is_idle, &pass, error) ||
         !evaluation->request.objective->evaluate(&pass, evaluation->sums, evaluation->results, error))
         return false;
     for (int64_t row = 0, target = 0; row < count; row++)
@@ -79,11 +79,13 @@ static bool run_round(Evaluation *evaluation, int64_t *next, Error *error) {
     memset(evaluation->round_results, 0, targets * sizeof(double));
     int64_t own = share_rows(rows, count, feed_dealing(feed, team->group));
     int64_t done = 0;
-    for (int64_t taken; done < own && !link_pause_requested(team->link); done += taken) {
-        pulse_set_progress(first + done * count / own, examples, "examples");
-        taken = share_next_batch(rows + done, own - done, feed->limits);
-        if (!run_batch(evaluation, rows + done, taken, error))
+    for (bool goes_on = true; goes_on;) {
+        int64_t taken = share_next_batch(rows + done, own - done, feed->limits);
+        pulse_set_progress(first + done * count / max_i64(own, 1), examples, "examples");
+        if (!feed_goes_on(feed, team, done < own, &goes_on, error) ||
+            (goes_on && !run_batch(evaluation, rows + done, taken, done == own, error)))
             return false;
+        done += goes_on ? taken : 0;
     }
     double left_out = (double)(own - done);
     if (!team_sum(team, &left_out, 1, error))

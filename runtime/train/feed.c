@@ -17,8 +17,16 @@ void feed_add(Feed *feed, const ExampleRow *row, uint64_t key) {
     batch_add(feed->builder, row->length, random_derive(key, (uint64_t)row->example));
 }
 
-bool feed_forward(Feed *feed, int64_t rows, Pass *pass, Error *error) {
-    if (rows == 0)
-        return fail(error, ERROR_INPUTS_CHANGED, "an example is longer than planned: the job's token file is damaged");
-    return engine_forward(feed->engine, feed->builder, &feed->activations, pass, error);
+bool feed_forward(Feed *feed, bool is_idle, Pass *pass, Error *error) {
+    return engine_forward(feed->engine, feed->builder, &feed->activations, pass, error) &&
+           (is_idle || pass->batch.examples > 0 ||
+            fail(error, ERROR_INPUTS_CHANGED, "an example is longer than planned: the job's token file is damaged"));
+}
+
+bool feed_goes_on(const Feed *feed, const Team *team, bool has_rows, bool *goes_on, Error *error) {
+    double sums[] = {has_rows, link_pause_requested(team->link)};
+    if (feed_is_collective(feed) && !team_sum(team, sums, COUNT_OF(sums), error))
+        return false;
+    *goes_on = sums[0] > 0 && sums[1] == 0;
+    return true;
 }

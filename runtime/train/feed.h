@@ -1,10 +1,10 @@
 // Takes the examples of one dataset into the engine, a micro-batch at a time.
 #pragma once
 
-#include "runtime/collectives/collectives.h"
 #include "runtime/data/token_file.h"
 #include "runtime/model/engine.h"
 #include "runtime/train/share.h"
+#include "runtime/train/team.h"
 
 typedef struct {
     const Engine *engine;
@@ -19,5 +19,13 @@ ExampleRow feed_row(const Feed *feed, int64_t example, int64_t place);
 Dealing feed_dealing(const Feed *feed, const Collectives *group);
 // Adds a row to the next micro-batch. Its dropout follows from `key` and its example.
 void feed_add(Feed *feed, const ExampleRow *row, uint64_t key);
-// Runs the body on the `rows` that were added. Fails if there was room for none.
-bool feed_forward(Feed *feed, int64_t rows, Pass *pass, Error *error);
+// Runs the body on the rows that were added. Fails if there was room for none, unless the pass is meant to be idle.
+bool feed_forward(Feed *feed, bool is_idle, Pass *pass, Error *error);
+
+// Whether all ranks must make the same passes. One that has no rows left then makes idle ones.
+static inline bool feed_is_collective(const Feed *feed) {
+    return layout_is_sharded(&feed->engine->network->layout);
+}
+
+// For work that a pause cuts short: whether this rank is to make another pass. Collective if passes are.
+bool feed_goes_on(const Feed *feed, const Team *team, bool has_rows, bool *goes_on, Error *error);

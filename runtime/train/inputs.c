@@ -7,6 +7,7 @@
 
 #include "runtime/common/protocol/job_folder.h"
 #include "runtime/model/families/config.h"
+#include "runtime/model/weights/stored_nf4.h"
 #include "runtime/objectives/next_token.h"
 
 bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *error) {
@@ -93,7 +94,7 @@ bool inputs_open_weights(Inputs *inputs, Verification verification, Error *error
     }
     inputs->source.weights = inputs->weights.file_count ? &inputs->weights : NULL;
     inputs->source.adapter = adapter ? &inputs->adapter : NULL;
-    return true;
+    return stored_nf4_unite(&inputs->weights, error);
 }
 
 bool inputs_check_mapped(const Inputs *inputs, Error *error) {
@@ -142,6 +143,23 @@ static bool read_lora(Inputs *inputs, Error *error) {
            fail_within(error, ERROR_INPUTS_CHANGED, "the lora of prepared.json");
 }
 
+static bool read_quantization(Inputs *inputs, Error *error) {
+    const cJSON *json = json_get(inputs->prepared, "quantization");
+    if (!json)
+        return true;
+    inputs->source.quantization = &inputs->quantization;
+    return fields_read(QUANTIZATION_FIELDS, json, &inputs->quantization, error) ||
+           fail_within(error, ERROR_INPUTS_CHANGED, "the quantization of prepared.json");
+}
+
+bool inputs_build_network(const Inputs *inputs, const LoraSpec *lora, Network *network, Error *error) {
+    if (!network_build(&inputs->config, lora, inputs->objective->add_head, network, error))
+        return false;
+    if (!lora && json_integer(json_get(inputs->prepared, "plan"), "total_steps", 0) == 0)
+        layout_freeze(&network->layout);
+    return true;
+}
+
 static bool describe_model(Inputs *inputs, Error *error) {
     Path path;
     if (!inputs_path(inputs, "model/config.json", &path, error) ||
@@ -152,8 +170,8 @@ static bool describe_model(Inputs *inputs, Error *error) {
                                    .first_new_token = (int)json_integer(inputs->prepared, "first_new_token", 0),
                                    .new_tokens = (int)json_integer(inputs->prepared, "new_tokens", 0)};
     inputs->carries = json_bool(inputs->prepared, CARRIES_TENSORS, false);
-    return read_lora(inputs, error) &&
-           network_build(&inputs->config, inputs->source.lora, inputs->objective->add_head, &inputs->network, error);
+    return read_lora(inputs, error) && read_quantization(inputs, error) &&
+           inputs_build_network(inputs, inputs->source.lora, &inputs->network, error);
 }
 
 static bool identify(Inputs *inputs, Error *error) {
@@ -190,6 +208,7 @@ void inputs_close(Inputs *inputs) {
         token_file_close(inputs->eval);
     network_free(&inputs->network);
     fields_free(LORA_FIELDS, &inputs->lora);
+    fields_free(QUANTIZATION_FIELDS, &inputs->quantization);
     tensor_set_free(&inputs->weights);
     tensor_set_free(&inputs->adapter);
     for (int i = 0; i < inputs->source_count; i++)

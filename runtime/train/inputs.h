@@ -24,15 +24,16 @@ typedef struct {
     Digest identity; // of the plan, and so of the weights and tokens: ties a checkpoint to its inputs
     const Objective *objective;
     ModelConfig config;
-    LoraSpec lora;        // `source.lora` points here, if the job has LoRA
-    bool carries;         // the base stores tensors that the model does not use, and a whole export keeps
-    bool replaces_frozen; // the adapter that the job continues also stores weights that do not train
+    LoraSpec lora;                 // `source.lora` points here, if the job has LoRA
+    QuantizationSpec quantization; // likewise
+    bool carries;                  // the base stores tensors that the model does not use, and a whole export keeps
+    bool replaces_frozen;          // the adapter that the job continues also stores weights that do not train
     struct timespec prepared_at;
     TensorSet weights, adapter;
     PlannedFile *sources; // of both, the adapter's first
     int source_count;
     ModelSource source;
-    Network network;         // whoever opens a device calls layout_place
+    Network network;         // whoever plans memory places its layout
     TokenFile *train, *eval; // each may be NULL
 } Inputs;
 
@@ -50,6 +51,9 @@ void inputs_close(Inputs *inputs);
 bool inputs_check_mapped(const Inputs *inputs, Error *error);
 // Fails if whoever opens the base model by its name would now get other weights.
 bool inputs_check_base(const Inputs *inputs, Error *error);
+
+// A network like that of the inputs, or with another adapter. Free it on failure too.
+bool inputs_build_network(const Inputs *inputs, const LoraSpec *lora, Network *network, Error *error);
 
 // Resolves a path that may be relative to the job's folder.
 bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *error);

@@ -8,6 +8,7 @@
 #include "runtime/train/memory.h"
 #include "runtime/train/observe.h"
 #include "runtime/train/result.h"
+#include "runtime/train/saving.h"
 #include "runtime/train/step.h"
 
 // What follows a step's update, or is left of that after a resume: observing, then saving.
@@ -28,7 +29,10 @@ static bool close_step(Trainer *trainer, Wishes wishes, bool *paused, Error *err
         progress->best_checkpoint_score = score;
         progress->best_checkpoint_step = progress->step;
     }
-    return !(keep || *paused || (more && wishes.save_recovery)) || checkpoint_save(trainer, !keep, error);
+    bool goes_on = more && !*paused;
+    if (keep || *paused || (goes_on && wishes.save_recovery))
+        return (goes_on ? save_in_background : save_now)(trainer, !keep, error);
+    return goes_on || save_finish(trainer, error);
 }
 
 static bool run_steps(Trainer *trainer, bool *paused, Error *error) {
@@ -40,7 +44,7 @@ static bool run_steps(Trainer *trainer, bool *paused, Error *error) {
         return false;
     while (progress->step < trainer->plan.total_steps && !*paused) {
         Wishes wishes = {.save_recovery = interval > 0 && clock_monotonic() - saved_at >= interval};
-        if (!step_run(trainer, &wishes, error))
+        if (!step_run(trainer, &wishes, error) || !save_check(trainer, error))
             return false;
         observation_incur(trainer);
         if (!close_step(trainer, wishes, paused, error))
@@ -51,31 +55,29 @@ static bool run_steps(Trainer *trainer, bool *paused, Error *error) {
     return true;
 }
 
-// Connects the parts, which have no memory yet.
-static void assemble(Trainer *trainer) {
-    const Inputs *inputs = trainer->inputs;
-    trainer->engine = (Engine){
-        .backend = trainer->team.backend, .network = &inputs->network, .trains = trainer->plan.total_steps > 0};
-    optimizer_attach(&trainer->optimizer, &trainer->engine, trainer->team.group);
-    trainer->training.engine = trainer->evaluation.engine = &trainer->engine;
-    trainer->training.file = inputs->train;
-    trainer->evaluation.file = inputs->eval;
+// Every rank finds these faults at the same point, so together they can still finish a save that is under way.
+static bool fail_after_saving(Trainer *trainer, const Error *error) {
+    const char *phase = pulse_snapshot().phase;
+    Error later;
+    if ((error->code == ERROR_NON_FINITE_LOSS || error->code == ERROR_COUNT_MISMATCH) && save_finish(trainer, &later))
+        team_meet(&trainer->team, &later);
+    pulse_enter(phase);
+    return false;
 }
 
 bool training_loop(Trainer *trainer, Ending *ending, Error *error) {
     Backend *backend = trainer->team.backend;
     const TokenFile *train = trainer->inputs->train;
-    double barrier = 0; // no rank leaves the group while another still uses it
     *ending = (Ending){0};
     pulse_enter("loading");
     if (!plan_make(&trainer->spec->args, train ? token_file_totals(train).examples : 0, &trainer->plan, error))
         return false;
     trainer->timetable = timetable_make(&trainer->spec->args, &trainer->plan);
-    assemble(trainer);
+    // They meet at the end, so that no rank leaves the group while another still uses it.
     return team_open(&trainer->team, error) && memory_fit(trainer, error) && checkpoint_resume(trainer, error) &&
-           run_steps(trainer, &ending->paused, error) &&
+           (run_steps(trainer, &ending->paused, error) || fail_after_saving(trainer, error)) &&
            (ending->paused || result_export(trainer, &ending->artifacts_step, error)) &&
-           team_sum(&trainer->team, &barrier, 1, error) && backend->ops->synchronize(backend, error);
+           team_meet(&trainer->team, error) && backend->ops->synchronize(backend, error);
 }
 
 void training_close(Trainer *trainer) {

@@ -17,7 +17,7 @@ cJSON *manifest_to_json(const CheckpointManifest *manifest) {
     const TrainingProgress *progress = &manifest->progress;
     cJSON *json = cJSON_CreateObject(), *state = cJSON_AddObjectToObject(json, "state");
     Digest checksum;
-    if (cJSON_AddNumberToObject(state, "version", CHECKPOINT_VERSION) &&
+    if (cJSON_AddNumberToObject(state, "version", (double)manifest->version) &&
         cJSON_AddStringToObject(state, "plan_hash", manifest->identity.hex) &&
         cJSON_AddStringToObject(state, "weights_hash", manifest->weights_hash.hex) &&
         cJSON_AddStringToObject(state, "optimizer_hash", manifest->moments_hash.hex) &&
@@ -56,6 +56,7 @@ static bool read_manifest(const cJSON *json, CheckpointManifest *manifest, Error
         return fail(error, ERROR_INPUTS_CHANGED, "it has format version %lld, and this Lockstep reads up to version %d",
                     (long long)version, CHECKPOINT_VERSION);
     *manifest = (CheckpointManifest){
+        .version = version,
         .identity = read_digest(state, "plan_hash"),
         .weights_hash = read_digest(state, "weights_hash"),
         .moments_hash = read_digest(state, "optimizer_hash"),
@@ -104,10 +105,9 @@ bool manifest_read(const Inputs *inputs, const char *folder, CheckpointManifest 
     return true;
 }
 
-bool manifest_verify(const char *folder, const char *name, Digest hash, Path *path, Error *error) {
+bool manifest_verify(const CheckpointManifest *manifest, Digest hash, const char *path, Error *error) {
     Digest found;
-    if (!path_format(path, error, "%s/%s", folder, name) || !hash_file(path->text, ERROR_IO, &found, error))
-        return false;
-    return strcmp(found.hex, hash.hex) == 0 ||
-           fail(error, ERROR_BAD_CHECKPOINT, "%s does not match its checksum", path->text);
+    return (manifest->version < 3 ? hash_file : checksum_file)(path, ERROR_IO, &found, error) &&
+           (strcmp(found.hex, hash.hex) == 0 ||
+            fail(error, ERROR_BAD_CHECKPOINT, "%s does not match its checksum", path));
 }

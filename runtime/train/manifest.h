@@ -8,10 +8,11 @@
 #define MOMENTS_FILE "optimizer.safetensors"
 
 // Also covers the generators of runtime/common/base/random.h, the order of examples, and dropout's keys and sites.
-// Version 1 lacks the `owes_` members, and owes nothing.
-enum { CHECKPOINT_VERSION = 2 };
+// Versions 1 and 2 have XXH3-128 hashes of the files, not CRC-32. Version 1 lacks the `owes_` members.
+enum { CHECKPOINT_VERSION = 3 };
 
 typedef struct {
+    int64_t version;
     TrainingProgress progress;
     Digest identity; // of the inputs that it was trained from
     Digest weights_hash, moments_hash;
@@ -25,5 +26,5 @@ bool manifest_parse(const char *text, size_t length, CheckpointManifest *manifes
 bool manifest_read_any(const char *folder, CheckpointManifest *manifest, Error *error);
 // Reads the manifest of a checkpoint of these inputs. Another job's is ERROR_INPUTS_CHANGED.
 bool manifest_read(const Inputs *inputs, const char *folder, CheckpointManifest *manifest, Error *error);
-// Checks one file of the checkpoint, whose path it gives.
-bool manifest_verify(const char *folder, const char *name, Digest hash, Path *path, Error *error);
+// Checks one file against its hash in the manifest.
+bool manifest_verify(const CheckpointManifest *manifest, Digest hash, const char *path, Error *error);

@@ -63,7 +63,7 @@ bool observe(Trainer *trainer, bool *pause, double *score, Error *error) {
     TrainingProgress *progress = &trainer->progress;
     bool first = team_is_first(&trainer->team);
     if ((progress->owes_evaluation && !run_evaluation(trainer, score, error)) ||
-        (first && !progress->owes_evaluation && progress->owes_samples && !run_samples(trainer, error)))
+        (!progress->owes_evaluation && progress->owes_samples && !run_samples(trainer, error)))
         return false;
     // A pause that came meanwhile must not wait for another step.
     double sums[] = {link_pause_requested(trainer->team.link), first && progress->owes_samples};

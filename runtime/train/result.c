@@ -5,7 +5,7 @@
 #include "runtime/common/base/pulse.h"
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/export.h"
-#include "runtime/train/state.h"
+#include "runtime/train/saving.h"
 
 typedef struct {
     int64_t step;
@@ -66,12 +66,24 @@ static bool export_choice(const Trainer *trainer, const Choice *choice, Error *e
 }
 
 // The first rank's error stands, whatever becomes of the save.
-static bool rescue(Trainer *trainer, Error *error) {
-    bool first = team_is_first(&trainer->team);
-    bool saved =
-        trainer->saved_step == trainer->progress.step || checkpoint_save(trainer, true, first ? &(Error){0} : error);
+static bool rescue(Trainer *trainer) {
+    if (trainer->saved_step != trainer->progress.step)
+        save_now(trainer, true, &(Error){0});
     pulse_enter("exporting");
-    return saved && !first;
+    return !team_is_first(&trainer->team);
+}
+
+static bool write_weights(Trainer *trainer, Path *path, Error *error) {
+    const Team *team = &trainer->team;
+    StateWriter writer = {0};
+    if (!inputs_path(trainer->inputs, "weights.partial", path, error) ||
+        (team_is_first(team) && !folder_remove(path->text, error)))
+        return false;
+    writer.files[OF_WEIGHTS].path = *path;
+    bool written = state_writer_open(&writer, team, &trainer->optimizer, trainer->progress.step, NULL, error) &&
+                   state_writer_write(&writer, error) && team_meet(team, error);
+    state_writer_close(&writer);
+    return written;
 }
 
 bool result_export(Trainer *trainer, int64_t *step, Error *error) {
@@ -80,16 +92,12 @@ bool result_export(Trainer *trainer, int64_t *step, Error *error) {
     Choice choice = {0};
     bool chosen = first && choose(trainer, &choice, error);
     double from_device = chosen && choice.step > 0 && !choice.weights.text[0];
-    WrittenFile file;
     if (!team_sum(&trainer->team, &from_device, 1, error) ||
-        (from_device > 0 && !(inputs_path(trainer->inputs, "weights.partial", &choice.weights, error) &&
-                              (!first || folder_remove(choice.weights.text, error)) &&
-                              state_write_weights(&trainer->team, &trainer->optimizer, trainer->progress.step,
-                                                  choice.weights.text, &file, error))))
+        (from_device > 0 && !write_weights(trainer, &choice.weights, error)))
         return false;
     double failed = first && !(chosen && export_choice(trainer, &choice, error));
     if (first && from_device > 0)
         unlink(choice.weights.text);
     *step = choice.step;
-    return team_sum(&trainer->team, &failed, 1, error) && (failed == 0 || rescue(trainer, error));
+    return team_sum(&trainer->team, &failed, 1, error) && (failed == 0 || rescue(trainer));
 }

@@ -71,15 +71,19 @@ static int fill_batch(Feed *feed, Sample *samples, int count) {
     return added;
 }
 
-static bool generate(const SampleRequest *request, Sample *samples, int count, bool *owed, Error *error) {
-    while (!link_pause_requested(request->team->link)) {
+static bool any_unfinished(const Sample *samples, int count) {
+    while (count > 0 && samples[count - 1].finish_reason)
+        count--;
+    return count > 0;
+}
+
+static bool generate(const SampleRequest *request, Sample *samples, int count, Error *error) {
+    for (bool goes_on; feed_goes_on(request->feed, request->team, any_unfinished(samples, count), &goes_on, error);) {
+        if (!goes_on)
+            return true;
         int added = fill_batch(request->feed, samples, count);
-        if (added == 0) {
-            *owed = false;
-            break;
-        }
         Pass pass;
-        if (!feed_forward(request->feed, added, &pass, error))
+        if (!feed_forward(request->feed, count == 0, &pass, error))
             return false;
         next_token_predict(&pass);
         const int32_t *predicted =
@@ -90,7 +94,7 @@ static bool generate(const SampleRequest *request, Sample *samples, int count, b
             if (samples[i].in_batch)
                 extend(request, &samples[i], *predicted++);
     }
-    return true;
+    return false;
 }
 
 static void report(const SampleRequest *request, const Tokenizer *tokenizer, const Sample *sample, int index) {
@@ -141,16 +145,19 @@ bool sample_prompts(const SampleRequest *request, bool *owed, Error *error) {
     const cJSON *entries = json_get(request->inputs->prepared, "samples");
     int count = cJSON_GetArraySize(entries);
     pulse_enter("sampling");
+    if (!team_is_first(request->team))
+        return generate(request, NULL, 0, error);
     Sample *samples = calloc((size_t)count, sizeof *samples);
     if (!samples)
         return fail_memory(error);
     Path folder;
     Tokenizer *tokenizer = NULL;
-    bool sampled =
-        inputs_path(request->inputs, "model", &folder, error) && (tokenizer = tokenizer_load(folder.text, error)) &&
-        start_samples(request, entries, samples, count, error) && generate(request, samples, count, owed, error);
+    bool sampled = inputs_path(request->inputs, "model", &folder, error) &&
+                   (tokenizer = tokenizer_load(folder.text, error)) &&
+                   start_samples(request, entries, samples, count, error) && generate(request, samples, count, error);
+    *owed = !sampled || any_unfinished(samples, count);
     for (int i = 0; i < count; i++) {
-        if (sampled && !*owed)
+        if (!*owed)
             report(request, tokenizer, &samples[i], i);
         free(samples[i].ids);
     }

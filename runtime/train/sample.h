@@ -20,5 +20,6 @@ typedef struct {
     int64_t max_new_tokens, step;
 } SampleRequest;
 
-// Sends a `sample` event for each prompt and clears `*owed`, unless a pause comes first. One rank does it alone.
+// Sends a `sample` event for each prompt and clears `*owed`, unless a pause comes first. The first rank
+// computes, and the others only lend it their parts of the weights. Collective.
 bool sample_prompts(const SampleRequest *request, bool *owed, Error *error);

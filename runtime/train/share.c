@@ -1,5 +1,6 @@
 #include "runtime/train/share.h"
 
+#include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/pulse.h"
 
 void share_pulse(int64_t done, int64_t total) {
@@ -71,8 +72,8 @@ static int64_t select_rows(Share *share) {
 
 static Load with_row(Load load, const ExampleRow *row, const Dealing *dealing) {
     if (!batch_has_room(dealing->limits, load.examples, load.tokens, row))
-        load = (Load){.cost = load.cost + dealing->overhead};
-    return (Load){load.cost + row->cost, load.examples + 1, load.tokens + row->length};
+        load = (Load){.cost = load.cost + dealing->overhead, .full_batches = load.full_batches + 1};
+    return (Load){load.cost + row->cost, load.examples + 1, load.tokens + row->length, load.full_batches};
 }
 
 // Takes sorted rows. Moves the rank's own to the front, and returns their number.
@@ -126,4 +127,11 @@ bool share_next(Share *share, ExampleRow *row) {
     }
     *row = share->window[share->next++];
     return true;
+}
+
+int64_t share_most_batches(const Share *share) {
+    int64_t most = 0;
+    for (const Load *load = share->loads; load < share->loads + share->dealing.world; load++)
+        most = max_i64(most, load->full_batches + (load->examples > 0));
+    return most;
 }

@@ -47,6 +47,7 @@ typedef struct {
 typedef struct {
     double cost;
     int64_t examples, tokens; // of its last micro-batch
+    int64_t full_batches;     // before that one
 } Load;
 
 // The rows that share_rows would give, from a set of any size. The set is searched again for each window's worth.
@@ -64,6 +65,8 @@ typedef struct {
 void share_start(Share *share, RowSet set, Dealing dealing, ExampleRow *window, int64_t capacity);
 // False after the rank's last row.
 bool share_next(Share *share, ExampleRow *row);
+// After that: the most micro-batches that any rank has.
+int64_t share_most_batches(const Share *share);
 
 // For a loop over a step's examples: shows its progress if it is long enough to be seen.
 void share_pulse(int64_t done, int64_t total);

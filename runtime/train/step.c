@@ -42,12 +42,12 @@ static double denominator(const Step *step) {
     return (double)step->trainer->inputs->objective->denominator(step->planned);
 }
 
-// Adds the gradients of the `rows` in the feed to the engine's, and their loss and counts to the step's.
-static bool run_micro_batch(Step *step, int64_t rows) {
+// Adds the gradients of the rows in the feed to the engine's, and their loss and counts to the step's.
+static bool run_micro_batch(Step *step, bool is_idle) {
     Trainer *trainer = step->trainer;
     Pass pass;
     pulse_enter("forward");
-    if (!feed_forward(&trainer->training, rows, &pass, step->error))
+    if (!feed_forward(&trainer->training, is_idle, &pass, step->error))
         return false;
     pulse_enter("backward");
     float scale = (float)(loss_scale(trainer) / denominator(step));
@@ -67,9 +67,9 @@ static bool accumulate(Step *step) {
     share_start(&share, (RowSet){row_in_slot, step, step->planned.examples}, feed_dealing(feed, trainer->team.group),
                 trainer->window, STEP_WINDOW_ROWS);
     ExampleRow row;
-    for (bool more = share_next(&share, &row); more;) {
-        int64_t taken = 0;
-        for (int64_t tokens = 0; more && batch_has_room(feed->limits, taken, tokens, &row); taken++) {
+    int64_t passes = 0;
+    for (bool more = share_next(&share, &row); more; passes++) {
+        for (int64_t taken = 0, tokens = 0; more && batch_has_room(feed->limits, taken, tokens, &row); taken++) {
             feed_add(feed, &row, dropout_key);
             tokens += row.length;
             more = share_next(&share, &row);
@@ -77,10 +77,13 @@ static bool accumulate(Step *step) {
         // On GPUs the transfers then run beside the rest of backward. On the host a collective blocks, so starting one
         // early would only make ranks wait for each other more often.
         if (!more && !trainer->team.backend->host_memory)
-            optimizer_reduce_early(&trainer->optimizer, step->error);
-        if (!run_micro_batch(step, taken))
+            optimizer_reduce_early(&trainer->optimizer);
+        if (!run_micro_batch(step, false))
             return false;
     }
+    for (; feed_is_collective(feed) && passes < share_most_batches(&share); passes++)
+        if (!run_micro_batch(step, true))
+            return false;
     return true;
 }
 
@@ -96,8 +99,7 @@ static bool compute_gradients(Step *step, Wishes wishes) {
         return false;
 
     pulse_enter("reduce"); // a rank without rows adds its zeros here
-    if (!optimizer_reduce(&step->trainer->optimizer, on_device + SUM_SQUARED_NORM, step->error))
-        return false;
+    optimizer_reduce(&step->trainer->optimizer, on_device + SUM_SQUARED_NORM);
     step->sums[SUM_PAUSE] = link_pause_requested(team->link);
     step->sums[SUM_RECOVERY] = wishes.save_recovery;
     backend->ops->upload(backend, on_device + SUM_EXAMPLES, step->sums + SUM_EXAMPLES,

@@ -34,6 +34,16 @@ bool team_sum(const Team *team, double *values, int64_t count, Error *error) {
     return true;
 }
 
+bool team_gather(const Team *team, double own, double values[MAX_RANKS], Error *error) {
+    for (int rank = 0; rank < team->group->world; rank++)
+        values[rank] = rank == team->group->rank ? own : 0;
+    return team_sum(team, values, team->group->world, error);
+}
+
+bool team_meet(const Team *team, Error *error) {
+    return team_sum(team, &(double){0}, 1, error);
+}
+
 const void *team_view(const Team *team, const void *device, size_t bytes, Error *error) {
     Backend *backend = team->backend;
     collectives_join(team->group);

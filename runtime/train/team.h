@@ -31,6 +31,10 @@ static inline bool team_is_first(const Team *team) {
 bool team_sum_exchange(const Team *team, double *sums, int64_t count, Error *error);
 // Replaces host values with their sums over ranks. Collective.
 bool team_sum(const Team *team, double *values, int64_t count, Error *error);
+// Gives every rank the value of each. Collective.
+bool team_gather(const Team *team, double own, double values[MAX_RANKS], Error *error);
+// Returns once every rank has called it.
+bool team_meet(const Team *team, Error *error);
 // Up to STAGING_FLOATS floats' worth of device memory, as all operations and collectives so far leave it. It is
 // readable until the next call. NULL on failure.
 const void *team_view(const Team *team, const void *device, size_t bytes, Error *error);

@@ -104,9 +104,13 @@ bool api_list_fine_tuning_events(Request *request, Error *error) {
                        error);
 }
 
-// A step's metrics and evaluation are stored just before its checkpoint.
+// A step's metrics and evaluation are stored before its checkpoint, as are later steps' while it is being written.
 static cJSON *read_last_before(Request *request, RecordKind kind, const cJSON *checkpoint) {
-    RecordQuery query = {.kinds = kind, .after = json_integer(checkpoint, "id", 0), .limit = 1, .newest_first = true};
+    RecordQuery query = {.kinds = kind,
+                         .after = json_integer(checkpoint, "id", 0),
+                         .before_step = json_integer(checkpoint, "step", 0) + 1,
+                         .limit = 1,
+                         .newest_first = true};
     bool has_more;
     Error ignored; // the checkpoint is then shown without these figures
     return read_records(request, &query, &has_more, &ignored);

@@ -159,11 +159,27 @@ static void display_mixture(const cJSON *given, const cJSON *counted) {
                      count_of(counts, "num_tokens"), json_string(dataset, "path", ""));
 }
 
+static void display_memory(const cJSON *execution) {
+    Buffer kinds = {0};
+    const cJSON *kind, *memory = json_get(execution, "memory"), *fits = json_get(execution, "fits");
+    cJSON_ArrayForEach(kind, memory) {
+        buffer_printf(&kinds, "%s%s %s", kinds.length ? ", " : "", kind->string, short_bytes(kind->valuedouble).text);
+    }
+    if (memory)
+        display_line("memory      %s; sharding %s", buffer_text(&kinds), json_string(execution, "sharding", ""));
+    if (fits)
+        display_line("calculated  it %s in %s each", cJSON_IsTrue(fits) ? "fits" : "does not fit",
+                     short_bytes(json_number(execution, "memory_limit_bytes", 0)).text);
+    else if (json_bool(execution, "calculated", false))
+        display_line("calculated  for GPUs of any size");
+    buffer_free(&kinds);
+}
+
 static void display_setup(const cJSON *job) {
     const cJSON *spec = json_get(job, "spec"), *plan = json_get(job, "plan"), *execution = json_get(job, "execution");
     if (json_get(spec, "model"))
-        display_line("model       %s%s", json_string(spec, "model", "fresh weights"),
-                     json_get(spec, "lora") ? ", with LoRA" : "");
+        display_line("model       %s%s%s", json_string(spec, "model", "fresh weights"),
+                     json_get(spec, "quantization") ? ", in 4 bits" : "", json_get(spec, "lora") ? ", with LoRA" : "");
     if (plan)
         display_line("plan        %lld examples, %lld tokens, %lld steps of %lld; %lld of %lld parameters train",
                      count_of(plan, "num_examples"), count_of(plan, "num_tokens"), count_of(plan, "total_steps"),
@@ -177,6 +193,7 @@ static void display_setup(const cJSON *job) {
                      count_of(execution, "workers"), json_string(execution, "device", ""),
                      json_string(execution, "precision", ""), count_of(execution, "micro_batch_size"),
                      short_bytes(json_number(execution, "memory_bytes", 0)).text);
+    display_memory(execution);
 }
 
 void display_job(const cJSON *job) {

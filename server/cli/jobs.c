@@ -147,6 +147,8 @@ ExitCode command_resume(Client *client, const CliSettings *settings) {
         cJSON_AddNumberToObject(changes, "nodes", (double)settings->nodes);
     if (settings->device)
         cJSON_AddStringToObject(changes, "device", settings->device);
+    if (settings->sharding)
+        cJSON_AddStringToObject(changes, "sharding", settings->sharding);
     if (settings->memory_limit_bytes != NOT_GIVEN)
         cJSON_AddNumberToObject(changes, "memory_limit_bytes", (double)settings->memory_limit_bytes);
     return act(client, settings, "/resume", changes);

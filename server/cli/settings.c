@@ -74,6 +74,7 @@ static const Flag FLAGS[] = {
     {"workers", "N", FLAGS_RESUME, FLAG_COUNT, AT(workers), "Go on with this many workers", .minimum = 1},
     {"nodes", "N", FLAGS_RESUME, FLAG_COUNT, AT(nodes), "Go on with this many nodes", .minimum = 1},
     {"device", "DEVICE", FLAGS_RESUME, FLAG_TEXT, AT(device), .help = "Go on with auto, cpu or cuda"},
+    {"sharding", "KIND", FLAGS_RESUME, FLAG_TEXT, AT(sharding), .help = "Go on with auto, optimizer or full"},
     {"memory-limit-bytes", "N", FLAGS_RESUME, FLAG_COUNT, AT(memory_limit_bytes), "Go on with this limit per worker",
      .minimum = 1},
     {"output", "DIR", FLAGS_OUTPUT, FLAG_TEXT, AT(output), "Save the job's result in this folder", .letter = 'o'},

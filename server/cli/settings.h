@@ -49,7 +49,7 @@ typedef struct {
     Words launcher_arguments;
     int64_t launch_timeout;
     const char *token, *token_file, *read_token, *read_token_file;
-    const char *url, *ca_cert, *idempotency_key, *state, *rank, *device, *output;
+    const char *url, *ca_cert, *idempotency_key, *state, *rank, *device, *sharding, *output;
     Words metadata;
     int64_t limit, tail, workers, nodes, memory_limit_bytes;
     bool json, follow, upload, allow_commands, help;

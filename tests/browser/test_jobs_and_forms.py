@@ -103,6 +103,19 @@ def test_the_form_uploads_explains_checks_and_starts(browser, service, tmp_path)
     assert shown_job(browser, service)["spec"] == {**checked["spec"], "dry_run": False}
 
 
+def test_the_form_checks_whether_qlora_fits(browser, service):
+    source = service.run(**tiny_spec(service, lora={}, dry_run=True))
+    browser.open(service, f"/new?from={source.id}")
+    for name, choice in ("quantization", "4 bits, double"), ("sharding", "full"), ("device", "cuda"):
+        Select(browser.find(f"[name={name}]")).select_by_visible_text(choice)
+    browser.fill("workers", "8")
+    browser.fill("memory_limit_bytes", "80e9")
+    browser.click("Check it first")
+    for words in ("kept in 4 bits", "Calculated for 8 workers on GPUs", "divide the weights", "That fits in"):
+        browser.see(words, ".plan")
+    assert shown_job(browser, service)["spec"]["quantization"]["bnb_4bit_use_double_quant"] is True
+
+
 def test_the_form_names_a_split_and_its_columns(browser, service):
     service.write("set/dev.jsonl", [{"question": "q", "answer": "a"}] * 3)
     service.write("set/train.jsonl", [])

@@ -213,7 +213,13 @@ def job_specs(service):
     return [
         tiny_spec(service, lengths, GPT2, {**args, "save_steps": 7}, workers=2, **common),
         tiny_spec(
-            service, lengths, QWEN3_5, {**args, "save_steps": 50, "load_best_model_at_end": True}, workers=3, **common
+            service,
+            lengths,
+            QWEN3_5,
+            {**args, "save_steps": 50, "load_best_model_at_end": True},
+            workers=3,
+            sharding="full",
+            **common,
         ),
         tiny_spec(
             service,
@@ -221,6 +227,8 @@ def job_specs(service):
             GPT2,
             {**args, "save_strategy": "no"},
             lora={"r": 4, "lora_dropout": 0.1, "merge": True},
+            quantization="nf4",
+            sharding="full",
             recovery_interval_seconds=0.05,
             workers=2,
             **common,

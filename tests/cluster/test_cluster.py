@@ -52,12 +52,13 @@ def wait_until_clean(cluster, service):
 
 def hold_after_a_checkpoint(job):
     """Stops rank 0, so that the job is sure to be unfinished when the fault comes."""
+    eventually(lambda: job.records("checkpoints"), "a checkpoint")
     os.kill(job.pids_at(21)[0], signal.SIGSTOP)
     assert job.show()["state"] == "running"
 
 
 def test_two_nodes_give_the_single_host_result(cluster, service):
-    spec = spec_for(service, 30, workers=3)
+    spec = spec_for(service, 30, workers=3, sharding="full" if cluster.launcher == "mpirun" else "optimizer")
     job = service.run(**spec, nodes=2)
     assert job.show()["execution"]["nodes"] == 2 and job.show()["attempt"] == 1
     assert_same_training(job, service.run(**spec), tolerance=0)

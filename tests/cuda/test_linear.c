@@ -20,8 +20,8 @@ static void an_adapter_is_not_lost_to_the_rounding_of_its_base(void **state) {
 
     Tensor lora_a = {.columns = 1, .byte_offset = LORA_A * sizeof *bits};
     Tensor lora_b = {.columns = 1, .byte_offset = LORA_B * sizeof *bits};
-    Tensor first = {.columns = 1, .byte_offset = WEIGHT * sizeof *bits},
-           second = {.lora_a = &lora_a, .lora_b = &lora_b};
+    Tensor first = {.storage = STORAGE_BF16, .columns = 1, .byte_offset = WEIGHT * sizeof *bits};
+    Tensor second = {.storage = STORAGE_BF16, .columns = 1, .lora_a = &lora_a, .lora_b = &lora_b};
     Linear linear = {.weight = &first,
                      .bias = &(Tensor){.byte_offset = BIAS * sizeof *bits},
                      .inputs = 1,

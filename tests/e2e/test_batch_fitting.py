@@ -77,12 +77,12 @@ def test_row_that_cannot_fit_is_named_with_what_it_needs(service):
     error = job.failure()
     assert error["code"] == "out_of_memory"
     assert "example 2 of train_dataset (140 tokens)" in error["message"]
-    assert "max_length" in error["message"]
+    assert "No small change" in error["message"]
     assert (job.column("step"), job.show()["attempt"]) == ([], 1)
 
     needed = int(re.search(r"needs (\d+) bytes", error["message"])[1])
     job.post("resume", memory_limit_bytes=needed - 1)
-    assert job.failure()["code"] == "out_of_memory"
+    assert re.search(r"is workers 3; .* max_length 139 \(which cuts 1 example\)", job.failure()["message"])
     job.post("resume", memory_limit_bytes=needed)
     assert job.wait()["execution"]["memory_bytes"] == needed
 

@@ -71,7 +71,7 @@ def test_no_kernel_uses_atomics():
 def test_wide_kernels_move_16_bytes_at_a_time():
     wide = r"\.global(\.nc)?\.(v4\.[buf]32|v2\.[buf]64)"
     for name, body in programs(r"PackI(4Bf16Li[48]|3F16Li[48]|fLi4)E"):
-        assert re.search("ld" + wide, body), name
+        assert re.search("ld" + wide, body) or "expand_nf4" in name, name  # which reads a quarter of what it writes
         assert re.search("st" + wide, body) or "sum_slices" in name, name
         assert not re.search(r"st\.global\.[bu]16", body), name
 

@@ -56,9 +56,13 @@ def test_every_read_of_a_resume_can_fail(faulty, lora):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("failure", [errno.ENOSPC, KILL], ids=["full-disk", "killed"])
-def test_every_write_of_a_save_and_an_export_can_fail(faulty, failure):
-    spec = tiny_spec(faulty, LENGTHS, SHALLOW, {**EVERY_STEP, "max_steps": 2, "save_total_limit": 1}, workers=2)
+@pytest.mark.parametrize(
+    ("failure", "sharding"), [(errno.ENOSPC, "full"), (KILL, "optimizer")], ids=["full-disk", "killed"]
+)
+def test_every_write_of_a_save_and_an_export_can_fail(faulty, failure, sharding):
+    """Step 2 is saved in the background, and step 3 at once."""
+    args = {**EVERY_STEP, "max_steps": 3, "save_total_limit": 1}
+    spec = tiny_spec(faulty, LENGTHS, SHALLOW, args, workers=2, sharding=sharding, lora={"target_modules": ["o_proj"]})
     unbroken = faulty.run(**spec)
     for arm in faulty.calls.each(WRITES, [failure], program="*worker*"):
         job = stopped_after(faulty, spec, 1)
@@ -67,12 +71,12 @@ def test_every_write_of_a_save_and_an_export_can_fail(faulty, failure):
         ended = await_end(job)
         if ended["state"] == "failed":
             assert (failure, ended["error"]["code"]) == (errno.ENOSPC, "disk_full")
-            assert saved_steps(job) == ([1] if ended["error"]["phase"] == "saving" else [2])
+            assert saved_steps(job) in ([[1], [2]] if ended["error"]["phase"] == "saving" else [[3]])
             assert_tidy(folder_of(job))
             job.post("resume")
         job.wait()
         assert_same_training(job, unbroken, 0)
-        assert saved_steps(job) == [2]
+        assert saved_steps(job) == [3]
         assert_tidy(folder_of(job))
 
 

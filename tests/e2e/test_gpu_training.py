@@ -23,6 +23,7 @@ from support.service import eventually
 pytestmark = needs_emulation
 
 LORA = {"r": 3, "lora_dropout": 0.1, "target_modules": "all-linear"}
+DOUBLE_NF4 = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True}
 SAVING = {"max_steps": 4, "save_strategy": "steps", "save_steps": 1}
 
 
@@ -55,6 +56,25 @@ def test_gpus_follow_the_cpu(launch, model, precision, workers, lora):
     assert (job.column("batch_examples"), job.records("evaluations")[-1]["examples"]) == ([5, 2, 5], 3)
     assert not [event for event in job.events("notice") if "loss scale" not in event["message"]]
     assert_same_training(job, train(machine, spec, device="cpu"), precision)
+
+
+@pytest.mark.parametrize(
+    ("model", "precision", "order", "fields"),
+    [
+        ("gpt2", "bf16", "late", {}),
+        ("gemma4", "fp32", "early", {"tokenizer": "bytes", "sample_prompts": ["a"], "sample_max_new_tokens": 2}),
+        ("llama", "fp16", "early", {}),
+        ("llama", "fp32", "late", {"lora": LORA, "quantization": "nf4"}),
+        ("gpt2", "bf16", "late", {"lora": LORA, "quantization": DOUBLE_NF4}),
+    ],
+)
+def test_sharded_gpus_follow_the_cpu(launch, model, precision, order, fields):
+    machine = launch(**emulated_machine(3, EMULATED_ORDER=order))
+    spec = gpu_spec(machine, model, precision, {"per_device_train_batch_size": 1, "max_steps": 2}, **fields)
+    spec["eval_dataset"] = {"path": spec["train_dataset"], "limit": 2}
+    job, reference = train(machine, {**spec, "sharding": "full"}, 3), train(machine, spec, device="cpu")
+    assert_same_training(job, reference, precision)
+    assert [event["data"] for event in job.events("sample")] == [event["data"] for event in reference.events("sample")]
 
 
 def test_of_two_sizes_of_head_only_the_one_that_tensor_cores_lack_gets_a_notice(launch):
@@ -129,18 +149,25 @@ def last_state(job):
     return [(folder / name).read_bytes() for name in ("model.safetensors", "optimizer.safetensors")]
 
 
-def test_bf16_resumes_byte_for_byte(launch):
+def late_fault(unbroken):
+    """Strikes after three quarters of the collectives that a job like this one makes."""
+    return f"nccl_error:{device_counts(unbroken, 0)['collectives'] * 3 // 4}"
+
+
+@pytest.mark.parametrize("sharding", ["optimizer", "full"])
+def test_bf16_resumes_byte_for_byte(launch, sharding):
     sound = launch(**emulated_machine(2, EMULATED_REPORT=1))
-    whole = train(sound, gpu_spec(sound, "gpt2", "bf16", SAVING), 2)
-    good = device_counts(whole, 0)["collectives"] * 3 // 4
-    faulty = launch(**emulated_machine(2, EMULATED_FAULT=f"nccl_error:{good}"))
-    broken = train(faulty, gpu_spec(faulty, "gpt2", "bf16", SAVING, max_restarts=1), 2)
+    whole = train(sound, gpu_spec(sound, "gpt2", "bf16", SAVING, sharding=sharding), 2)
+    faulty = launch(**emulated_machine(2, EMULATED_FAULT=late_fault(whole)))
+    broken = train(faulty, gpu_spec(faulty, "gpt2", "bf16", SAVING, sharding=sharding, max_restarts=1), 2)
     assert 0 < broken.events("restarted")[0]["data"]["step"] < 4
     assert (outcome(broken), last_state(broken)) == (outcome(whole), last_state(whole))
 
 
 def test_the_cpu_resumes_what_gpus_began(launch):
-    machine = launch(**emulated_machine(2, EMULATED_FAULT="nccl_error:50"))
+    sound = launch(**emulated_machine(2, EMULATED_REPORT=1))
+    whole = train(sound, gpu_spec(sound, "gpt2", args=SAVING), 2)
+    machine = launch(**emulated_machine(2, EMULATED_FAULT=late_fault(whole)))
     spec = gpu_spec(machine, "gpt2", args=SAVING)
     job = machine.submit(**spec, workers=2)
     assert job.failure()["code"] == "collective_failed"
@@ -190,3 +217,17 @@ def test_what_a_step_costs(launch, workers):
         assert long["longest_overlap"] >= 2 * 9  # both layers' launches go on while the head's weights are gathered
         # Gradients once in fp32 and weights once in bf16, with the padding of a tiny vocabulary and tiny tensors.
         assert 1 <= step["collective_bytes"] / ((4 + 2) * job.show()["plan"]["parameters"]) < 1.25
+
+
+def test_a_sharded_step_gathers_ahead_and_waits_once(launch):
+    machine = launch(**emulated_machine(2, EMULATED_REPORT=1))
+    args = {"effective_batch_size": 2, "per_device_train_batch_size": 1}
+    specs = [
+        gpu_spec(machine, "llama", "bf16", {**args, "max_steps": steps}, (8,) * 4, sharding="full") for steps in (1, 2)
+    ]
+    short, long = (device_counts(train(machine, spec, 2), 1) for spec in specs)
+    step = {name: long[name] - short[name] for name in long}
+    assert (step["drains"], step["allocations"]) == (2, 0)
+    # Four stages are gathered and reduced, and the embedding is gathered again. The layers are still in their windows.
+    assert step["collectives"] == 2 * 4 + 1 + 1
+    assert long["longest_overlap"] >= 9  # a layer's launches

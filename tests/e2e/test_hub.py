@@ -34,11 +34,11 @@ def cache(tmp_path):
 
 @pytest.fixture
 def client(launch, hub, tmp_path):
-    """Starts a server that uses the mock Hub, and returns a function that submits a dry run to it."""
+    """Starts a server that uses the mock Hub, and returns a function that submits a job of one step to it."""
 
     def start(**env):
         service = launch(env={**hub.environment(tmp_path / "home"), **env})
-        spec = {"model": "org/tiny", "train_dataset": service.write("a.txt", "hello\n"), "dry_run": True}
+        spec = {"model": "org/tiny", "train_dataset": service.write("a.txt", "hello\n"), "args": {"max_steps": 1}}
 
         def submit(**fields):
             return service.submit(**{**spec, **fields})
@@ -66,6 +66,16 @@ def fill_cache(cache, commit, files):
         (cache / "snapshots" / commit / name).symlink_to(f"../../blobs/{etag(name, content)}")
 
 
+def test_a_dry_run_fetches_no_weights_and_goes_by_the_config(client, hub, cache):
+    submit = client()
+    stored, halved = (
+        submit(lora={}, dry_run=True, model_config=config).wait() for config in ({}, {"dtype": "bfloat16"})
+    )
+    assert not list(cache.glob(f"blobs/{BLOB}*")) and stored["plan"]["hashes"]["weights"] is None
+    assert halved["execution"]["memory"]["weights"] < stored["execution"]["memory"]["weights"]
+    assert stored["execution"]["memory"] == submit(lora={}).wait()["execution"]["memory"]
+
+
 def waits(job):
     return [event["data"]["wait_seconds"] for event in job.events("notice") if "wait_seconds" in event["data"]]
 
@@ -76,7 +86,7 @@ def leftovers(cache):
 
 def test_a_model_is_fetched_once_into_the_standard_cache(client, hub, cache):
     submit = client()
-    job = submit(dry_run=False, lora={}, args={"max_steps": 1})
+    job = submit(lora={}, args={"max_steps": 1})
     assert job.wait()["plan"]["hub_commit"] == hub.commit
     assert json.loads(job.artifact("adapter_config.json"))["base_model_name_or_path"] == "org/tiny"
     assert_cached(cache, hub.commit)
@@ -104,7 +114,7 @@ def test_an_adapter_names_the_revision_of_its_base(client, hub):
     submit = client()
     proposed = hub.publish("org/tiny", {**FILES, "README.md": b"new"}, "refs/pr/1")
     for model, revision in [("org/tiny@refs/pr/1", proposed), ("org/tiny", None)]:
-        job = submit(model=model, lora={}, dry_run=False)
+        job = submit(model=model, lora={})
         job.wait()
         config = json.loads(job.artifact("adapter_config.json"))
         assert (config["base_model_name_or_path"], config["revision"]) == ("org/tiny", revision)
@@ -357,7 +367,7 @@ def test_a_partial_cache_is_completed_after_a_passing_failure(client, hub, cache
     commit = hub.publish("org/tiny", files)
     fill_cache(cache, commit, {name: files[name] for name in cached})
     hub.refusals = [Refusal(503, times=refusals)]
-    job = client(**QUICK_RETRIES)(dry_run=False, args={"max_steps": 1})
+    job = client(**QUICK_RETRIES)(args={"max_steps": 1})
     assert job.wait()["warnings"] == []
     assert json.loads(job.artifact("generation_config.json"))["top_k"] == 7
     assert_cached(cache, commit, files)
@@ -503,7 +513,7 @@ def test_downloaded_weights_give_what_local_ones_do(client, hub, remote):
         write_folder(submit.service, name, files)
     results = []
     for model, adapter in (bundles, [f"org/{name}" if name in remote else name for name in bundles]):
-        job = submit(model=model, lora={"from": adapter}, dry_run=False, args={"max_steps": 2})
+        job = submit(model=model, lora={"from": adapter}, args={"max_steps": 2})
         shown = job.wait()
         notices = [event["message"] for event in job.events("notice")]
         results.append(({**shown["plan"], "hub_commit": None}, notices, job.column("loss"), job.artifact(ADAPTER)))
@@ -532,7 +542,7 @@ def test_a_failure_to_look_in_the_cache_is_no_absence(client, hub, cache, entry)
 
 def test_a_failure_to_look_in_an_earlier_job_is_no_absence(client):
     submit = client()
-    first = submit(dry_run=False, args={"max_steps": 1})
+    first = submit(args={"max_steps": 1})
     loop = Path(first.wait()["artifacts_path"]) / "generation_config.json"
     loop.unlink()
     loop.symlink_to(loop.name)

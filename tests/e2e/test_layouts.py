@@ -1,4 +1,4 @@
-"""A job's result depends on its spec, and not on workers, micro-batches or recomputation."""
+"""A job's result depends on its spec, and not on workers, micro-batches, recomputation or sharding."""
 
 import random
 
@@ -29,19 +29,20 @@ def test_random_layouts_agree(service, seed):
     }
     spec = tiny_spec(service, lengths, MODELS[seed % len(MODELS)], lora=LORA if seed >= 2 * len(MODELS) else None)
     spec["eval_dataset"] = spec["train_dataset"]
+    spec["quantization"] = "nf4" if spec["lora"] and seed % 2 else None
 
-    def run(workers, micro_batch, recompute):
+    def run(workers, micro_batch, recompute, sharding):
         layout = {
             "per_device_train_batch_size": micro_batch,
             "per_device_eval_batch_size": micro_batch,
             "gradient_checkpointing": recompute,
         }
-        job = service.run(**{**spec, "workers": workers, "args": args | layout})
+        job = service.run(**{**spec, "workers": workers, "sharding": sharding, "args": args | layout})
         return job, job.show()["last_evaluation"]
 
-    reference, expected = run(1, 64, False)
-    for _ in range(2):
-        job, evaluation = run(draw.randint(1, 7), draw.randint(1, 9), draw.random() < 0.3)
+    reference, expected = run(1, 64, False, "auto")
+    for sharding, fewest in ("optimizer", 1), ("full", 2):
+        job, evaluation = run(draw.randint(fewest, 7), draw.randint(1, 9), draw.random() < 0.3, sharding)
         assert_same_training(job, reference, 2e-5)
         assert evaluation["loss"] == pytest.approx(expected["loss"], rel=2e-5)
         assert (evaluation["examples"], evaluation["tokens"]) == (len(lengths), sum(lengths))

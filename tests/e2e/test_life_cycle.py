@@ -327,8 +327,8 @@ def test_one_recovery_checkpoint_is_kept_until_success(theatre):
     [rank] = stage.ranks(job)
     for step, kinds in enumerate(([True], [False, True], [True], [True]), 1):
         rank.steps(step, step)
-        for recovery in kinds:
-            rank.save(step, recovery=recovery)
+        for again, recovery in enumerate(kinds):
+            rank.save(step, again, recovery=recovery)
     eventually(lambda: saved_steps(job, rank) == ([2, 4], [2, 4]), "older recovery checkpoints to go")
     (Path(rank.start["job_folder"]) / "checkpoints" / "step-5").mkdir()  # never reported
     finish(job, [rank])

@@ -78,6 +78,10 @@ static inline uint32_t __float_as_uint(float value) {
     return __builtin_bit_cast(uint32_t, value);
 }
 
+static inline float __fmul_rn(float a, float b) {
+    return a * b;
+}
+
 // The hardware's approximations are good to about two units in the last place, and flush tiny results to zero.
 static inline float approximately(float exact) {
     return isnormal(exact) ? __uint_as_float(__float_as_uint(exact) & ~1U) : fabsf(exact) < 1 ? 0 : exact;

@@ -17,12 +17,13 @@
 #include <unistd.h>
 
 enum { READS = 1, WRITES = 2, REMOVES = 4 };
+enum { KILL = 0, HOLD = -1 }; // in the place of an errno
 
 typedef struct {
     _Atomic int kinds; // of the calls that count; 0 while none does
     _Atomic int calls; // counted so far
     int first, last;   // those that fail, from 1
-    int error;         // how they fail; 0 kills the process instead
+    int error;         // how they fail. One that is held goes on once no call counts
     char program[44];  // only those whose program's name matches this pattern count
     char below[1024];  // and whose file's path starts with this
     char struck[1024]; // the last one that failed, in words
@@ -56,9 +57,13 @@ static bool fails(const char *call, int kind, int descriptor, const char *name) 
     if (number < orders->first || number > orders->last)
         return false;
     snprintf(orders->struck, sizeof orders->struck, "%.40s: %.20s %.900s", program_invocation_short_name, call, path);
-    if ((errno = orders->error) == 0)
+    int error = orders->error;
+    if (error == KILL)
         raise(SIGKILL);
-    return true;
+    while (error == HOLD && orders->kinds)
+        usleep(1000);
+    errno = error == HOLD ? before : error;
+    return error != HOLD;
 }
 
 // Every call here has at most six arguments, all passed in integer registers, so one prototype serves them all.
@@ -99,6 +104,7 @@ WRAP(readlink, READS, -1, BY_PATH)
 WRAP(realpath, READS, 0, BY_PATH)
 WRAP(write, WRITES, -1, BY_DESCRIPTOR)
 WRAP_BOTH(pwrite, WRITES, -1, BY_DESCRIPTOR)
+WRAP_BOTH(ftruncate, WRITES, -1, BY_DESCRIPTOR)
 WRAP(fsync, WRITES, -1, BY_DESCRIPTOR)
 WRAP(fdatasync, WRITES, -1, BY_DESCRIPTOR)
 WRAP(mkdir, WRITES, -1, BY_PATH)

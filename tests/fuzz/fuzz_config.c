@@ -4,11 +4,18 @@
 #include "runtime/model/network.h"
 #include "tests/fuzz/fuzz.h"
 
+static bool place(Layout *layout, Error *error) {
+    layout->dtype = DTYPE_BF16;
+    for (Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++)
+        tensor->storage = tensor->is_linear && !tensor->trainable ? STORAGE_NESTED_NF4 : STORAGE_BF16;
+    return layout_place(layout, (Division){.world = 3}, error) &&
+           layout_place(layout, (Division){.world = 3, .windows = MAX_WINDOWS}, error);
+}
+
 static void build(cJSON *json, const ModelConfig *config, const LoraSpec *lora) {
     Error error;
     Network network;
-    if (network_build(config, lora, head_add_vocabulary, &network, &error) &&
-        layout_place(&network.layout, DTYPE_BF16, 3, &error))
+    if (network_build(config, lora, head_add_vocabulary, &network, &error) && place(&network.layout, &error))
         model_config_complete(json, &network.layout.config, &error);
     network_free(&network);
 }

@@ -1,11 +1,11 @@
 // The input is a file of weights, of safetensors or of torch.save.
-#include "runtime/model/weights/tensor_set.h"
+#include "runtime/model/weights/stored_nf4.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     TensorSet set = {0};
     Error error;
-    if (tensor_set_add_bytes(&set, (const char *)data, size, &error))
+    if (tensor_set_add_bytes(&set, (const char *)data, size, &error) && stored_nf4_unite(&set, &error))
         for (size_t i = 0; i < set.count; i++) {
             const StoredTensor *tensor = tensor_set_find(&set, set.tensors[i].name);
             float last;

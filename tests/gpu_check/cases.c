@@ -16,7 +16,9 @@ static void print_notice(void *context, const char *message) {
 }
 
 static void plain_matmul(Backend *backend, const Matmul *op) {
-    launch_plain_matmul(&(Launcher){.stream = cuda_backend_stream(backend), .dtype = backend->dtype}, op);
+    Launcher launcher = {.stream = cuda_backend_stream(backend), .dtype = backend->dtype};
+    Matmul dense = launch_expand(&launcher, op);
+    launch_plain_matmul(&launcher, &dense);
 }
 
 static const BackendOps *own_ops;

@@ -13,14 +13,21 @@ from support.service import eventually
 # Two processes that claim different hosts may share a card. They then talk over sockets.
 ONE_CARD = {"NCCL_NET": "Socket", "NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1"}
 KINDS = pytest.mark.parametrize(
-    ("precision", "lora"), [("fp32", None), ("bf16", None), ("bf16", {})], ids=["fp32", "bf16", "bf16-lora"]
+    ("precision", "fields"),
+    [
+        ("fp32", {}),
+        ("bf16", {}),
+        ("bf16", {"sharding": "full"}),
+        ("bf16", {"lora": {}, "quantization": "nf4", "sharding": "full"}),
+    ],
+    ids=["fp32", "bf16", "bf16-sharded", "bf16-sharded-qlora"],
 )
 
 
 @pytest.fixture
-def spec(server, machine, precision, lora):
+def spec(server, machine, precision, fields):
     machine.require(precision)
-    return fresh_spec(server, machine, "gpt2-124m", {"max_steps": 4}, lora=lora, eval_dataset={"split": 0.1})
+    return fresh_spec(server, machine, "gpt2-124m", {"max_steps": 4}, eval_dataset={"split": 0.1}, **fields)
 
 
 @KINDS

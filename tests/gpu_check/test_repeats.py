@@ -73,6 +73,12 @@ def test_each_kind_of_block_follows_the_cpu_with_recomputation(server, model):
     assert_same_training(train(server, spec, "fp32"), train(server, spec, "fp32", device="cpu"), "fp32")
 
 
+@pytest.mark.parametrize("double", [False, True], ids=["nf4", "double"])
+def test_qlora_follows_the_cpu(server, double):
+    spec = gpu_spec(server, lora={}, quantization={"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": double})
+    assert_same_training(train(server, spec, "fp32"), train(server, spec, "fp32", device="cpu"), "fp32")
+
+
 def test_a_mixture_of_conversations_and_text_follows_the_cpu(server):
     spec = gpu_spec(server, "llama", **mixed_data(server))
     assert_same_training(train(server, spec, "fp32"), train(server, spec, "fp32", device="cpu"), "fp32")

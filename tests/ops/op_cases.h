@@ -1,4 +1,5 @@
-// The one list of operation cases, for any back end and compute type. It needs only libm and runtime/device/dtype.c.
+// The one list of operation cases, for any back end and compute type. It needs only libm and the types of
+// runtime/device/.
 //
 // Each case is compared with a plain computation in double precision, within a bound for each element. It must also
 // leave its inputs and the bytes around its tensors alone, give the same bits when run again, and pass with tensors

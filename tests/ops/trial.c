@@ -284,9 +284,16 @@ bool suite_is_large(const Suite *suite) {
 static const struct {
     const char *name;
     void (*run)(Suite *suite);
-} FAMILIES[] = {{"matmul", matmul_cases},       {"attention", attention_cases},     {"row", row_cases},
-                {"norm", norm_cases},           {"activation", activation_cases},   {"loss", loss_cases},
-                {"optimizer", optimizer_cases}, {"convolution", convolution_cases}, {"delta_rule", delta_rule_cases}};
+} FAMILIES[] = {{"matmul", matmul_cases},
+                {"packed", packed_cases},
+                {"attention", attention_cases},
+                {"row", row_cases},
+                {"norm", norm_cases},
+                {"activation", activation_cases},
+                {"loss", loss_cases},
+                {"optimizer", optimizer_cases},
+                {"convolution", convolution_cases},
+                {"delta_rule", delta_rule_cases}};
 
 const char *op_family(size_t index) {
     return index < COUNT_OF(FAMILIES) ? FAMILIES[index].name : NULL;

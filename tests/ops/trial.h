@@ -77,6 +77,7 @@ static inline double dot(const double *a, const double *b, int count) {
 void *checked_calloc(int64_t count, size_t size);
 
 void matmul_cases(Suite *suite);
+void packed_cases(Suite *suite);
 void row_cases(Suite *suite);
 void norm_cases(Suite *suite);
 void attention_cases(Suite *suite);

@@ -11,7 +11,7 @@ from support.service import BUILD, eventually
 MEASURE = """
 import os, sys
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
-with open(sys.argv[1], "w") as file:
+with open(sys.argv[1], "a") as file:
     print(usage.ru_maxrss, file=file)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
@@ -33,8 +33,9 @@ class Meter:
         self.file = folder / "peak"
         self.words = [sys.executable, "-S", "-c", MEASURE, self.file]
 
-    def take(self):
-        """In MiB, once the program has ended."""
-        text = eventually(lambda: self.file.exists() and self.file.read_text(), "the program's peak memory")
+    def take(self, runs=1):
+        """The largest in MiB, once the program has ended that many times."""
+        eventually(lambda: self.file.exists() and self.file.read_text().count("\n") >= runs, "the peak memory")
+        peaks = self.file.read_text().split()
         self.file.unlink()
-        return int(text) / 1024
+        return max(map(int, peaks)) / 1024

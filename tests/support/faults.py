@@ -10,7 +10,7 @@ import os
 from support.service import BUILD, Service, sanitizer_reports
 
 READS, WRITES, REMOVES = 1, 2, 4
-KILL = 0  # in the place of an errno
+KILL, HOLD = 0, -1  # in the place of an errno
 PASSING_ERRORS = (errno.EIO, errno.ESTALE, errno.EMFILE)
 
 

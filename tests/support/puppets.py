@@ -43,7 +43,7 @@ class Child:
         self.lines = self.channel.makefile("rb")
 
     def greet(self):
-        self.send("hello", protocol=2, pid=self.pid, host="puppet")
+        self.send("hello", protocol=3, pid=self.pid, host="puppet")
         self.start = self.expect("start")
         return self
 
@@ -70,9 +70,11 @@ class Child:
         for step in range(first, last + 1):
             self.send("metrics", record={"step": step, "loss": 1 / step, "examples_seen": 8 * step})
 
-    def save(self, step, **members):
+    def save(self, step, again=False, **members):
         path = Path(self.start["job_folder"]) / "checkpoints" / f"step-{step}"
         path.mkdir(parents=True, exist_ok=True)
+        if not again:
+            self.send("saving", step=step, **members)
         self.send("checkpoint", step=step, path=str(path), bytes=1, **members)
 
     def exit(self, status=0, log=""):

@@ -42,7 +42,7 @@ class Ranks:
                 self.channels[channel.recv(1)[0]] = channel
         for rank in range(world):
             place = {"rank": rank, "world": world, "local_rank": rank, "local_world": world, "threads": 1}
-            self.send(rank, type="start", protocol=2, **{**place, **start(rank)})
+            self.send(rank, type="start", protocol=3, **{**place, **start(rank)})
         for rank in range(world):
             threading.Thread(target=self.listen, args=[rank], daemon=True).start()
 
@@ -69,6 +69,8 @@ class Ranks:
                 self.messages[rank].append(message)
                 if message["type"] == "rendezvous":
                     self.broadcast(**message)
+                elif message["type"] == "written":
+                    self.send(0, **message)
 
     def received(self, rank, *types):
         return [message for message in self.messages[rank] if message["type"] in types]

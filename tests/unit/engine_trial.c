@@ -23,11 +23,17 @@ static void start_engine(EngineTrial *trial, const ModelSource *source, PassKind
                        .network = &trial->network,
                        .positions = TRIAL_TOKENS,
                        .trains = kind != PASS_FORWARD_ONLY};
-    assert_ok(engine->backend && layout_place(&trial->network.layout, engine->backend->dtype, 1, &error), &error);
+    Layout *layout = &trial->network.layout;
+    assert_ok(engine->backend && weights_choose_storage(layout, source, engine->backend, &error) &&
+                  layout_place(layout, (Division){.world = 1}, &error),
+              &error);
     Arena measure = {0};
-    engine_place(engine, &measure);
+    engine_place_weights(engine, &measure);
+    engine_place_gradients(engine, &measure);
     trial->state = allocate(measure.used);
-    engine_place(engine, &(Arena){.memory = trial->state});
+    Arena arena = {.memory = trial->state};
+    engine_place_weights(engine, &arena);
+    engine_place_gradients(engine, &arena);
     assert_ok(engine_load(engine, &(WeightLoad){.source = source, .seed = seed}, &error), &error);
 
     PassShape shape = {kind, TRIAL_TOKENS, HEAD_ROWS};

@@ -21,7 +21,7 @@ static void a_backstop_passes_only_once_no_rank_advances(void **state) {
     int ends[2];
     Error error;
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    say(ends[0], "{\"type\": \"start\", \"protocol\": 2}\n");
+    say(ends[0], "{\"type\": \"start\", \"protocol\": 3}\n");
     Link *link = link_open(ends[1], abort, &error);
     assert_ok(link, &error);
     Deadline deadline = deadline_backstop(&(Placement){.stall_seconds = 5, .link = link});

@@ -40,7 +40,8 @@ typedef struct {
     int held; // a stage, or -1
 } StrictKeeper;
 
-static void acquire(void *context, int stage) {
+static void acquire(void *context, int stage, AcquireKind kind) {
+    (void)kind;
     StrictKeeper *keeper = context;
     const Layout *layout = &keeper->trial->network.layout;
     assert_int_equal(keeper->held, -1);
@@ -66,7 +67,7 @@ static void release(void *context, int stage, ReleaseKind kind) {
     spoil(weights, layout);
     for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++)
         if (kind == RELEASE_GRADIENTS && tensor->stage == stage && tensor->trainable)
-            memcpy(keeper->grads + tensor->offset, weights_grads(weights, tensor),
+            memcpy((char *)keeper->grads + tensor->byte_offset, weights_grads(weights, tensor),
                    tensor_elements(tensor) * sizeof(float));
 }
 

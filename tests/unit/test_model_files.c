@@ -93,7 +93,6 @@ static void refuses_by_name(void **state) {
         {"{\"model_type\": \"smollm3\", \"no_rope_layers\": [1, 0]}", NULL, "must list 36 layers"},
         {LLAMA_WITH("\"rope_parameters\": {\"rope_type\": \"llama3\", \"factor\": 8}"), NULL, "low_freq_factor"},
         {LLAMA_WITH("\"partial_rotary_factor\": 0.5"), NULL, "partial_rotary_factor"},
-        {LLAMA_WITH("\"quantization_config\": {\"bits\": 4}"), NULL, "quantization_config"},
         {LLAMA_WITH("\"hidden_act\": \"mish\""), NULL, "\"mish\" is not implemented"},
         {LLAMA_WITH("\"hidden_size\": \"big\""), NULL, "hidden_size"},
         {LLAMA_WITH("\"num_key_value_heads\": 5"), NULL, "num_key_value_heads"},

@@ -52,7 +52,7 @@ void program_go_back(Job *job, int64_t step) {
             job_drop(job, &status->last_evaluation);
             status->last_evaluation = last_record_until(job, RECORD_EVALUATION, step);
         }
-        records_drop_after_step(&job->ledger->journal, job->ticket.job, step);
+        records_drop_after(&job->ledger->journal, job->ticket.job, step, INT64_MAX);
     }
     job_note_restart(job, step, reached, reached > step, "The program was started again, from step %lld.",
                      (long long)step);

@@ -9,7 +9,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Pulse pulse = {.phase = "starting"};
 // Apart from the rest because compute threads touch them too often for a lock.
 static atomic_uint_fast64_t work;
-static atomic_bool is_waiting;
+static atomic_bool is_waiting, background_is_waiting, follows_background;
+static _Thread_local bool is_background;
 
 void pulse_enter(const char *phase) {
     pthread_mutex_lock(&lock);
@@ -26,7 +27,8 @@ void pulse_set_step(int64_t step) {
 }
 
 void pulse_advance(void) {
-    atomic_fetch_add_explicit(&work, 1, memory_order_relaxed);
+    if (!is_background || follows_background)
+        atomic_fetch_add_explicit(&work, 1, memory_order_relaxed);
 }
 
 void pulse_set_progress(int64_t done, int64_t total, const char *unit) {
@@ -52,7 +54,7 @@ void pulse_enter_collective(const char *operation, int64_t bytes) {
 }
 
 void pulse_set_waiting(bool waiting) {
-    atomic_store_explicit(&is_waiting, waiting, memory_order_relaxed);
+    atomic_store_explicit(is_background ? &background_is_waiting : &is_waiting, waiting, memory_order_relaxed);
 }
 
 Pulse pulse_snapshot(void) {
@@ -60,6 +62,15 @@ Pulse pulse_snapshot(void) {
     Pulse snapshot = pulse;
     pthread_mutex_unlock(&lock);
     snapshot.work = atomic_load_explicit(&work, memory_order_relaxed);
-    snapshot.waiting = atomic_load_explicit(&is_waiting, memory_order_relaxed);
+    snapshot.waiting =
+        atomic_load_explicit(follows_background ? &background_is_waiting : &is_waiting, memory_order_relaxed);
     return snapshot;
+}
+
+void pulse_enter_background(void) {
+    is_background = true;
+}
+
+void pulse_follow_background(bool follows) {
+    follows_background = follows;
 }

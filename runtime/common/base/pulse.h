@@ -32,3 +32,8 @@ void pulse_set_progress(int64_t done, int64_t total, const char *unit);
 void pulse_enter_collective(const char *operation, int64_t bytes);
 void pulse_set_waiting(bool waiting);
 Pulse pulse_snapshot(void);
+
+// A thread that works beside the rank's real work calls this, so that it cannot hide a stall of that: it then advances
+// and waits for the rank only while the rank follows it.
+void pulse_enter_background(void);
+void pulse_follow_background(bool follows);

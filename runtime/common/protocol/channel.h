@@ -3,7 +3,7 @@
 
 #include "runtime/common/base/json.h"
 
-enum { PROTOCOL_VERSION = 2, CHANNEL_DESCRIPTOR = 3, CHANNEL_MAX_MESSAGE = 16 << 20 };
+enum { PROTOCOL_VERSION = 3, CHANNEL_DESCRIPTOR = 3, CHANNEL_MAX_MESSAGE = 16 << 20 };
 enum { MAX_RANKS = 1024 }; // of one job
 
 // Bytes received and not yet decoded. Start from {0}.

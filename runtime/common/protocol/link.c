@@ -23,9 +23,10 @@ struct Link {
     cJSON *start;
     atomic_bool pause_requested, closing;
     atomic_uint_fast64_t peer_progress;
-    pthread_mutex_t send_lock, rendezvous_lock;
-    pthread_cond_t rendezvous_arrived;
+    pthread_mutex_t send_lock, inbox_lock;
+    pthread_cond_t arrived;
     cJSON *rendezvous;
+    cJSON *written; // an array of those messages
 };
 
 static void lose_supervisor(Link *link) {
@@ -79,14 +80,16 @@ static void obey(Link *link, cJSON *command) {
         link->pause_requested = true;
     if (strcmp(type, "advancing") == 0)
         link->peer_progress++;
-    pthread_mutex_lock(&link->rendezvous_lock);
+    pthread_mutex_lock(&link->inbox_lock);
     if (strcmp(type, "rendezvous") == 0 && !link->rendezvous) {
         link->rendezvous = command;
-        pthread_cond_broadcast(&link->rendezvous_arrived);
+    } else if (strcmp(type, "written") == 0) {
+        cJSON_AddItemToArray(link->written, command);
     } else {
         cJSON_Delete(command);
     }
-    pthread_mutex_unlock(&link->rendezvous_lock);
+    pthread_cond_broadcast(&link->arrived);
+    pthread_mutex_unlock(&link->inbox_lock);
 }
 
 static void *run_link(void *argument) {
@@ -130,6 +133,7 @@ static void release(Link *link) {
     channel_reader_free(&link->reader);
     cJSON_Delete(link->start);
     cJSON_Delete(link->rendezvous);
+    cJSON_Delete(link->written);
     free(link);
 }
 
@@ -142,9 +146,10 @@ Link *link_open(int descriptor, void (*on_lost)(void), Error *error) {
     *link = (Link){.descriptor = descriptor,
                    .on_lost = on_lost,
                    .send_lock = PTHREAD_MUTEX_INITIALIZER,
-                   .rendezvous_lock = PTHREAD_MUTEX_INITIALIZER,
-                   .rendezvous_arrived = PTHREAD_COND_INITIALIZER};
-    if (greet(link, error)) {
+                   .inbox_lock = PTHREAD_MUTEX_INITIALIZER,
+                   .arrived = PTHREAD_COND_INITIALIZER,
+                   .written = cJSON_CreateArray()};
+    if (link->written ? greet(link, error) : fail_memory(error)) {
         if ((errno = pthread_create(&link->thread, NULL, run_link, link)) == 0)
             return link;
         error_set_errno(error, ERROR_INTERNAL, "cannot start the link's thread");
@@ -206,10 +211,27 @@ void link_publish_rendezvous(Link *link, const char *text) {
 
 const char *link_await_rendezvous(Link *link) {
     pulse_set_waiting(true);
-    pthread_mutex_lock(&link->rendezvous_lock);
+    pthread_mutex_lock(&link->inbox_lock);
     while (!link->rendezvous)
-        pthread_cond_wait(&link->rendezvous_arrived, &link->rendezvous_lock);
-    pthread_mutex_unlock(&link->rendezvous_lock);
+        pthread_cond_wait(&link->arrived, &link->inbox_lock);
+    pthread_mutex_unlock(&link->inbox_lock);
     pulse_set_waiting(false);
     return json_string(link->rendezvous, "text", "");
+}
+
+cJSON *link_await_written(Link *link, const atomic_bool *gives_up) {
+    pulse_set_waiting(true);
+    pthread_mutex_lock(&link->inbox_lock);
+    while (!link->written->child && !*gives_up)
+        pthread_cond_wait(&link->arrived, &link->inbox_lock);
+    cJSON *message = cJSON_DetachItemFromArray(link->written, 0);
+    pthread_mutex_unlock(&link->inbox_lock);
+    pulse_set_waiting(false);
+    return message;
+}
+
+void link_wake(Link *link) {
+    pthread_mutex_lock(&link->inbox_lock);
+    pthread_cond_broadcast(&link->arrived);
+    pthread_mutex_unlock(&link->inbox_lock);
 }

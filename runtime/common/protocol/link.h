@@ -1,6 +1,8 @@
 // A child's end of the channel. Its thread sends the pulse and receives commands, whatever the main thread is doing.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "runtime/common/protocol/channel.h"
 
 typedef struct Link Link;
@@ -26,3 +28,8 @@ void link_send_error(Link *link, const Error *error);
 void link_publish_rendezvous(Link *link, const char *text);
 // Waits for that text, which lives as long as the link.
 const char *link_await_rendezvous(Link *link);
+
+// For the first rank: the next `written` that another rank has sent, which the caller owns. To end the wait with NULL,
+// another thread sets `*gives_up` and then wakes the link.
+cJSON *link_await_written(Link *link, const atomic_bool *gives_up);
+void link_wake(Link *link);

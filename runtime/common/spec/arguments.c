@@ -10,7 +10,7 @@ static bool check_steps(const cJSON *value, const char *path, Error *error) {
 #define MAX_STEPS 1e12
 #define EVERY_STEP "every step has a metrics record"
 #define ALWAYS_COUNTED "tokens are always counted"
-#define ALWAYS_SHARDED "set workers instead, which shard the optimizer's state"
+#define USE_SHARDING "set workers and sharding instead"
 
 // In the order of their enums.
 static const char *const SCHEDULES[] = {"linear", "cosine", "constant", "constant_with_warmup", NULL};
@@ -47,9 +47,9 @@ const Field ARGUMENT_FIELDS[] = {
     FIELD_REFUSE("use_mps_device", "[false]", "use device"),
     FIELD_REFUSE("do_predict", "[false]", "use save_predictions"),
     FIELD_REFUSE("push_to_hub", "[false]", "upload the job's artifacts when it ends"),
-    FIELD_REFUSE("deepspeed", NULL, ALWAYS_SHARDED),
-    FIELD_REFUSE("fsdp", "[\"\", [], false]", ALWAYS_SHARDED),
-    FIELD_REFUSE("parallelism_config", NULL, ALWAYS_SHARDED),
+    FIELD_REFUSE("deepspeed", NULL, USE_SHARDING),
+    FIELD_REFUSE("fsdp", "[\"\", [], false]", USE_SHARDING),
+    FIELD_REFUSE("parallelism_config", NULL, USE_SHARDING),
     FIELD_REFUSE("resume_from_checkpoint", "[false]", "use POST /v1/jobs/{id}/resume, or job-ID@step as the model"),
     FIELD_REFUSE("packing", "[false]", "use train_dataset.concatenate; batches have no padding either way"),
     FIELD_REFUSE("max_seq_length", NULL, "use max_length, outside args"),

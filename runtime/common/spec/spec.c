@@ -149,6 +149,18 @@ static bool settle_schedule(Arguments *args, cJSON *warnings, Error *error) {
     return true;
 }
 
+static bool check_quantization(const Spec *spec, Error *error) {
+    const char *type = spec->quantization.bnb_4bit_quant_type;
+    if (!spec->has.quantization)
+        return true;
+    if (!quantization_is_nf4(&spec->quantization))
+        return fail_spec(error, "quantization.bnb_4bit_quant_type",
+                         "quantization to \"%.40s\"%s is not implemented; ask for \"nf4\"", type,
+                         strcmp(type, "fp4") == 0 ? ", which is the default of bnb_4bit_quant_type," : "");
+    return spec->has.lora || !spec->args.do_train ||
+           fail_spec(error, "quantization", "4-bit weights cannot train: quantization needs lora, or do_train false");
+}
+
 static bool settle_batch(Spec *spec, Error *error) {
     Arguments *args = &spec->args;
     if (args->has.effective_batch_size)
@@ -225,7 +237,7 @@ static bool settle(Spec *spec, cJSON *warnings, Error *error) {
         return fail_spec(error, "model", "model is required");
     return check_datasets(spec, warnings, error) && settle_evaluation(spec, warnings, error) &&
            settle_schedule(&spec->args, warnings, error) && fold_arguments(spec, asked_to_shuffle, error) &&
-           settle_placement(spec, error) && settle_batch(spec, error);
+           check_quantization(spec, error) && settle_placement(spec, error) && settle_batch(spec, error);
 }
 
 static bool kept_if(bool succeeded, Spec *spec) {

@@ -8,7 +8,9 @@
 
 enum { MAX_NAME_BYTES = 256, MAX_SAMPLE_PROMPTS = 32, MAX_METADATA_PAIRS = 64, MAX_METADATA_BYTES = 4096 };
 
-static const char *const DEVICES[] = {"auto", "cpu", "cuda", NULL}; // in the order of their enum
+// In the order of their enums.
+static const char *const DEVICES[] = {"auto", "cpu", "cuda", NULL};
+const char *const SPEC_SHARDINGS[] = {"auto", "optimizer", "full", NULL};
 
 const char *const SPEC_CHAT_TEMPLATES[] = {"chatml",       "qwen2",        "qwen2.5",      "qwen3",  "smollm",
                                            "llama3",       "llama3.1",     "llama3.2",     "llama2", "mistral",
@@ -178,5 +180,7 @@ const Field SPEC_FIELDS[] = {
     FIELD_REFUSE("model_name_or_path", NULL, "use model"),
     FIELD_REFUSE("dataset", NULL, "use train_dataset"),
     FIELD_REFUSE("peft_config", NULL, "use lora"),
+    FIELD_REFUSE("quantization_config", NULL, "use quantization"),
+    FIELD_REFUSE("load_in_4bit", "[false]", "use quantization \"nf4\""),
     {0},
 };

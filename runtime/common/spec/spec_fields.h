@@ -5,10 +5,12 @@
 #include "runtime/common/spec/arguments.h"
 #include "runtime/common/spec/dataset_spec.h"
 #include "runtime/common/spec/lora_spec.h"
+#include "runtime/common/spec/quantization_spec.h"
 
 enum { SPEC_MAX_WORKERS = MAX_RANKS, SPEC_AUTO_WORKERS = 0 };
 
 typedef enum { SPEC_DEVICE_AUTO, SPEC_DEVICE_CPU, SPEC_DEVICE_CUDA } SpecDevice;
+typedef enum { SHARDING_AUTO, SHARDING_OPTIMIZER, SHARDING_FULL } Sharding;
 
 typedef struct {
 #define FIELD FIELD_MEMBER
@@ -20,5 +22,5 @@ typedef struct {
 } Spec;
 
 extern const Field SPEC_FIELDS[];
-// Ends with NULL.
-extern const char *const SPEC_CHAT_TEMPLATES[];
+// These end with NULL.
+extern const char *const SPEC_CHAT_TEMPLATES[], *const SPEC_SHARDINGS[];

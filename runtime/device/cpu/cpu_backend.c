@@ -6,11 +6,10 @@
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/host.h"
 #include "runtime/device/cpu/base/cpu.h"
-#include "runtime/device/cpu/base/pages.h"
 #include "runtime/device/cpu/openblas.h"
+#include "runtime/device/pages.h"
 
-// Each slice of the head reads all its weights again, so slices are as tall as a usual micro-batch.
-enum { HEAD_ROWS = 512, COPY_BLOCK = 256 << 10 };
+enum { COPY_BLOCK = 256 << 10 };
 
 typedef struct {
     char *to;
@@ -102,19 +101,17 @@ static bool set_up(Cpu *cpu, CpuOptions options, Error *error) {
     cpu->ops.download = download;
     cpu->ops.synchronize = synchronize;
     cpu->ops.zero = zero;
+    int64_t scratch_bytes = CPU_SCRATCH_BYTES;
     if (options.openblas || kernels == &cpu_portable_operations) {
         if (!openblas_load(error))
             return false;
         cpu->ops.matmul = openblas_matmul;
         cpu->threads = (int)min_i64(cpu->threads, OPENBLAS_MOST_CALLERS);
+        scratch_bytes = OPENBLAS_SCRATCH_BYTES;
     }
-    cpu->backend = (Backend){.ops = &cpu->ops,
-                             .device = "cpu",
-                             .dtype = DTYPE_F32,
-                             .host_memory = true,
-                             .head_rows = HEAD_ROWS,
-                             .scratch_bytes = (int64_t)cpu->threads * CPU_SCRATCH_BYTES + (int64_t)sizeof *cpu};
-    cpu->pool = thread_pool_open(cpu->threads, CPU_SCRATCH_BYTES, error);
+    cpu->backend = cpu_profile(cpu->threads, scratch_bytes);
+    cpu->backend.ops = &cpu->ops;
+    cpu->pool = thread_pool_open(cpu->threads, (size_t)scratch_bytes, error);
     return cpu->pool != NULL;
 }
 

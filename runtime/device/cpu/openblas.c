@@ -11,6 +11,7 @@
 
 // OpenBLAS rounds differently for different cuts, so these never depend on the number of threads.
 enum { TILE_ROWS = 512, TILE_COLUMNS = 384, TILE_DEPTH = 3072 };
+_Static_assert(sizeof(float[TILE_DEPTH][TILE_COLUMNS]) <= OPENBLAS_SCRATCH_BYTES, "it holds an expanded tile of `b`");
 
 static __typeof__(cblas_sgemm) *multiply;
 
@@ -47,19 +48,29 @@ static CBLAS_TRANSPOSE transposition(bool transposed) {
     return transposed ? CblasTrans : CblasNoTrans;
 }
 
+static const float *tile_of_b(const Matmul *op, Rectangle area, float *scratch, int *stride) {
+    if (op->transpose_b)
+        area = (Rectangle){area.column, area.row, area.columns, area.rows};
+    *stride = op->packed_b ? area.columns : op->b_stride;
+    if (!op->packed_b)
+        return (const float *)op->b + area.row * op->b_stride + area.column;
+    packed_read(op->packed_b, area, nf4_read, scratch);
+    return scratch;
+}
+
 // A deep product takes several calls, so that the pulse does not stand still.
-static void multiply_tile(const Matmul *op, int64_t row, int64_t column) {
+static void multiply_tile(const Matmul *op, int64_t row, int64_t column, float *scratch) {
     int rows = (int)min_i64(TILE_ROWS, op->m - row), columns = (int)min_i64(TILE_COLUMNS, op->n - column);
     float *out = (float *)op->out + row * op->out_stride + column;
     for (int64_t i = 0; op->bias && i < rows; i++)
         memcpy(out + i * op->out_stride, (const float *)op->bias + column, (size_t)columns * sizeof *out);
     for (int64_t start = 0; start < op->k; start += TILE_DEPTH) {
         int64_t a_at = op->transpose_a ? start * op->a_stride + row : row * op->a_stride + start;
-        int64_t b_at = op->transpose_b ? column * op->b_stride + start : start * op->b_stride + column;
-        multiply(CblasRowMajor, transposition(op->transpose_a), transposition(op->transpose_b), rows, columns,
-                 (int)min_i64(TILE_DEPTH, op->k - start), op->alpha, (const float *)op->a + a_at, op->a_stride,
-                 (const float *)op->b + b_at, op->b_stride, op->accumulate || op->bias || start > 0 ? 1.0F : 0.0F, out,
-                 op->out_stride);
+        int depth = (int)min_i64(TILE_DEPTH, op->k - start), b_stride;
+        const float *b = tile_of_b(op, (Rectangle){start, column, depth, columns}, scratch, &b_stride);
+        multiply(CblasRowMajor, transposition(op->transpose_a), transposition(op->transpose_b), rows, columns, depth,
+                 op->alpha, (const float *)op->a + a_at, op->a_stride, b, b_stride,
+                 op->accumulate || op->bias || start > 0 ? 1.0F : 0.0F, out, op->out_stride);
         pulse_advance();
     }
 }
@@ -68,7 +79,7 @@ static void multiply_tiles(const void *context, Span span) {
     const Matmul *op = context;
     int64_t across = divide_up(op->n, TILE_COLUMNS);
     for (int64_t tile = span.first; tile < span.end; tile++)
-        multiply_tile(op, tile / across * TILE_ROWS, tile % across * TILE_COLUMNS);
+        multiply_tile(op, tile / across * TILE_ROWS, tile % across * TILE_COLUMNS, span.scratch);
 }
 
 void openblas_matmul(Backend *backend, const Matmul *op) {

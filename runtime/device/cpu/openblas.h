@@ -5,6 +5,7 @@
 
 // OpenBLAS has a fixed number of work buffers, and crashes when they run out.
 enum { OPENBLAS_MOST_CALLERS = 64 };
+enum { OPENBLAS_SCRATCH_BYTES = 4608 << 10 }; // for each thread
 
 // Loads the library for the life of the process.
 bool openblas_load(Error *error);

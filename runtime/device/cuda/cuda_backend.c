@@ -116,7 +116,8 @@ static void matmul(Backend *backend, const Matmul *op) {
         return;
     Error error;
     queue_begin_launches(&cuda->queue);
-    MatmulResult result = multiplier_run(cuda->multiplier, &cuda->launcher, op, &error);
+    Matmul dense = launch_expand(&cuda->launcher, op);
+    MatmulResult result = multiplier_run(cuda->multiplier, &cuda->launcher, &dense, &error);
     if (result == MATMUL_FAILED) {
         // An earlier kernel's fault makes cuBLASLt fail too, and is the better thing to report.
         queue_count_operation(&cuda->queue, __func__);
@@ -129,7 +130,7 @@ static void matmul(Backend *backend, const Matmul *op) {
             notify(cuda,
                    "cuBLASLt has no algorithm for a %d x %d x %d product in %s; such products use a slower kernel",
                    op->m, op->n, op->k, dtype_name(backend->dtype));
-        launch_plain_matmul(&cuda->launcher, op);
+        launch_plain_matmul(&cuda->launcher, &dense);
     }
     queue_count_operation(&cuda->queue, __func__);
 }
@@ -347,11 +348,6 @@ static bool choose_attention(Cuda *cuda, const Gpu *gpu, Error *error) {
     return true;
 }
 
-// Each slice of the output head reads and writes the head's whole gradient, so slices are long where memory allows.
-static int choose_head_rows(const Gpu *gpu) {
-    return gpu->properties.totalGlobalMem >= (size_t)30 << 30 ? 4096 : 1024;
-}
-
 Backend *cuda_backend_create(const CudaOptions *options, Error *error) {
     Gpu gpu;
     if (!select_gpu(options->gpu, &gpu, error))
@@ -362,13 +358,10 @@ Backend *cuda_backend_create(const CudaOptions *options, Error *error) {
         return NULL;
     }
     cuda->options = *options;
-    cuda->base = (Backend){.ops = &CUDA_OPS,
-                           .device = "cuda",
-                           .dtype = choose_dtype(cuda, &gpu),
-                           .fastest_dtype = gpu.capability >= BF16_CAPABILITY ? DTYPE_BF16 : DTYPE_F16,
-                           .tf32 = options->tf32 && options->dtype == DTYPE_F32 && gpu.capability >= TF32_CAPABILITY,
-                           .head_rows = choose_head_rows(&gpu),
-                           .scratch_bytes = KERNEL_SCRATCH_BYTES};
+    bool tf32 = options->tf32 && options->dtype == DTYPE_F32 && gpu.capability >= TF32_CAPABILITY;
+    cuda->base = cuda_profile(choose_dtype(cuda, &gpu), tf32, (int64_t)gpu.properties.totalGlobalMem);
+    cuda->base.ops = &CUDA_OPS;
+    cuda->base.fastest_dtype = gpu.capability >= BF16_CAPABILITY ? DTYPE_BF16 : DTYPE_F16;
     if (acquire(cuda, error) && choose_attention(cuda, &gpu, error))
         return &cuda->base;
     close_backend(&cuda->base);

@@ -8,9 +8,7 @@
 extern "C" {
 #endif
 
-#include "runtime/device/backend.h"
-
-enum { KERNEL_SCRATCH_BYTES = 32 << 20 };
+#include "runtime/device/profile.h"
 
 typedef struct {
     cudaStream_t stream;
@@ -43,6 +41,9 @@ void launch_delta_rule_backward(const Launcher *on, const DeltaRuleBackward *op)
 void launch_column_sums(const Launcher *on, float *sums, const void *in, int rows, int width);
 void launch_sum(const Launcher *on, double *total, const float *values, int64_t count, bool squares);
 void launch_cross_entropy(const Launcher *on, const CrossEntropy *op);
+
+// Expands a packed `b`, if the product has one, and returns the product that is left to do.
+Matmul launch_expand(const Launcher *on, const Matmul *op);
 
 // For any type, size and alignment, without tensor cores.
 void launch_plain_matmul(const Launcher *on, const Matmul *op);

@@ -41,8 +41,7 @@ static int read_padding_token(ConfigReader *reader, int vocabulary) {
 }
 
 static void refuse_extensions(ConfigReader *reader) {
-    static const char *const KEYS[] = {"quantization_config", "pruned_heads", "add_cross_attention",
-                                       "is_encoder_decoder"};
+    static const char *const KEYS[] = {"pruned_heads", "add_cross_attention", "is_encoder_decoder"};
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
         const cJSON *value = config_look_up(reader, KEYS[i]);
         if (value && (cJSON_IsTrue(value) || value->child))

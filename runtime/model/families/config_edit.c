@@ -20,6 +20,21 @@ const cJSON *model_config_get(const cJSON *json, const char *key) {
     return outer ? outer : json_get(json_get(json, TEXT_CONFIG), key);
 }
 
+cJSON *model_config_take(cJSON *json, const char *key) {
+    cJSON *value = cJSON_Duplicate(model_config_get(json, key), true);
+    cJSON_DeleteItemFromObjectCaseSensitive(json, key);
+    cJSON_DeleteItemFromObjectCaseSensitive(text_settings(json), key);
+    return value;
+}
+
+DType model_config_dtype(const cJSON *json) {
+    const cJSON *value = model_config_get(json, "dtype");
+    const char *name = cJSON_GetStringValue(value ? value : model_config_get(json, "torch_dtype"));
+    return name && strcmp(name, "bfloat16") == 0  ? DTYPE_BF16
+           : name && strcmp(name, "float16") == 0 ? DTYPE_F16
+                                                  : DTYPE_F32;
+}
+
 // NULL for a config that will be refused.
 static const Family *family_of(const cJSON *json) {
     const Wrapper *wrapper;

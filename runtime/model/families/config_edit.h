@@ -7,6 +7,10 @@
 
 // The outer value if there is one, else the text model's.
 const cJSON *model_config_get(const cJSON *json, const char *key);
+// Removes the member wherever the config has it, and returns what model_config_get gave. The caller owns that.
+cJSON *model_config_take(cJSON *json, const char *key);
+// The type that it says its weights are stored in.
+DType model_config_dtype(const cJSON *json);
 // Whether it has the member, even as null or in another spelling.
 bool model_config_has(const cJSON *json, const char *key);
 // Sets the member wherever the config has it, and a new one for the text model. Takes `value`, as json_set does.

@@ -50,6 +50,7 @@ size_t activations_place(Activations *activations, const Layout *layout, const B
     *activations = (Activations){.shape = shape, .batch = arena_take(&arena, batch_bytes(shape.tokens))};
     place_requests(activations, table, layout->config.layer_count, dtype, &arena);
     activations->branch = arena_take(&arena, column * width);
+    activations->expanded = arena_take(&arena, (size_t)layout->expanded_bytes);
 
     size_t head_column = (size_t)shape.head_rows * dtype_size(dtype);
     activations->head_input = arena_take(&arena, head_column * width);

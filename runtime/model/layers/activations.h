@@ -59,6 +59,7 @@ typedef struct {
     void *d_residual, *d_branch; // [T, C]
     void *d_low_rank;            // [T, r]
     void *dropped;               // [T, widest_input] an adapter's input after dropout, or that one's gradient
+    void *expanded;              // a packed matrix, for one product
 
     void *head_input;   // [head_rows, C]; backward puts its gradient here
     void *logits;       // [head_rows, padded outputs]

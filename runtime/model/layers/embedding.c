@@ -49,12 +49,14 @@ static void layer_inputs_forward(const Pass *pass, const Embedding *embedding) {
     void *inputs = pass_buffer(pass, embedding->inputs.values), *rows = pass_buffer(pass, embedding->spare);
     void *projected = pass_buffer(pass, embedding->projected);
     int width = embedding->projection.outputs;
+    PackedMatrix packed;
     pass_scale(pass, pass_buffer(pass, embedding->projection.input), pass->activations->branch, config->width, 1);
     linear_forward(pass, &embedding->projection, projected);
     pass_scale(pass, projected, projected, width, 1 / sqrtf((float)config->width));
     norm_forward(pass, &embedding->norm, (Norm){.out = inputs, .residual = projected});
     RUN(pass, gather, Gather, .out = rows, .table = pass_values(pass, pass->layout->layer_embedding),
-        .indices = pass->batch.ids, .rows = pass->batch.tokens, .width = width);
+        .indices = pass->batch.ids, .rows = pass->batch.tokens, .width = width,
+        .packed_table = pass_packed(pass, pass->layout->layer_embedding, &packed));
     pass_add(pass, inputs, rows, width, table_scale(pass, config->layer_inputs.width));
     pass_scale(pass, inputs, inputs, width, (float)M_SQRT1_2);
 }
@@ -63,9 +65,10 @@ void embedding_forward(const Pass *pass, const Embedding *embedding) {
     const Layout *layout = pass->layout;
     void *out = pass->activations->branch;
     int width = layout->config.width;
+    PackedMatrix packed;
     RUN(pass, gather, Gather, .out = out, .table = pass_values(pass, layout->embedding), .indices = pass->batch.ids,
         .extra_table = pass_values(pass, layout->position_embedding), .extra_indices = pass->batch.positions,
-        .rows = pass->batch.tokens, .width = width);
+        .rows = pass->batch.tokens, .width = width, .packed_table = pass_packed(pass, layout->embedding, &packed));
     if (layout->config.family->anatomy->scales_embedding)
         pass_scale(pass, out, out, width, table_scale(pass, width));
     if (layout->layer_embedding)

@@ -18,11 +18,12 @@ static Logits slice_forward(const Pass *pass, int first, int rows) {
     const Activations *activations = pass->activations;
     const Tensor *head = pass->layout->head;
     int width = head->columns, padded = tensor_padded_rows(head);
+    PackedMatrix packed;
     RUN(pass, gather, Gather, .out = activations->head_input, .table = activations->branch,
         .indices = pass->batch.target_rows + first, .rows = rows, .width = width);
     RUN(pass, matmul, Matmul, .out = activations->logits, .a = activations->head_input, .b = pass_values(pass, head),
         .transpose_b = true, .m = rows, .n = padded, .k = width, .out_stride = padded, .a_stride = width,
-        .b_stride = width, .alpha = 1);
+        .b_stride = width, .alpha = 1, .packed_b = pass_packed(pass, head, &packed));
     return (Logits){activations->logits, first, rows, head->rows, padded, pass->layout->config.soft_cap};
 }
 
@@ -30,12 +31,14 @@ static void slice_backward(const Pass *pass, Logits d_logits) {
     const Tensor *head = pass->layout->head;
     void *input = pass->activations->head_input;
     int rows = d_logits.rows, padded = d_logits.stride, width = head->columns;
+    PackedMatrix packed;
     if (head->trainable)
         RUN(pass, matmul, Matmul, .out = pass_grads(pass, head), .a = d_logits.values, .transpose_a = true, .b = input,
             .m = padded, .n = width, .k = rows, .out_stride = width, .a_stride = padded, .b_stride = width,
             .accumulate = true, .out_f32 = true, .alpha = 1);
     RUN(pass, matmul, Matmul, .out = input, .a = d_logits.values, .b = pass_values(pass, head), .m = rows, .n = width,
-        .k = padded, .out_stride = width, .a_stride = padded, .b_stride = width, .alpha = 1);
+        .k = padded, .out_stride = width, .a_stride = padded, .b_stride = width, .alpha = 1,
+        .packed_b = pass_packed(pass, head, &packed));
     pass->backend->ops->scatter(pass->backend, pass->activations->d_branch, input,
                                 pass->batch.target_rows + d_logits.first, rows, width);
 }
@@ -43,7 +46,7 @@ static void slice_backward(const Pass *pass, Logits d_logits) {
 // Slices are of even size, since a short last one would read the whole head for little work.
 static void run_slices(const Pass *pass, LogitsUse use, bool with_backward) {
     int targets = pass->batch.targets, most = pass->activations->shape.head_rows, stage = pass->layout->head->stage;
-    weights_acquire(pass->weights, stage);
+    weights_acquire(pass->weights, stage, with_backward ? ACQUIRE_BACKWARD : ACQUIRE_FORWARD);
     for (int first = 0, rows; first < targets; first += rows) {
         int left = targets - first;
         rows = (int)min_i64(round_up(divide_up(left, divide_up(left, most)), 16), min_i64(left, most));

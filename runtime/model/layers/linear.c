@@ -36,6 +36,7 @@ static void add_tensors(NetworkBuilder *builder, Linear *linear, const LinearPla
         int inputs = linear->inputs, outputs = linear->modules[i].outputs;
         Tensor shape = builder->layout->input_major ? matrix_shape(inputs, outputs, START_NORMAL, plan->deviation)
                                                     : matrix_shape(outputs, inputs, START_NORMAL, plan->deviation);
+        shape.is_linear = true;
         shape.follows = i > 0;
         linear->modules[i].weight = weights[i] = builder_add_tensor(builder, plan->modules[i], "weight", shape);
         if (weights[i]->trainable != weights[0]->trainable)
@@ -86,6 +87,7 @@ typedef struct {
     const void *data;
     int stride;
     bool transposed;
+    const PackedMatrix *packed; // only for a product's second operand
 } Operand;
 
 typedef struct {
@@ -93,11 +95,11 @@ typedef struct {
 } Extent;
 
 static Operand plain(const void *data, int stride) {
-    return (Operand){data, stride, false};
+    return (Operand){.data = data, .stride = stride};
 }
 
 static Operand transposed(Operand operand) {
-    return (Operand){operand.data, operand.stride, !operand.transposed};
+    return (Operand){operand.data, operand.stride, !operand.transposed, operand.packed};
 }
 
 static Operand stored(const Pass *pass, const Tensor *tensor) {
@@ -108,6 +110,7 @@ static Operand stored(const Pass *pass, const Tensor *tensor) {
 static void multiply(const Pass *pass, Operand a, Operand b, Extent extent, Matmul op) {
     op.a = a.data, op.a_stride = a.stride, op.transpose_a = a.transposed;
     op.b = b.data, op.b_stride = b.stride, op.transpose_b = b.transposed;
+    op.packed_b = b.packed, op.expanded = pass->activations->expanded;
     op.m = extent.m, op.n = extent.n, op.k = extent.k;
     pass->backend->ops->matmul(pass->backend, &op);
 }
@@ -122,10 +125,15 @@ static void add_gradient(const Pass *pass, const Tensor *tensor, int rows, Opera
                       .alpha = alpha});
 }
 
-// The weight as [inputs, outputs].
-static Operand weight_of(const Pass *pass, const Linear *linear) {
-    Operand weight = stored(pass, linear->weight);
-    return pass->layout->input_major ? weight : transposed(weight);
+_Static_assert((int)MAX_MERGED_MODULES <= (int)MAX_PACKED_PARTS, "each module is a part");
+
+// The weight as [inputs, outputs]. `room` starts zeroed.
+static Operand weight_of(const Pass *pass, const Linear *linear, PackedMatrix *room) {
+    bool is_packed = false;
+    for (int i = 0; i < linear->module_count; i++)
+        is_packed |= pass_pack(pass, linear->modules[i].weight, room);
+    bool is_input_major = pass->layout->input_major && !storage_is_nf4(linear->weight->storage);
+    return (Operand){pass_values(pass, linear->weight), room->columns, !is_input_major, is_packed ? room : NULL};
 }
 
 static Operand input_of(const Pass *pass, const Linear *linear) {
@@ -171,7 +179,7 @@ static void adapters_forward(const Pass *pass, const Linear *linear, void *out, 
 
 static void base_forward(const Pass *pass, const Linear *linear, void *out, bool accumulate) {
     if (out)
-        multiply(pass, input_of(pass, linear), weight_of(pass, linear),
+        multiply(pass, input_of(pass, linear), weight_of(pass, linear, &(PackedMatrix){0}),
                  (Extent){pass->batch.tokens, linear->outputs, linear->inputs},
                  (Matmul){.out = out,
                           .out_stride = linear->outputs,
@@ -237,7 +245,7 @@ void linear_backward(const Pass *pass, const Linear *linear, const void *d_out, 
     else if (linear->weight->trainable)
         add_gradient(pass, linear->weight, linear->outputs, gradient, input, 1);
     if (d_input)
-        multiply(pass, gradient, transposed(weight_of(pass, linear)),
+        multiply(pass, gradient, transposed(weight_of(pass, linear, &(PackedMatrix){0})),
                  (Extent){pass->batch.tokens, linear->inputs, linear->outputs},
                  (Matmul){.out = d_input, .out_stride = linear->inputs, .alpha = 1});
     for (int i = 0; i < linear->module_count; i++)

@@ -11,7 +11,7 @@ typedef struct {
     const Weights *weights;
     const Activations *activations;
     float *const *rope_angles; // a table in device memory for each of the config's ropes
-    MicroBatch batch;
+    MicroBatch batch; // may be empty: the pass then computes nothing, and only acquires stages as any other does
 } Pass;
 
 // Dropout's places within a layer. Their numbers are part of the checkpoint format.
@@ -57,9 +57,24 @@ static inline void *pass_columns(const Pass *pass, BufferId id, int column) {
     return pass_offset(pass, pass_buffer(pass, id), column);
 }
 
-// In the compute type. NULL for a NULL tensor. The pass must hold the tensor's stage.
+// In the compute type, unless it is packed. NULL for a NULL tensor. The pass must hold the tensor's stage.
 static inline const void *pass_values(const Pass *pass, const Tensor *tensor) {
     return weights_values(pass->weights, tensor);
+}
+
+// Adds a tensor's rows, padding included, to a packed matrix. Returns whether it needs to be read as one.
+static inline bool pass_pack(const Pass *pass, const Tensor *tensor, PackedMatrix *matrix) {
+    bool turns = pass->layout->input_major && storage_is_nf4(tensor->storage);
+    matrix->columns = turns ? tensor->rows : tensor->columns;
+    matrix->parts[matrix->part_count++] = (PackedPart){weights_values(pass->weights, tensor), tensor->storage,
+                                                       turns ? tensor->columns : tensor_padded_rows(tensor)};
+    return tensor->storage != (Storage)pass->backend->dtype;
+}
+
+// The tensor as a packed matrix in `room`, or NULL if it is in the compute type.
+static inline const PackedMatrix *pass_packed(const Pass *pass, const Tensor *tensor, PackedMatrix *room) {
+    room->part_count = 0;
+    return pass_pack(pass, tensor, room) ? room : NULL;
 }
 
 // NULL for a NULL or frozen tensor. The pass must hold the tensor's stage.

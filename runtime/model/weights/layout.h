@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/common/base/arithmetic.h"
+#include "runtime/device/storage.h"
 #include "runtime/model/families/model_config.h"
 
 // Vocabulary rows are padded to this multiple, for the matrix products. The padding stays zero and is never stored.
@@ -23,6 +24,7 @@ struct Tensor {
     bool decays;
     bool is_constant; // no parameter: it never gets a gradient, though it may lie and be saved among those that do
     bool per_token;   // a row for each token of the vocabulary
+    bool is_linear;   // the matrix of a linear layer in the body
     bool is_adapter, trainable;
     bool is_wrapped;               // the weight or bias of a module that has an adapter
     bool follows;                  // lies directly after the tensor before it, so that one product covers both
@@ -31,18 +33,35 @@ struct Tensor {
     float start_scale; // the deviation, or the bound
     int stage;         // 0 for the embeddings, then one for each layer, then one for the final norm and the head
 
-    // Set by layout_place.
-    DType storage;
-    int64_t byte_offset; // in the trainable or the frozen buffer
-    int64_t offset;      // of a trainable tensor, in elements: its place among the gradients too
+    Storage storage;     // set by weights_choose_storage
+    int64_t byte_offset; // in the trainable or the frozen buffer; set by layout_place
 };
 
-// A run of the trainable buffer that is reduced in one collective. Each rank owns an equal slice of it.
+// Part of a buffer. Each rank owns an equal slice of it, which lies at `in_shard` in that rank's shard.
 typedef struct {
-    int64_t offset, count;
-    int64_t decayed; // the tensors that decay come first, and take this many elements
-    int first_stage; // its gradients are complete once backward has passed this stage
+    int64_t offset, count, in_shard;
+} Stretch;
+
+// What one collective reduces.
+typedef struct {
+    Stretch elements; // of the trainable buffer, and of the gradients
+    int64_t decayed;  // the tensors that decay come first, and take this many elements
+    int first_stage;  // its gradients are complete once backward has passed this stage
 } Bucket;
+
+typedef struct {
+    Stretch frozen; // in bytes
+    Bucket *bucket; // NULL if none of its tensors trains
+    int window;
+} Stage;
+
+// With full sharding no rank has the whole model. Its buffers are then only some windows, each the size of the largest
+// stage that is gathered into it, and a bucket is one stage.
+enum { MAX_WINDOWS = 3 };
+typedef struct {
+    int world;
+    int windows; // 0 without full sharding; else 1, or MAX_WINDOWS to gather ahead
+} Division;
 
 typedef struct {
     ModelConfig config; // `tied` is false if modules_to_save parts the head from the embedding
@@ -55,19 +74,45 @@ typedef struct {
     int tensor_count;
     const Tensor *embedding, *position_embedding, *layer_embedding, *head; // a tied head is the embedding
 
+    // Set by weights_choose_storage.
+    DType dtype;            // of computing, and of every trainable tensor
+    int64_t expanded_bytes; // that a product with a packed matrix may need; see Matmul
+
     // Set by layout_place. Sizes include padding.
+    Division division;
+    Stage *stages;
     Bucket *buckets; // in the order that backward completes them
     int bucket_count;
-    int64_t trainable_count, trainable_bytes, frozen_bytes;
+    int lowest_trained_stage;                // backward need go no further
+    int64_t trainable_count, frozen_bytes;   // of the buffers that passes read
+    int64_t shard_count, frozen_shard_bytes; // of one rank's slices
 } Layout;
 
-// Gives each tensor its storage type and its place, for a device that computes in `dtype`. Only padding depends on
-// `world`.
-bool layout_place(Layout *layout, DType dtype, int world, Error *error);
+// For a model that is only evaluated.
+void layout_freeze(Layout *layout);
+// Gives each tensor its place, once it has its storage. It may be called again with another division.
+bool layout_place(Layout *layout, Division division, Error *error);
 void layout_free(Layout *layout);
+
+Stretch layout_slice(const Layout *layout, Stretch whole, int rank);
+// The bytes of a tensor that the rank owns, of which there may be none. Their `offset` is from the tensor's start.
+Stretch layout_owned_bytes(const Layout *layout, const Tensor *tensor, int rank);
+
+static inline int layout_stage_count(const Layout *layout) {
+    return layout->config.layer_count + 2;
+}
+
+static inline bool layout_is_sharded(const Layout *layout) {
+    return layout->division.windows > 0;
+}
 
 static inline int64_t tensor_elements(const Tensor *tensor) {
     return (int64_t)tensor->rows * tensor->columns;
+}
+
+// Without padding.
+static inline int64_t tensor_bytes(const Tensor *tensor) {
+    return storage_bytes(tensor->storage, tensor_elements(tensor));
 }
 
 // On the device.

@@ -1,8 +1,12 @@
 // Fills a device with a model's tensors, a piece at a time, so that no copy of the whole exists on the host.
 #pragma once
 
+#include "runtime/device/backend.h"
 #include "runtime/model/weights/origin.h"
 #include "runtime/model/weights/weights.h"
+
+// Quantized matrices stay in four bits. On the host, other frozen matrices stay in the type that their file has.
+bool weights_choose_storage(Layout *layout, const ModelSource *source, const Backend *backend, Error *error);
 
 typedef struct {
     const Tensor *tensor;
@@ -11,8 +15,9 @@ typedef struct {
 
 typedef struct {
     const ModelSource *source;
-    uint64_t seed;       // of fresh values
-    int sharers, sharer; // processes that share the frozen buffer take turns at filling it; 0 if this one is alone
+    uint64_t seed; // of fresh values
+    int rank;
+    bool frozen_is_shared; // with the other ranks, each of which fills its own slices
     // Optional: sees each piece's values before they are rounded to a storage type that is narrower than fp32.
     void (*on_rounding)(void *context, TensorPiece piece, const float *values);
     void *context;

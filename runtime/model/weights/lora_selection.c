@@ -184,12 +184,12 @@ static bool refuse_target(const LoraSelection *selection, const char *name, Erro
 
 bool lora_selection_check(LoraSelection *selection, Error *error) {
     const Anatomy *anatomy = selection->config->family->anatomy;
-    const char *second = selection->config->layer_inputs.width > 0 ? anatomy->layer_inputs.embedding : NULL;
-    const char *refused = would_adapt(selection, MODEL_HEAD_MODULE) ? MODEL_HEAD_MODULE : NULL;
-    const char *const tables[] = {anatomy->embedding, second, NULL};
-    for (const char *const *table = tables; *table; table++) {
+    TokenTables tables = lora_token_tables(selection->config);
+    const char *refused = NULL;
+    for (const char *const *table = tables.modules; *table; table++) {
         char module[TENSOR_NAME_SIZE];
-        snprintf(module, sizeof module, "%s%s", model_prefix(selection->config), *table);
+        bool is_head = strcmp(*table, MODEL_HEAD_MODULE) == 0;
+        snprintf(module, sizeof module, "%s%s", is_head ? "" : model_prefix(selection->config), *table);
         refused = would_adapt(selection, module) ? *table : refused;
     }
     if (refused)
@@ -204,5 +204,30 @@ bool lora_selection_check(LoraSelection *selection, Error *error) {
                           "lora.modules_to_save \"%s\" matches no embedding, norm or linear module; this model has %s "
                           "and " MODEL_HEAD_MODULE ", for example",
                           name, anatomy->embedding);
+    return true;
+}
+
+TokenTables lora_token_tables(const ModelConfig *config) {
+    const Anatomy *anatomy = config->family->anatomy;
+    return (TokenTables){{anatomy->embedding, MODEL_HEAD_MODULE,
+                          config->layer_inputs.width > 0 ? anatomy->layer_inputs.embedding : NULL}};
+}
+
+// PEFT matches the end of a module's path, so a longer name stands for the module too.
+static bool lists_module(const cJSON *names, const char *module) {
+    for (const cJSON *name = names->child; name; name = name->next)
+        if (lora_name_matches(module, name->valuestring, true))
+            return true;
+    return false;
+}
+
+bool lora_save_token_tables(LoraSpec *lora, const ModelConfig *config, Error *error) {
+    TokenTables tables = lora_token_tables(config);
+    if (!lora->modules_to_save)
+        FIELD_SET(lora, modules_to_save, cJSON_CreateArray());
+    for (const char *const *module = tables.modules; *module; module++)
+        if (!lora->modules_to_save || (!lists_module(lora->modules_to_save, *module) &&
+                                       !cJSON_AddItemToArray(lora->modules_to_save, cJSON_CreateString(*module))))
+            return fail_memory(error);
     return true;
 }

@@ -21,3 +21,12 @@ bool lora_name_matches(const char *name, const char *module, bool whole_parts);
 cJSON *lora_target_modules(const LoraSpec *lora, const Layout *layout);
 // Likewise `modules_to_save`, which must be set. In a multimodal model it names no module of another tower.
 cJSON *lora_saved_modules(const LoraSpec *lora, const Layout *layout);
+
+// The modules with a row for each token: the embedding, the head, and any table of per-layer inputs. NULL ends them.
+typedef struct {
+    const char *modules[4];
+} TokenTables;
+
+TokenTables lora_token_tables(const ModelConfig *config);
+// Adds those that `modules_to_save` lacks to it, as added tokens call for.
+bool lora_save_token_tables(LoraSpec *lora, const ModelConfig *config, Error *error);

@@ -1,13 +1,12 @@
 #include "runtime/model/weights/origin.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/pulse.h"
-#include "runtime/common/base/random.h"
+#include "runtime/model/weights/fresh.h"
 
 const StoredTensor *origin_find_embedding(const ModelConfig *config, const TensorSet *weights) {
     char name[TENSOR_NAME_SIZE];
@@ -27,10 +26,24 @@ const StoredTensor *origin_find_in_base(const ModelSource *source, const Layout 
                : names_find_in_model(source->weights, source->config, tensor->name);
 }
 
-static bool check_shape(const ModelSource *source, const Tensor *tensor, const StoredTensor *stored, Error *error) {
+// Whether the tensor's 4-bit form is its transpose: that is always [outputs, inputs].
+static bool is_transposed(const Layout *layout, const Tensor *tensor) {
+    return layout->input_major && tensor->is_linear;
+}
+
+static bool check_shape(const ModelSource *source, const Layout *layout, const Tensor *tensor,
+                        const StoredTensor *stored, Error *error) {
+    StoredTensor turned = *stored;
+    if (stored->nf4 && is_transposed(layout, tensor)) {
+        turned.rows = stored->columns;
+        turned.columns = stored->rows;
+        stored = &turned;
+    }
     if (!stored->is_float)
-        return fail(error, ERROR_BAD_MODEL, "the tensor %s is not fp32, bf16 or fp16; other types are not implemented",
-                    stored->name);
+        return fail(
+            error, ERROR_BAD_MODEL,
+            "the tensor %s is not fp32, bf16, fp16, or NF4 with its quant_state; other types are not implemented",
+            stored->name);
     bool grows = tensor->per_token && source->new_tokens > 0 && stored->rows >= source->first_new_token &&
                  stored->rows < tensor->rows;
     if (stored->dimensions == tensor->dimensions && stored->columns == tensor->columns &&
@@ -66,7 +79,7 @@ bool origin_find(const ModelSource *source, const Layout *layout, const Tensor *
     if (!*stored && source->weights && !tensor->is_adapter && !(*stored = origin_find_in_base(source, layout, tensor)))
         return fail(error, ERROR_BAD_MODEL, "the weights lack the tensor %s, which the config calls for",
                     name_in_model(source->config, tensor->name).text);
-    return !*stored || check_shape(source, tensor, *stored, error);
+    return !*stored || check_shape(source, layout, tensor, *stored, error);
 }
 
 static bool average_old_rows(Origin *origin, int rows, Error *error) {
@@ -88,18 +101,11 @@ static bool average_old_rows(Origin *origin, int rows, Error *error) {
     return true;
 }
 
-bool origin_open(const ModelSource *source, const Layout *layout, const Tensor *tensor, uint64_t seed, Origin *origin,
-                 Error *error) {
-    const Tensor *base = base_tensor(source, layout, tensor);
-    *origin = (Origin){.layout = layout, .tensor = base, .key = random_derive(seed, RANDOM_WEIGHTS)};
-    for (const char *c = base->name; *c; c++)
-        origin->key = random_derive(origin->key, (uint64_t)*c);
-    if (!origin_find(source, layout, tensor, &origin->stored, error))
-        return false;
+static bool place_new_rows(Origin *origin, const ModelSource *source, const Tensor *tensor, Error *error) {
     if (!origin->stored || !tensor->per_token || source->new_tokens == 0)
         return true;
     // Trained rows of the added tokens are kept.
-    if (origin->stored != origin_find_in_base(source, layout, tensor) && origin->stored->rows == tensor->rows)
+    if (origin->stored != origin_find_in_base(source, origin->layout, tensor) && origin->stored->rows == tensor->rows)
         return true;
     int end = origin->stored->rows < tensor->rows ? tensor->rows : source->first_new_token + source->new_tokens;
     origin->new_begin = (int64_t)source->first_new_token * tensor->columns;
@@ -107,53 +113,91 @@ bool origin_open(const ModelSource *source, const Layout *layout, const Tensor *
     return average_old_rows(origin, source->first_new_token, error);
 }
 
-// Box and Muller's transform gives elements 2i and 2i + 1 together.
-static void draw_normal(uint64_t key, float deviation, int64_t first, int64_t count, float *out) {
-    for (int64_t index = first - first % 2; index < first + count; index += 2) {
-        uint64_t bits = random_derive(key, (uint64_t)index);
-        float radius = deviation * sqrtf(-2 * logf((float)((bits >> 40) + 1) * 0x1p-24F));
-        float angle = (float)(bits & 0xffffff) * (float)(2 * M_PI * 0x1p-24), sine, cosine;
-        sincosf(angle, &sine, &cosine);
-        if (index >= first)
-            out[index - first] = radius * cosine;
-        if (index + 1 < first + count)
-            out[index + 1 - first] = radius * sine;
+static bool is_to_quantize(const ModelSource *source, const Tensor *tensor) {
+    char module[TENSOR_NAME_SIZE];
+    if (!source->quantization || !tensor->is_linear)
+        return false;
+    snprintf(module, sizeof module, "%.*s", (int)(strrchr(tensor->name, '.') - tensor->name), tensor->name);
+    return !quantization_skips(source->quantization, module);
+}
+
+Storage origin_storage(const ModelSource *source, const Tensor *tensor, const StoredTensor *stored) {
+    if (tensor->trainable || (tensor->per_token && source->new_tokens > 0))
+        return STORAGE_F32;
+    if (stored && stored->nf4 && tensor->is_linear)
+        return stored->nf4->values.scale_book ? STORAGE_NESTED_NF4 : STORAGE_NF4;
+    if (is_to_quantize(source, tensor))
+        return source->quantization->bnb_4bit_use_double_quant ? STORAGE_NESTED_NF4 : STORAGE_NF4;
+    return (Storage)(stored ? stored->dtype : source->unread_dtype);
+}
+
+// Piece by piece. A matrix of [inputs, outputs] is quantized as its transpose, and so is read whole first.
+static bool quantize(const Origin *origin, void *memory, bool nested, Error *error) {
+    enum { PIECE = 1 << 17 };
+    const Tensor *tensor = origin->tensor;
+    int64_t total = tensor_elements(tensor), blocks = divide_up(total, NF4_BLOCK);
+    bool transposes = is_transposed(origin->layout, tensor);
+    float *piece = malloc((size_t)(PIECE + blocks + (transposes ? total : 0)) * sizeof *piece);
+    if (!piece)
+        return fail_memory(error);
+    Nf4Writer writer = {memory, piece + PIECE, total, nested};
+    float *whole = writer.scales + blocks;
+    if (transposes)
+        origin_read(origin, 0, total, whole);
+    for (int64_t first = 0; first < total; first += PIECE) {
+        int64_t count = min_i64(PIECE, total - first);
+        if (transposes)
+            for (int64_t i = first; i < first + count; i++)
+                piece[i - first] = whole[i % tensor->rows * tensor->columns + i / tensor->rows];
+        else
+            origin_read(origin, first, count, piece);
+        nf4_write(&writer, first, count, piece);
     }
+    nf4_finish(&writer);
+    free(piece);
+    return true;
 }
 
-// From 0 up to 2.
-static float draw_uniform(uint64_t key, int64_t index) {
-    return (float)(random_derive(key, (uint64_t)index) >> 40) * 0x1p-23F;
+static bool pack(Origin *origin, Storage storage, Error *error) {
+    int64_t count = tensor_elements(origin->tensor);
+    bool nested = storage == STORAGE_NESTED_NF4;
+    if (!(origin->packed = calloc(1, (size_t)storage_bytes(storage, count))))
+        return fail_memory(error);
+    if (origin->nf4.codes)
+        nf4_copy(origin->packed, &origin->nf4, count);
+    else if (!quantize(origin, origin->packed, nested, error))
+        return false;
+    origin->nf4 = nf4_at(origin->packed, count, nested);
+    pulse_advance();
+    return true;
 }
 
-static float draw_other(const Origin *origin, int64_t index) {
+bool origin_open(const ModelSource *source, const Layout *layout, const Tensor *tensor, uint64_t seed, Origin *origin,
+                 Error *error) {
+    *origin = (Origin){.layout = layout, .tensor = base_tensor(source, layout, tensor), .seed = seed};
+    if (!origin_find(source, layout, tensor, &origin->stored, error))
+        return false;
+    if (origin->stored && origin->stored->nf4 && tensor->is_linear)
+        origin->nf4 = origin->stored->nf4->values;
+    Storage storage = origin_storage(source, tensor, origin->stored);
+    return storage_is_nf4(storage) ? pack(origin, storage, error) : place_new_rows(origin, source, tensor, error);
+}
+
+static void expand(const Origin *origin, int64_t first, int64_t count, float *out) {
     const Tensor *tensor = origin->tensor;
-    if (tensor->start == START_UNIFORM)
-        return tensor->start_scale * (draw_uniform(origin->key, index) - 1);
-    if (tensor->start == START_LOG_RATE)
-        return logf(0.01F + 7.995F * draw_uniform(origin->key, index));
-    return tensor->start == START_ONES;
-}
-
-static void draw(const Origin *origin, int64_t first, int64_t count, float *out) {
-    const Tensor *tensor = origin->tensor;
-    if (tensor->start == START_NORMAL)
-        draw_normal(origin->key, tensor->start_scale, first, count, out);
+    if (is_transposed(origin->layout, tensor))
+        for (int64_t i = first; i < first + count; i++)
+            nf4_read(&origin->nf4, i % tensor->columns * tensor->rows + i / tensor->columns, 1, out++);
     else
-        for (int64_t i = 0; i < count; i++)
-            out[i] = draw_other(origin, first + i);
-
-    int64_t padding = origin->layout->config.padding_token;
-    if ((tensor == origin->layout->embedding || tensor == origin->layout->layer_embedding) && padding != NO_TOKEN)
-        for (int64_t i = max_i64(first, padding * tensor->columns);
-             i < min_i64(first + count, (padding + 1) * tensor->columns); i++)
-            out[i - first] = 0;
+        nf4_read(&origin->nf4, first, count, out);
 }
 
 void origin_read(const Origin *origin, int64_t first, int64_t count, float *out) {
     const StoredTensor *stored = origin->stored;
-    if (!stored)
-        draw(origin, first, count, out);
+    if (origin->nf4.codes)
+        expand(origin, first, count, out);
+    else if (!stored)
+        fresh_draw(origin->layout, origin->tensor, origin->seed, first, count, out);
     else if (first < stored->rows * stored->columns)
         stored_tensor_read(stored, first, min_i64(count, stored->rows * stored->columns - first), out);
     for (int64_t i = max_i64(first, origin->new_begin); i < min_i64(first + count, origin->new_end); i++)
@@ -165,5 +209,6 @@ void origin_close(Origin *origin) {
     if (origin->stored)
         stored_tensor_release(origin->stored);
     free(origin->mean_row);
-    origin->mean_row = NULL;
+    free(origin->packed);
+    *origin = (Origin){0};
 }

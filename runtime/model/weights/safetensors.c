@@ -40,7 +40,7 @@ static bool read_entry(const cJSON *entry, const char *data, size_t size, Stored
             tensor->is_float = true;
             tensor->dtype = (DType)i;
         }
-    int64_t bytes = (int64_t)(end->valuedouble - begin->valuedouble);
+    int64_t bytes = tensor->bytes = (int64_t)(end->valuedouble - begin->valuedouble);
     if (tensor->is_float && bytes != tensor->rows * tensor->columns * (int64_t)dtype_size(tensor->dtype))
         return fail(error, ERROR_BAD_MODEL, "the tensor %s has %lld bytes, which its shape and dtype do not give", name,
                     (long long)bytes);

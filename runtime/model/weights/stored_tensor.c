@@ -1,5 +1,6 @@
 #include "runtime/model/weights/stored_tensor.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -10,13 +11,23 @@ static bool is_view(const StoredTensor *tensor) {
     return tensor->column_stride != 1 || (tensor->rows > 1 && tensor->row_stride != tensor->columns);
 }
 
-static void drop_pages(const StoredTensor *tensor, int64_t first, int64_t count) {
-    const char *from = tensor->data + first * dtype_size(tensor->dtype);
-    size_t bytes = count * dtype_size(tensor->dtype);
-    if (tensor->is_mapped && bytes >= 1 << 18) {
-        size_t lead = (uintptr_t)from % (size_t)getpagesize();
-        madvise((void *)(from - lead), lead + bytes, MADV_DONTNEED);
-    }
+// A fault may fill its whole page table from the cache, dropped pages included, so pages go a table at a time.
+static int64_t table_span(void) {
+    return (int64_t)getpagesize() * getpagesize() / (int64_t)sizeof(void *);
+}
+
+// From the table that has `from`, to the one before that which has `from + bytes`.
+static void drop_passed(const StoredTensor *tensor, const char *from, int64_t bytes) {
+    const MappedFile *file = &tensor->file;
+    int64_t span = table_span(), base = (intptr_t)file->data, start = (intptr_t)from;
+    int64_t begin = max_i64(start - start % span - base, 0);
+    int64_t end = min_i64((start + bytes) / span * span - base, (int64_t)file->size);
+    if (begin < end)
+        madvise((void *)(file->data + begin), (size_t)(end - begin), MADV_DONTNEED);
+}
+
+static void drop_all(const StoredTensor *tensor, const char *from, int64_t bytes) {
+    drop_passed(tensor, from, bytes + table_span());
 }
 
 enum { BAND_COLUMNS = 32 };
@@ -46,16 +57,30 @@ static void read_view(const StoredTensor *tensor, int64_t first, int64_t count, 
 }
 
 void stored_tensor_read(const StoredTensor *tensor, int64_t first, int64_t count, float *out) {
-    if (is_view(tensor)) {
+    size_t size = dtype_size(tensor->dtype);
+    if (tensor->nf4) {
+        nf4_read(&tensor->nf4->values, first, count, out);
+    } else if (is_view(tensor)) {
         read_view(tensor, first, count, out);
-        return;
+    } else {
+        dtype_to_floats(out, tensor->data + first * size, tensor->dtype, (size_t)count);
+        drop_passed(tensor, tensor->data + first * size, count * (int64_t)size);
     }
-    dtype_to_floats(out, tensor->data + first * dtype_size(tensor->dtype), tensor->dtype, (size_t)count);
-    drop_pages(tensor, first, count);
 }
 
 void stored_tensor_release(const StoredTensor *tensor) {
-    if (tensor->is_float && is_view(tensor))
-        drop_pages(tensor, 0,
-                   (tensor->rows - 1) * tensor->row_stride + (tensor->columns - 1) * tensor->column_stride + 1);
+    if (tensor->nf4) {
+        const Nf4 *values = &tensor->nf4->values;
+        int64_t blocks = divide_up(tensor->rows * tensor->columns, NF4_BLOCK);
+        drop_all(tensor, tensor->data, tensor->bytes);
+        drop_all(tensor, values->scales, values->scale_book ? blocks : blocks * (int64_t)sizeof(float));
+    } else if (tensor->is_float) {
+        int64_t last = (tensor->rows - 1) * tensor->row_stride + (tensor->columns - 1) * tensor->column_stride;
+        drop_all(tensor, tensor->data, (last + 1) * (int64_t)dtype_size(tensor->dtype));
+    }
+}
+
+void stored_tensor_free(StoredTensor *tensor) {
+    free(tensor->name);
+    free(tensor->nf4);
 }

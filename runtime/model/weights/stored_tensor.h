@@ -3,16 +3,23 @@
 
 #include <stdint.h>
 
-#include "runtime/common/base/error.h"
-#include "runtime/device/dtype.h"
+#include "runtime/common/base/files.h"
+#include "runtime/device/storage.h"
 
 enum { MAX_STORED_DIMENSIONS = 8 };
 
 typedef struct {
+    Nf4 values;
+    float scale_offset;
+} StoredNf4;
+
+typedef struct {
     char *name;
     const char *data; // not necessarily aligned
+    int64_t bytes;    // known only in a safetensors file
+    StoredNf4 *nf4;   // of a matrix in four bits, which reads as fp32
     bool is_float;    // fp32, bf16 or fp16; otherwise `dtype` and the strides mean nothing, and it cannot be read
-    bool is_mapped;
+    MappedFile file;  // the mapping that it lies in; empty if it lies in ordinary memory
     DType dtype;
     int dimensions;
     int64_t shape[MAX_STORED_DIMENSIONS];
@@ -20,10 +27,11 @@ typedef struct {
     int64_t row_stride, column_stride; // in elements; `columns` and 1 unless it is a view, such as a transposed one
 } StoredTensor;
 
-// A file's reader calls this with each of its tensors, whose `name` and `is_mapped` it leaves unset.
+// A file's reader calls this with each of its tensors, whose `name` and `file` it leaves unset.
 typedef bool TensorVisitor(void *context, const char *name, StoredTensor tensor, Error *error);
 
-// Reads `count` elements, row by row, from element `first` on. The pages read do not stay in this process's memory,
-// except those of a view: each part of that touches them all, so they stay until it is released.
+// Reads `count` elements, row by row, from element `first` on. Pages leave this process's memory as they are passed.
+// The last few stay until it is released, as do all of a 4-bit matrix, and of a view, each part of which touches all.
 void stored_tensor_read(const StoredTensor *tensor, int64_t first, int64_t count, float *out);
 void stored_tensor_release(const StoredTensor *tensor);
+void stored_tensor_free(StoredTensor *tensor);

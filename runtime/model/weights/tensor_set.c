@@ -9,7 +9,7 @@
 typedef struct {
     TensorSet *set;
     size_t capacity;
-    bool is_mapped;
+    MappedFile mapping;
 } TensorCollector;
 
 static bool collect(void *context, const char *name, StoredTensor tensor, Error *error) {
@@ -22,7 +22,7 @@ static bool collect(void *context, const char *name, StoredTensor tensor, Error 
             return fail_memory(error);
         set->tensors = tensors;
     }
-    tensor.is_mapped = collector->is_mapped;
+    tensor.file = collector->mapping;
     if (!(tensor.name = strdup(name)))
         return fail_memory(error);
     set->tensors[set->count++] = tensor;
@@ -37,7 +37,7 @@ static bool add_contents(TensorSet *set, const char *bytes, size_t size, bool is
     static const char LFS_POINTER[] = "version https://git-lfs";
     if (size >= strlen(LFS_POINTER) && memcmp(bytes, LFS_POINTER, strlen(LFS_POINTER)) == 0)
         return fail(error, ERROR_BAD_MODEL, "this is a Git LFS pointer, not the weights; run `git lfs pull`");
-    TensorCollector collector = {set, set->count, is_mapped};
+    TensorCollector collector = {set, set->count, {bytes, is_mapped ? size : 0}};
     if (!(torch_file_matches(bytes, size) ? torch_file_visit : safetensors_visit)(bytes, size, collect, &collector,
                                                                                   error))
         return false;
@@ -73,7 +73,7 @@ const StoredTensor *tensor_set_find(const TensorSet *set, const char *name) {
 
 void tensor_set_free(TensorSet *set) {
     for (size_t i = 0; i < set->count; i++)
-        free(set->tensors[i].name);
+        stored_tensor_free(&set->tensors[i]);
     for (size_t i = 0; i < set->file_count; i++)
         file_unmap(&set->files[i]);
     free(set->tensors);

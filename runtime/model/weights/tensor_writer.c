@@ -7,22 +7,24 @@
 
 #include "runtime/common/base/files.h"
 #include "runtime/common/base/json.h"
+#include "runtime/common/base/pulse.h"
 
 enum { FLUSH_BYTES = 16 << 20 };
 
 // Keeps at most two pieces on their way to the disk. The final sync is then short, and a slow disk shows as slow
 // progress rather than as a stall.
 static bool flush_behind(TensorWriter *writer, Error *error) {
-    for (; writer->bytes - writer->flushed >= FLUSH_BYTES; writer->flushed += FLUSH_BYTES) {
-        const unsigned wait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-        // A write error is reported only once, so it cannot be left for the final sync to find.
-        if ((sync_file_range(writer->descriptor, writer->flushed, FLUSH_BYTES, SYNC_FILE_RANGE_WRITE) != 0 ||
-             (writer->flushed &&
-              sync_file_range(writer->descriptor, writer->flushed - FLUSH_BYTES, FLUSH_BYTES, wait))) &&
-            errno != ENOSYS)
-            return fail_errno(error, ERROR_IO, "cannot write %s", writer->path);
-    }
-    return true;
+    const unsigned wait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    int64_t settled = writer->settled, flushed = writer->flushed;
+    if (writer->unflushed < FLUSH_BYTES)
+        return true;
+    writer->settled = flushed;
+    writer->flushed = writer->position;
+    writer->unflushed = 0;
+    // A write error is reported only once, so it cannot be left for the final sync to find.
+    return (sync_file_range(writer->descriptor, flushed, writer->position - flushed, SYNC_FILE_RANGE_WRITE) == 0 &&
+            (flushed == settled || sync_file_range(writer->descriptor, settled, flushed - settled, wait) == 0)) ||
+           errno == ENOSYS || fail_errno(error, ERROR_IO, "cannot write %s", writer->path);
 }
 
 static bool write_gathered(TensorWriter *writer, Error *error) {
@@ -31,9 +33,18 @@ static bool write_gathered(TensorWriter *writer, Error *error) {
     return file_write(writer->descriptor, writer->small_writes, size, writer->path, error);
 }
 
+bool tensor_writer_seek(TensorWriter *writer, int64_t position, Error *error) {
+    if (position == writer->position)
+        return true;
+    writer->position = position;
+    return write_gathered(writer, error) && (lseek(writer->descriptor, position, SEEK_SET) >= 0 ||
+                                             fail_errno(error, ERROR_IO, "cannot write %s", writer->path));
+}
+
 bool tensor_writer_add(TensorWriter *writer, const void *bytes, size_t size, Error *error) {
-    hasher_add(&writer->hasher, bytes, size);
-    writer->bytes += (int64_t)size;
+    writer->position += (int64_t)size;
+    writer->unflushed += (int64_t)size;
+    pulse_advance();
     if (size > sizeof writer->small_writes - writer->gathered && !write_gathered(writer, error))
         return false;
     if (size <= sizeof writer->small_writes) {
@@ -60,7 +71,7 @@ static StoredTensor describe(const TensorEntry *entry) {
     return described;
 }
 
-static void print_header(Buffer *header, const TensorEntry *entries, int count) {
+void tensor_header_print(Buffer *header, const TensorEntry *entries, int count) {
     uint64_t length = 0;
     buffer_append(header, &length, sizeof length);
     buffer_append_text(header, "{\"__metadata__\":{\"format\":\"pt\"}");
@@ -83,13 +94,22 @@ static void print_header(Buffer *header, const TensorEntry *entries, int count) 
         memcpy(header->data, &length, sizeof length);
 }
 
+static bool create(TensorWriter *writer, const char *path, int flags, Error *error) {
+    *writer = (TensorWriter){.path = path, .descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666)};
+    return writer->descriptor >= 0 || fail_errno(error, ERROR_IO, "cannot create %s", path);
+}
+
+// With its full size from the start, no network file system takes what lies beyond its own writes for zeros to write.
+bool tensor_writer_open_shared(TensorWriter *writer, const char *path, int64_t file_bytes, Error *error) {
+    return create(writer, path, 0, error) &&
+           (ftruncate(writer->descriptor, file_bytes) == 0 || fail_errno(error, ERROR_IO, "cannot write %s", path));
+}
+
 bool tensor_writer_start(TensorWriter *writer, const char *path, const TensorEntry *entries, int count, Error *error) {
-    *writer = (TensorWriter){.path = path, .descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
-    if (writer->descriptor < 0)
-        return fail_errno(error, ERROR_IO, "cannot create %s", path);
-    hasher_start(&writer->hasher);
+    if (!create(writer, path, O_EXCL, error))
+        return false;
     Buffer header = {0};
-    print_header(&header, entries, count);
+    tensor_header_print(&header, entries, count);
     bool written = header.failed ? fail_memory(error) : tensor_writer_add(writer, header.data, header.length, error);
     buffer_free(&header);
     return written;

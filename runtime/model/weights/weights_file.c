@@ -22,7 +22,7 @@ typedef struct {
 } Factors;
 
 static bool read_whole(const WeightsFile *file, const Tensor *tensor, bool transpose, float **out, Error *error) {
-    Origin origin;
+    Origin origin = {0};
     float *row = malloc(tensor->columns * sizeof *row);
     *out = calloc((size_t)tensor_elements(tensor), sizeof **out);
     bool opened =
@@ -32,8 +32,7 @@ static bool read_whole(const WeightsFile *file, const Tensor *tensor, bool trans
         for (int64_t j = 0; j < tensor->columns; j++)
             (*out)[transpose ? j * tensor->rows + i : i * tensor->columns + j] = row[j];
     }
-    if (opened)
-        origin_close(&origin);
+    origin_close(&origin);
     free(row);
     return opened;
 }

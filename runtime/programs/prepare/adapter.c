@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/common/spec/validation.h"
+#include "runtime/model/weights/lora_selection.h"
 #include "runtime/programs/prepare/preparation.h"
 
 #define CONFIG_FILE "adapter_config.json"
@@ -115,34 +116,18 @@ bool prepare_adapter(Preparation *job, Error *error) {
                      weight_files_open_adapter(&job->adapter_weights, &job->adapter, error));
 }
 
-// PEFT matches the end of a module's path, so a longer name stands for the module too.
-static bool lists_module(const cJSON *names, const char *module) {
-    for (const cJSON *name = names->child; name; name = name->next) {
-        const char *dot = strrchr(name->valuestring, '.');
-        if (strcmp(dot ? dot + 1 : name->valuestring, module) == 0)
-            return true;
-    }
-    return false;
-}
-
 bool prepare_new_token_modules(Preparation *job, Error *error) {
     if (!job->lora || !job->new_tokens)
         return true;
-    cJSON *saved = job->lora->modules_to_save ? job->lora->modules_to_save : cJSON_CreateArray();
-    if (!saved)
-        return fail_memory(error);
-    FIELD_SET(job->lora, modules_to_save, saved);
-    const Anatomy *anatomy = job->config.family->anatomy;
-    const char *second_table = job->config.layer_inputs.width > 0 ? anatomy->layer_inputs.embedding : NULL;
-    const char *const modules[] = {anatomy->embedding, MODEL_HEAD_MODULE, second_table, NULL};
-    bool added = false;
-    for (size_t i = 0; modules[i]; i++)
-        if (!lists_module(saved, modules[i]) && !(added = cJSON_AddItemToArray(saved, cJSON_CreateString(modules[i]))))
-            return fail_memory(error);
-    if (added)
+    int named = cJSON_GetArraySize(job->lora->modules_to_save);
+    TokenTables tables = lora_token_tables(&job->config);
+    const char *second = tables.modules[2];
+    if (!lora_save_token_tables(job->lora, &job->config, error))
+        return false;
+    if (cJSON_GetArraySize(job->lora->modules_to_save) > named)
         link_send_event(job->link, "notice", NULL,
-                        "The new tokens' rows must train, so lora.modules_to_save now has %s%s%s and %s", modules[0],
-                        second_table ? ", " : "", second_table ? second_table : "", modules[1]);
+                        "The new tokens' rows must train, so lora.modules_to_save now has %s%s%s and %s",
+                        tables.modules[0], second ? ", " : "", second ? second : "", tables.modules[1]);
     return true;
 }
 
@@ -156,8 +141,18 @@ static bool has_adapters_base(const Preparation *job) {
 // An adapter fits any base of the same shape, and means little on all but its own.
 bool prepare_base_warning(Preparation *job, Error *error) {
     (void)error;
-    if (job->adapter_job && !has_adapters_base(job))
+    if (!job->adapter_job || job->weights.remote)
+        return true;
+    const cJSON *theirs = json_get(job->adapter_job, "quantization");
+    cJSON *ours = job->quantization ? fields_to_json(QUANTIZATION_FIELDS, job->quantization, 0) : NULL;
+    if (!has_adapters_base(job))
         link_send_event(job->link, "warning", NULL, "%s trained its adapter on other base weights: %s",
                         job->adapter.name, json_string(job->adapter_job, "base_model", "fresh ones"));
+    else if (theirs && !cJSON_Compare(theirs, ours, true))
+        link_send_event(job->link, "warning", NULL, "%s trained its adapter on a 4-bit base, and this job has %s",
+                        job->adapter.name, ours ? "another quantization" : "no quantization");
+    else if (!theirs && ours)
+        link_send_event(job->link, "warning", NULL, "%s trained its adapter without quantization", job->adapter.name);
+    cJSON_Delete(ours);
     return true;
 }

@@ -72,7 +72,8 @@ static bool blame_model(const Preparation *job, Error *error) {
 
 bool prepare_config(Preparation *job, Error *error) {
     if (!read_config(job, error) || !apply_overrides(job, error) ||
-        !(model_config_parse(job->config_json, &job->config, error) || blame_model(job, error)))
+        !((prepare_declared_quantization(job, error) && model_config_parse(job->config_json, &job->config, error)) ||
+          blame_model(job, error)))
         return false;
     warn_of_adapter_overrides(job);
     return choose_max_length(job, error);

@@ -46,7 +46,10 @@ typedef struct {
     cJSON *base_stop_ids; // the model's eos_token_id before this job changed it, or NULL
     ModelConfig config;
     int max_length;
-    LoraSpec *lora;     // the spec's, once it is resolved; NULL without LoRA
+    LoraSpec *lora;                         // the spec's, once it is resolved; NULL without LoRA
+    const QuantizationSpec *quantization;   // what the workers are to quantize by, or NULL
+    QuantizationSpec declared_quantization; // by the model's config
+    bool declares_quantization;
     cJSON *adapter_job; // the prepared.json of the job that trained the adapter, or NULL
     cJSON *adapter_generation_json;
     bool adapter_is_narrowed; // by settings that leave out some of its target_modules
@@ -79,6 +82,11 @@ bool prepare_inspection(Preparation *job, Error *error);
 // datasets.c
 bool prepare_locate_datasets(Preparation *job, Error *error);
 bool prepare_datasets(Preparation *job, Error *error);
+// dry_run.c
+bool prepare_dry_run(Preparation *job, Error *error);
+// quantization.c
+bool prepare_declared_quantization(Preparation *job, Error *error); // takes it out of the config, before that is parsed
+bool prepare_quantization(Preparation *job, Error *error);
 // record.c
 bool prepare_model_folder(Preparation *job, Error *error);
 bool prepare_record(Preparation *job, Error *error);

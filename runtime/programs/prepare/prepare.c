@@ -1,5 +1,4 @@
 #include <stdio.h>
-#include <string.h>
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/objectives/next_token.h"
@@ -46,8 +45,9 @@ static bool download_adapter(Preparation *job, Error *error) {
 
 // The stages that read the tensors had none until now.
 static bool download_model(Preparation *job, Error *error) {
-    return !job->weights.remote || (weight_files_download(&job->weights, error) && prepare_weights(job, error) &&
-                                    prepare_inspection(job, error));
+    return !job->weights.remote || job->spec.dry_run ||
+           (weight_files_download(&job->weights, error) && prepare_weights(job, error) &&
+            prepare_quantization(job, error) && prepare_inspection(job, error));
 }
 
 // Of an earlier job's files, only those of a checkpoint (job-ID@step) come with a checksum.
@@ -56,8 +56,7 @@ static bool check_checkpoint(const Bundle *bundle, const WeightFiles *weights, E
         return true;
     CheckpointManifest manifest;
     if (manifest_read_any(bundle->folder.text, &manifest, error) &&
-        (strcmp(manifest.weights_hash.hex, weights->files[0].digest.contents.hex) == 0 ||
-         fail(error, ERROR_BAD_CHECKPOINT, "its weights do not match their checksum")))
+        manifest_verify(&manifest, manifest.weights_hash, weights->files[0].path, error))
         return true;
     snprintf(error->param, sizeof error->param, "%s", bundle->param);
     return fail_within(error, error->code, "cannot start from %s", bundle->name);
@@ -83,17 +82,30 @@ static const struct {
     const char *phase;
     bool (*run)(Preparation *job, Error *error);
 } STAGES[] = {
-    {"loading", check_untrained},         {"loading", clear_folder},
-    {"loading", prepare_locate_datasets}, {"loading", prepare_config},
-    {"loading", prepare_adapter},         {"loading", prepare_weights},
-    {"loading", prepare_tokenizer},       {"loading", download_adapter},
-    {"loading", prepare_adapter_fit},     {"loading", prepare_new_token_modules},
-    {"loading", prepare_inspection},      {"tokenizing", prepare_samples},
-    {"tokenizing", prepare_datasets},     {"planning", make_plan},
-    {"loading", download_model},          {"planning", prepare_untrained_warning},
-    {"planning", prepare_stop_ids},       {"planning", prepare_model_folder},
-    {"hashing", await_digests},           {"planning", prepare_base_warning},
-    {"planning", warn_of_guesses},        {"planning", prepare_record},
+    {"loading", check_untrained},
+    {"loading", clear_folder},
+    {"loading", prepare_locate_datasets},
+    {"loading", prepare_config},
+    {"loading", prepare_adapter},
+    {"loading", prepare_weights},
+    {"loading", prepare_quantization},
+    {"loading", prepare_tokenizer},
+    {"loading", download_adapter},
+    {"loading", prepare_adapter_fit},
+    {"loading", prepare_new_token_modules},
+    {"loading", prepare_inspection},
+    {"tokenizing", prepare_samples},
+    {"tokenizing", prepare_datasets},
+    {"planning", make_plan},
+    {"loading", download_model},
+    {"planning", prepare_untrained_warning},
+    {"planning", prepare_stop_ids},
+    {"planning", prepare_model_folder},
+    {"hashing", await_digests},
+    {"planning", prepare_base_warning},
+    {"planning", warn_of_guesses},
+    {"planning", prepare_record},
+    {"planning", prepare_dry_run},
 };
 
 bool prepare(Preparation *job, Error *error) {

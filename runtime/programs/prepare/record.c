@@ -74,7 +74,7 @@ static cJSON *describe_dataset(Builder *builder, const PreparedDataset *dataset)
 }
 
 static void put_weights_hash(Builder *builder, cJSON *hashes, const char *key, const WeightFiles *weights) {
-    put_text(builder, hashes, key, weights->count ? weights->digest.hex : NULL);
+    put_text(builder, hashes, key, weight_files_at_hand(weights) ? weights->digest.hex : NULL);
 }
 
 static cJSON *describe_plan(Builder *builder, const Preparation *job) {
@@ -108,7 +108,7 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
     put_text(builder, prepared, "base_revision",
              model->repo && strchr(model->name, '@') ? hub_commit(model->repo) : NULL);
     cJSON *weights = put(builder, prepared, "weights", cJSON_CreateArray());
-    for (size_t i = 0; weights && i < job->weights.count; i++) {
+    for (size_t i = 0; weights && i < weight_files_at_hand(&job->weights); i++) {
         const WeightFile *file = &job->weights.files[i];
         cJSON_AddItemToArray(weights, describe_file(builder, file->recorded_path, &file->digest.contents));
     }
@@ -120,6 +120,8 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
                       job->lora ? fields_to_json(LORA_FIELDS, job->lora, FIELD_NAMES_INPUT) : cJSON_CreateNull());
     if (job->summary.replaces_frozen)
         put(builder, lora, LORA_REPLACES_FROZEN, cJSON_CreateTrue());
+    put(builder, prepared, "quantization",
+        job->quantization ? fields_to_json(QUANTIZATION_FIELDS, job->quantization, 0) : cJSON_CreateNull());
     put(builder, prepared, CARRIES_TENSORS, cJSON_CreateBool(job->summary.carries));
     put_count(builder, prepared, "seed", job->spec.args.seed);
     put_count(builder, prepared, "first_new_token", job->first_new_token);

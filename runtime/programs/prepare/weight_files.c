@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/common/protocol/job_folder.h"
+#include "runtime/model/weights/stored_nf4.h"
 #include "runtime/model/weights/weights_file.h"
 #include "runtime/train/inputs.h"
 
@@ -182,6 +183,10 @@ static bool open_files(WeightFiles *weights, Error *error) {
     for (size_t i = 0; i < weights->count; i++)
         if (!open_file(weights, &weights->files[i], error))
             return false;
+    if (!stored_nf4_unite(&weights->tensors, error)) {
+        snprintf(error->param, sizeof error->param, "%s", weights->bundle->param);
+        return fail_within(error, error->code, "%s", weights->bundle->name);
+    }
     weights->remote = false;
     weights->cache_folder = json_string(weights->bundle->start, "cache_folder", NULL);
     weights->hashing = pthread_create(&weights->hasher, NULL, hash_ahead, weights) == 0;
@@ -193,6 +198,8 @@ bool weight_files_download(WeightFiles *weights, Error *error) {
 }
 
 bool weight_files_await_digests(WeightFiles *weights, Error *error) {
+    if (weights->remote)
+        return true;
     if (weights->hashing)
         pthread_join(weights->hasher, NULL);
     weights->hashing = false;

@@ -38,3 +38,8 @@ bool weight_files_open_adapter(WeightFiles *weights, const Bundle *bundle, Error
 bool weight_files_download(WeightFiles *weights, Error *error);
 // Waits until every file has the digest of what it holds now.
 bool weight_files_await_digests(WeightFiles *weights, Error *error);
+
+// How many of the files are open. A dry run downloads none of a model's.
+static inline size_t weight_files_at_hand(const WeightFiles *weights) {
+    return weights->remote ? 0 : weights->count;
+}

@@ -10,6 +10,7 @@
 #include "runtime/train/evaluate.h"
 #include "runtime/train/export.h"
 #include "runtime/train/loop.h"
+#include "runtime/train/saving.h"
 
 typedef struct {
     const Platform *platform;
@@ -39,7 +40,7 @@ static bool read_placement(Link *link, const Spec *spec, Placement *placement, E
         .local_world = (int)json_integer(start, "local_world", world),
         .threads = (int)json_integer(start, "threads", 1),
         .stall_seconds = spec->stall_timeout_seconds,
-        .precision = args->bf16 ? DTYPE_BF16 : (args->fp16 ? DTYPE_F16 : DTYPE_F32),
+        .precision = precision_asked(args),
         .tf32 = args->tf32,
         .link = link,
     };
@@ -85,8 +86,7 @@ static bool train(Worker *worker, Error *error) {
     trainer->spec = &worker->spec;
     trainer->inputs = &worker->inputs;
     team->link = placement->link;
-    if (!open_training_files(worker, error) || !(team->backend = worker->platform->open_backend(placement, error)) ||
-        !layout_place(&worker->inputs.network.layout, team->backend->dtype, placement->world, error))
+    if (!open_training_files(worker, error) || !(team->backend = worker->platform->open_backend(placement, error)))
         return false;
     pulse_advance(); // or the time that this took would count against the next phase
     if (placement->rank == 0)
@@ -127,6 +127,7 @@ static void report_ending(Link *link, Ending ending) {
 
 static void close_worker(Worker *worker) {
     const Team *team = &worker->trainer.team;
+    save_abandon(&worker->trainer);
     if (team->group && team->group != &worker->alone)
         team->group->ops->close(team->group);
     if (team->backend) {

@@ -20,7 +20,7 @@ def hub():
 
 
 def submit(service):
-    return service.submit(model="org/tiny", train_dataset=service.write("a.txt", "hello"), dry_run=True)
+    return service.submit(model="org/tiny", train_dataset=service.write("a.txt", "hello"), args={"max_steps": 1})
 
 
 def prepare(service):

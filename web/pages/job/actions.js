@@ -47,6 +47,8 @@ function pause(job) {
 function resume(job) {
   const workers = h("input", { name: "workers", type: "number", min: 1, placeholder: job.spec.workers });
   const devices = ["auto", "cpu", "cuda"].map((name) => h("option", { selected: name === job.spec.device }, name));
+  const shardings = ["auto", "optimizer", "full"].map((name) =>
+    h("option", { selected: name === job.spec.sharding }, name));
   return ask({
     title: `Resume ${jobName(job)}`,
     body: [
@@ -55,12 +57,15 @@ function resume(job) {
         : "The program is started again."),
       h("div", { class: "fields" },
         h("label", { class: "field" }, h("span", null, "Workers"), workers),
-        h("label", { class: "field" }, h("span", null, "Device"), h("select", { name: "device" }, devices))),
+        h("label", { class: "field" }, h("span", null, "Device"), h("select", { name: "device" }, devices)),
+        job.kind === "train" &&
+          h("label", { class: "field" }, h("span", null, "Sharding"), h("select", { name: "sharding" }, shardings))),
     ],
     confirm: "Resume",
     act: (form) => api.post(jobPath(job.id, "resume"), {
       workers: Number(form.get("workers")) || undefined,
       device: form.get("device") === job.spec.device ? undefined : form.get("device"),
+      sharding: form.get("sharding") || undefined,
     }),
   });
 }

@@ -14,7 +14,8 @@ function whatTrains(job, plan) {
   const all = `${compact(plan.parameters)} parameters of ${subject(job)}`;
   const share = percent(plan.trainable_parameters / plan.parameters);
   return job.spec.lora
-    ? ["Trains a ", bold("LoRA adapter"), `: ${compact(plan.trainable_parameters)} (${share}) of the ${all}.`]
+    ? ["Trains a ", bold("LoRA adapter"), `: ${compact(plan.trainable_parameters)} (${share}) of the ${all}.`,
+      job.spec.quantization && " The base is kept in 4 bits."]
     : [`Trains all ${all}.`];
 }
 
@@ -87,8 +88,18 @@ function whereItRuns(execution) {
   if (!execution) return null;
   const { workers, device, precision, memory_bytes: memory } = execution;
   const place = device === "cuda" ? "GPUs" : device === "cpu" ? "the CPU" : device;
-  return [`${plural(workers, "worker")} on ${place}`, precision && `, in ${precision}`,
-    isNumber(memory) && `, with ${bytes(memory)}${workers > 1 ? " each" : ""}`, "."];
+  return [execution.calculated && "Calculated for ", `${plural(workers, "worker")} on ${place}`,
+    precision && `, in ${precision}`, isNumber(memory) && `, with ${bytes(memory)}${workers > 1 ? " each" : ""}`, ".",
+    execution.sharding === "full" && workers > 1 && " They divide the weights and gradients between them."];
+}
+
+/** @param {Execution | null} execution */
+function whatMemoryHolds(execution) {
+  if (!execution || !execution.memory) return null;
+  const { memory, fits, memory_limit_bytes: limit } = execution;
+  const kinds = Object.entries(memory).filter(([, size]) => size).map(([kind, size]) => `${kind} ${bytes(size)}`);
+  return [`Memory: ${kinds.join(", ")}.`,
+    isNumber(limit) && [" That ", bold(fits ? "fits" : "does not fit"), ` in ${bytes(limit)}.`]];
 }
 
 /**
@@ -115,7 +126,8 @@ export function renderPlan(job) {
     sentences.push(whatTrains(job, plan), whatIsRead(plan), ...howMixed(plan, spec), howBatched(plan, execution),
       howLong(plan, spec.args), howFast(spec.args));
   if (plan) sentences.push(howJudged(plan, spec.args));
-  const items = [...sentences, whereItRuns(execution)].filter(Boolean).map((sentence) => h("li", null, sentence));
+  sentences.push(whereItRuns(execution), whatMemoryHolds(execution));
+  const items = sentences.filter(Boolean).map((sentence) => h("li", null, sentence));
   return card("Plan",
     items.length ? h("ul", { class: "plan" }, items) : muted("There is none until the data has been read."));
 }

@@ -13,6 +13,8 @@ import { getPath, setPath } from "../../lib/spec.js";
 
 const PRECISION_FLAGS = ["bf16", "fp16", "tf32"];
 const PRECISION = "args.bf16";
+const QUANTIZATION = "quantization";
+const QUANTIZATIONS = ["as stored", "4 bits", "4 bits, double"];
 
 /** @type {[string, Definition[]][]} */
 export const GROUPS = [
@@ -24,6 +26,7 @@ export const GROUPS = [
     { path: "lora.r", label: "Rank", kind: "number", needs: "lora" },
     { path: "lora.lora_alpha", label: "Alpha", kind: "number", needs: "lora" },
     { path: "lora.target_modules", label: "Modules", placeholder: "attention, or all-linear", needs: "lora" },
+    { path: QUANTIZATION, label: "Base weights", kind: "choice", choices: QUANTIZATIONS, needs: "lora" },
   ]],
   ["Data", [
     { path: "train_dataset.path", label: "Training data", wide: true, suggestions: "uploads",
@@ -57,6 +60,9 @@ export const GROUPS = [
     { path: "workers", label: "Workers", kind: "number" },
     { path: PRECISION, label: "Precision", kind: "choice", choices: ["fp32", ...PRECISION_FLAGS],
       hint: "On a GPU, bf16 is many times faster than fp32." },
+    { path: "sharding", label: "Sharding", kind: "choice" },
+    { path: "memory_limit_bytes", label: "Bytes for each worker", kind: "number", placeholder: "what is free",
+      hint: "Checking first tells whether it fits, on GPUs that are not here too." },
     { path: "priority", label: "Priority", kind: "number" },
   ]],
 ];
@@ -180,9 +186,26 @@ class PrecisionField extends Field {
   }
 }
 
+/** One choice for a name or an object. */
+class QuantizationField extends Field {
+  /** @param {Json} spec */
+  read({ quantization }) {
+    this.control.value = QUANTIZATIONS[!quantization ? 0 : quantization.bnb_4bit_use_double_quant ? 2 : 1];
+  }
+
+  /** @param {Json} spec */
+  write(spec) {
+    const level = QUANTIZATIONS.indexOf(this.control.value);
+    const others = typeof spec.quantization === "object" ? spec.quantization : {};
+    const settings = { ...others, bnb_4bit_quant_type: "nf4", bnb_4bit_use_double_quant: level === 2 };
+    setPath(spec, QUANTIZATION, level ? settings : undefined);
+  }
+}
+
 /** @param {Definition} definition @param {Json} specSchema */
 export function makeField(definition, specSchema) {
   if (definition.path === PRECISION) return new PrecisionField(definition);
+  if (definition.path === QUANTIZATION) return new QuantizationField(definition);
   const path = definition.defaultOf || definition.path;
   const schema = path.split(".").reduce((parent, name) => parent.properties[name], specSchema);
   /** @type {string[]} */

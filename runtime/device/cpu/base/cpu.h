@@ -1,10 +1,8 @@
 // The CPU back end's state, for the files that implement it.
 #pragma once
 
-#include "runtime/device/backend.h"
 #include "runtime/device/cpu/base/thread_pool.h"
-
-enum { CPU_SCRATCH_BYTES = 1 << 20, CPU_PARTIAL_SUMS = 1 << 15 };
+#include "runtime/device/profile.h"
 
 typedef struct {
     Backend backend;

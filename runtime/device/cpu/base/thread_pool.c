@@ -10,7 +10,7 @@
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/futex.h"
 #include "runtime/common/base/pulse.h"
-#include "runtime/device/cpu/base/pages.h"
+#include "runtime/device/pages.h"
 
 enum { SPAN_COST = 1 << 15, SHARED_COST = 4 * SPAN_COST };
 // Long enough to bridge the gap between two operations of a step.

@@ -8,6 +8,7 @@
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/device/cpu/base/cpu.h"
+#include "runtime/device/cpu/kernels/expand.h"
 #include "runtime/device/cpu/kernels/tile.h"
 
 // A slab fits well within the second-level cache that usually comes with vectors of this width.
@@ -15,7 +16,8 @@ enum { SLAB_DEPTH = 384, SLAB_COLUMNS = LANES > 8 ? 256 : 192, BAND_ROWS = 8 * T
 
 typedef struct {
     float b[SLAB_DEPTH * SLAB_COLUMNS];
-    float a[BAND_ROWS * (SLAB_DEPTH + LINE)]; // the extra line keeps rows out of each other's cache sets
+    float a[BAND_ROWS * (SLAB_DEPTH + LINE)];  // the extra line keeps rows out of each other's cache sets
+    float expanded[SLAB_DEPTH * TILE_COLUMNS]; // of a packed `b`, on its way into a panel
 } MatmulScratch;
 _Static_assert(sizeof(MatmulScratch) <= CPU_SCRATCH_BYTES, "a thread's scratch holds the packed operands");
 
@@ -64,11 +66,32 @@ static Region region_of_a(const Matmul *op, Slab slab) {
                            : (Region){a + slab.row * op->a_stride + slab.start, op->a_stride, slab.rows, slab.depth};
 }
 
+// As stored.
+static Rectangle area_of_b(const Matmul *op, Slab slab) {
+    return op->transpose_b ? (Rectangle){slab.column, slab.start, slab.columns, slab.depth}
+                           : (Rectangle){slab.start, slab.column, slab.depth, slab.columns};
+}
+
+// The memory that holds the slab, for fetching. Of a packed matrix it is near enough: no address need be valid.
 static Region region_of_b(const Matmul *op, Slab slab) {
-    const float *b = op->b;
-    return op->transpose_b
-               ? (Region){b + slab.column * op->b_stride + slab.start, op->b_stride, slab.columns, slab.depth}
-               : (Region){b + slab.start * op->b_stride + slab.column, op->b_stride, slab.depth, slab.columns};
+    Rectangle area = area_of_b(op, slab);
+    if (!op->packed_b)
+        return (Region){(const float *)op->b + area.row * op->b_stride + area.column, op->b_stride, area.rows,
+                        area.columns};
+    const PackedPart *part = packed_part(op->packed_b, &area.row);
+    bool is_nf4 = storage_is_nf4(part->storage);
+    const float *b = is_nf4 ? (const float *)packed_nf4(op->packed_b, part).codes : part->data;
+    int per_float = is_nf4 ? 8 : (int)(sizeof *b / dtype_size((DType)part->storage));
+    return (Region){b + (area.row * op->b_stride + area.column) / per_float, op->b_stride / per_float, area.rows,
+                    (int)divide_up(area.columns, per_float)};
+}
+
+static Region values_of_b(const Matmul *op, Slab piece, MatmulScratch *scratch) {
+    if (!op->packed_b)
+        return region_of_b(op, piece);
+    Rectangle area = area_of_b(op, piece);
+    packed_read(op->packed_b, area, expand_nf4, scratch->expanded);
+    return (Region){scratch->expanded, area.columns, area.rows, area.columns};
 }
 
 // Deals out the rows of a region to a number of tiles, for them to fetch.
@@ -116,19 +139,21 @@ static int64_t panel_width(Slab slab, int column) {
 }
 
 // Into panels of [depth, panel width].
-static void pack_b(float *to, const Matmul *op, Slab slab) {
-    Region b = region_of_b(op, slab);
+static void pack_b(MatmulScratch *scratch, const Matmul *op, Slab slab) {
     int run = op->transpose_b ? slab.depth : 8; // rows of `b` to finish together, to read memory in order
     for (int first = 0; first < slab.depth; first += run)
         for (int column = 0; column < slab.columns; column += TILE_COLUMNS) {
-            int columns = (int)min_i64(TILE_COLUMNS, slab.columns - column);
+            Slab piece = {.column = slab.column + column,
+                          .start = slab.start + first,
+                          .columns = (int)min_i64(TILE_COLUMNS, slab.columns - column),
+                          .depth = (int)min_i64(run, slab.depth - first)};
+            Region b = values_of_b(op, piece, scratch);
             int64_t width = panel_width(slab, column);
-            float *panel = to + column * slab.depth + first * width;
+            float *panel = scratch->b + column * slab.depth + first * width;
             if (op->transpose_b)
-                transpose_padded(panel, width, b.first + column * b.stride, b.stride, columns, slab.depth);
+                transpose_padded(panel, width, b.first, b.stride, b.rows, b.columns);
             else
-                copy_padded(panel, width, b.first + first * b.stride + column, b.stride,
-                            (int)min_i64(run, slab.depth - first), columns);
+                copy_padded(panel, width, b.first, b.stride, b.rows, b.columns);
         }
 }
 
@@ -166,7 +191,7 @@ static void multiply_band(const Matmul *op, Slab band, MatmulScratch *scratch, L
 // The next slab is fetched as late as there is time for, lest it be pushed out of the cache again.
 static void multiply_slab(const Matmul *op, Slab slab, Slab next, MatmulScratch *scratch) {
     enum { LINES_PER_TILE = 32 };
-    pack_b(scratch->b, op, slab);
+    pack_b(scratch, op, slab);
     int64_t tiles_left = tile_count(slab), fetching_tiles = 1 + next.depth * next.columns / (LINE * LINES_PER_TILE);
     Lines next_b = lines_of(region_of_b(op, next), min_i64(fetching_tiles, tiles_left));
     for (int row = 0; row < slab.rows; row += BAND_ROWS) {

@@ -59,11 +59,12 @@ static void gather_rows(const void *context, Span span) {
     int64_t width = op->width;
     for (int64_t row = span.first; row < span.end; row++) {
         float *out = (float *)op->out + row * width;
-        const float *from = (const float *)op->table + op->indices[row] * width;
-        if (op->extra_table)
-            add_rows(out, from, (const float *)op->extra_table + op->extra_indices[row] * width, width);
+        if (op->packed_table)
+            packed_read(op->packed_table, (Rectangle){op->indices[row], 0, 1, op->width}, nf4_read, out);
         else
-            memcpy(out, from, (size_t)width * sizeof *out);
+            memcpy(out, (const float *)op->table + op->indices[row] * width, (size_t)width * sizeof *out);
+        if (op->extra_table)
+            add_rows(out, out, (const float *)op->extra_table + op->extra_indices[row] * width, width);
     }
 }
 

@@ -89,6 +89,18 @@ INLINE Vector keep_some(Vector value, int64_t count, float filler) {
     return __builtin_expect(count >= LANES, 1) ? value : choose(lane_numbers() < (int32_t)count, value, splat(filler));
 }
 
+// table[index] in each lane, for a table of 16.
+INLINE Vector look_up_16(const float *table, Integers indices) {
+#if defined(KERNELS_AVX512)
+    return _mm512_permutexvar_ps((__m512i)indices, load(table));
+#elif defined(KERNELS_AVX2)
+    return choose(indices < 8, _mm256_permutevar8x32_ps(load(table), (__m256i)indices),
+                  _mm256_permutevar8x32_ps(load(table + 8), (__m256i)indices));
+#else
+    return (Vector){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+#endif
+}
+
 // sum + a * b, in the sum's own register and in the order written. Left to choose, GCC shuffles an unrolled tile's
 // sums between registers until some spill.
 INLINE Vector add_product(Vector sum, Vector a, Vector b) {

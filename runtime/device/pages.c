@@ -1,4 +1,4 @@
-#include "runtime/device/cpu/base/pages.h"
+#include "runtime/device/pages.h"
 
 #include <stdint.h>
 #include <stdlib.h>
