@@ -102,7 +102,12 @@ class Lockstep(Contender):
             "workers": self.workers,
             "lora": {"r": self.workload.lora_rank} if self.workload.lora_rank else None,
             "max_length": max(self.workload.lengths),
-            "args": {"effective_batch_size": self.workload.batch, "learning_rate": LEARNING_RATE, "shuffle": False},
+            "args": {
+                "effective_batch_size": self.workload.batch,
+                "learning_rate": LEARNING_RATE,
+                "shuffle": False,
+                "save_strategy": "no",
+            },
         }
 
     def turn(self) -> Turn:
