@@ -20,11 +20,13 @@ static bool check_declared(const QuantizationSpec *declared, const cJSON *json, 
 
 bool prepare_declared_quantization(Preparation *job, Error *error) {
     QuantizationSpec *declared = &job->declared_quantization;
-    const cJSON *json = model_config_take(job->config_json, CONFIG_KEY);
-    return !(job->declares_quantization = json && json->child) ||
-           (fields_read(QUANTIZATION_FIELDS, json, declared, error) &&
-            fields_fill(QUANTIZATION_FIELDS, declared, error) && check_declared(declared, json, error)) ||
-           fail_within(error, ERROR_BAD_MODEL, "the config's " CONFIG_KEY);
+    cJSON *json = model_config_take(job->config_json, CONFIG_KEY);
+    job->declares_quantization = json && json->child;
+    bool valid = !job->declares_quantization ||
+                 (fields_read(QUANTIZATION_FIELDS, json, declared, error) &&
+                  fields_fill(QUANTIZATION_FIELDS, declared, error) && check_declared(declared, json, error));
+    cJSON_Delete(json);
+    return valid || fail_within(error, ERROR_BAD_MODEL, "the config's " CONFIG_KEY);
 }
 
 // Files in four bits are taken tensor by tensor. Until there are files, the config's word stands for them.
