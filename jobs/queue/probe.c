@@ -67,6 +67,7 @@ void probe_start(Probe *probe, double now) {
 
 static bool adopt(Probe *probe, cJSON *answer, Error *error) {
     GpuSet present = 0, busy = 0;
+    int64_t least_memory = 0;
     const cJSON *device;
     cJSON_ArrayForEach(device, json_get(answer, "devices")) {
         int64_t index = json_integer(device, "index", -1);
@@ -74,6 +75,9 @@ static bool adopt(Probe *probe, cJSON *answer, Error *error) {
             return fail(error, ERROR_DEVICE_FAILED, "the GPU probe gave a device without a usable index");
         present |= gpu_bit((int)index);
         busy |= json_bool(device, "busy", false) ? gpu_bit((int)index) : 0;
+        int64_t bytes = json_integer(device, "memory_bytes", 0);
+        if (!least_memory || bytes < least_memory)
+            least_memory = bytes;
     }
     error_set(error, ERROR_DEVICE_FAILED, "%s", json_string(answer, "error", present ? "" : "no GPU was found"));
     if (!present && probe->present)
@@ -82,6 +86,7 @@ static bool adopt(Probe *probe, cJSON *answer, Error *error) {
     probe->devices = cJSON_DetachItemFromObjectCaseSensitive(answer, "devices");
     probe->present = present;
     probe->busy = busy;
+    probe->least_memory_bytes = least_memory;
     return true;
 }
 

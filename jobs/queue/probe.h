@@ -11,7 +11,8 @@ typedef struct {
     bool failing;   // the last probe said nothing usable; `devices` are from an earlier one
     cJSON *devices; // as docs/protocol.md has them, or NULL
     GpuSet present, busy;
-    Error problem; // why there are none, or why it is failing; may be empty
+    int64_t least_memory_bytes; // of those present
+    Error problem;              // why there are none, or why it is failing; may be empty
     double started_at, ended_at;
     double seconds; // that the last one took
     bool running;

@@ -15,13 +15,7 @@ void devices_survey(Devices *devices) {
     Fleet *fleet = &devices->ledger->fleet;
     fleet->known = probe->known;
     fleet->present = probe->present;
-    fleet->least_memory_bytes = 0;
-    const cJSON *device;
-    cJSON_ArrayForEach(device, probe->devices) {
-        int64_t bytes = json_integer(device, "memory_bytes", 0);
-        if (!fleet->least_memory_bytes || bytes < fleet->least_memory_bytes)
-            fleet->least_memory_bytes = bytes;
-    }
+    fleet->least_memory_bytes = probe->least_memory_bytes;
     fleet->held = 0;
     GpuSet stuck = 0;
     for (const Run *run = devices->runs; run; run = run->next) {

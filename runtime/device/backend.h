@@ -210,7 +210,7 @@ typedef struct {
     const void *log_rate, *step_bias; // [value]
     const int32_t *starts;            // as for attention
     float *workspace;                 // [rows, delta_workspace_width(heads)]; backward expects nothing in it
-    int rows, examples, longest, gate_stride;
+    int rows, examples, gate_stride;
     DeltaHeads heads;
 } DeltaRule;
 

@@ -146,7 +146,6 @@ static void a_host_that_is_far_ahead_waits_with_a_live_pulse(void **state) {
                                         .workspace = memory + 4096,
                                         .rows = TOKENS,
                                         .examples = 1,
-                                        .longest = 1,
                                         .gate_stride = 2,
                                         .heads = {1, 1, 1, 1}},
                             .d_qkv = memory + 1024,

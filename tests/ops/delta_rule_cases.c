@@ -46,7 +46,6 @@ static Tensor *make_starts(Trial *trial, const Shape *shape, DeltaRule *op) {
         int length = shape->lengths[next];
         next = shape->lengths[next + 1] ? next + 1 : 0;
         starts->values[example + 1] = op->rows += length;
-        op->longest = length > op->longest ? length : op->longest;
     }
     tensor_upload(trial, starts);
     return starts;

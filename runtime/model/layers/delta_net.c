@@ -93,7 +93,6 @@ static DeltaRule rule_of(const DeltaNetSublayer *self, const Pass *pass) {
                        .workspace = pass_buffer(pass, self->workspace),
                        .rows = pass->batch.tokens,
                        .examples = pass->batch.examples,
-                       .longest = pass->batch.longest,
                        .gate_stride = self->projection.outputs,
                        .heads = self->config.heads};
 }

@@ -145,10 +145,10 @@ static bool write_entries(WeightsFile *file, const char *path, const TensorEntry
 bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed,
                         WeightsChoice choice, Error *error) {
     WeightsFile file = {.source = source, .layout = layout, .seed = seed};
-    Leftovers leftovers;
+    Leftovers leftovers = {0};
     TensorEntry *entries = NULL;
     bool written =
-        leftovers_find(source, layout, &leftovers, error) &&
+        (choice == WEIGHTS_OF_ADAPTER || leftovers_find(source, layout, &leftovers, error)) &&
         ((entries = calloc(layout->tensor_count + 1 + leftovers.carried.count, sizeof *entries)) || fail_memory(error));
     if (written) {
         int count = choice == WEIGHTS_OF_MODEL ? list_model(layout, entries) : 0;
