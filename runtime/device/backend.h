@@ -101,6 +101,10 @@ typedef struct {
     int query, key_value, size;
 } Heads;
 
+static inline int heads_width(Heads heads) {
+    return (heads.query + 2 * heads.key_value) * heads.size;
+}
+
 // RMS norm over each query and key head. Values are copied through, or normalized without a weight.
 typedef struct {
     void *out;    // like qkv

@@ -13,11 +13,15 @@ bool checkpoint_path(const Inputs *inputs, int64_t step, Path *path, Error *erro
     return path_format(path, error, "%s/checkpoints/step-%lld", inputs->folder, (long long)step);
 }
 
-bool checkpoint_weights(const Inputs *inputs, const char *folder, Path *path, Error *error) {
-    CheckpointManifest manifest;
-    return manifest_read(inputs, folder, &manifest, error) &&
+static bool verify_weights(const Inputs *inputs, const char *folder, CheckpointManifest *manifest, Path *path,
+                           Error *error) {
+    return manifest_read(inputs, folder, manifest, error) &&
            path_format(path, error, "%s/%s", folder, inputs_trained_file(inputs)) &&
-           manifest_verify(&manifest, manifest.weights_hash, path->text, error);
+           manifest_verify(manifest, manifest->weights_hash, path->text, error);
+}
+
+bool checkpoint_weights(const Inputs *inputs, const char *folder, Path *path, Error *error) {
+    return verify_weights(inputs, folder, &(CheckpointManifest){0}, path, error);
 }
 
 static const cJSON *offered_checkpoints(const Trainer *trainer) {
@@ -36,9 +40,7 @@ bool checkpoint_is_kept(const Trainer *trainer, int64_t step) {
 static bool verify(const Inputs *inputs, const char *folder, Error *error) {
     CheckpointManifest manifest;
     Path path;
-    return manifest_read(inputs, folder, &manifest, error) &&
-           path_format(&path, error, "%s/%s", folder, inputs_trained_file(inputs)) &&
-           manifest_verify(&manifest, manifest.weights_hash, path.text, error) &&
+    return verify_weights(inputs, folder, &manifest, &path, error) &&
            path_format(&path, error, "%s/" MOMENTS_FILE, folder) &&
            manifest_verify(&manifest, manifest.moments_hash, path.text, error);
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.model_files import model_files, safetensors, tensors, write_folder
+from support.model_files import floats, model_files, raw_safetensors, safetensors, tensors, write_folder
 from support.saves import EVERY_STEP, LENGTHS, export, stopped_after
 from support.tiny import GPT2, LLAMA, assert_same_training, tiny_spec
 from support.weights import unpack
@@ -15,20 +15,6 @@ from support.weights import unpack
 NF4 = {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
 MATRIX = "model.layers.0.mlp.up_proj.weight"  # of 24 by 16
 STATE = {"quant_type": "nf4", "blocksize": 64, "shape": [24, 16]}
-
-
-def raw_safetensors(entries):
-    """`entries` maps each name to its type, shape and bytes."""
-    header, data = {}, b""
-    for name, (dtype, shape, raw) in entries.items():
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(raw)]}
-        data += raw
-    text = json.dumps(header).encode()
-    return struct.pack("<Q", len(text)) + text + data
-
-
-def floats(values):
-    return struct.pack(f"<{len(values)}f", *values)
 
 
 def test_weights_stored_in_16_bits_stay_so_and_change_no_bit(service):

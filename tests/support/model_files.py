@@ -38,13 +38,22 @@ def tensors(rows=CONFIG["vocab_size"], seed=0):
     return random_tensors({EMBEDDING: [rows, 16], "model.norm.weight": [16], **shapes}, seed)
 
 
-def safetensors(named):
+def floats(values):
+    return struct.pack(f"<{len(values)}f", *values)
+
+
+def raw_safetensors(entries):
+    """`entries` maps each name to its type, shape and bytes."""
     header, data = {}, b""
-    for name, (shape, values) in named.items():
-        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + 4 * len(values)]}
-        data += struct.pack(f"<{len(values)}f", *values)
+    for name, (dtype, shape, raw) in entries.items():
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(raw)]}
+        data += raw
     text = encode_json(header)
     return struct.pack("<Q", len(text)) + text + data
+
+
+def safetensors(named):
+    return raw_safetensors({name: ("F32", shape, floats(values)) for name, (shape, values) in named.items()})
 
 
 def tokenizer():

@@ -1,6 +1,6 @@
 #include "runtime/model/families/llama.h"
 
-static const BlockPlan LLAMA_BLOCK = {
+const BlockPlan LLAMA_BLOCK = {
     .sublayers = {{SUBLAYER_ATTENTION, .norm = "input_layernorm", LLAMA_ATTENTION},
                   {SUBLAYER_MLP, .norm = "post_attention_layernorm", LLAMA_MLP}},
 };

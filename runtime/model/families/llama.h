@@ -10,4 +10,5 @@
     .input = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, .output = {"self_attn.o_proj"}
 #define LLAMA_MLP .input = {"mlp.gate_proj", "mlp.up_proj"}, .output = {"mlp.down_proj"}
 
+extern const BlockPlan LLAMA_BLOCK;
 extern const Anatomy LLAMA_ANATOMY;

@@ -1,10 +1,5 @@
 #include "runtime/model/families/llama.h"
 
-static const BlockPlan QWEN3_5_BLOCK = {
-    .sublayers = {{SUBLAYER_ATTENTION, .norm = "input_layernorm", LLAMA_ATTENTION},
-                  {SUBLAYER_MLP, .norm = "post_attention_layernorm", LLAMA_MLP}},
-};
-
 static const BlockPlan QWEN3_5_LINEAR_BLOCK = {
     .sublayers = {{SUBLAYER_DELTA_NET, .norm = "input_layernorm",
                    .input = {"linear_attn.in_proj_qkv", "linear_attn.in_proj_z", "linear_attn.in_proj_b",
@@ -15,7 +10,7 @@ static const BlockPlan QWEN3_5_LINEAR_BLOCK = {
 
 static const Anatomy QWEN3_5_ANATOMY = {
     LLAMA_OUTLINE,
-    .block = &QWEN3_5_BLOCK,
+    .block = &LLAMA_BLOCK,
     .linear_block = &QWEN3_5_LINEAR_BLOCK,
     .norm_offset = 1,
     .qkv_order = QKV_WITH_GATES,

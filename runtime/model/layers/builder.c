@@ -18,7 +18,7 @@ static int most_buffers(const NetworkBuilder *builder) {
 }
 
 bool builder_start(NetworkBuilder *builder) {
-    size_t stages = (size_t)builder->layout->config.layer_count + 2;
+    size_t stages = (size_t)layout_stage_count(builder->layout);
     builder->layout->tensors = calloc(stages * MAX_TENSORS_PER_STAGE, sizeof(Tensor));
     *builder->buffers = (BufferTable){calloc((size_t)most_buffers(builder), sizeof(BufferRequest)), .count = 1};
     snprintf(builder->scope, sizeof builder->scope, "%s", model_prefix(&builder->layout->config));

@@ -30,7 +30,3 @@ Qkv qkv_add(NetworkBuilder *builder, const SublayerPlan *plan, const AttentionCo
 void qkv_forward(const Pass *pass, const Qkv *qkv);
 // `d_out` is used as scratch. `d_input` is overwritten, and may be NULL.
 void qkv_backward(const Pass *pass, const Qkv *qkv, void *d_out, void *d_input);
-
-static inline int heads_width(Heads heads) {
-    return (heads.query + 2 * heads.key_value) * heads.size;
-}

@@ -41,10 +41,9 @@ static const char *last_part(const char *module) {
 static cJSON *list_modules(const Layout *layout, bool adapted) {
     cJSON *names = cJSON_CreateArray();
     for (const Tensor *tensor = layout->tensors; names && tensor < layout->tensors + layout->tensor_count; tensor++) {
-        char module[TENSOR_NAME_SIZE];
-        snprintf(module, sizeof module, "%.*s", (int)(strrchr(tensor->name, '.') - tensor->name), tensor->name);
+        StoredName module = name_of_module(tensor);
         bool listed = adapted ? tensor->lora_a != NULL : tensor->trainable && !tensor->is_adapter;
-        if (listed && !add_once(names, adapted ? last_part(module) : module)) {
+        if (listed && !add_once(names, adapted ? last_part(module.text) : module.text)) {
             cJSON_Delete(names);
             return NULL;
         }

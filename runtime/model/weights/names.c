@@ -25,6 +25,12 @@ static NameSpellings spellings_of(const ModelConfig *config, const char *name) {
     return (NameSpellings){{""}, name};
 }
 
+StoredName name_of_module(const Tensor *tensor) {
+    StoredName module;
+    snprintf(module.text, sizeof module.text, "%.*s", (int)(strrchr(tensor->name, '.') - tensor->name), tensor->name);
+    return module;
+}
+
 StoredName name_in_model(const ModelConfig *config, const char *name) {
     NameSpellings spellings = spellings_of(config, name);
     StoredName stored;

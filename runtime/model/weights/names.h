@@ -14,6 +14,8 @@ typedef struct {
     char text[2 * TENSOR_NAME_SIZE];
 } StoredName;
 
+// Without the tensor's role, such as ".weight".
+StoredName name_of_module(const Tensor *tensor);
 // As the family's models are published.
 StoredName name_in_model(const ModelConfig *config, const char *name);
 StoredName name_in_adapter(const Tensor *tensor);

@@ -114,11 +114,8 @@ static bool place_new_rows(Origin *origin, const ModelSource *source, const Tens
 }
 
 static bool is_to_quantize(const ModelSource *source, const Tensor *tensor) {
-    char module[TENSOR_NAME_SIZE];
-    if (!source->quantization || !tensor->is_linear)
-        return false;
-    snprintf(module, sizeof module, "%.*s", (int)(strrchr(tensor->name, '.') - tensor->name), tensor->name);
-    return !quantization_skips(source->quantization, module);
+    return source->quantization && tensor->is_linear &&
+           !quantization_skips(source->quantization, name_of_module(tensor).text);
 }
 
 Storage origin_storage(const ModelSource *source, const Tensor *tensor, const StoredTensor *stored) {

@@ -45,10 +45,7 @@ static bool drop_narrowing_settings(cJSON *config) {
 // A checkpoint has no adapter_config.json, but its job recorded the same settings.
 static cJSON *read_job_settings(Preparation *job, Error *error) {
     const Bundle *bundle = &job->adapter;
-    Path path;
-    if (!path_format(&path, error, "%s/prepared.json", bundle->job_folder))
-        return NULL;
-    job->adapter_job = json_read_file(path.text, ERROR_BAD_MODEL, error);
+    job->adapter_job = bundle_read_prepared(bundle, error);
     const cJSON *recorded = json_get(job->adapter_job, "lora");
     if (json_bool(recorded, LORA_REPLACES_FROZEN, false) && bundle_is_checkpoint(bundle)) {
         error_set_field(error, ERROR_BAD_MODEL, bundle->param,

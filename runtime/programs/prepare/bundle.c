@@ -147,3 +147,10 @@ bool bundle_lacks(const Bundle *bundle, const char *file, const char *advice, Er
 bool bundle_is_checkpoint(const Bundle *bundle) {
     return bundle->job_folder && strchr(bundle->name, '@');
 }
+
+cJSON *bundle_read_prepared(const Bundle *bundle, Error *error) {
+    Path path;
+    return path_format(&path, error, "%s/prepared.json", bundle->job_folder)
+               ? json_read_file(path.text, ERROR_BAD_MODEL, error)
+               : NULL;
+}

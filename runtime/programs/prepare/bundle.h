@@ -35,3 +35,5 @@ bool bundle_has(const Bundle *bundle, const char *file);
 bool bundle_lacks(const Bundle *bundle, const char *file, const char *advice, Error *error);
 // Whether it is a step of an earlier job (job-ID@step).
 bool bundle_is_checkpoint(const Bundle *bundle);
+// The prepared.json of the earlier job that it comes from. The caller deletes it.
+cJSON *bundle_read_prepared(const Bundle *bundle, Error *error);

@@ -87,10 +87,7 @@ static bool list_carried(WeightFiles *weights, Error *error) {
     const Bundle *bundle = weights->bundle;
     if (!bundle_is_checkpoint(bundle))
         return true;
-    Path path;
-    cJSON *prepared = path_format(&path, error, "%s/prepared.json", bundle->job_folder)
-                          ? json_read_file(path.text, ERROR_BAD_MODEL, error)
-                          : NULL;
+    cJSON *prepared = bundle_read_prepared(bundle, error);
     bool listed =
         prepared && (!json_bool(prepared, CARRIES_TENSORS, false) || append_file(weights, CARRIED_FILE, error));
     cJSON_Delete(prepared);

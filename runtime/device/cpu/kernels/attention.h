@@ -47,7 +47,7 @@ static ScoreBlock locate_block(const Attention *op, AttentionScratch *scratch, i
     return (ScoreBlock){.op = op,
                         .scratch = scratch,
                         .start = op->starts[example],
-                        .stride = (heads.query + 2 * heads.key_value) * heads.size,
+                        .stride = heads_width(heads),
                         .out_stride = heads.query * heads.size,
                         .key_column = key_head * heads.size,
                         .value_column = (key_head + heads.key_value) * heads.size,

@@ -135,7 +135,7 @@ static NormWeights head_weights(const HeadNorm *op, int head) {
 static void head_norm_rows(const void *context, Span span) {
     const HeadNorm *op = context;
     int size = op->heads.size, normed = normalized_heads(op);
-    int64_t width = qkv_width(op->heads);
+    int64_t width = heads_width(op->heads);
     for (int64_t row = span.first; row < span.end; row++) {
         const float *in = (const float *)op->qkv + row * width;
         float *out = (float *)op->out + row * width;
@@ -149,7 +149,7 @@ static void head_norm_rows(const void *context, Span span) {
 }
 
 static void head_norm(Backend *backend, const HeadNorm *op) {
-    cpu_run(backend, head_norm_rows, op, op->rows, 2 * qkv_width(op->heads));
+    cpu_run(backend, head_norm_rows, op, op->rows, 2 * heads_width(op->heads));
 }
 
 // The rows are cut into pieces, each with its own sums: those for the queries' weight, then those for the keys'.
@@ -166,8 +166,8 @@ static size_t piece_bytes(const HeadNormPieces *pieces) {
 static void head_norm_backward_row(const HeadNormPieces *pieces, int64_t row, float *sums) {
     const HeadNorm *op = &pieces->op->forward;
     int size = op->heads.size, normed = normalized_heads(op);
-    const float *in = (const float *)op->qkv + row * qkv_width(op->heads);
-    float *gradient = (float *)pieces->op->d_qkv + row * qkv_width(op->heads);
+    const float *in = (const float *)op->qkv + row * heads_width(op->heads);
+    float *gradient = (float *)pieces->op->d_qkv + row * heads_width(op->heads);
     for (int head = 0; head < normed; head++, in += size, gradient += size) {
         NormWeights weights = head_weights(op, head);
         Spread spread = {.reciprocal = op->stats[row * normed + head]};
@@ -196,7 +196,7 @@ static void head_norm_backward(Backend *backend, const HeadNormBackward *op) {
     int64_t most_pieces = (int64_t)(sizeof cpu->partial_sums / piece_bytes(&pieces));
     pieces.piece_rows = max_i64(8, divide_up(op->forward.rows, most_pieces));
     int64_t count = divide_up(op->forward.rows, pieces.piece_rows);
-    cpu_run(backend, head_norm_backward_pieces, &pieces, count, 3 * pieces.piece_rows * qkv_width(heads));
+    cpu_run(backend, head_norm_backward_pieces, &pieces, count, 3 * pieces.piece_rows * heads_width(heads));
     for (int64_t piece = 0; piece < count; piece++) {
         float sums[2 * MAX_HEAD_SIZE];
         memcpy(sums, pieces.sums + (size_t)piece * piece_bytes(&pieces), piece_bytes(&pieces));

@@ -118,16 +118,12 @@ static void dropout(Backend *backend, const ApplyDropout *op) {
     cpu_run(backend, drop_rows, op, op->rows, op->width);
 }
 
-static int64_t qkv_width(Heads heads) {
-    return (int64_t)(heads.query + 2 * heads.key_value) * heads.size;
-}
-
 static void rotate_rows(const void *context, Span span) {
     const Rope *op = context;
     int size = op->heads.size, half = op->rotated / 2;
     for (int64_t row = span.first; row < span.end; row++) {
         const float *angles = op->angles + (int64_t)op->positions[row] * op->rotated;
-        float *head = (float *)op->qkv + row * qkv_width(op->heads);
+        float *head = (float *)op->qkv + row * heads_width(op->heads);
         for (int h = 0; h < op->heads.query + op->heads.key_value; h++, head += size)
             for (int i = 0; i < half; i += LANES) {
                 Vector cosine = load_some(angles + i, half - i), sine = load_some(angles + half + i, half - i);
@@ -140,5 +136,5 @@ static void rotate_rows(const void *context, Span span) {
 }
 
 static void rope(Backend *backend, const Rope *op) {
-    cpu_run(backend, rotate_rows, op, op->rows, qkv_width(op->heads));
+    cpu_run(backend, rotate_rows, op, op->rows, heads_width(op->heads));
 }
