@@ -31,7 +31,7 @@ SHAPES = {
     "Qwen3-14B": decoder(151936, 5120, 17408, 40, 40, 8, model_type="qwen3", head_dim=128),
     "Gemma 3 27B": decoder(262208, 5376, 21504, 62, 32, 16, model_type="gemma3_text", head_dim=128),
     "Llama-3.1-70B": decoder(128256, 8192, 28672, 80, 64, 8),
-    # No published model: as large as four unsharded workers can hold in 20 GB. Its embedding is 8% of it.
+    # No published model: small enough for four unsharded workers in 20 GB. Its embedding is 8% of it.
     "A 420M Llama": decoder(32000, 1024, 2816, 28, 16, 16),
 }
 
