@@ -18,8 +18,9 @@ static const char *const EVAL_STRATEGIES[] = {"no", "steps", "epoch", NULL};
 static const char *const SAVE_STRATEGIES[] = {"no", "steps", "epoch", "best", NULL};
 static const char *const SAMPLING_STRATEGIES[] = {"random", "sequential", NULL};
 
-static const char *const METRICS[] = {"loss",          "perplexity", "accuracy", "eval_loss", "eval_perplexity",
-                                      "eval_accuracy", NULL};
+static const char *const METRICS[] = {
+    "loss", "perplexity",      "accuracy",      "eval_loss",     "eval_perplexity", "eval_accuracy",
+    "f1",   "reward_accuracy", "reward_margin", "reward_chosen", "reward_rejected", NULL};
 
 const Field ARGUMENT_FIELDS[] = {
 #define FIELD(...) FIELD_ROW(Arguments, __VA_ARGS__)
@@ -35,7 +36,6 @@ const Field ARGUMENT_FIELDS[] = {
     FIELD_REFUSE("optim_target_modules", NULL, NULL),
     FIELD_REFUSE("adafactor", "[false]", NULL),
     FIELD_REFUSE("lr_scheduler_kwargs", "[{}]", NULL),
-    FIELD_REFUSE("label_smoothing_factor", "[0]", NULL),
     FIELD_REFUSE("neftune_noise_alpha", "[0]", NULL),
     FIELD_REFUSE("average_tokens_across_devices", "[true]", "the loss is always the mean over all ranks' targets"),
     FIELD_REFUSE("bf16_full_eval", "[false]", "evaluation has the precision of training"),

@@ -132,7 +132,7 @@ static bool settle_evaluation(Spec *spec, cJSON *warnings, Error *error) {
     if (strncmp(metric, "eval_", 5) == 0)
         memmove(metric, metric + 5, strlen(metric + 5) + 1);
     if (!args->has.greater_is_better)
-        FIELD_SET(args, greater_is_better, strcmp(metric, "accuracy") == 0);
+        FIELD_SET(args, greater_is_better, strcmp(metric, "loss") != 0 && strcmp(metric, "perplexity") != 0);
     return true;
 }
 

@@ -9,6 +9,7 @@
 enum { MAX_NAME_BYTES = 256, MAX_SAMPLE_PROMPTS = 32, MAX_METADATA_PAIRS = 64, MAX_METADATA_BYTES = 4096 };
 
 // In the order of their enums.
+const char *const SPEC_TASKS[] = {"causal_lm", "dpo", "classification", NULL};
 static const char *const DEVICES[] = {"auto", "cpu", "cuda", NULL};
 const char *const SPEC_SHARDINGS[] = {"auto", "optimizer", "full", NULL};
 
