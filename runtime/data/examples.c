@@ -35,21 +35,21 @@ static bool output_start(Output *output, const DatasetRequest *request, const ch
 }
 
 static bool output_piece(Output *output, Error *error) {
-    int length = output->filled;
+    TokenExample piece = {output->ids, output->labels, output->filled, .class_index = NO_CLASS};
     output->filled = 0;
-    return count_targets(output->labels, length) == 0 ||
-           token_writer_add(output->writer, output->ids, output->labels, length, error);
+    return count_targets(piece.labels, piece.length) == 0 || token_writer_add(output->writer, &piece, error);
 }
 
-static bool output_row(Output *output, const int32_t *ids, const int32_t *labels, size_t length, Error *error) {
+static bool output_row(Output *output, const TokenExample *row, Error *error) {
     if (!output->ids)
-        return token_writer_add(output->writer, ids, labels, (int)length, error);
-    for (size_t at = 0; at < length;) {
-        size_t count = (size_t)min_i64((int64_t)(length - at), output->max_length - output->filled);
-        memcpy(output->ids + output->filled, ids + at, count * sizeof *ids);
-        memcpy(output->labels + output->filled, (labels ? labels : ids) + at, count * sizeof *ids);
+        return token_writer_add(output->writer, row, error);
+    const int32_t *ids = row->ids, *labels = row->labels ? row->labels : ids;
+    for (int at = 0; at < row->length;) {
+        int count = (int)min_i64(row->length - at, output->max_length - output->filled);
+        memcpy(output->ids + output->filled, ids + at, (size_t)count * sizeof *ids);
+        memcpy(output->labels + output->filled, labels + at, (size_t)count * sizeof *ids);
         at += count;
-        output->filled += (int)count;
+        output->filled += count;
         if (output->filled == output->max_length && !output_piece(output, error))
             return false;
     }
@@ -98,9 +98,9 @@ void examples_free(Examples *examples) {
     free(examples);
 }
 
-bool examples_add_row(Examples *examples, const int32_t *ids, const int32_t *labels, size_t length, Error *error) {
-    return examples->waiting ? token_writer_add(examples->waiting, ids, labels, (int)length, error)
-                             : output_row(&examples->train, ids, labels, length, error);
+bool examples_add_row(Examples *examples, const TokenExample *row, Error *error) {
+    return examples->waiting ? token_writer_add(examples->waiting, row, error)
+                             : output_row(&examples->train, row, error);
 }
 
 // Rounds up, but not for the error of binary fractions: 0.07 of 100 is 7.
@@ -114,11 +114,10 @@ typedef struct {
     int64_t rows, held_out;
 } RowDealer;
 
-static bool deal_row(void *context, int64_t row, const int32_t *ids, const int32_t *labels, int length, Error *error) {
+static bool deal_row(void *context, int64_t index, const TokenExample *row, Error *error) {
     const RowDealer *dealer = context;
-    bool is_held_out = random_permute(dealer->key, row, dealer->rows) < dealer->held_out;
-    return output_row(is_held_out ? &dealer->examples->held_out : &dealer->examples->train, ids, labels, (size_t)length,
-                      error);
+    bool is_held_out = random_permute(dealer->key, index, dealer->rows) < dealer->held_out;
+    return output_row(is_held_out ? &dealer->examples->held_out : &dealer->examples->train, row, error);
 }
 
 static bool deal_rows(Examples *examples, const TokenFile *rows, int64_t held_out, Error *error) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/data/dataset_request.h"
+#include "runtime/data/token_file.h"
 
 typedef struct Examples Examples;
 
@@ -9,7 +10,7 @@ Examples *examples_create(const DatasetRequest *request, Error *error);
 // Leaves only finished files behind.
 void examples_free(Examples *examples);
 
-// Rows come in file order. `labels` may be NULL, as for token_writer_add.
-bool examples_add_row(Examples *examples, const int32_t *ids, const int32_t *labels, size_t length, Error *error);
+// Rows come in file order.
+bool examples_add_row(Examples *examples, const TokenExample *row, Error *error);
 // Writes the request's files, and says how many of the rows were held out. There must have been a row.
 bool examples_finish(Examples *examples, int64_t *held_out, Error *error);

@@ -1,9 +1,8 @@
 #include "runtime/data/mixture.h"
 
-static bool add_example(void *mixture, int64_t example, const int32_t *ids, const int32_t *labels, int length,
-                        Error *error) {
-    (void)example;
-    return token_writer_add(mixture, ids, labels, length, error);
+static bool add_example(void *mixture, int64_t index, const TokenExample *example, Error *error) {
+    (void)index;
+    return token_writer_add(mixture, example, error);
 }
 
 bool mixture_add(TokenWriter *mixture, const char *path, int64_t repeat, Error *error) {

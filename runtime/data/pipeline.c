@@ -140,7 +140,8 @@ static bool write_batch(Pipeline *pipeline, const RowBatch *batch) {
     for (size_t at = 0; at < batch->rows.length / sizeof *words;) {
         size_t length = (size_t)words[at];
         const int32_t *ids = words + at + 2, *labels = words[at + 1] ? ids + length : NULL;
-        if (!examples_add_row(pipeline->examples, ids, labels, length, pipeline->error))
+        if (!examples_add_row(pipeline->examples, &(TokenExample){ids, labels, (int)length, .class_index = NO_CLASS},
+                              pipeline->error))
             return false;
         at += 2 + (labels ? 2 : 1) * length;
     }

@@ -12,6 +12,10 @@ struct TokenFile {
     TokenFileHeader header;
 };
 
+static size_t entry_bytes(const TokenFileHeader *header) {
+    return header->version < 2 ? offsetof(TokenIndexEntry, second) : sizeof(TokenIndexEntry);
+}
+
 static bool read_header(TokenFile *file, const char *path, Error *error) {
     TokenFileHeader *header = &file->header;
     size_t size = file->map.size;
@@ -23,7 +27,7 @@ static bool read_header(TokenFile *file, const char *path, Error *error) {
                     path, header->version, TOKEN_FILE_VERSION);
     uint64_t index_bytes = size - header->index_offset;
     if ((header->id_bytes != 2 && header->id_bytes != 4) || header->index_offset > size ||
-        index_bytes % sizeof(TokenIndexEntry) || index_bytes / sizeof(TokenIndexEntry) != (uint64_t)header->examples)
+        index_bytes % entry_bytes(header) || index_bytes / entry_bytes(header) != (uint64_t)header->examples)
         return fail(error, ERROR_BAD_DATASET, "the token file %s is damaged or cut short", path);
     return true;
 }
@@ -53,8 +57,9 @@ TokenTotals token_file_totals(const TokenFile *file) {
 }
 
 static TokenIndexEntry index_entry(const TokenFile *file, int64_t example) {
-    TokenIndexEntry entry;
-    memcpy(&entry, file->map.data + file->header.index_offset + (size_t)example * sizeof entry, sizeof entry);
+    TokenIndexEntry entry = {.class_index = NO_CLASS};
+    size_t size = entry_bytes(&file->header);
+    memcpy(&entry, file->map.data + file->header.index_offset + (size_t)example * size, size);
     return entry;
 }
 
@@ -64,6 +69,14 @@ int token_file_length(const TokenFile *file, int64_t example) {
 
 int token_file_targets(const TokenFile *file, int64_t example) {
     return index_entry(file, example).targets;
+}
+
+int token_file_second(const TokenFile *file, int64_t example) {
+    return index_entry(file, example).second;
+}
+
+int token_file_class(const TokenFile *file, int64_t example) {
+    return index_entry(file, example).class_index;
 }
 
 void token_file_read(const TokenFile *file, int64_t example, int32_t *ids, int32_t *labels) {
@@ -98,7 +111,9 @@ bool token_file_visit(const TokenFile *file, int64_t passes, const char *unit, E
             pulse_set_progress(done, passes * totals.examples, unit);
         int64_t example = done % totals.examples;
         token_file_read(file, example, ids, labels);
-        visited = visit(context, example, ids, labels, token_file_length(file, example), error);
+        TokenIndexEntry entry = index_entry(file, example);
+        visited =
+            visit(context, example, &(TokenExample){ids, labels, entry.length, entry.second, entry.class_index}, error);
     }
     free(ids);
     return visited;

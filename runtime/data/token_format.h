@@ -8,7 +8,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "token files are little-endian");
 
 #define TOKEN_FILE_MAGIC "LSTOKENS"
-enum { TOKEN_FILE_VERSION = 1 };
+enum { TOKEN_FILE_VERSION = 2 };
 
 typedef enum {
     LABELS_ARE_IDS,  // adds nothing
@@ -26,4 +26,5 @@ typedef struct {
 typedef struct {
     uint64_t offset; // of the record, from the start of the file
     int32_t length, targets;
+    int32_t second, class_index; // version 1 ends before these
 } TokenIndexEntry;

@@ -123,11 +123,14 @@ static void append_record(Buffer *out, size_t id_bytes, const int32_t *ids, cons
     }
 }
 
-bool token_writer_add(TokenWriter *writer, const int32_t *ids, const int32_t *labels, int length, Error *error) {
+bool token_writer_add(TokenWriter *writer, const TokenExample *example, Error *error) {
     TokenFileHeader *header = &writer->header;
-    TokenIndexEntry entry = {writer->flushed + writer->records.length, length, count_targets(labels, length)};
+    int length = example->length;
+    int targets = example->class_index == NO_CLASS ? count_targets(example->labels, length) : 1;
+    TokenIndexEntry entry = {writer->flushed + writer->records.length, length, targets, example->second,
+                             example->class_index};
     buffer_append(&writer->index, &entry, sizeof entry);
-    append_record(&writer->records, header->id_bytes, ids, labels, (size_t)length);
+    append_record(&writer->records, header->id_bytes, example->ids, example->labels, (size_t)length);
     if (writer->index.failed || writer->records.failed)
         return fail_memory(error);
     if (length > header->longest) {

@@ -7,8 +7,7 @@ typedef struct TokenWriter TokenWriter;
 
 // Nothing appears at `path` before token_writer_finish. Every id to come must be below `vocabulary`.
 TokenWriter *token_writer_create(const char *path, int vocabulary, Error *error);
-// `labels` is unshifted; NULL means the same as `ids`.
-bool token_writer_add(TokenWriter *writer, const int32_t *ids, const int32_t *labels, int length, Error *error);
+bool token_writer_add(TokenWriter *writer, const TokenExample *example, Error *error);
 TokenTotals token_writer_totals(const TokenWriter *writer);
 // Puts the file in place, durably.
 bool token_writer_finish(TokenWriter *writer, Error *error);

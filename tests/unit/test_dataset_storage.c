@@ -35,8 +35,10 @@ static void check_round_trip(int vocabulary, int count) {
     int32_t ids[12], labels[12], read_ids[12], read_labels[12];
     TokenWriter *writer = token_writer_create(path, vocabulary, &error);
     assert_ok(writer, &error);
-    for (int i = 0; i < count; i++)
-        assert_ok(token_writer_add(writer, ids, labels, make_example(i, vocabulary, ids, labels), &error), &error);
+    for (int i = 0; i < count; i++) {
+        TokenExample example = {ids, labels, make_example(i, vocabulary, ids, labels), i % 2, NO_CLASS};
+        assert_ok(token_writer_add(writer, &example, &error), &error);
+    }
     assert_ok(token_writer_finish(writer, &error), &error);
     token_writer_free(writer);
 
@@ -47,6 +49,7 @@ static void check_round_trip(int vocabulary, int count) {
         int length = make_example(i, vocabulary, ids, labels);
         assert_int_equal(token_file_length(file, i), length);
         assert_int_equal(token_file_targets(file, i), i % 3 ? length / 2 : length - 1);
+        assert_int_equal(token_file_second(file, i), i % 2);
         token_file_read(file, i, read_ids, read_labels);
         assert_memory_equal(read_ids, ids, length * sizeof *ids);
         assert_memory_equal(read_labels, labels, length * sizeof *labels);
@@ -78,7 +81,31 @@ static void newer_or_cut_token_files_are_refused(void **state) {
     assert_contains(error.message, "cut short");
     overwrite(path, offsetof(TokenFileHeader, version), TOKEN_FILE_VERSION + 1);
     assert_null(token_file_open(path, &error));
-    assert_contains(error.message, "format version 2");
+    assert_contains(error.message, "format version 3");
+}
+
+static void token_files_of_version_1_open(void **state) {
+    (void)state;
+    static const uint8_t RECORDS[] = {LABELS_ARE_IDS, 7, 0, 8, 0, LABELS_ARE_IDS, 1, 0, 2, 0, 3, 0};
+    static const int32_t INDEX[][4] = {{sizeof(TokenFileHeader), 0, 2, 1}, {sizeof(TokenFileHeader) + 5, 0, 3, 2}};
+    TokenFileHeader header = {TOKEN_FILE_MAGIC, 1, 2, 2, 5, 3, 3, 1, sizeof header + sizeof RECORDS};
+    Buffer bytes = {0};
+    buffer_append(&bytes, &header, sizeof header);
+    buffer_append(&bytes, RECORDS, sizeof RECORDS);
+    buffer_append(&bytes, INDEX, sizeof INDEX);
+    Error error;
+    assert_ok(file_replace(scratch_path("old.tokens"), bytes.data, bytes.length, &error), &error);
+    buffer_free(&bytes);
+
+    TokenFile *file = token_file_open(scratch_path("old.tokens"), &error);
+    assert_ok(file, &error);
+    int32_t ids[3], labels[3];
+    token_file_read(file, 1, ids, labels);
+    assert_memory_equal(ids, ((int32_t[]){1, 2, 3}), sizeof ids);
+    assert_int_equal(token_file_targets(file, 1), 2);
+    assert_int_equal(token_file_second(file, 0), 0);
+    assert_int_equal(token_file_class(file, 0), NO_CLASS);
+    token_file_close(file);
 }
 
 static Trial cached_trial(Path *folder, const char *name) {
@@ -221,6 +248,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(token_files_give_back_what_was_written),
         cmocka_unit_test(newer_or_cut_token_files_are_refused),
+        cmocka_unit_test(token_files_of_version_1_open),
         cmocka_unit_test(the_cache_goes_by_all_that_decides_the_tokens),
         cmocka_unit_test(a_damaged_entry_is_made_again),
         cmocka_unit_test(the_cache_drops_what_was_used_longest_ago),
