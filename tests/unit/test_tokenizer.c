@@ -220,7 +220,7 @@ static void refuses_by_name(void **state) {
         {"{`model`: {`type`: `Unigram`, `vocab`: []}}", "model Unigram is not implemented"},
         {"{`normalizer`: {`type`: `NFKC`}, " TOY_MODEL "}", "normalizer NFKC is not implemented"},
         {"{`pre_tokenizer`: {`type`: `Whitespace`}, " TOY_MODEL "}", "pre_tokenizer Whitespace is not"},
-        {"{`post_processor`: {`type`: `RobertaProcessing`}, " TOY_MODEL "}", "RobertaProcessing is not"},
+        {"{`post_processor`: {`type`: `RobertaProcessing`}, " TOY_MODEL "}", "RobertaProcessing needs cls"},
         {"{`decoder`: {`type`: `CTC`}, " TOY_MODEL "}", "decoder CTC is not"},
         {"{`pre_tokenizer`: {`type`: `Split`, `behavior`: `Contiguous`}, " TOY_MODEL "}", "Contiguous is not"},
         {"{`pre_tokenizer`: {`type`: `Split`, `behavior`: `MergedWithPrevious`, `invert`: true}, " TOY_MODEL "}",

@@ -34,17 +34,18 @@ struct Encoder {
     Error *error;
 };
 
-static bool grow_tokens(Encoder *encoder, size_t extra) {
-    Tokens *tokens = encoder->tokens;
+bool tokens_reserve(Tokens *tokens, size_t extra, bool with_ends, Error *error) {
+    if (tokens->count + extra <= tokens->capacity && (tokens->ends || !with_ends))
+        return true;
     size_t capacity = tokens->count + extra > tokens->capacity ? 2 * tokens->count + extra + 64 : tokens->capacity;
     int32_t *ids = realloc(tokens->ids, capacity * sizeof *ids);
     if (!ids)
-        return fail_memory(encoder->error);
+        return fail_memory(error);
     tokens->ids = ids;
-    if (tokens->ends || encoder->with_ends) {
+    if (tokens->ends || with_ends) {
         uint32_t *ends = realloc(tokens->ends, capacity * sizeof *ends);
         if (!ends)
-            return fail_memory(encoder->error);
+            return fail_memory(error);
         tokens->ends = ends;
     }
     tokens->capacity = capacity;
@@ -52,9 +53,7 @@ static bool grow_tokens(Encoder *encoder, size_t extra) {
 }
 
 static inline bool reserve_tokens(Encoder *encoder, size_t extra) {
-    const Tokens *tokens = encoder->tokens;
-    return (tokens->count + extra <= tokens->capacity && (tokens->ends || !encoder->with_ends)) ||
-           grow_tokens(encoder, extra);
+    return tokens_reserve(encoder->tokens, extra, encoder->with_ends, encoder->error);
 }
 
 static bool add_token(Encoder *encoder, int32_t id, size_t end) {
@@ -196,29 +195,33 @@ static bool run_step(Encoder *encoder, size_t index, TextSpan *span) {
     }
 }
 
-static bool has_ids(const Tokens *tokens, size_t at, const TemplateTokens *wanted) {
-    return wanted->count == 0 || memcmp(tokens->ids + at, wanted->ids, wanted->count * sizeof *wanted->ids) == 0;
+static bool has_ids(const Tokens *tokens, size_t at, const int32_t *wanted, size_t count) {
+    return count == 0 || memcmp(tokens->ids + at, wanted, count * sizeof *wanted) == 0;
 }
 
 // Puts the post-processor's tokens around those from `start` on, on each side where the text did not spell them out.
-static bool add_template_tokens(Encoder *encoder, size_t start, size_t length) {
-    const TemplateTokens *before = &encoder->tokenizer->pipeline.before, *after = &encoder->tokenizer->pipeline.after;
+static bool add_frame_tokens(Encoder *encoder, size_t start, size_t length) {
+    const TokenFrame *frame = &encoder->tokenizer->pipeline.framing.single;
     Tokens *tokens = encoder->tokens;
-    size_t count = tokens->count - start;
-    bool has_after = count >= after->count && has_ids(tokens, tokens->count - after->count, after);
-    if (count < before->count || !has_ids(tokens, start, before)) {
-        if (!reserve_tokens(encoder, before->count))
+    size_t count = tokens->count - start, before = 0;
+    while (frame->ids[before] != FIRST_TEXT)
+        before++;
+    size_t after = frame->count - before - 1;
+    const int32_t *closing = frame->ids + before + 1;
+    bool has_after = count >= after && has_ids(tokens, tokens->count - after, closing, after);
+    if (count < before || !has_ids(tokens, start, frame->ids, before)) {
+        if (!reserve_tokens(encoder, before))
             return false;
-        memmove(tokens->ids + start + before->count, tokens->ids + start, count * sizeof *tokens->ids);
-        memcpy(tokens->ids + start, before->ids, before->count * sizeof *tokens->ids);
+        memmove(tokens->ids + start + before, tokens->ids + start, count * sizeof *tokens->ids);
+        memcpy(tokens->ids + start, frame->ids, before * sizeof *tokens->ids);
         if (encoder->with_ends) {
-            memmove(tokens->ends + start + before->count, tokens->ends + start, count * sizeof *tokens->ends);
-            memset(tokens->ends + start, 0, before->count * sizeof *tokens->ends);
+            memmove(tokens->ends + start + before, tokens->ends + start, count * sizeof *tokens->ends);
+            memset(tokens->ends + start, 0, before * sizeof *tokens->ends);
         }
-        tokens->count += before->count;
+        tokens->count += before;
     }
-    for (size_t i = 0; !has_after && i < after->count; i++)
-        if (!add_token(encoder, after->ids[i], length))
+    for (size_t i = 0; !has_after && i < after; i++)
+        if (!add_token(encoder, closing[i], length))
             return false;
     return true;
 }
@@ -238,7 +241,7 @@ bool encoder_encode(Encoder *encoder, const char *text, size_t length, int flags
     matcher_expect(&encoder->matcher, length);
     size_t start = tokens->count;
     bool ok = (length == 0 || run_step(encoder, 0, &(TextSpan){.text = text, .length = length, .first = true})) &&
-              (!(flags & ENCODE_SPECIAL) || add_template_tokens(encoder, start, length));
+              (!(flags & ENCODE_SPECIAL) || add_frame_tokens(encoder, start, length));
     if (!ok)
         tokens->count = start;
     if (!ok || length > KEPT_SCRATCH_TEXT_BYTES)
@@ -260,6 +263,10 @@ Encoder *encoder_create(const Tokenizer *tokenizer, Error *error) {
     }
     encoder_free(encoder);
     return NULL;
+}
+
+const Tokenizer *encoder_tokenizer(const Encoder *encoder) {
+    return encoder->tokenizer;
 }
 
 void encoder_free(Encoder *encoder) {

@@ -10,20 +10,41 @@
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/text/unicode.h"
 
-static bool check_template_ids(const Tokenizer *tokenizer, const TemplateTokens *tokens, Error *error) {
-    for (size_t i = 0; i < tokens->count; i++)
-        if (!tokenizer_text(tokenizer, tokens->ids[i]).bytes)
-            return fail(error, ERROR_BAD_MODEL, "TemplateProcessing adds the id %d, which no token has",
-                        tokens->ids[i]);
-    return true;
+// -1 if every id is a token's.
+static int32_t find_unknown_id(const Tokenizer *tokenizer, const TokenFrame *frame) {
+    for (size_t i = 0; i < frame->count; i++)
+        if (frame->ids[i] >= 0 && !tokenizer_text(tokenizer, frame->ids[i]).bytes)
+            return frame->ids[i];
+    return -1;
 }
 
-// Left unsaid, Transformers 4 would add token_type_ids, which GPT-2 embeds and the other families refuse. It would also
+static bool check_framing(Tokenizer *tokenizer, Error *error) {
+    Framing *framing = &tokenizer->pipeline.framing;
+    if (find_unknown_id(tokenizer, &framing->pair) >= 0)
+        framing->pair.count = 0;
+    int32_t id = find_unknown_id(tokenizer, &framing->single);
+    return id < 0 || fail(error, ERROR_BAD_MODEL, "the post_processor adds the id %d, which no token has", id);
+}
+
+// The export has no `truncation` to tell the side, so its config must.
+static bool read_input_settings(Tokenizer *tokenizer, Error *error) {
+    const char *direction = json_string(json_get(tokenizer->document, "truncation"), "direction", "right");
+    tokenizer->truncates_left = strcasecmp(json_string(tokenizer->config, "truncation_side", direction), "left") == 0;
+    // Some decoders' tokenizers list token types too, for no model to read.
+    tokenizer->gives_token_types =
+        json_has_string(json_get(tokenizer->config, "model_input_names"), "token_type_ids") &&
+        tokenizer_special_id(tokenizer, "cls_token") >= 0;
+    return !tokenizer->truncates_left || json_set(tokenizer->config, "truncation_side", cJSON_CreateString("left")) ||
+           fail_memory(error);
+}
+
+// Left unsaid, Transformers 4 would add token_type_ids, which GPT-2 embeds and the other decoders refuse. It would also
 // turn off the prefix space of a pre-tokenizer that stands alone.
 static bool override_old_defaults(Tokenizer *tokenizer) {
-    static const char *const inputs[] = {"input_ids", "attention_mask"};
+    static const char *const inputs[] = {"input_ids", "attention_mask", "token_type_ids"};
+    int input_count = tokenizer->gives_token_types ? 3 : 2;
     bool prefix_space = json_bool(json_get(tokenizer->document, "pre_tokenizer"), "add_prefix_space", false);
-    return json_set(tokenizer->config, "model_input_names", cJSON_CreateStringArray(inputs, COUNT_OF(inputs))) &&
+    return json_set(tokenizer->config, "model_input_names", cJSON_CreateStringArray(inputs, input_count)) &&
            (!prefix_space || json_set(tokenizer->config, "add_prefix_space", cJSON_CreateTrue()));
 }
 
@@ -50,8 +71,8 @@ static bool build(Tokenizer *tokenizer, const char *text, size_t length, Error *
     TextPipeline *pipeline = &tokenizer->pipeline;
     return tokenizer->document && pipeline_read(pipeline, tokenizer->document, error) &&
            bpe_finish(&tokenizer->bpe, json_get(tokenizer->document, "model"), pipeline->byte_level, error) &&
-           tokenizer_read_added_tokens(tokenizer, error) && check_template_ids(tokenizer, &pipeline->before, error) &&
-           check_template_ids(tokenizer, &pipeline->after, error) && make_documents_general(tokenizer, error);
+           tokenizer_read_added_tokens(tokenizer, error) && check_framing(tokenizer, error) &&
+           read_input_settings(tokenizer, error) && make_documents_general(tokenizer, error);
 }
 
 Tokenizer *tokenizer_parse(const char *text, size_t length, cJSON *config, Error *error) {

@@ -6,19 +6,21 @@
 #include "runtime/text/tokenizer/added.h"
 #include "runtime/text/tokenizer/bpe.h"
 #include "runtime/text/tokenizer/pipeline.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 
 // The two documents are kept as they will be exported, and say all that the tables do.
-typedef struct Tokenizer {
+struct Tokenizer {
     cJSON *document; // tokenizer.json
     cJSON *config;   // tokenizer_config.json, with special tokens as plain strings, and the chat template
     Bpe bpe;
     TextPipeline pipeline;
+    bool truncates_left, gives_token_types;
 
     Vocabulary added_texts; // the ids here are indexes into `added`
     Buffer added;           // of AddedToken
     Vocabulary beyond_bpe;  // the added tokens that the model's vocabulary lacks
     AddedFinder raw_finder, normalized_finder;
-} Tokenizer;
+};
 
 static inline AddedToken *added_tokens(const Tokenizer *tokenizer) {
     return (void *)tokenizer->added.data;
@@ -40,3 +42,7 @@ int32_t tokenizer_find(const Tokenizer *tokenizer, const char *text);
 // NULL if `text` is not an added token.
 const AddedToken *tokenizer_find_added(const Tokenizer *tokenizer, const char *text);
 TokenText tokenizer_text(const Tokenizer *tokenizer, int32_t id);
+
+const Tokenizer *encoder_tokenizer(const Encoder *encoder);
+// Makes room for `extra` more tokens.
+bool tokens_reserve(Tokens *tokens, size_t extra, bool with_ends, Error *error);

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "runtime/text/tokenizer/vocabulary.h"
-
 #define BYTE_LEVEL_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 // The library's Digits knows Unicode 17, which adds these two ranges.
 #define DIGIT_PATTERN "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]"
@@ -124,33 +122,8 @@ static bool read_metaspace(TextPipeline *pipeline, const cJSON *part, Error *err
     return ok;
 }
 
-static bool add_template_ids(TemplateTokens *tokens, const cJSON *ids, Error *error) {
-    if (!ids || !cJSON_IsArray(ids))
-        return fail(error, ERROR_BAD_MODEL, "TemplateProcessing uses a token that it does not define");
-    for (const cJSON *id = ids->child; id; id = id->next) {
-        if (!json_is_integer(id) || id->valuedouble < 0 || id->valuedouble >= VOCABULARY_LIMIT)
-            return fail(error, ERROR_BAD_MODEL, "TemplateProcessing has an invalid token id");
-        if (tokens->count == MAX_TEMPLATE_TOKENS)
-            return fail(error, ERROR_BAD_MODEL, "TemplateProcessing adds more than %d tokens", MAX_TEMPLATE_TOKENS);
-        tokens->ids[tokens->count++] = id->valueint;
-    }
-    return true;
-}
-
-static bool read_template(TextPipeline *pipeline, const cJSON *part, Error *error) {
-    if (pipeline->before.count || pipeline->after.count)
-        return fail(error, ERROR_BAD_MODEL, "a second TemplateProcessing is not implemented");
-    int texts = 0;
-    const cJSON *single = json_get(part, "single"), *item;
-    cJSON_ArrayForEach(item, single) {
-        const char *name = json_string(json_get(item, "SpecialToken"), "id", "");
-        if (json_get(item, "Sequence"))
-            texts++;
-        else if (!add_template_ids(texts ? &pipeline->after : &pipeline->before,
-                                   json_get(json_get(json_get(part, "special_tokens"), name), "ids"), error))
-            return false;
-    }
-    return texts == 1 || fail(error, ERROR_BAD_MODEL, "TemplateProcessing must use the text once");
+static bool read_framing(TextPipeline *pipeline, const cJSON *part, Error *error) {
+    return framing_read(&pipeline->framing, part, error);
 }
 
 static bool read_bytes_decoder(TextPipeline *pipeline, const cJSON *part, Error *error) {
@@ -188,8 +161,12 @@ static const Section pre_tokenizer = {
     "pre_tokenizer",
     "pretokenizers",
     {{"ByteLevel", read_byte_level}, {"Split", read_split}, {"Digits", read_digits}, {"Metaspace", read_metaspace}}};
-static const Section post_processor = {
-    "post_processor", "processors", {{"ByteLevel", NULL}, {"TemplateProcessing", read_template}}};
+static const Section post_processor = {"post_processor",
+                                       "processors",
+                                       {{"ByteLevel", NULL},
+                                        {"TemplateProcessing", read_framing},
+                                        {"BertProcessing", read_framing},
+                                        {"RobertaProcessing", read_framing}}};
 static const Section decoder = {"decoder",
                                 "decoders",
                                 {{"ByteLevel", read_bytes_decoder},
@@ -221,6 +198,7 @@ static bool read_section(TextPipeline *pipeline, const Section *section, const c
 }
 
 bool pipeline_read(TextPipeline *pipeline, const cJSON *document, Error *error) {
+    pipeline->framing = framing_plain();
     pipeline->decoder.join_with_spaces = !json_get(document, decoder.name);
     return add_step(pipeline, (TextStep){.kind = STEP_ADDED_TOKENS}, error) &&
            read_section(pipeline, &normalizer, document, error) &&

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "runtime/common/base/json.h"
+#include "runtime/text/tokenizer/framing.h"
 #include "runtime/text/tokenizer/pattern.h"
 #include "runtime/text/tokenizer/rewrite.h"
 
-enum { MAX_STEPS = 16, MAX_TEMPLATE_TOKENS = 8 };
+enum { MAX_STEPS = 16 };
 
 typedef enum {
     STEP_ADDED_TOKENS,
@@ -27,11 +28,6 @@ typedef struct {
 } TextStep;
 
 typedef struct {
-    int32_t ids[MAX_TEMPLATE_TOKENS];
-    size_t count;
-} TemplateTokens;
-
-typedef struct {
     bool byte_level, byte_fallback;
     const char *old_text, *new_text; // replaced in each token, unless NULL
     bool strip_space;                // at the start of the whole text
@@ -43,7 +39,7 @@ typedef struct {
     TextStep steps[MAX_STEPS];
     size_t step_count;
     bool byte_level;
-    TemplateTokens before, after; // what the post-processor puts around a text
+    Framing framing;
     Decoder decoder;
 } TextPipeline;
 

@@ -66,5 +66,7 @@ Digest tokenizer_digest(const Tokenizer *tokenizer) {
     hash_value(&hasher, tokenizer->document);
     int32_t ids[] = {tokenizer_special_id(tokenizer, "bos_token"), tokenizer_special_id(tokenizer, "eos_token")};
     hasher_add(&hasher, ids, sizeof ids);
+    bool settings[] = {tokenizer->truncates_left, tokenizer->gives_token_types};
+    hasher_add(&hasher, settings, sizeof settings);
     return hasher_digest(&hasher);
 }

@@ -60,3 +60,19 @@ void encoder_free(Encoder *encoder);
 // `text` must be valid UTF-8.
 bool encoder_encode(Encoder *encoder, const char *text, size_t length, int flags, Tokens *tokens, Error *error);
 void tokens_free(Tokens *tokens);
+
+// What a classifier reads. An empty `pair` is none, as in Transformers.
+typedef struct {
+    const char *text, *pair;
+    size_t text_length, pair_length;
+    size_t max_length; // in tokens, the special ones included
+} TextInput;
+
+typedef struct {
+    bool truncated;
+    size_t second_type_start; // the first token of type 1, counted from the input's first; 0 if the model gets none
+} InputLayout;
+
+// Appends the ids of Transformers' `tokenizer(text, text_pair, truncation=True, max_length=n)`. They are none for an
+// empty text, if the tokenizer adds no special tokens.
+bool encoder_encode_input(Encoder *encoder, TextInput input, Tokens *tokens, InputLayout *layout, Error *error);

@@ -1,5 +1,6 @@
 // Lets tests reach the tokenizer: `tokenizer-driver FOLDER|bytes` answers each line of JSON with another.
 //   {"encode": TEXT, "special": BOOL, "ends": BOOL}  ->  {"ids": [...], "ends": [...]}
+//   {"input": TEXT, "pair": TEXT, "max_length": N}   ->  {"ids": [...], "truncated": BOOL, "second_type_start": N}
 //   {"decode": IDS}                                  ->  {"text": TEXT}
 //   {"chat": MESSAGES, "tools": LIST, "variables": OBJECT, "generation_prompt": BOOL}
 //                                                    ->  {"ids": [...], "trained": [...], "unread": [...]}
@@ -40,6 +41,19 @@ static bool encode(Driver *driver, const cJSON *request, Error *error) {
         return false;
     PRINT_LIST(&driver->reply, "ids", driver->tokens.ids, driver->tokens.count);
     PRINT_LIST(&driver->reply, "ends", driver->tokens.ends, ends ? driver->tokens.count : 0);
+    return true;
+}
+
+static bool encode_input(Driver *driver, const cJSON *request, Error *error) {
+    const char *text = json_string(request, "input", ""), *pair = json_string(request, "pair", "");
+    TextInput input = {text, pair, strlen(text), strlen(pair), (size_t)json_integer(request, "max_length", INT32_MAX)};
+    InputLayout layout;
+    driver->tokens.count = 0;
+    if (!encoder_encode_input(driver->encoder, input, &driver->tokens, &layout, error))
+        return false;
+    PRINT_LIST(&driver->reply, "ids", driver->tokens.ids, driver->tokens.count);
+    buffer_printf(&driver->reply, ",\"truncated\":%s,\"second_type_start\":%zu", layout.truncated ? "true" : "false",
+                  layout.second_type_start);
     return true;
 }
 
@@ -100,6 +114,8 @@ static bool render(Driver *driver, const char *source, Error *error) {
 static bool answer(Driver *driver, const cJSON *request, Error *error) {
     if (json_get(request, "encode"))
         return encode(driver, request, error);
+    if (json_get(request, "input"))
+        return encode_input(driver, request, error);
     if (json_get(request, "decode"))
         return decode(driver, json_get(request, "decode"), error);
     if (json_get(request, "chat"))

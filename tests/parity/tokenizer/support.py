@@ -225,6 +225,19 @@ def lockstep(folder, requests):
     return replies
 
 
+def assert_same_inputs(folder, reference, pairs, lengths):
+    cases = [(text, pair, length) for text, pair in pairs for length in lengths]
+    replies = lockstep(folder, [{"input": text, "pair": pair, "max_length": length} for text, pair, length in cases])
+    for (text, pair, length), reply in zip(cases, replies, strict=True):
+        want = reference(text, pair, truncation=True, max_length=length)
+        types = want.get("token_type_ids", [])
+        assert reply == {
+            "ids": want["input_ids"],
+            "truncated": len(reference(text, pair, verbose=False)["input_ids"]) > length,
+            "second_type_start": types.index(1) if 1 in types else 0,
+        }, ascii((text, pair, length))
+
+
 def hub_folder(name):
     from huggingface_hub import hf_hub_download
 
