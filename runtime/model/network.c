@@ -22,7 +22,8 @@ static bool add_body_and_head(Network *network, NetworkBuilder *builder, AddHead
         return false;
     network->layout.head = add_head(builder);
     network->cost.per_target = (double)tensor_elements(network->layout.head);
-    return (!builder->lora || lora_selection_check(builder->lora, error)) && !builder->failed;
+    return (!builder->lora || lora_selection_check(builder->lora, network->layout.classifies, error)) &&
+           !builder->failed;
 }
 
 bool network_build(const ModelConfig *config, const LoraSpec *lora, AddHead *add_head, Network *network, Error *error) {

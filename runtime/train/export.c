@@ -7,6 +7,7 @@
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/common/protocol/job_folder.h"
+#include "runtime/model/families/classes.h"
 #include "runtime/model/families/config_edit.h"
 #include "runtime/model/weights/lora_selection.h"
 #include "runtime/model/weights/weights_file.h"
@@ -27,10 +28,11 @@ static bool write_json(const char *folder, const char *name, cJSON *json, Error 
     return written;
 }
 
-static bool write_config(const Inputs *inputs, const char *folder, Error *error) {
+static bool write_config(const Inputs *inputs, const char *folder, const char *name, Error *error) {
+    const Layout *layout = &inputs->network.layout;
     cJSON *config = cJSON_Duplicate(inputs->config_json, true);
-    if (model_config_complete(config, &inputs->network.layout.config, error))
-        return write_json(folder, "config.json", config, error);
+    if (model_config_complete(config, &layout->config, layout->classifies, error))
+        return write_json(folder, name, config, error);
     cJSON_Delete(config);
     return false;
 }
@@ -52,7 +54,7 @@ static bool write_adapter_config(const Inputs *inputs, const char *folder, Error
     const Layout *layout = &inputs->network.layout;
     cJSON *json = cJSON_CreateObject();
     bool complete = json_set(json, "peft_type", cJSON_CreateString("LORA")) &&
-                    json_set(json, "task_type", cJSON_CreateString("CAUSAL_LM")) &&
+                    json_set(json, "task_type", cJSON_CreateString(layout->classifies ? "SEQ_CLS" : "CAUSAL_LM")) &&
                     json_set(json, "bias", cJSON_CreateString("none")) &&
                     json_set(json, "inference_mode", cJSON_CreateTrue()) &&
                     json_set(json, "fan_in_fan_out", cJSON_CreateBool(layout->input_major)) &&
@@ -64,7 +66,8 @@ static bool write_adapter_config(const Inputs *inputs, const char *folder, Error
                json_set(json, "lora_alpha", cJSON_CreateNumber(lora->lora_alpha)) &&
                json_set(json, "lora_dropout", cJSON_CreateNumber(lora->lora_dropout)) &&
                json_set(json, "use_rslora", cJSON_CreateBool(lora->use_rslora)) &&
-               (!lora->modules_to_save || json_set(json, "modules_to_save", lora_saved_modules(lora, layout)));
+               ((!lora->modules_to_save && !layout->classifies) ||
+                json_set(json, "modules_to_save", lora_saved_modules(lora, layout)));
     if (complete)
         return write_json(folder, "adapter_config.json", json, error);
     cJSON_Delete(json);
@@ -81,10 +84,10 @@ static bool copy_if_present(const char *from_folder, const char *folder, const c
 
 static bool write_model_files(const Inputs *inputs, const char *folder, Error *error) {
     static const char *const OPTIONAL[] = PROCESSOR_FILES;
-    Path model, from, to;
-    bool written = inputs_path(inputs, "model", &model, error) && tokenizer_export(model.text, folder, error) &&
-                   path_format(&from, error, "%s/generation_config.json", model.text) &&
-                   path_format(&to, error, "%s/generation_config.json", folder) && file_copy(from.text, to.text, error);
+    Path model;
+    bool written =
+        inputs_path(inputs, "model", &model, error) && tokenizer_export(model.text, folder, error) &&
+        (inputs->network.layout.classifies || copy_if_present(model.text, folder, "generation_config.json", error));
     for (size_t i = 0; i < COUNT_OF(OPTIONAL); i++)
         written = written && copy_if_present(model.text, folder, OPTIONAL[i], error);
     return written;
@@ -117,13 +120,19 @@ static bool write_weights(const Export *export, const char *folder, bool whole, 
     return written;
 }
 
+static bool write_configs(const Inputs *inputs, const char *folder, bool whole, Error *error) {
+    if (whole)
+        return write_config(inputs, folder, "config.json", error);
+    return write_adapter_config(inputs, folder, error) &&
+           (!inputs->network.layout.classifies || write_config(inputs, folder, CLASSIFIER_CONFIG_FILE, error));
+}
+
 static bool fill_folder(const Export *export, const char *folder, Error *error) {
     const Inputs *inputs = export->inputs;
     bool whole = !inputs->source.lora || export_merges(inputs);
     Path predictions;
     return folder_create(folder, error) && write_weights(export, folder, whole, error) &&
-           (whole ? write_config : write_adapter_config)(inputs, folder, error) &&
-           write_model_files(inputs, folder, error) &&
+           write_configs(inputs, folder, whole, error) && write_model_files(inputs, folder, error) &&
            (!export->with_predictions || (inputs_path(inputs, PREDICTIONS_FILE, &predictions, error) &&
                                           link_or_copy(predictions.text, folder, PREDICTIONS_FILE, error))) &&
            folder_sync(folder, error);

@@ -14,7 +14,7 @@ void feed_add(Feed *feed, const ExampleRow *row, uint64_t key) {
     int32_t *ids, *labels;
     batch_next(feed->builder, &ids, &labels);
     token_file_read(feed->file, row->example, ids, labels);
-    batch_add(feed->builder, row->length, random_derive(key, (uint64_t)row->example));
+    batch_add(feed->builder, (BatchEntry){.length = row->length, .key = random_derive(key, (uint64_t)row->example)});
 }
 
 bool feed_forward(Feed *feed, bool is_idle, Pass *pass, Error *error) {

@@ -102,7 +102,8 @@ static bool try_lora(MemoryQuestion question, Buffer *changes) {
     question.source.lora = &lora;
     bool offered =
         fields_fill(LORA_FIELDS, &lora, &error) &&
-        (!question.source.new_tokens || lora_save_token_tables(&lora, question.source.config, &error)) &&
+        (!question.source.new_tokens ||
+         lora_save_token_tables(&lora, question.source.config, question.inputs->network.layout.classifies, &error)) &&
         ((would_fit(question) && offer(changes, "lora {}")) || try_quantization(question, "lora {} and ", changes));
     fields_free(LORA_FIELDS, &lora);
     return offered;

@@ -64,7 +64,7 @@ static int fill_batch(Feed *feed, Sample *samples, int count) {
             labels[i] = LABEL_IGNORED;
         }
         ids[sample->length] = labels[sample->length] = 0;
-        batch_add(feed->builder, sample->length + 1, 0);
+        batch_add(feed->builder, (BatchEntry){.length = sample->length + 1});
         room -= sample->length + 1;
         added++;
     }

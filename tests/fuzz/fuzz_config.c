@@ -16,7 +16,7 @@ static void build(cJSON *json, const ModelConfig *config, const LoraSpec *lora) 
     Error error;
     Network network;
     if (network_build(config, lora, head_add_vocabulary, &network, &error) && place(&network.layout, &error))
-        model_config_complete(json, &network.layout.config, &error);
+        model_config_complete(json, &network.layout.config, false, &error);
     network_free(&network);
 }
 

@@ -79,7 +79,7 @@ Pass engine_trial_forward(EngineTrial *trial) {
             ids[i] = (i * i + 5 * example + 1) % trial->network.layout.config.vocabulary;
             labels[i] = i % 4 == 2 ? -100 : ids[i];
         }
-        batch_add(trial->builder, LENGTHS[example], (uint64_t)example);
+        batch_add(trial->builder, (BatchEntry){.length = LENGTHS[example], .key = (uint64_t)example});
     }
     Pass pass;
     Error error;

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/model/families/classes.h"
 #include "runtime/model/families/families.h"
 #include "runtime/model/families/layer_config.h"
 
@@ -38,6 +39,12 @@ static int read_padding_token(ConfigReader *reader, int vocabulary) {
                    : NO_TOKEN;
     int id = config_count(reader, setting, -vocabulary, vocabulary - 1);
     return id < 0 ? id + vocabulary : id;
+}
+
+// A language model has no use for it, so nothing about it is refused.
+static int read_filler_token(const ConfigReader *reader, const ModelConfig *config) {
+    int64_t id = json_integer(reader->json, PAD_TOKEN_KEY, config->padding_token);
+    return id >= 0 && id < config->vocabulary ? (int)id : NO_TOKEN;
 }
 
 static void refuse_extensions(ConfigReader *reader) {
@@ -93,6 +100,7 @@ static void read_text_model(ConfigReader *reader, ModelConfig *config) {
         config_count(reader, family->context, 2, family->anatomy->position_embedding ? MAX_DIMENSION : MAX_CONTEXT);
     config->width = config_count(reader, family->width, 1, MAX_DIMENSION);
     config->padding_token = read_padding_token(reader, config->vocabulary);
+    config->filler_token = read_filler_token(reader, config);
     config->parallel = config_flag(reader, family->parallel);
     config->activation = read_activation(reader);
     config->norm_epsilon = (float)config_positive(reader, family->norm_epsilon);
@@ -109,7 +117,7 @@ static void read_text_model(ConfigReader *reader, ModelConfig *config) {
 
 static bool read_config(ConfigReader *reader, ModelConfig *config) {
     config_look_up(reader, "model_type");
-    *config = (ModelConfig){0};
+    *config = (ModelConfig){.classes = classes_count(reader->json)};
     if (!(reader->family = config->family = families_find(reader->json, &config->wrapper, reader->error)))
         return false;
     refuse_extensions(reader);

@@ -118,12 +118,12 @@ static bool set_type_and_tie(cJSON *object, const ModelConfig *config) {
            json_set(object, "torch_dtype", cJSON_CreateString("float32"));
 }
 
-bool model_config_complete(cJSON *json, const ModelConfig *config, Error *error) {
+bool model_config_complete(cJSON *json, const ModelConfig *config, bool classifies, Error *error) {
     const Family *family = config->family;
     const char *architecture = config->wrapper ? config->wrapper->architecture : family->architecture;
     cJSON *settings = text_settings(json);
     bool has_idle_default = family->padding.key && family->padding.fallback >= 0 && config->padding_token == NO_TOKEN;
-    if (!json_set(json, "architectures", cJSON_CreateStringArray(&architecture, 1)) ||
+    if ((!classifies && !json_set(json, "architectures", cJSON_CreateStringArray(&architecture, 1))) ||
         !set_type_and_tie(json, config) || !set_type_and_tie(settings, config) ||
         !rope_settings_complete(settings, family) ||
         (has_idle_default && !json_set(settings, family->padding.key, cJSON_CreateNull())))

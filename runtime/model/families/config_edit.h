@@ -23,4 +23,5 @@ bool model_config_affects_inference(const cJSON *json, const ModelConfig *config
 bool model_config_resize(cJSON *json, ModelConfig *config, int vocabulary);
 
 // Adds what an exported config.json needs for Transformers 4 and 5 to build the same model from fp32 weights.
-bool model_config_complete(cJSON *json, const ModelConfig *config, Error *error);
+// A classifier's has its architecture already.
+bool model_config_complete(cJSON *json, const ModelConfig *config, bool classifies, Error *error);

@@ -32,6 +32,14 @@ typedef enum {
     QKV_WITH_GATES // by kind, but after each query comes the gate of that head's result
 } QkvOrder;
 
+// A classifier's head, by its modules' full names. An encoder's has a dense layer before its output, with an activation
+// and then dropout.
+typedef struct {
+    const char *dense, *output;
+    ActivationKind activation;
+    bool drops_input; // of the dense layer too
+} ClassifierPlan;
+
 // How the network is put together, under Transformers' names. Families may share one.
 typedef struct {
     const char *prefix;      // of every module but the head
@@ -55,12 +63,13 @@ typedef struct {
     struct {
         const char *embedding, *projection, *norm;
     } layer_inputs;
+    ClassifierPlan classifier;                     // a decoder leaves it empty
     const char *lora_targets[MAX_DEFAULT_TARGETS]; // PEFT's default, where it has one
 } Anatomy;
 
 // A multimodal model that has one of the family as its text model, with those settings under `text_config`.
 typedef struct {
-    const char *type, *architecture;
+    const char *type, *architecture, *classifier;
     const char *prefix;                      // of the text model's modules
     const char *stored_prefix, *stored_head; // what published files have in their place, if they differ
     bool tied;                               // the default of its own tie_word_embeddings
@@ -92,7 +101,8 @@ typedef struct {
 } RopeSettings;
 
 typedef struct {
-    const char *type, *architecture;
+    const char *type;
+    const char *architecture, *classifier; // Transformers' classes, where it has them
     const Anatomy *anatomy;
     Wrapper wrapper;
     const char *query_norm, *key_norm; // modules that normalize each head

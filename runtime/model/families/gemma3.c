@@ -19,9 +19,11 @@ static const Anatomy GEMMA3_ANATOMY = {
 const Family GEMMA3 = {
     .type = "gemma3_text",
     .architecture = "Gemma3ForCausalLM",
+    .classifier = "Gemma3TextForSequenceClassification",
     .anatomy = &GEMMA3_ANATOMY,
     .wrapper = {.type = "gemma3",
                 .architecture = "Gemma3ForConditionalGeneration",
+                .classifier = "Gemma3ForSequenceClassification",
                 .prefix = "model.language_model.",
                 .stored_prefix = "language_model.model.",
                 .stored_head = "language_model.lm_head",

@@ -21,6 +21,7 @@ static const Anatomy GPT2_ANATOMY = {
 const Family GPT2 = {
     .type = "gpt2",
     .architecture = "GPT2LMHeadModel",
+    .classifier = "GPT2ForSequenceClassification",
     .anatomy = &GPT2_ANATOMY,
     .vocabulary = {"vocab_size", 50257},
     .context = {"n_positions", 1024},

@@ -22,6 +22,7 @@ static const Anatomy GPT_NEOX_ANATOMY = {
 const Family GPT_NEOX = {
     .type = "gpt_neox",
     .architecture = "GPTNeoXForCausalLM",
+    .classifier = "GPTNeoXForSequenceClassification",
     .anatomy = &GPT_NEOX_ANATOMY,
     .vocabulary = {"vocab_size", 50432},
     .context = {"max_position_embeddings", 2048},

@@ -14,6 +14,7 @@ const Anatomy LLAMA_ANATOMY = {
 const Family LLAMA = {
     .type = "llama",
     .architecture = "LlamaForCausalLM",
+    .classifier = "LlamaForSequenceClassification",
     .anatomy = &LLAMA_ANATOMY,
     .vocabulary = {"vocab_size", 32000},
     .context = {"max_position_embeddings", 2048},

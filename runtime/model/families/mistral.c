@@ -3,6 +3,7 @@
 const Family MISTRAL = {
     .type = "mistral",
     .architecture = "MistralForCausalLM",
+    .classifier = "MistralForSequenceClassification",
     .anatomy = &LLAMA_ANATOMY,
     .vocabulary = {"vocab_size", 32000},
     .context = {"max_position_embeddings", 131072},

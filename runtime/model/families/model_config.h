@@ -47,6 +47,8 @@ typedef struct {
     const Wrapper *wrapper; // NULL for a text model on its own
     int vocabulary, context, width;
     int padding_token; // its embedding row starts at zero and gets no gradient as an input; or NO_TOKEN
+    int classes;       // of the head, if the model is given a classifier's
+    int filler_token;  // pad_token_id in any family: a decoder classifies by the last token that is another
     bool tied, parallel;
     ActivationKind activation;
     float norm_epsilon, embedding_dropout, residual_dropout;
@@ -64,4 +66,9 @@ typedef struct {
 // What the names of the text model's modules begin with, the head's aside.
 static inline const char *model_prefix(const ModelConfig *config) {
     return config->wrapper ? config->wrapper->prefix : config->family->anatomy->prefix;
+}
+
+static inline ClassifierPlan model_classifier(const ModelConfig *config) {
+    const ClassifierPlan *own = &config->family->anatomy->classifier;
+    return own->output ? *own : (ClassifierPlan){.output = "score"};
 }

@@ -13,6 +13,7 @@ static const Anatomy PHI3_ANATOMY = {LLAMA_OUTLINE, .block = &PHI3_BLOCK, .lora_
 const Family PHI3 = {
     .type = "phi3",
     .architecture = "Phi3ForCausalLM",
+    .classifier = "Phi3ForSequenceClassification",
     .anatomy = &PHI3_ANATOMY,
     .vocabulary = {"vocab_size", 32064},
     .context = {"max_position_embeddings", 4096},

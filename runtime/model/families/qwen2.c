@@ -3,6 +3,7 @@
 const Family QWEN2 = {
     .type = "qwen2",
     .architecture = "Qwen2ForCausalLM",
+    .classifier = "Qwen2ForSequenceClassification",
     .anatomy = &LLAMA_ANATOMY,
     .vocabulary = {"vocab_size", 151936},
     .context = {"max_position_embeddings", 32768},

@@ -3,6 +3,7 @@
 const Family QWEN3 = {
     .type = "qwen3",
     .architecture = "Qwen3ForCausalLM",
+    .classifier = "Qwen3ForSequenceClassification",
     .anatomy = &LLAMA_ANATOMY,
     .query_norm = "self_attn.q_norm",
     .key_norm = "self_attn.k_norm",

@@ -25,9 +25,11 @@ static const Anatomy QWEN3_5_ANATOMY = {
 const Family QWEN3_5 = {
     .type = "qwen3_5_text",
     .architecture = "Qwen3_5ForCausalLM",
+    .classifier = "Qwen3_5TextForSequenceClassification",
     .anatomy = &QWEN3_5_ANATOMY,
     .wrapper = {.type = "qwen3_5",
                 .architecture = "Qwen3_5ForConditionalGeneration",
+                .classifier = "Qwen3_5ForSequenceClassification",
                 .prefix = "model.language_model."},
     .query_norm = "self_attn.q_norm",
     .key_norm = "self_attn.k_norm",

@@ -3,6 +3,7 @@
 const Family SMOLLM3 = {
     .type = "smollm3",
     .architecture = "SmolLM3ForCausalLM",
+    .classifier = "SmolLM3ForSequenceClassification",
     .anatomy = &LLAMA_ANATOMY,
     .vocabulary = {"vocab_size", 128256},
     .context = {"max_position_embeddings", 32768},

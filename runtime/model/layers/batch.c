@@ -13,7 +13,7 @@ struct BatchBuilder {
     const Layout *layout;
     int tokens, examples;
     int32_t *ids, *labels, *starts;
-    uint64_t *example_keys;
+    BatchEntry *entries;
     int32_t *group_of; // by id or position; -1 between uses
     int32_t *packed;   // the image that is uploaded
     size_t packed_count;
@@ -29,7 +29,7 @@ BatchBuilder *batch_builder_create(const Layout *layout, int capacity, Error *er
     size_t keys = (size_t)max_i64(layout->config.vocabulary, capacity), slots = (size_t)capacity + 1;
     if (builder && (builder->ids = calloc(slots, sizeof(int32_t))) &&
         (builder->labels = calloc(slots, sizeof(int32_t))) && (builder->starts = calloc(slots, sizeof(int32_t))) &&
-        (builder->example_keys = calloc(slots, sizeof(uint64_t))) &&
+        (builder->entries = calloc(slots, sizeof(BatchEntry))) &&
         (builder->group_of = malloc(keys * sizeof(int32_t))) && (builder->packed = calloc(1, batch_bytes(capacity)))) {
         builder->layout = layout;
         memset(builder->group_of, -1, keys * sizeof(int32_t));
@@ -46,7 +46,7 @@ void batch_builder_free(BatchBuilder *builder) {
     free(builder->ids);
     free(builder->labels);
     free(builder->starts);
-    free(builder->example_keys);
+    free(builder->entries);
     free(builder->group_of);
     free(builder->packed);
     free(builder);
@@ -57,15 +57,21 @@ void batch_next(BatchBuilder *builder, int32_t **ids, int32_t **labels) {
     *labels = builder->labels + builder->tokens;
 }
 
-void batch_add(BatchBuilder *builder, int length, uint64_t key) {
-    builder->example_keys[builder->examples] = key;
-    builder->starts[++builder->examples] = builder->tokens += length;
+void batch_add(BatchBuilder *builder, BatchEntry entry) {
+    builder->entries[builder->examples] = entry;
+    builder->starts[++builder->examples] = builder->tokens += entry.length;
 }
 
 bool batch_is_valid(const BatchBuilder *builder) {
-    int vocabulary = builder->layout->config.vocabulary;
+    const ModelConfig *config = &builder->layout->config;
+    bool classifies = builder->layout->classifies;
     for (int row = 0; row < builder->tokens; row++)
-        if (builder->ids[row] < 0 || builder->ids[row] >= vocabulary || builder->labels[row] >= vocabulary)
+        if (builder->ids[row] < 0 || builder->ids[row] >= config->vocabulary ||
+            (!classifies && builder->labels[row] >= config->vocabulary))
+            return false;
+    for (const BatchEntry *entry = builder->entries; classifies && entry < builder->entries + builder->examples;
+         entry++)
+        if (entry->length < 1 || entry->class_index < 0 || entry->class_index >= config->classes)
             return false;
     return true;
 }
@@ -112,10 +118,35 @@ static const uint64_t *add_dropout_keys(BatchBuilder *builder) {
     int32_t *keys = take(builder, 2 * (int64_t)builder->tokens, &on_device);
     for (int example = 0; example < builder->examples; example++)
         for (int row = builder->starts[example]; row < builder->starts[example + 1]; row++) {
-            uint64_t key = random_derive(builder->example_keys[example], (uint64_t)(row - builder->starts[example]));
+            uint64_t key = random_derive(builder->entries[example].key, (uint64_t)(row - builder->starts[example]));
             memcpy(keys + 2 * (int64_t)row, &key, sizeof key);
         }
     return (const uint64_t *)on_device;
+}
+
+// The row that stands for a whole example.
+static int pooled_row(const BatchBuilder *builder, int example) {
+    int begin = builder->starts[example], row = builder->starts[example + 1] - 1;
+    while (row > begin && builder->ids[row] == builder->layout->config.filler_token)
+        row--;
+    return row;
+}
+
+static void add_targets(BatchBuilder *builder, MicroBatch *batch) {
+    int32_t *rows = take(builder, batch->tokens, &batch->target_rows);
+    int32_t *labels = take(builder, batch->tokens, &batch->labels);
+    for (int example = 0; example < batch->examples; example++) {
+        if (builder->layout->classifies) {
+            rows[batch->targets] = pooled_row(builder, example);
+            labels[batch->targets++] = builder->entries[example].class_index;
+            continue;
+        }
+        for (int row = builder->starts[example]; row + 1 < builder->starts[example + 1]; row++)
+            if (builder->labels[row + 1] >= 0) {
+                rows[batch->targets] = row;
+                labels[batch->targets++] = builder->labels[row + 1];
+            }
+    }
 }
 
 MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, bool training) {
@@ -127,18 +158,13 @@ MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, b
     memcpy(take(builder, batch.examples + 1, &batch.starts), builder->starts, (batch.examples + 1) * sizeof(int32_t));
     int32_t *positions = take(builder, batch.tokens, &batch.positions);
     int32_t *angle_rows = take(builder, batch.tokens, &batch.angle_rows);
-    int32_t *target_rows = take(builder, batch.tokens, &batch.target_rows);
-    int32_t *labels = take(builder, batch.tokens, &batch.labels);
+    add_targets(builder, &batch);
     for (int example = 0; example < batch.examples; example++) {
         int begin = builder->starts[example], end = builder->starts[example + 1];
         batch.longest = (int)max_i64(batch.longest, end - begin);
         for (int row = begin; row < end; row++) {
             positions[row] = row - begin;
             angle_rows[row] = rope_first_row(&layout->config.ropes[LAYER_FULL], end - begin) + row - begin;
-            if (row + 1 < end && builder->labels[row + 1] >= 0) {
-                target_rows[batch.targets] = row;
-                labels[batch.targets++] = builder->labels[row + 1];
-            }
         }
     }
     if (training) {

@@ -16,10 +16,17 @@ typedef struct {
     const int32_t *angle_rows;      // [tokens] in the tables of rotary positions
     const int32_t *starts;          // [examples + 1]
     const int32_t *target_rows;     // [targets] the rows that predict a label, in order
-    const int32_t *labels;          // [targets]
+    const int32_t *labels;          // [targets] tokens; or for a classifier, classes, of which an example has one
     const uint64_t *dropout_keys;   // [tokens], or NULL to run without dropout
     RowGroups by_id, by_position;   // only for training, and only where that table trains
 } MicroBatch;
+
+typedef struct {
+    int length;
+    uint64_t key;        // names its dropout masks
+    int second;          // the first token of a pair's second text, which has token type 1; or 0
+    int32_t class_index; // only for a classifier
+} BatchEntry;
 
 typedef struct BatchBuilder BatchBuilder;
 
@@ -29,10 +36,10 @@ size_t batch_bytes(int capacity);
 BatchBuilder *batch_builder_create(const Layout *layout, int capacity, Error *error);
 void batch_builder_free(BatchBuilder *builder);
 
-// Where the caller writes the next example's ids and unshifted labels, before batch_add. Negative labels are ignored.
+// Where the caller writes the next example's ids and unshifted labels, before batch_add. Negative labels are ignored,
+// and a classifier reads none.
 void batch_next(BatchBuilder *builder, int32_t **ids, int32_t **labels);
-// `key` names the example's dropout masks.
-void batch_add(BatchBuilder *builder, int length, uint64_t key);
+void batch_add(BatchBuilder *builder, BatchEntry entry);
 // Uploads the examples added since the last call to `device`, in one transfer.
 MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, bool training);
 

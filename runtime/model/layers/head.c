@@ -14,6 +14,19 @@ const Tensor *head_add_vocabulary(NetworkBuilder *builder) {
                                              token_table_shape(config, config->vocabulary, config->width));
 }
 
+const Tensor *head_add_classifier(NetworkBuilder *builder) {
+    Layout *layout = builder->layout;
+    const ModelConfig *config = &layout->config;
+    ClassifierPlan plan = model_classifier(config);
+    Tensor weight = matrix_shape(config->classes, config->width, START_NORMAL, config->deviation);
+    Tensor bias = vector_shape(config->classes, START_ZEROS);
+    layout->classifies = weight.per_class = bias.per_class = true;
+    const Tensor *head = builder_add_tensor(builder, plan.output, "weight", weight);
+    if (plan.dense)
+        layout->head_bias = builder_add_tensor(builder, plan.output, "bias", bias);
+    return head;
+}
+
 static Logits slice_forward(const Pass *pass, int first, int rows) {
     const Activations *activations = pass->activations;
     const Tensor *head = pass->layout->head;
@@ -23,8 +36,10 @@ static Logits slice_forward(const Pass *pass, int first, int rows) {
         .indices = pass->batch.target_rows + first, .rows = rows, .width = width);
     RUN(pass, matmul, Matmul, .out = activations->logits, .a = activations->head_input, .b = pass_values(pass, head),
         .transpose_b = true, .m = rows, .n = padded, .k = width, .out_stride = padded, .a_stride = width,
-        .b_stride = width, .alpha = 1, .packed_b = pass_packed(pass, head, &packed));
-    return (Logits){activations->logits, first, rows, head->rows, padded, pass->layout->config.soft_cap};
+        .b_stride = width, .alpha = 1, .bias = pass_values(pass, pass->layout->head_bias),
+        .packed_b = pass_packed(pass, head, &packed));
+    float cap = pass->layout->classifies ? 0 : pass->layout->config.soft_cap;
+    return (Logits){activations->logits, first, rows, head->rows, padded, cap};
 }
 
 static void slice_backward(const Pass *pass, Logits d_logits) {
@@ -32,6 +47,9 @@ static void slice_backward(const Pass *pass, Logits d_logits) {
     void *input = pass->activations->head_input;
     int rows = d_logits.rows, padded = d_logits.stride, width = head->columns;
     PackedMatrix packed;
+    float *bias_grad = pass_grads(pass, pass->layout->head_bias);
+    if (bias_grad)
+        pass->backend->ops->column_sums(pass->backend, bias_grad, d_logits.values, rows, padded);
     if (head->trainable)
         RUN(pass, matmul, Matmul, .out = pass_grads(pass, head), .a = d_logits.values, .transpose_a = true, .b = input,
             .m = padded, .n = width, .k = rows, .out_stride = width, .a_stride = padded, .b_stride = width,

@@ -22,6 +22,8 @@ typedef struct {
 typedef const Tensor *AddHead(NetworkBuilder *builder);
 // An output for each token of the vocabulary.
 const Tensor *head_add_vocabulary(NetworkBuilder *builder);
+// An output for each of the config's classes. Each example is then one target.
+const Tensor *head_add_classifier(NetworkBuilder *builder);
 
 // Both leave the hidden states as they are, so the head may run again on one forward pass of the body.
 void head_forward(const Pass *pass, LogitsUse use);

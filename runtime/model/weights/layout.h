@@ -24,6 +24,8 @@ struct Tensor {
     bool decays;
     bool is_constant; // no parameter: it never gets a gradient, though it may lie and be saved among those that do
     bool per_token;   // a row for each token of the vocabulary
+    bool per_class;   // of a classifier's output
+    bool is_optional; // fresh if the model's files lack it
     bool is_linear;   // the matrix of a linear layer in the body
     bool is_adapter, trainable;
     bool is_wrapped;               // the weight or bias of a module that has an adapter
@@ -66,6 +68,7 @@ typedef struct {
 typedef struct {
     ModelConfig config; // `tied` is false if modules_to_save parts the head from the embedding
     bool input_major;   // matrices are [inputs, outputs]
+    bool classifies;    // the head has an output for each class, not for each token
     bool has_lora;
     int lora_rank;
     float lora_scale, lora_dropout;
@@ -73,6 +76,7 @@ typedef struct {
     Tensor *tensors; // in the order of their stages
     int tensor_count;
     const Tensor *embedding, *position_embedding, *layer_embedding, *head; // a tied head is the embedding
+    const Tensor *head_bias;                                               // NULL for none
 
     // Set by weights_choose_storage.
     DType dtype;            // of computing, and of every trainable tensor

@@ -37,6 +37,20 @@ static const char *last_part(const char *module) {
     return dot ? dot + 1 : module;
 }
 
+// NULL for a module that is in none.
+static const char *classifier_around(const char *module) {
+    static const char *const NAMES[] = {"classifier", "pre_classifier", "score"};
+    size_t length = strcspn(module, ".");
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (strlen(NAMES[i]) == length && strncmp(module, NAMES[i], length) == 0)
+            return NAMES[i];
+    return NULL;
+}
+
+bool lora_is_classifier_module(const char *module) {
+    return classifier_around(module);
+}
+
 // The last parts of the adapted modules' names, or the full names of those that train whole.
 static cJSON *list_modules(const Layout *layout, bool adapted) {
     cJSON *names = cJSON_CreateArray();
@@ -57,7 +71,17 @@ cJSON *lora_target_modules(const LoraSpec *lora, const Layout *layout) {
 }
 
 cJSON *lora_saved_modules(const LoraSpec *lora, const Layout *layout) {
-    return layout->config.wrapper ? list_modules(layout, false) : cJSON_Duplicate(lora->modules_to_save, true);
+    cJSON *names = layout->config.wrapper  ? list_modules(layout, false)
+                   : lora->modules_to_save ? cJSON_Duplicate(lora->modules_to_save, true)
+                                           : cJSON_CreateArray();
+    for (const Tensor *tensor = layout->tensors; names && tensor < layout->tensors + layout->tensor_count; tensor++) {
+        const char *classifier = classifier_around(tensor->name);
+        if (classifier && !add_once(names, classifier)) {
+            cJSON_Delete(names);
+            return NULL;
+        }
+    }
+    return names;
 }
 
 static bool open_list(WantedNames *list, const cJSON *names, const char *param, Error *error) {
@@ -155,13 +179,13 @@ bool lora_selection_adapts(LoraSelection *selection, const char *module) {
 }
 
 bool lora_selection_saves(LoraSelection *selection, const char *module) {
-    return match_suffix(&selection->saved, module, false);
+    return match_suffix(&selection->saved, module, false) || lora_is_classifier_module(module);
 }
 
-static const char *first_unmatched(const WantedNames *list) {
+static const char *first_unmatched(const WantedNames *list, bool allows_classifiers) {
     size_t index = 0;
     for (const cJSON *name = list->names ? list->names->child : NULL; name; name = name->next)
-        if (!list->matched[index++])
+        if (!list->matched[index++] && !(allows_classifiers && lora_is_classifier_module(name->valuestring)))
             return name->valuestring;
     return NULL;
 }
@@ -181,9 +205,9 @@ static bool refuse_target(const LoraSelection *selection, const char *name, Erro
     return false;
 }
 
-bool lora_selection_check(LoraSelection *selection, Error *error) {
+bool lora_selection_check(LoraSelection *selection, bool classifies, Error *error) {
     const Anatomy *anatomy = selection->config->family->anatomy;
-    TokenTables tables = lora_token_tables(selection->config);
+    TokenTables tables = lora_token_tables(selection->config, classifies);
     const char *refused = NULL;
     for (const char *const *table = tables.modules; *table; table++) {
         char module[TENSOR_NAME_SIZE];
@@ -194,22 +218,24 @@ bool lora_selection_check(LoraSelection *selection, Error *error) {
     if (refused)
         return fail_field(error, ERROR_BAD_MODEL, "lora.target_modules",
                           "LoRA on %s is not implemented; list it in modules_to_save instead", refused);
-    const char *name = first_unmatched(&selection->targets);
+    const char *name = first_unmatched(&selection->targets, false);
     if (name || !selection->adapted_any)
         return refuse_target(selection,
                              name ? name : (selection->pattern ? selection->target_modules->valuestring : ""), error);
-    if ((name = first_unmatched(&selection->saved)))
+    if ((name = first_unmatched(&selection->saved, classifies)))
         return fail_field(error, ERROR_BAD_MODEL, "lora.modules_to_save",
                           "lora.modules_to_save \"%s\" matches no embedding, norm or linear module; this model has %s "
-                          "and " MODEL_HEAD_MODULE ", for example",
-                          name, anatomy->embedding);
+                          "and %s, for example",
+                          name, anatomy->embedding,
+                          classifies ? model_classifier(selection->config).output : MODEL_HEAD_MODULE);
     return true;
 }
 
-TokenTables lora_token_tables(const ModelConfig *config) {
+TokenTables lora_token_tables(const ModelConfig *config, bool classifies) {
     const Anatomy *anatomy = config->family->anatomy;
-    return (TokenTables){{anatomy->embedding, MODEL_HEAD_MODULE,
-                          config->layer_inputs.width > 0 ? anatomy->layer_inputs.embedding : NULL}};
+    const char *second = config->layer_inputs.width > 0 ? anatomy->layer_inputs.embedding : NULL;
+    return classifies ? (TokenTables){{anatomy->embedding, second}}
+                      : (TokenTables){{anatomy->embedding, MODEL_HEAD_MODULE, second}};
 }
 
 // PEFT matches the end of a module's path, so a longer name stands for the module too.
@@ -220,13 +246,18 @@ static bool lists_module(const cJSON *names, const char *module) {
     return false;
 }
 
-bool lora_save_token_tables(LoraSpec *lora, const ModelConfig *config, Error *error) {
-    TokenTables tables = lora_token_tables(config);
+bool lora_save_module(LoraSpec *lora, const char *module, Error *error) {
     if (!lora->modules_to_save)
         FIELD_SET(lora, modules_to_save, cJSON_CreateArray());
+    return (lora->modules_to_save && (lists_module(lora->modules_to_save, module) ||
+                                      cJSON_AddItemToArray(lora->modules_to_save, cJSON_CreateString(module)))) ||
+           fail_memory(error);
+}
+
+bool lora_save_token_tables(LoraSpec *lora, const ModelConfig *config, bool classifies, Error *error) {
+    TokenTables tables = lora_token_tables(config, classifies);
     for (const char *const *module = tables.modules; *module; module++)
-        if (!lora->modules_to_save || (!lists_module(lora->modules_to_save, *module) &&
-                                       !cJSON_AddItemToArray(lora->modules_to_save, cJSON_CreateString(*module))))
-            return fail_memory(error);
+        if (!lora_save_module(lora, *module, error))
+            return false;
     return true;
 }

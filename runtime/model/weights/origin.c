@@ -17,7 +17,7 @@ const StoredTensor *origin_find_embedding(const ModelConfig *config, const Tenso
 
 // A tied pair may be stored under either name.
 static const Tensor *base_tensor(const ModelSource *source, const Layout *layout, const Tensor *tensor) {
-    return tensor == layout->head && source->config->tied ? layout->embedding : tensor;
+    return tensor == layout->head && tensor->per_token && source->config->tied ? layout->embedding : tensor;
 }
 
 const StoredTensor *origin_find_in_base(const ModelSource *source, const Layout *layout, const Tensor *tensor) {
@@ -70,13 +70,18 @@ const StoredTensor *origin_find_in_adapter(const ModelSource *source, const Layo
 bool origin_find(const ModelSource *source, const Layout *layout, const Tensor *tensor, const StoredTensor **stored,
                  Error *error) {
     bool trained = source->trained && tensor->trainable;
+    if (!trained && tensor->per_class && source->fresh_head) {
+        *stored = NULL;
+        return true;
+    }
     *stored = trained ? tensor_set_find(source->trained, name_in_checkpoint(layout, tensor).text)
                       : origin_find_in_adapter(source, layout, tensor);
     if (!*stored && trained)
         return fail(error, ERROR_BAD_CHECKPOINT, "the checkpoint lacks the tensor %s", tensor->name);
     if (!*stored && source->adapter && tensor->is_adapter)
         return fail(error, ERROR_BAD_MODEL, "the adapter lacks the tensor " ADAPTER_PREFIX "%s", tensor->name);
-    if (!*stored && source->weights && !tensor->is_adapter && !(*stored = origin_find_in_base(source, layout, tensor)))
+    if (!*stored && source->weights && !tensor->is_adapter &&
+        !(*stored = origin_find_in_base(source, layout, tensor)) && !tensor->is_optional)
         return fail(error, ERROR_BAD_MODEL, "the weights lack the tensor %s, which the config calls for",
                     name_in_model(source->config, tensor->name).text);
     return !*stored || check_shape(source, layout, tensor, *stored, error);

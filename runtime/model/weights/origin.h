@@ -13,6 +13,7 @@ typedef struct {
     const TensorSet *trained; // optional: a checkpoint's trainable tensors, which come before all else
     // Optional: for the frozen linear matrices that are not stored in four bits. They then have the rounded values.
     const QuantizationSpec *quantization;
+    bool fresh_head;    // a classifier's output is seeded, whatever the model and the adapter store
     DType unread_dtype; // what a dry run takes weights to be stored in, if it has not fetched them
     // Added tokens: their embedding and head rows start at the mean of the rows before `first_new_token`.
     int first_new_token, new_tokens;

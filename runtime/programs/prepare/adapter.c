@@ -117,14 +117,14 @@ bool prepare_new_token_modules(Preparation *job, Error *error) {
     if (!job->lora || !job->new_tokens)
         return true;
     int named = cJSON_GetArraySize(job->lora->modules_to_save);
-    TokenTables tables = lora_token_tables(&job->config);
-    const char *second = tables.modules[2];
-    if (!lora_save_token_tables(job->lora, &job->config, error))
+    TokenTables tables = lora_token_tables(&job->config, job_classifies(job));
+    if (!lora_save_token_tables(job->lora, &job->config, job_classifies(job), error))
         return false;
+    const char *first = tables.modules[0], *last = tables.modules[1], *between = tables.modules[2];
     if (cJSON_GetArraySize(job->lora->modules_to_save) > named)
         link_send_event(job->link, "notice", NULL,
-                        "The new tokens' rows must train, so lora.modules_to_save now has %s%s%s and %s",
-                        tables.modules[0], second ? ", " : "", second ? second : "", tables.modules[1]);
+                        "The new tokens' rows must train, so lora.modules_to_save now has %s%s%s%s%s", first,
+                        between ? ", " : "", between ? between : "", last ? " and " : "", last ? last : "");
     return true;
 }
 

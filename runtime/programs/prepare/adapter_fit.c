@@ -60,6 +60,8 @@ static bool saves(const Fitter *fitter, const char *name, const char *module) {
 
 // Keeps the name if it means the same to us, and otherwise spells out its modules.
 static bool fit_saved_name(const Fitter *fitter, const char *name, cJSON *fitted) {
+    if (job_classifies(fitter->job) && lora_is_classifier_module(name)) // PEFT lists the heads of all families
+        return true;
     bool any = false, same = true;
     for (const cJSON *module = fitter->modules->child; module; module = module->next) {
         bool saved = saves(fitter, name, module->valuestring);
@@ -82,7 +84,7 @@ static bool is_saved(const Fitter *fitter, const char *module) {
         if (lora_name_matches(name->valuestring, module, false))
             return true;
     }
-    return false;
+    return lora_is_classifier_module(module);
 }
 
 static bool fit_target_name(const Fitter *fitter, const char *name, cJSON *fitted) {
@@ -118,14 +120,16 @@ static bool target_stored_modules(const Fitter *fitter) {
 
 // A model that was resized to other than its tokenizer's size, or shrunk to it, says so only by its stored rows.
 static bool fit_vocabulary(Preparation *job, Error *error) {
-    const StoredTensor *head = find_stored(job, MODEL_HEAD_MODULE, "weight");
-    if (!head || head->rows == job->config.vocabulary || (head->rows < job->config.vocabulary && job->new_tokens))
+    char embedding[TENSOR_NAME_SIZE];
+    snprintf(embedding, sizeof embedding, "%s%s", model_prefix(&job->config), job->config.family->anatomy->embedding);
+    const StoredTensor *table = find_stored(job, job_classifies(job) ? embedding : MODEL_HEAD_MODULE, "weight");
+    if (!table || table->rows == job->config.vocabulary || (table->rows < job->config.vocabulary && job->new_tokens))
         return true;
     link_send_event(job->link, "warning", NULL,
                     "%s resized the embedding from %d to %lld rows. Before PEFT loads an adapter of this job, call "
                     "resize_token_embeddings(%lld) on the base model",
-                    job->adapter.name, job->config.vocabulary, (long long)head->rows, (long long)head->rows);
-    return (model_config_resize(job->config_json, &job->config, (int)min_i64(head->rows, INT32_MAX)) ||
+                    job->adapter.name, job->config.vocabulary, (long long)table->rows, (long long)table->rows);
+    return (model_config_resize(job->config_json, &job->config, (int)min_i64(table->rows, INT32_MAX)) ||
             fail_memory(error)) &&
            model_config_parse(job->config_json, &job->config, error);
 }

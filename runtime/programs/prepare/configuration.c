@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
+#include "runtime/model/families/classes.h"
 #include "runtime/programs/prepare/preparation.h"
 
 enum { DEFAULT_MAX_LENGTH = 2048 };
@@ -31,7 +32,8 @@ static bool apply_overrides(Preparation *job, Error *error) {
     const cJSON *overrides = job->spec.model_config;
     for (const cJSON *entry = overrides ? overrides->child : NULL; entry; entry = entry->next) {
         const char *key = entry->string;
-        if (!model_config_has(job->config_json, key) && model_config_ignores(job->config_json, key))
+        if (!(job_classifies(job) && classes_depend_on(key)) && !model_config_has(job->config_json, key) &&
+            model_config_ignores(job->config_json, key))
             link_send_event(job->link, "warning", NULL,
                             "model_config.%s is not a setting of this model, so it has no effect on training", key);
         bool generates = cJSON_GetObjectItemCaseSensitive(job->generation_json, key);
@@ -42,10 +44,10 @@ static bool apply_overrides(Preparation *job, Error *error) {
     return true;
 }
 
-// An adapter has no config of its own.
+// An adapter has no config of its own, unless it is a classifier's.
 static void warn_of_adapter_overrides(const Preparation *job) {
     const cJSON *overrides = job->spec.model_config;
-    if (!overrides || !job->model.name || !job->spec.has.lora || job->spec.lora.merge)
+    if (!overrides || !job->model.name || !job->spec.has.lora || job->spec.lora.merge || job_classifies(job))
         return;
     for (const cJSON *entry = overrides->child; entry; entry = entry->next)
         if (model_config_affects_inference(job->config_json, &job->config, entry->string))
@@ -63,7 +65,7 @@ static bool choose_max_length(Preparation *job, Error *error) {
                       job->max_length, context);
 }
 
-static bool blame_model(const Preparation *job, Error *error) {
+bool blame_model(const Preparation *job, Error *error) {
     if (*error->param)
         return false;
     snprintf(error->param, sizeof error->param, "model");
@@ -76,7 +78,7 @@ bool prepare_config(Preparation *job, Error *error) {
           blame_model(job, error)))
         return false;
     warn_of_adapter_overrides(job);
-    return choose_max_length(job, error);
+    return prepare_task_fit(job, error) && choose_max_length(job, error);
 }
 
 bool prepare_weights(Preparation *job, Error *error) {
@@ -84,7 +86,7 @@ bool prepare_weights(Preparation *job, Error *error) {
         return true;
     if (!weight_files_open_model(&job->weights, &job->model, error))
         return false;
-    if (!job->config.tied || !model_has_own_head(&job->config, &job->weights.tensors))
+    if (job_classifies(job) || !job->config.tied || !model_has_own_head(&job->config, &job->weights.tensors))
         return true;
     link_send_event(job->link, "notice", NULL,
                     "The config ties the output head to the embedding, but the stored head differs, so they train "
@@ -108,20 +110,25 @@ static void warn_of_unused(const Preparation *job, const Bundle *bundle, const U
     buffer_free(&names);
 }
 
-bool prepare_inspection(Preparation *job, Error *error) {
-    AddHead *add_head = job->objective->add_head;
+// Weights that are not yet downloaded are taken to be as the config says.
+bool inspect_job_model(Preparation *job, Error *error) {
     ModelSource source = {.config = &job->config,
                           .lora = job->lora,
                           .weights = job->model.name && !job->weights.remote ? &job->weights.tensors : NULL,
                           .adapter = job->adapter.name ? &job->adapter_weights.tensors : NULL,
+                          .fresh_head = !job->keeps_head,
                           .first_new_token = job->first_new_token,
                           .new_tokens = job->new_tokens};
-    if (job->weights.remote) // taken to be as the config says, until they are downloaded
-        return model_inspect(&source, add_head, &job->summary, error) || blame_model(job, error);
-    // The vocabulary and token ids may have changed since the first parse.
-    if (!model_config_parse(job->config_json, &job->config, error) ||
-        !model_inspect(&source, add_head, &job->summary, error))
-        return blame_model(job, error);
+    return (model_config_parse(job->config_json, &job->config, error) &&
+            model_inspect(&source, job->objective->add_head, &job->summary, error)) ||
+           blame_model(job, error);
+}
+
+bool prepare_inspection(Preparation *job, Error *error) {
+    if (!prepare_seeded_modules(job, error) || !inspect_job_model(job, error))
+        return false;
+    if (job->weights.remote)
+        return true;
     if (job->summary.carries && job->config.wrapper)
         link_send_event(job->link, "notice", NULL,
                         "Only the text model of %s is loaded and counted. A whole export has its other parts unchanged",

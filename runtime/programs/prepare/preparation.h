@@ -55,6 +55,7 @@ typedef struct {
     bool adapter_is_narrowed; // by settings that leave out some of its target_modules
     WeightFiles weights, adapter_weights;
     ModelSummary summary;
+    bool keeps_head; // a classifier starts from the output layer that is stored, and not from a fresh one
 
     Tokenizer *tokenizer;
     ChatTemplate *chat;
@@ -75,6 +76,9 @@ bool prepare_new_token_modules(Preparation *job, Error *error);
 bool prepare_base_warning(Preparation *job, Error *error);
 // adapter_fit.c
 bool prepare_adapter_fit(Preparation *job, Error *error);
+// classifier.c
+bool prepare_task_fit(Preparation *job, Error *error);
+bool prepare_seeded_modules(Preparation *job, Error *error);
 // configuration.c
 bool prepare_config(Preparation *job, Error *error);
 bool prepare_weights(Preparation *job, Error *error);
@@ -98,6 +102,21 @@ bool prepare_stop_ids(Preparation *job, Error *error);
 bool prepare_untrained_warning(Preparation *job, Error *error);
 // vocabulary.c
 bool prepare_tokenizer(Preparation *job, Error *error);
+
+static inline bool job_classifies(const Preparation *job) {
+    return job->spec.task == TASK_CLASSIFICATION;
+}
+
+// The names of the classes of the head that the adapter stores, or else the model, in the head's order. `*labels` is
+// NULL if neither stores one. It needs no weights of the model, and must come before classifier_set_labels.
+bool classifier_stored_labels(const Preparation *job, cJSON **labels, Error *error);
+// Makes the config that of a classifier with this list of names, and counts its parameters again. It may give the
+// tokenizer a padding token.
+bool classifier_set_labels(Preparation *job, const cJSON *labels, bool keeps_head, Error *error);
+// Parses the config again, and holds the model to its files.
+bool inspect_job_model(Preparation *job, Error *error);
+// Makes the error one of the spec's `model`, unless it is of another field. Returns false.
+bool blame_model(const Preparation *job, Error *error);
 
 // Whether a config's value, which is an id or a list of them, has this id.
 bool holds_token_id(const cJSON *value, int32_t id);

@@ -94,7 +94,7 @@ static void warn_of_turn_end(const Preparation *job) {
 bool prepare_stop_ids(Preparation *job, Error *error) {
     if (!gather_stops(job))
         return fail_memory(error);
-    if (job->plan.total_steps) {
+    if (job->plan.total_steps && !job_classifies(job)) {
         warn_of_adapter_stops(job);
         warn_of_turn_end(job);
     }

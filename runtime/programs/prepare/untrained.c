@@ -61,7 +61,7 @@ static void name_untrained(const Preparation *job, const Rows *rows, Buffer *nam
 }
 
 bool prepare_untrained_warning(Preparation *job, Error *error) {
-    if (!job->model.name || !job->chat || !job->train.rows.chat_rows || !job->plan.total_steps ||
+    if (job_classifies(job) || !job->model.name || !job->chat || !job->train.rows.chat_rows || !job->plan.total_steps ||
         (job->summary.embedding_trains && job->summary.head_trains))
         return true;
     const StoredTensor *frozen = job->summary.frozen_embedding;
