@@ -33,6 +33,12 @@ static const Parameter RECORD_PAGE[] = {
     {0},
 };
 
+static const Parameter ARTIFACT_PAGE[] = {
+    {.name = "after", .description = "The name of the last artifact of the page before."},
+    LIMIT(10000, 10000),
+    {0},
+};
+
 static const Parameter METRICS_PAGE[] = {
     AFTER_RECORD,
     {"after_step", "Only later steps.", .type = PARAMETER_COUNT},
@@ -102,7 +108,7 @@ const Route ROUTES[] = {
     {"GET", "/v1/jobs/{id}/logs", "getLogs", "Read a rank's output", api_get_logs, WORK_SCAN, .parameters = LOG_PART,
      .media_type = TEXT},
     {"GET", "/v1/jobs/{id}/artifacts", "listArtifacts", "List the files of a job's result", api_list_artifacts,
-     WORK_READ, .gives_list_of = "Artifact"},
+     WORK_SCAN, .parameters = ARTIFACT_PAGE, .gives_list_of = "Artifact"},
     {"GET", "/v1/jobs/{id}/artifacts/{name}", "getArtifact", "Download a file of a job's result", api_get_artifact,
      WORK_READ, .media_type = BYTES},
 
