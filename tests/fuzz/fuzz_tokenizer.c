@@ -22,6 +22,12 @@ static void check_encoding(const Tokenizer *tokenizer, Encoder *encoder, const c
                 abort();
         tokenizer_decode(tokenizer, plain.ids, plain.count, &decoded);
     }
+    TextInput input = {text, text, length, length, .max_length = 9};
+    InputLayout layout;
+    plain.count = 0;
+    if (encoder_encode_input(encoder, input, &plain, &layout, &error) &&
+        (plain.count > input.max_length || (layout.second_type_start && layout.second_type_start >= plain.count)))
+        abort();
     buffer_free(&decoded);
     tokens_free(&plain);
     tokens_free(&tracked);
@@ -32,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t length = feed ? (size_t)(feed - document) : size;
     const char *text = feed ? feed + 1 : document;
     Error error;
-    Tokenizer *tokenizer = tokenizer_parse(document, length, NULL, &error);
+    Tokenizer *tokenizer = tokenizer_parse(document, length, NULL, NULL, &error);
     Encoder *encoder = tokenizer ? encoder_create(tokenizer, &error) : NULL;
     if (encoder)
         check_encoding(tokenizer, encoder, text, utf8_valid_prefix(text, size - (size_t)(text - document)));

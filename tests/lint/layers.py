@@ -67,6 +67,6 @@ LIBRARIES = [
 FAMILIES = "runtime/model/families"
 MAY_NAME_A_FAMILY = {
     "runtime/common/spec/spec_fields.c",  # chat templates are named after the models that they came with
-    "runtime/text/tokenizer/older_files.c",  # so are tokenizers' classes
+    "runtime/text/tokenizer",  # so are tokenizers' classes, and the parts of tokenizer.json
     "server/cli/doctor.c",  # submits a job as a user would, and a job names its model
 }

@@ -30,7 +30,8 @@ def with_processor(processor):
 @pytest.mark.parametrize("side", ["right", "left"])
 @pytest.mark.parametrize("name", PROCESSORS)
 def test_every_way_to_cut_a_pair(name, side, tmp_path):
-    folder = write_folder(tmp_path, with_processor(PROCESSORS[name]()), truncation_side=side, **TYPED)
+    config = {} if name == "none" else TYPED  # which would give an empty text's pair no token of type 0
+    folder = write_folder(tmp_path, with_processor(PROCESSORS[name]()), truncation_side=side, **config)
     assert_same_inputs(folder, AutoTokenizer.from_pretrained(folder), PAIRS, [6, 7, 8, 9, 12, 13, 64])
 
 

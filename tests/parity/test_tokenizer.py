@@ -8,7 +8,18 @@ import pytest
 from tokenizers import Tokenizer, normalizers
 from transformers import AutoTokenizer
 
-from parity.tokenizer.support import FAMILIES, byte_level, family, hub_folder, lockstep, mixed_text, write_folder
+from parity.tokenizer.support import (
+    FAMILIES,
+    assert_same_ids,
+    byte_level,
+    characters,
+    family,
+    hub_folder,
+    in_rows,
+    lockstep,
+    mixed_text,
+    write_folder,
+)
 
 REAL_MODELS = {
     "openai-community/gpt2": "gpt2",
@@ -16,24 +27,6 @@ REAL_MODELS = {
     "HuggingFaceTB/SmolLM3-3B": "smollm3",
     "EleutherAI/pythia-70m": "gpt_neox",
 }
-
-
-def assert_same_ids(folder, rows, reference=None):
-    reference = reference or Tokenizer.from_file(str(folder / "tokenizer.json"))
-    # Keeping offsets takes other paths, so every other row asks for them.
-    replies = lockstep(folder, [{"encode": row, "ends": index % 2 == 1} for index, row in enumerate(rows)])
-    for row, reply, want in zip(
-        rows, replies, reference.encode_batch_fast(rows, add_special_tokens=False), strict=True
-    ):
-        assert reply.get("ids") == want.ids, ascii(row)
-
-
-def characters(last):
-    return [chr(code) for code in range(1, last) if not 0xD800 <= code < 0xE000]
-
-
-def in_rows(pieces):
-    return ["".join(pieces[start : start + 32]) for start in range(0, len(pieces), 32)]
 
 
 def class_revealing_tokenizer(name):

@@ -14,6 +14,10 @@
 #define WITH_BOS                                                                                                       \
     "`added_tokens`: [{`content`: `<s>`, `special`: true}], `post_processor`: {`type`: `TemplateProcessing`,"          \
     " `single`: [{`SpecialToken`: {`id`: `<s>`}}, {`Sequence`: {}}], `special_tokens`: {`<s>`: {`ids`: [7]}}}, "
+#define WORDPIECE(limit)                                                                                               \
+    "{`normalizer`: {`type`: `BertNormalizer`}, `pre_tokenizer`: {`type`: `BertPreTokenizer`},"                        \
+    " `decoder`: {`type`: `WordPiece`}, `model`: {`max_input_chars_per_word`: " limit ","                              \
+    " `vocab`: {`[UNK]`: 0, `a`: 1, `ab`: 2, `##b`: 3, `##a`: 4, `,`: 5}}}"
 
 static Error error;
 
@@ -27,7 +31,7 @@ static const char *quoted(const char *text) {
 
 static Tokenizer *try_parse(const char *document) {
     const char *text = quoted(document);
-    return tokenizer_parse(text, strlen(text), NULL, &error);
+    return tokenizer_parse(text, strlen(text), NULL, NULL, &error);
 }
 
 static Tokenizer *parse(const char *document) {
@@ -131,6 +135,63 @@ static void encodes_one_huge_word(void **state) {
     tokenizer_free(tokenizer);
 }
 
+static void wordpiece_takes_the_longest_tokens_or_none(void **state) {
+    (void)state;
+    Tokenizer *tokenizer = parse(WORDPIECE("5"));
+    check(tokenizer, "abb, ÁB", "2@2 3@3 5@4 2@8");
+    check(tokenizer, "a\001a你ax", "1@1 4@3 0@5 0@8"); // the space put after 你 takes its last byte
+    check(tokenizer, "aaaaa aaaaaa", "1@1 4@2 4@3 4@4 4@5 0@12");
+    Buffer text = {0};
+    tokenizer_decode(tokenizer, (int32_t[]){3, 1, 3, 5, 2}, 5, &text);
+    assert_string_equal(buffer_text(&text), "##b ab, ab");
+    buffer_free(&text);
+    tokenizer_free(tokenizer);
+}
+
+// The library's time grows with the square of a word's length, or faster.
+static void wordpiece_encodes_one_huge_word(void **state) {
+    (void)state;
+    enum { LENGTH = 1 << 18 };
+    Tokenizer *tokenizer = parse(WORDPIECE("1000000"));
+    char *text = malloc(LENGTH);
+    assert_non_null(text);
+    Tokens tokens = encode(tokenizer, memset(text, 'A', LENGTH), LENGTH, ENCODE_ENDS);
+    assert_int_equal(tokens.count, LENGTH);
+    assert_true(tokens.ids[LENGTH - 1] == 4 && tokens.ends[LENGTH - 1] == LENGTH);
+    tokens_free(&tokens);
+    free(text);
+    tokenizer_free(tokenizer);
+}
+
+static void an_input_is_appended_with_its_own_layout(void **state) {
+    (void)state;
+    const char *folder = scratch_path("older");
+    assert_ok(folder_create(folder, &error), &error);
+    static const char vocabulary[] = "\xef\xbb\xbf[PAD]\r\n[UNK]\r\n[CLS]\r\n[SEP]\r\n[MASK]\r\na\r\nb";
+    scratch_file("older/vocab.txt", vocabulary, strlen(vocabulary));
+    assert_null(tokenizer_load(folder, &error));
+    assert_contains(error.message, "this tokenizer_class is not given");
+    scratch_file("older/config.json", quoted("{`model_type`: `bert`}"), 22);
+    Tokenizer *tokenizer = tokenizer_load(folder, &error);
+    assert_ok(tokenizer, &error);
+    assert_int_equal(tokenizer_special_id(tokenizer, "pad_token"), 0);
+
+    Encoder *encoder = encoder_create(tokenizer, &error);
+    Tokens tokens = encode(tokenizer, "b", 1, 0);
+    TextInput input = {"A a a", "B", 5, 1, .max_length = 6};
+    InputLayout layout;
+    assert_ok(encoder_encode_input(encoder, input, &tokens, &layout, &error), &error);
+    assert_int_equal(tokens.count, 7);
+    assert_memory_equal(tokens.ids, ((int32_t[]){6, 2, 5, 5, 3, 6, 3}), 7 * sizeof(int32_t));
+    assert_true(layout.truncated && layout.second_type_start == 4);
+    assert_ok(tokenizer_omit_token_types(tokenizer, &error), &error);
+    assert_ok(encoder_encode_input(encoder, input, &tokens, &layout, &error), &error);
+    assert_int_equal(layout.second_type_start, 0);
+    tokens_free(&tokens);
+    encoder_free(encoder);
+    tokenizer_free(tokenizer);
+}
+
 static void byte_tokenizer_is_the_identity(void **state) {
     (void)state;
     Tokenizer *tokenizer = tokenizer_bytes(&error);
@@ -218,6 +279,9 @@ static void refuses_by_name(void **state) {
     (void)state;
     const char *cases[][2] = {
         {"{`model`: {`type`: `Unigram`, `vocab`: []}}", "model Unigram is not implemented"},
+        {"{`model`: {`unk_id`: 0, `vocab`: [[`a`, 0.0]]}}", "model Unigram is not implemented"},
+        {"{`model`: {`type`: `BPE`, `vocab`: {}}}", "the model has no merges"},
+        {"{`model`: {`type`: `WordPiece`, `vocab`: {`a`: 0}}}", "unk_token, [UNK], is not in the vocabulary"},
         {"{`normalizer`: {`type`: `NFKC`}, " TOY_MODEL "}", "normalizer NFKC is not implemented"},
         {"{`pre_tokenizer`: {`type`: `Whitespace`}, " TOY_MODEL "}", "pre_tokenizer Whitespace is not"},
         {"{`post_processor`: {`type`: `RobertaProcessing`}, " TOY_MODEL "}", "RobertaProcessing needs cls"},
@@ -266,6 +330,9 @@ int main(void) {
         cmocka_unit_test(ends_refer_to_the_text_before_normalizing),
         cmocka_unit_test(encoding_appends_and_keeps_nul),
         cmocka_unit_test(encodes_one_huge_word),
+        cmocka_unit_test(wordpiece_takes_the_longest_tokens_or_none),
+        cmocka_unit_test(wordpiece_encodes_one_huge_word),
+        cmocka_unit_test(an_input_is_appended_with_its_own_layout),
         cmocka_unit_test(byte_tokenizer_is_the_identity),
         cmocka_unit_test(special_tokens_survive_saving),
         cmocka_unit_test(bad_special_tokens_change_nothing),

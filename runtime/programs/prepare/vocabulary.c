@@ -7,7 +7,12 @@
 #include "runtime/programs/prepare/preparation.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
-#define OLDER_FILE "merges.txt"
+
+// Each set of files that can stand in for it. The last of a set tells that it is there.
+static const struct {
+    const char *last, *files[5];
+} OLDER[] = {{"merges.txt", {"config.json", "added_tokens.json", "vocab.json", "merges.txt"}},
+             {"vocab.txt", {"config.json", "added_tokens.json", "vocab.txt"}}};
 
 static const struct {
     const char *role, *key;
@@ -23,29 +28,33 @@ static bool find_each(const Bundle *bundle, const char *const *files, Path *path
 }
 
 // The Hub is asked only if the job would use the answer. Settings that are malformed are for tokenizer_load to refuse.
-static bool find_processor_template(const Bundle *bundle, Error *error) {
+static bool find_fallbacks(const Bundle *bundle, bool has_template_file, Error *error) {
     cJSON *settings = NULL;
     if (bundle->repo && !bundle_read_json(bundle, "tokenizer_config.json", &settings, error))
         return !error_blames_machine(error);
-    bool has_other = bundle->repo && (bundle->spec->chat_template || json_get(settings, "chat_template"));
+    bool has_template =
+        has_template_file || (bundle->repo && (bundle->spec->chat_template || json_get(settings, "chat_template")));
+    bool has_class = json_string(settings, "tokenizer_class", NULL);
     cJSON_Delete(settings);
-    return has_other || bundle_find(bundle, TOKENIZER_PROCESSOR_TEMPLATE_FILE, &(Path){0}, error);
+    return (has_template || bundle_find(bundle, TOKENIZER_PROCESSOR_TEMPLATE_FILE, &(Path){0}, error)) &&
+           (has_class || bundle_find(bundle, "config.json", &(Path){0}, error));
 }
 
 // Fetches and vets each file that tokenizer_load reads. The one it needs comes last, so a cache that has it has all.
 static bool gather_files(const Bundle *bundle, Path *folder, bool *found, Error *error) {
     static const char *const SETTINGS[] = {"tokenizer_config.json", "special_tokens_map.json", TOKENIZER_TEMPLATE_FILE,
                                            NULL};
-    static const char *const OLDER[] = {"config.json", "added_tokens.json", "vocab.json", OLDER_FILE, NULL};
     Path path;
-    FilePlace older = FILE_ABSENT;
-    if (!find_each(bundle, SETTINGS, &path, error) ||
-        !(*path.text ? bundle_find(bundle, TOKENIZER_TOOL_TEMPLATE_FILE, &path, error)
-                     : find_processor_template(bundle, error)) ||
-        !bundle_find(bundle, TOKENIZER_FILE, &path, error) ||
-        (!*path.text && !bundle_look(bundle, OLDER_FILE, &older, error)) ||
-        (older != FILE_ABSENT && !find_each(bundle, OLDER, &path, error)))
+    if (!find_each(bundle, SETTINGS, &path, error) || !find_fallbacks(bundle, *path.text, error) ||
+        (*path.text && !bundle_find(bundle, TOKENIZER_TOOL_TEMPLATE_FILE, &path, error)) ||
+        !bundle_find(bundle, TOKENIZER_FILE, &path, error))
         return false;
+    for (size_t i = 0; !*path.text && i < COUNT_OF(OLDER); i++) {
+        FilePlace place;
+        if (!bundle_look(bundle, OLDER[i].last, &place, error) ||
+            (place != FILE_ABSENT && !find_each(bundle, OLDER[i].files, &path, error)))
+            return false;
+    }
     *found = *path.text;
     return path_format(folder, error, "%s", *found && bundle->job_folder ? dirname(path.text) : bundle->folder.text);
 }
@@ -93,9 +102,9 @@ static bool load_named(Preparation *job, const char *name, Error *error) {
         return (job->tokenizer = tokenizer_bytes(error));
     Bundle bundle;
     bool found;
-    bool opened = bundle_open(&bundle, job->link, &job->spec, name, "tokenizer", TOKENIZER_FILE, error) ||
-                  (error->code == ERROR_BAD_MODEL &&
-                   bundle_open(&bundle, job->link, &job->spec, name, "tokenizer", OLDER_FILE, &(Error){0}));
+    bool opened = bundle_open(&bundle, job->link, &job->spec, name, "tokenizer", TOKENIZER_FILE, error);
+    for (size_t i = 0; !opened && error->code == ERROR_BAD_MODEL && i < COUNT_OF(OLDER); i++)
+        opened = bundle_open(&bundle, job->link, &job->spec, name, "tokenizer", OLDER[i].last, &(Error){0});
     bool loaded = opened && load_from(job, &bundle, &found, error);
     bundle_close(&bundle);
     return loaded && (job->tokenizer || refuse(&job->no_tokenizer, "tokenizer", error));

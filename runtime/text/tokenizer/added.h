@@ -1,4 +1,4 @@
-// Added tokens: texts that are cut out whole before BPE sees anything.
+// Added tokens: texts that are cut out whole before the model sees anything.
 #pragma once
 
 #include <stdint.h>

@@ -9,9 +9,9 @@
 #include "runtime/text/unicode.h"
 
 bool bpe_add_merge(Bpe *bpe, const char *text, size_t left_length, size_t length, Error *error) {
-    Merge merge = {.left = vocabulary_find(&bpe->vocabulary, text, left_length),
-                   .right = vocabulary_find(&bpe->vocabulary, text + left_length, length - left_length),
-                   .merged = vocabulary_find(&bpe->vocabulary, text, length)};
+    Merge merge = {.left = vocabulary_find(bpe->vocabulary, text, left_length),
+                   .right = vocabulary_find(bpe->vocabulary, text + left_length, length - left_length),
+                   .merged = vocabulary_find(bpe->vocabulary, text, length)};
     if (merge.left < 0 || merge.right < 0 || merge.merged < 0 || left_length == 0 || left_length == length)
         return fail(error, ERROR_BAD_MODEL,
                     "the merge of \"%.*s\" and \"%.*s\" needs a token that is not in the vocabulary",
@@ -30,7 +30,7 @@ static bool read_options(Bpe *bpe, const cJSON *options, Error *error) {
     bpe->ignore_merges = json_bool(options, "ignore_merges", false);
     bpe->fuse_unknown = json_bool(options, "fuse_unk", false);
     const char *unknown = json_string(options, "unk_token", NULL);
-    bpe->unknown = unknown ? vocabulary_find(&bpe->vocabulary, unknown, strlen(unknown)) : -1;
+    bpe->unknown = unknown ? vocabulary_find(bpe->vocabulary, unknown, strlen(unknown)) : -1;
     return true;
 }
 
@@ -40,10 +40,10 @@ static bool find_byte_tokens(Bpe *bpe, const cJSON *options, Error *error) {
     for (int byte = 0; byte < 256; byte++) {
         char name[8];
         snprintf(name, sizeof name, "<0x%02X>", byte);
-        bpe->fallback_ids[byte] = fallback ? vocabulary_find(&bpe->vocabulary, name, strlen(name)) : -1;
+        bpe->fallback_ids[byte] = fallback ? vocabulary_find(bpe->vocabulary, name, strlen(name)) : -1;
         size_t start = text.length;
         unicode_append(&text, byte_level_character((unsigned char)byte));
-        bpe->byte_ids[byte] = vocabulary_find(&bpe->vocabulary, buffer_text(&text) + start, text.length - start);
+        bpe->byte_ids[byte] = vocabulary_find(bpe->vocabulary, buffer_text(&text) + start, text.length - start);
         complete &= (bpe->byte_level ? bpe->byte_ids : bpe->fallback_ids)[byte] >= 0;
     }
     bool failed = text.failed;
@@ -75,7 +75,7 @@ static bool index_merges(Bpe *bpe, const Merge *merges, size_t count, Error *err
 
 // The last byte of text that a token stands for, or its first. -1 if no text gives this token.
 static int edge_byte(const Bpe *bpe, int32_t id, bool last) {
-    TokenText text = vocabulary_text(&bpe->vocabulary, id);
+    TokenText text = vocabulary_text(bpe->vocabulary, id);
     if (!bpe->byte_level)
         return (unsigned char)text.bytes[last ? text.length - 1 : 0];
     size_t at = last ? text.length : 0;
@@ -84,7 +84,7 @@ static int edge_byte(const Bpe *bpe, int32_t id, bool last) {
 
 // Whether the token stands for other text than its own, as <unk> and <0x0A> do.
 static bool is_substitute(const Bpe *bpe, int32_t id) {
-    TokenText text = vocabulary_text(&bpe->vocabulary, id);
+    TokenText text = vocabulary_text(bpe->vocabulary, id);
     return id == bpe->unknown || (text.length == 6 && memcmp(text.bytes, "<0x", 3) == 0);
 }
 
@@ -118,7 +118,6 @@ bool bpe_finish(Bpe *bpe, const cJSON *options, bool byte_level, Error *error) {
 }
 
 void bpe_free(Bpe *bpe) {
-    vocabulary_free(&bpe->vocabulary);
     buffer_free(&bpe->merges);
     free(bpe->slots);
 }

@@ -1,4 +1,4 @@
-// The BPE model: a vocabulary, and ranked rules that merge two neighbouring tokens into one.
+// The BPE model: ranked rules that merge two neighbouring tokens of a vocabulary into one.
 #pragma once
 
 #include "runtime/common/base/json.h"
@@ -10,9 +10,9 @@ typedef struct {
     int32_t left, right, merged;
 } Merge;
 
-// Start from {0}, fill in the vocabulary and the merges, then call bpe_finish.
+// Start from {0}, set the vocabulary, add the merges, then call bpe_finish.
 typedef struct {
-    Vocabulary vocabulary;
+    const Vocabulary *vocabulary;
     Buffer merges; // of Merge, by rank
     struct MergeSlot {
         int32_t left, right;

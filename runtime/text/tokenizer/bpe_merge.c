@@ -39,7 +39,7 @@ static void spell(const Bpe *bpe, Word *word, const char *text, size_t length) {
             id = bpe->byte_ids[bytes[to++]];
         } else {
             unicode_next(text, &to);
-            id = vocabulary_find(&bpe->vocabulary, text + from, to - from);
+            id = vocabulary_find(bpe->vocabulary, text + from, to - from);
             if (id < 0 && add_fallback(bpe, word, bytes, from, to))
                 continue;
         }
@@ -140,14 +140,14 @@ int64_t bpe_merge_word(const Bpe *bpe, BpeScratch *scratch, const char *text, si
 }
 
 int32_t bpe_find_word(const Bpe *bpe, BpeScratch *scratch, const char *text, size_t length) {
-    if (length > bpe->vocabulary.longest)
+    if (length > bpe->vocabulary->longest)
         return -1;
     if (!bpe->byte_level)
-        return vocabulary_find(&bpe->vocabulary, text, length);
+        return vocabulary_find(bpe->vocabulary, text, length);
     buffer_clear(&scratch->spelling);
     for (size_t at = 0; at < length; at++)
         unicode_append(&scratch->spelling, byte_level_character((unsigned char)text[at]));
-    return vocabulary_find(&bpe->vocabulary, buffer_text(&scratch->spelling), scratch->spelling.length);
+    return vocabulary_find(bpe->vocabulary, buffer_text(&scratch->spelling), scratch->spelling.length);
 }
 
 void bpe_scratch_free(BpeScratch *scratch) {

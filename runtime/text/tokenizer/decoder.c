@@ -36,6 +36,24 @@ static void append_replaced(const Decoder *decoder, TokenText token, Buffer *tex
     buffer_append(text, at, (size_t)(end - at));
 }
 
+static bool starts_with(TokenText token, const char *text) {
+    return token.length >= strlen(text) && memcmp(token.bytes, text, strlen(text)) == 0;
+}
+
+// Appends any space that comes between two tokens, and takes the mark of a word's later piece off the second.
+static void join(const Decoder *decoder, TokenText *token, Buffer *text) {
+    static const char *const clinging[] = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
+    if (decoder->joining_prefix && starts_with(*token, decoder->joining_prefix)) {
+        size_t length = strlen(decoder->joining_prefix);
+        *token = (TokenText){token->bytes + length, token->length - length};
+        return;
+    }
+    for (size_t i = 0; decoder->join_punctuation && i < COUNT_OF(clinging); i++)
+        if (starts_with(*token, clinging[i]))
+            return;
+    buffer_append_text(text, " ");
+}
+
 void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t count, Buffer *text) {
     const Decoder *decoder = &tokenizer->pipeline.decoder;
     size_t start = text->length;
@@ -44,9 +62,9 @@ void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t cou
         if (!token.bytes)
             continue;
         if (decoder->join_with_spaces && text->length > start)
-            buffer_append_text(text, " ");
+            join(decoder, &token, text);
         // Tokens beyond the model's vocabulary are plain text, even if they look like spelled bytes.
-        bool spelled = decoder->byte_level && ids[i] < tokenizer->bpe.vocabulary.size;
+        bool spelled = decoder->byte_level && ids[i] < tokenizer->model.vocabulary.size;
         if (!(spelled && append_byte_level(token, text)) &&
             !(decoder->byte_fallback && append_fallback_byte(token, text)))
             append_replaced(decoder, token, text);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/common/base/pulse.h"
+#include "runtime/text/tokenizer/bert_characters.h"
 #include "runtime/text/tokenizer/internal.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/text/unicode.h"
@@ -66,17 +67,19 @@ static bool add_token(Encoder *encoder, int32_t id, size_t end) {
     return true;
 }
 
-// Like bpe_merge_word, but with `whole` the vocabulary is tried first.
-static int64_t merge(Encoder *encoder, const char *text, size_t length, bool whole, int32_t *ids, uint32_t *ends) {
-    const Bpe *bpe = &encoder->tokenizer->bpe;
-    if (!whole || (ids[0] = bpe_find_word(bpe, &encoder->scratch, text, length)) < 0)
-        return bpe_merge_word(bpe, &encoder->scratch, text, length, ids, ends);
+// Like bpe_merge_word, for either model. With `whole`, which needs `ends`, BPE tries the vocabulary first.
+static int64_t tokenize(Encoder *encoder, const char *text, size_t length, bool whole, int32_t *ids, uint32_t *ends) {
+    const WordModel *model = &encoder->tokenizer->model;
+    if (model->kind == WORD_MODEL_WORDPIECE)
+        return wordpiece_cut_word(&model->wordpiece, &encoder->scratch.spelling, text, length, ids, ends);
+    if (!whole || (ids[0] = bpe_find_word(&model->bpe, &encoder->scratch, text, length)) < 0)
+        return bpe_merge_word(&model->bpe, &encoder->scratch, text, length, ids, ends);
     ends[0] = (uint32_t)length;
     return 1;
 }
 
-static int64_t merge_through_cache(Encoder *encoder, const char *text, size_t length, bool whole, int32_t *ids,
-                                   uint32_t *ends) {
+static int64_t tokenize_through_cache(Encoder *encoder, const char *text, size_t length, bool whole, int32_t *ids,
+                                      uint32_t *ends) {
     CacheEntry *entry = &encoder->cache[XXH3_64bits(text, length) % CACHE_ENTRIES];
     if (entry->length == length && entry->whole == whole && memcmp(entry->text, text, length) == 0) {
         for (size_t i = 0; i < entry->count; i++) {
@@ -85,7 +88,7 @@ static int64_t merge_through_cache(Encoder *encoder, const char *text, size_t le
         }
         return entry->count;
     }
-    int64_t count = merge(encoder, text, length, whole, ids, ends);
+    int64_t count = tokenize(encoder, text, length, whole, ids, ends);
     if (count >= 0 && count <= CACHED_TOKENS && !encoder->scratch.spelling.failed) {
         *entry = (CacheEntry){.length = (uint8_t)length, .count = (uint8_t)count, .whole = whole};
         memcpy(entry->text, text, length);
@@ -96,7 +99,6 @@ static int64_t merge_through_cache(Encoder *encoder, const char *text, size_t le
 }
 
 static bool encode_piece(Encoder *encoder, const TextSpan *word, size_t from, size_t to, bool whole) {
-    const Bpe *bpe = &encoder->tokenizer->bpe;
     size_t length = to - from;
     if (length > UINT32_MAX)
         return fail(encoder->error, ERROR_BAD_DATASET, "a word of %zu bytes is too long to tokenize", length);
@@ -105,10 +107,9 @@ static bool encode_piece(Encoder *encoder, const TextSpan *word, size_t from, si
     Tokens *tokens = encoder->tokens;
     int32_t *ids = tokens->ids + tokens->count;
     uint32_t *ends = encoder->with_ends ? tokens->ends + tokens->count : NULL, unwanted_ends[CACHED_BYTES];
-    int64_t count =
-        length <= CACHED_BYTES
-            ? merge_through_cache(encoder, word->text + from, length, whole, ids, ends ? ends : unwanted_ends)
-            : bpe_merge_word(bpe, &encoder->scratch, word->text + from, length, ids, ends);
+    int64_t count = length <= CACHED_BYTES ? tokenize_through_cache(encoder, word->text + from, length, whole, ids,
+                                                                    ends ? ends : unwanted_ends)
+                                           : tokenize(encoder, word->text + from, length, false, ids, ends);
     if (count < 0 || encoder->scratch.spelling.failed)
         return fail_memory(encoder->error);
     for (int64_t i = 0; ends && i < count; i++)
@@ -120,8 +121,8 @@ static bool encode_piece(Encoder *encoder, const TextSpan *word, size_t from, si
 }
 
 static bool encode_word(Encoder *encoder, const TextSpan *word) {
-    const Bpe *bpe = &encoder->tokenizer->bpe;
-    if (word->length <= CACHED_BYTES)
+    const Bpe *bpe = &encoder->tokenizer->model.bpe;
+    if (word->length <= CACHED_BYTES || encoder->tokenizer->model.kind != WORD_MODEL_BPE)
         return encode_piece(encoder, word, 0, word->length, bpe->ignore_merges);
     int32_t whole = bpe->ignore_merges ? bpe_find_word(bpe, &encoder->scratch, word->text, word->length) : -1;
     if (encoder->scratch.spelling.failed)
@@ -177,6 +178,22 @@ static bool split(Encoder *encoder, size_t index, const TextSpan *span) {
     return true;
 }
 
+// White space parts words and is dropped. Each punctuation mark is a word.
+static bool split_bert_words(Encoder *encoder, size_t index, const TextSpan *span) {
+    size_t done = 0;
+    for (size_t at = 0; at < span->length;) {
+        size_t from = at;
+        int32_t character = unicode_next(span->text, &at);
+        bool is_word = bert_is_punctuation(character);
+        if (!is_word && !unicode_is_space(character))
+            continue;
+        if (!pass_on(encoder, index, span, done, from) || (is_word && !pass_on(encoder, index, span, from, at)))
+            return false;
+        done = at;
+    }
+    return pass_on(encoder, index, span, done, span->length);
+}
+
 static bool run_step(Encoder *encoder, size_t index, TextSpan *span) {
     const Tokenizer *tokenizer = encoder->tokenizer;
     const TextStep *step = &tokenizer->pipeline.steps[index];
@@ -187,6 +204,8 @@ static bool run_step(Encoder *encoder, size_t index, TextSpan *span) {
         return cut_out_tokens(encoder, index, span, &tokenizer->normalized_finder);
     case STEP_SPLIT:
         return split(encoder, index, span);
+    case STEP_BERT_WORDS:
+        return split_bert_words(encoder, index, span);
     default:
         encoder->rewrites[index].track = encoder->with_ends;
         if (!step_rewrite(step, &encoder->rewrites[index], span))

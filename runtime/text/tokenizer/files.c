@@ -4,90 +4,10 @@
 
 #include "runtime/common/base/files.h"
 #include "runtime/common/base/utf8.h"
-#include "runtime/text/tokenizer/bpe_file.h"
 #include "runtime/text/tokenizer/internal.h"
 #include "runtime/text/tokenizer/older_files.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/text/unicode.h"
-
-// -1 if every id is a token's.
-static int32_t find_unknown_id(const Tokenizer *tokenizer, const TokenFrame *frame) {
-    for (size_t i = 0; i < frame->count; i++)
-        if (frame->ids[i] >= 0 && !tokenizer_text(tokenizer, frame->ids[i]).bytes)
-            return frame->ids[i];
-    return -1;
-}
-
-static bool check_framing(Tokenizer *tokenizer, Error *error) {
-    Framing *framing = &tokenizer->pipeline.framing;
-    if (find_unknown_id(tokenizer, &framing->pair) >= 0)
-        framing->pair.count = 0;
-    int32_t id = find_unknown_id(tokenizer, &framing->single);
-    return id < 0 || fail(error, ERROR_BAD_MODEL, "the post_processor adds the id %d, which no token has", id);
-}
-
-// The export has no `truncation` to tell the side, so its config must.
-static bool read_input_settings(Tokenizer *tokenizer, Error *error) {
-    const char *direction = json_string(json_get(tokenizer->document, "truncation"), "direction", "right");
-    tokenizer->truncates_left = strcasecmp(json_string(tokenizer->config, "truncation_side", direction), "left") == 0;
-    // Some decoders' tokenizers list token types too, for no model to read.
-    tokenizer->gives_token_types =
-        json_has_string(json_get(tokenizer->config, "model_input_names"), "token_type_ids") &&
-        tokenizer_special_id(tokenizer, "cls_token") >= 0;
-    return !tokenizer->truncates_left || json_set(tokenizer->config, "truncation_side", cJSON_CreateString("left")) ||
-           fail_memory(error);
-}
-
-// Left unsaid, Transformers 4 would add token_type_ids, which GPT-2 embeds and the other decoders refuse. It would also
-// turn off the prefix space of a pre-tokenizer that stands alone.
-static bool override_old_defaults(Tokenizer *tokenizer) {
-    static const char *const inputs[] = {"input_ids", "attention_mask", "token_type_ids"};
-    int input_count = tokenizer->gives_token_types ? 3 : 2;
-    bool prefix_space = json_bool(json_get(tokenizer->document, "pre_tokenizer"), "add_prefix_space", false);
-    return json_set(tokenizer->config, "model_input_names", cJSON_CreateStringArray(inputs, input_count)) &&
-           (!prefix_space || json_set(tokenizer->config, "add_prefix_space", cJSON_CreateTrue()));
-}
-
-// Transformers' classes for single models rebuild the pipeline by their own rules and these settings. Its general
-// class takes tokenizer.json as it is, and so encodes as the model was trained.
-static bool make_documents_general(Tokenizer *tokenizer, Error *error) {
-    static const char *const superseded[] = {"added_tokens_decoder", "add_bos_token", "add_eos_token",
-                                             "add_prefix_space",     "auto_map",      "legacy",
-                                             "tokenizer_file",       "vocab_size",    "fast_tokenizer_files"};
-    for (size_t i = 0; i < COUNT_OF(superseded); i++)
-        cJSON_DeleteItemFromObjectCaseSensitive(tokenizer->config, superseded[i]);
-    return (json_set(tokenizer->config, "tokenizer_class", cJSON_CreateString("PreTrainedTokenizerFast")) &&
-            json_set(tokenizer->document, "truncation", cJSON_CreateNull()) &&
-            json_set(tokenizer->document, "padding", cJSON_CreateNull()) && override_old_defaults(tokenizer)) ||
-           fail_memory(error);
-}
-
-static bool build(Tokenizer *tokenizer, const char *text, size_t length, Error *error) {
-    if (!tokenizer->config)
-        return fail_memory(error);
-    if (json_bool(tokenizer->config, "split_special_tokens", false))
-        return fail(error, ERROR_BAD_MODEL, "split_special_tokens in tokenizer_config.json is not implemented");
-    tokenizer->document = bpe_file_parse(text, length, &tokenizer->bpe, error);
-    TextPipeline *pipeline = &tokenizer->pipeline;
-    return tokenizer->document && pipeline_read(pipeline, tokenizer->document, error) &&
-           bpe_finish(&tokenizer->bpe, json_get(tokenizer->document, "model"), pipeline->byte_level, error) &&
-           tokenizer_read_added_tokens(tokenizer, error) && check_framing(tokenizer, error) &&
-           read_input_settings(tokenizer, error) && make_documents_general(tokenizer, error);
-}
-
-Tokenizer *tokenizer_parse(const char *text, size_t length, cJSON *config, Error *error) {
-    Tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
-    if (!tokenizer) {
-        cJSON_Delete(config);
-        fail_memory(error);
-        return NULL;
-    }
-    tokenizer->config = config ? config : cJSON_CreateObject();
-    if (build(tokenizer, text, length, error))
-        return tokenizer;
-    tokenizer_free(tokenizer);
-    return NULL;
-}
 
 static bool find_file(const char *folder, const char *name, Path *path, bool *found, Error *error) {
     PathKind kind;
@@ -184,10 +104,47 @@ static cJSON *read_config(const char *folder, Error *error) {
     return NULL;
 }
 
+#define HOW_TO_CONVERT "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) makes a tokenizer.json"
+
+// `class` is NULL for one that Lockstep does not know, which is an error if it is `needed` to read older files.
+static bool find_class(const char *folder, const cJSON *config, bool needed, const TokenizerClass **class,
+                       Error *error) {
+    cJSON *model_config = NULL;
+    if (!json_string(config, "tokenizer_class", NULL) &&
+        !read_optional_json(folder, "config.json", &(Path){0}, &model_config, error))
+        return false;
+    const char *name;
+    *class = tokenizer_class_find(config, model_config, &name);
+    bool ok =
+        *class || !needed ||
+        fail(error, ERROR_BAD_MODEL,
+             "without a tokenizer.json, only the tokenizers of BERT, DistilBERT, RoBERTa, GPT-2 and Qwen2 are read, "
+             "and this tokenizer_class is %.80s; " HOW_TO_CONVERT,
+             name ? name : "not given");
+    cJSON_Delete(model_config);
+    return ok;
+}
+
+static bool complete_older_config(const char *folder, const TokenizerClass *class, cJSON *config, Error *error) {
+    if (!class->post_processor &&
+        (json_bool(config, "add_bos_token", false) || json_bool(config, "add_eos_token", false)))
+        return fail(
+            error, ERROR_BAD_MODEL,
+            "add_bos_token and add_eos_token are not implemented for vocab.json and merges.txt; " HOW_TO_CONVERT);
+    cJSON *added = NULL;
+    bool completed = (tokenizer_class_complete_config(class, config) || fail_memory(error)) &&
+                     (json_get(config, "added_tokens_decoder") ||
+                      read_optional_json(folder, "added_tokens.json", &(Path){0}, &added, error)) &&
+                     (!added || older_files_list_added_tokens(added, config, error));
+    cJSON_Delete(added);
+    return completed;
+}
+
 static Tokenizer *load_older(const char *folder, Error *error) {
     Path path;
     bool found;
-    if (!find_file(folder, "merges.txt", &path, &found, error))
+    if (!find_file(folder, "merges.txt", &path, &found, error) ||
+        (!found && !find_file(folder, "vocab.txt", &path, &found, error)))
         return NULL;
     if (!found) {
         error_set(error, ERROR_BAD_MODEL,
@@ -196,11 +153,15 @@ static Tokenizer *load_older(const char *folder, Error *error) {
     }
     Buffer document = {0};
     Tokenizer *tokenizer = NULL;
+    const TokenizerClass *class;
     cJSON *config = read_config(folder, error);
-    if (!config || !older_files_convert(folder, config, &document, error))
+    if (!config || !find_class(folder, config, true, &class, error) ||
+        !complete_older_config(folder, class, config, error) ||
+        !older_files_convert(folder, class->model, &document, error))
         cJSON_Delete(config);
-    else if (!(tokenizer = tokenizer_parse(document.data, document.length, config, error)))
-        error_wrap(error, ERROR_BAD_MODEL, "vocab.json and merges.txt of %s", folder);
+    else if (!(tokenizer = tokenizer_parse(document.data, document.length, config, class, error)))
+        error_wrap(error, ERROR_BAD_MODEL, "%s of %s",
+                   class->model == WORD_MODEL_BPE ? "vocab.json and merges.txt" : "vocab.txt", folder);
     buffer_free(&document);
     return tokenizer;
 }
@@ -215,9 +176,13 @@ Tokenizer *tokenizer_load(const char *folder, Error *error) {
         return load_older(folder, error);
     if (!file_map(path.text, ERROR_BAD_MODEL, &file, error))
         return NULL;
+    Tokenizer *tokenizer = NULL;
+    const TokenizerClass *class;
     cJSON *config = read_config(folder, error);
-    Tokenizer *tokenizer = config ? tokenizer_parse(file.data, file.size, config, error) : NULL;
-    if (config && !tokenizer)
+    if (!config || !find_class(folder, config, false, &class, error))
+        cJSON_Delete(config);
+    else if (!(tokenizer =
+                   tokenizer_parse(file.data, file.size, config, class && class->post_processor ? class : NULL, error)))
         error_wrap(error, ERROR_BAD_MODEL, "%s", path.text);
     file_unmap(&file);
     return tokenizer;
@@ -238,7 +203,7 @@ Tokenizer *tokenizer_bytes(Error *error) {
     Tokenizer *tokenizer = NULL;
     cJSON *config = text.failed ? NULL : cJSON_Parse(config_text);
     if (config)
-        tokenizer = tokenizer_parse(text.data, text.length, config, error);
+        tokenizer = tokenizer_parse(text.data, text.length, config, NULL, error);
     else
         fail_memory(error);
     buffer_free(&text);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/text/tokenizer/added.h"
-#include "runtime/text/tokenizer/bpe.h"
+#include "runtime/text/tokenizer/classes.h"
 #include "runtime/text/tokenizer/pipeline.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
@@ -12,13 +12,13 @@
 struct Tokenizer {
     cJSON *document; // tokenizer.json
     cJSON *config;   // tokenizer_config.json, with special tokens as plain strings, and the chat template
-    Bpe bpe;
+    WordModel model;
     TextPipeline pipeline;
     bool truncates_left, gives_token_types;
 
-    Vocabulary added_texts; // the ids here are indexes into `added`
-    Buffer added;           // of AddedToken
-    Vocabulary beyond_bpe;  // the added tokens that the model's vocabulary lacks
+    Vocabulary added_texts;  // the ids here are indexes into `added`
+    Buffer added;            // of AddedToken
+    Vocabulary beyond_model; // the added tokens that the model's vocabulary lacks
     AddedFinder raw_finder, normalized_finder;
 };
 
@@ -32,8 +32,8 @@ static inline bool names_token(const char *key) {
     return ending && strcmp(ending, "_token") == 0;
 }
 
-// Takes over `config`, which may be NULL, even on failure.
-Tokenizer *tokenizer_parse(const char *text, size_t length, cJSON *config, Error *error);
+// Takes over `config`, which may be NULL, even on failure. A `class` overrules the text, if their models agree.
+Tokenizer *tokenizer_parse(const char *text, size_t length, cJSON *config, const TokenizerClass *class, Error *error);
 // Gathers the added tokens of both documents.
 bool tokenizer_read_added_tokens(Tokenizer *tokenizer, Error *error);
 

@@ -6,62 +6,7 @@
 #include "runtime/common/base/files.h"
 #include "runtime/common/base/json_view.h"
 #include "runtime/common/base/utf8.h"
-
-#define END_OF_TEXT "<|endoftext|>"
-
-typedef struct {
-    const char *name;           // with Fast or without
-    const char *model_types[3]; // whose tokenizer it is by default
-    const char *normalizer;     // as JSON
-    const char *split;          // a pattern, or NULL to leave it to ByteLevel
-    const char *roles[3];       // that are END_OF_TEXT by default
-} TokenizerClass;
-
-static const TokenizerClass CLASSES[] = {
-    {"GPT2Tokenizer", {"gpt2"}, "null", NULL, {"bos_token", "eos_token", "unk_token"}},
-    {"Qwen2Tokenizer",
-     {"qwen2", "qwen3"},
-     "{\"type\": \"NFC\"}",
-     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| "
-     "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+",
-     {"eos_token", "unk_token", "pad_token"}},
-};
-
-// Gives NULL if there is no such file.
-static bool read_json(const char *folder, const char *name, cJSON **json, Error *error) {
-    Path path;
-    bool exists;
-    *json = NULL;
-    return path_format(&path, error, "%s/%s", folder, name) && file_exists(path.text, &exists, error) &&
-           (!exists || (*json = json_read_file(path.text, ERROR_BAD_MODEL, error)));
-}
-
-static bool is_class(const TokenizerClass *class, const char *name, const char *model_type) {
-    size_t length = strlen(class->name);
-    if (name)
-        return strncmp(name, class->name, length) == 0 && (!name[length] || strcmp(name + length, "Fast") == 0);
-    for (const char *const *type = class->model_types; *type; type++)
-        if (strcmp(*type, model_type) == 0)
-            return true;
-    return false;
-}
-
-static const TokenizerClass *find_class(const char *folder, const cJSON *config, Error *error) {
-    cJSON *model;
-    if (!read_json(folder, "config.json", &model, error))
-        return NULL;
-    const char *name = json_string(config, "tokenizer_class", json_string(model, "tokenizer_class", NULL));
-    const TokenizerClass *found = NULL;
-    for (size_t i = 0; i < COUNT_OF(CLASSES); i++)
-        found = is_class(&CLASSES[i], name, json_string(model, "model_type", "")) ? &CLASSES[i] : found;
-    if (!found)
-        error_set(error, ERROR_BAD_MODEL,
-                  "vocab.json and merges.txt are read only for %s and %s, and this tokenizer_class is %.80s; "
-                  "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) makes a tokenizer.json",
-                  CLASSES[0].name, CLASSES[1].name, name ? name : "not given");
-    cJSON_Delete(model);
-    return found;
-}
+#include "runtime/text/unicode.h"
 
 // The config
 
@@ -74,7 +19,7 @@ static bool is_named_special(const cJSON *config, const char *content) {
     return false;
 }
 
-static bool list_added_tokens(const cJSON *added, cJSON *config, Error *error) {
+bool older_files_list_added_tokens(const cJSON *added, cJSON *config, Error *error) {
     cJSON *list = cJSON_AddObjectToObject(config, "added_tokens_decoder");
     for (const cJSON *id = added->child; id; id = id->next) {
         if (!json_is_integer(id))
@@ -87,20 +32,6 @@ static bool list_added_tokens(const cJSON *added, cJSON *config, Error *error) {
             return fail_memory(error);
     }
     return true;
-}
-
-// A role that is null stays so.
-static bool complete_config(const char *folder, const TokenizerClass *class, cJSON *config, Error *error) {
-    for (size_t i = 0; i < COUNT_OF(class->roles); i++)
-        if (!cJSON_HasObjectItem(config, class->roles[i]) &&
-            !cJSON_AddStringToObject(config, class->roles[i], END_OF_TEXT))
-            return fail_memory(error);
-    cJSON *added = NULL;
-    bool completed =
-        (json_get(config, "added_tokens_decoder") || read_json(folder, "added_tokens.json", &added, error)) &&
-        (!added || list_added_tokens(added, config, error));
-    cJSON_Delete(added);
-    return completed;
 }
 
 // The document
@@ -135,6 +66,46 @@ static bool print_merges(const MappedFile *file, Buffer *document, Error *error)
     return *separator || fail(error, ERROR_BAD_MODEL, "it lists no merges; fetch it again");
 }
 
+// A token on each line, without the white space at its end. Of two that are the same the later holds, so this reads
+// backwards.
+static bool read_lines(const char *text, size_t length, Vocabulary *vocabulary, Error *error) {
+    length -= text[length - 1] == '\n';
+    int64_t id = 0;
+    for (size_t at = 0; at < length; at++)
+        id += text[at] == '\n';
+    for (; id >= 0; id--) {
+        const char *newline = memrchr(text, '\n', length), *line = newline ? newline + 1 : text;
+        size_t end = length - (size_t)(line - text);
+        for (size_t at = end; at > 0 && unicode_is_space(unicode_previous(line, &at));)
+            end = at;
+        if (vocabulary_find(vocabulary, line, end) < 0 && !vocabulary_add(vocabulary, line, end, id, error))
+            return false;
+        length = newline ? (size_t)(newline - text) : 0;
+    }
+    return true;
+}
+
+static bool print_lines(const MappedFile *file, Buffer *document, Error *error) {
+    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
+    size_t start = file->size >= 3 && memcmp(file->data, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    if (utf8_valid_prefix(file->data, file->size) < file->size)
+        return fail(error, ERROR_BAD_MODEL, "it is not UTF-8 text");
+    if (file->size == start)
+        return fail(error, ERROR_BAD_MODEL, "it lists no tokens; fetch it again");
+    Vocabulary vocabulary = {0};
+    bool ok = read_lines(file->data + start, file->size - start, &vocabulary, error);
+    buffer_append_text(document, "{");
+    for (int32_t id = 0; ok && id < vocabulary.size; id++) {
+        TokenText token = vocabulary_text(&vocabulary, id);
+        if (!token.bytes)
+            continue;
+        json_print_string(document, token.bytes, token.length);
+        buffer_printf(document, ":%d%s", id, id + 1 < vocabulary.size ? "," : "}");
+    }
+    vocabulary_free(&vocabulary);
+    return ok;
+}
+
 static bool print_file(const char *folder, const char *name, bool (*print)(const MappedFile *, Buffer *, Error *),
                        Buffer *document, Error *error) {
     Path path;
@@ -146,41 +117,16 @@ static bool print_file(const char *folder, const char *name, bool (*print)(const
     return printed;
 }
 
-static void print_byte_level(bool adds_space, bool splits, Buffer *document) {
+bool older_files_convert(const char *folder, WordModelKind kind, Buffer *document, Error *error) {
+    bool is_bpe = kind == WORD_MODEL_BPE;
     buffer_printf(document,
-                  "{\"type\": \"ByteLevel\", \"add_prefix_space\": %s, \"trim_offsets\": true, \"use_regex\": %s}",
-                  adds_space ? "true" : "false", splits ? "true" : "false");
-}
-
-static void print_pipeline(const TokenizerClass *class, const cJSON *config, Buffer *document) {
-    buffer_printf(document, "\"normalizer\": %s, \"decoder\": ", class->normalizer);
-    print_byte_level(true, true, document);
-    buffer_append_text(document, ", \"pre_tokenizer\": ");
-    if (class->split) {
-        buffer_append_text(document, "{\"type\": \"Sequence\", \"pretokenizers\": [{\"type\": \"Split\", \"behavior\": "
-                                     "\"Isolated\", \"invert\": false, \"pattern\": {\"Regex\": ");
-        json_print_string(document, class->split, strlen(class->split));
-        buffer_append_text(document, "}}, ");
-    }
-    print_byte_level(json_bool(config, "add_prefix_space", false), !class->split, document);
-    buffer_append_text(document, class->split ? "]}" : "");
-}
-
-bool older_files_convert(const char *folder, cJSON *config, Buffer *document, Error *error) {
-    const TokenizerClass *class = find_class(folder, config, error);
-    if (!class || !complete_config(folder, class, config, error))
+                  "{\"version\": \"1.0\", \"post_processor\": null, \"model\": {\"type\": \"%s\", \"vocab\": ",
+                  is_bpe ? "BPE" : "WordPiece");
+    if (!print_file(folder, is_bpe ? "vocab.json" : "vocab.txt", is_bpe ? print_vocabulary : print_lines, document,
+                    error))
         return false;
-    if (json_bool(config, "add_bos_token", false) || json_bool(config, "add_eos_token", false))
-        return fail(error, ERROR_BAD_MODEL,
-                    "add_bos_token and add_eos_token are not implemented for vocab.json and merges.txt; "
-                    "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) makes a tokenizer.json");
-    buffer_append_text(document, "{\"version\": \"1.0\", \"post_processor\": null, ");
-    print_pipeline(class, config, document);
-    buffer_append_text(document, ", \"model\": {\"type\": \"BPE\", \"vocab\": ");
-    if (!print_file(folder, "vocab.json", print_vocabulary, document, error))
-        return false;
-    buffer_append_text(document, ", \"merges\": ");
-    if (!print_file(folder, "merges.txt", print_merges, document, error))
+    buffer_append_text(document, is_bpe ? ", \"merges\": " : "");
+    if (is_bpe && !print_file(folder, "merges.txt", print_merges, document, error))
         return false;
     buffer_append_text(document, "}}");
     return !document->failed || fail_memory(error);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "runtime/text/tokenizer/bert_characters.h"
+
 #define BYTE_LEVEL_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 // The library's Digits knows Unicode 17, which adds these two ranges.
 #define DIGIT_PATTERN "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]"
@@ -39,6 +41,24 @@ static bool add_split(TextPipeline *pipeline, TextStep step, const char *pattern
 static bool read_nfc(TextPipeline *pipeline, const cJSON *part, Error *error) {
     (void)part;
     return add_step(pipeline, (TextStep){.kind = STEP_NFC}, error);
+}
+
+static bool add_map_if(bool wanted, TextPipeline *pipeline, CharacterMap *map, Error *error) {
+    return !wanted || add_step(pipeline, (TextStep){.kind = STEP_CHARACTERS, .map = map}, error);
+}
+
+static bool read_bert_normalizer(TextPipeline *pipeline, const cJSON *part, Error *error) {
+    bool lowers = json_bool(part, "lowercase", true), strips = json_bool(part, "strip_accents", lowers);
+    return add_map_if(json_bool(part, "clean_text", true), pipeline, bert_clean, error) &&
+           add_map_if(json_bool(part, "handle_chinese_chars", true), pipeline, bert_space_chinese, error) &&
+           (!strips || add_step(pipeline, (TextStep){.kind = STEP_NFD}, error)) &&
+           add_map_if(strips, pipeline, bert_strip_accent, error) &&
+           add_map_if(lowers, pipeline, bert_lower_case, error);
+}
+
+static bool read_bert_words(TextPipeline *pipeline, const cJSON *part, Error *error) {
+    (void)part;
+    return add_step(pipeline, (TextStep){.kind = STEP_BERT_WORDS}, error);
 }
 
 static bool read_prepend(TextPipeline *pipeline, const cJSON *part, Error *error) {
@@ -155,12 +175,27 @@ static bool read_strip_decoder(TextPipeline *pipeline, const cJSON *part, Error 
            fail(error, ERROR_BAD_MODEL, "a Strip decoder of more than one leading space is not implemented");
 }
 
-static const Section normalizer = {
-    "normalizer", "normalizers", {{"NFC", read_nfc}, {"Prepend", read_prepend}, {"Replace", read_replace}}};
-static const Section pre_tokenizer = {
-    "pre_tokenizer",
-    "pretokenizers",
-    {{"ByteLevel", read_byte_level}, {"Split", read_split}, {"Digits", read_digits}, {"Metaspace", read_metaspace}}};
+static bool read_wordpiece_decoder(TextPipeline *pipeline, const cJSON *part, Error *error) {
+    (void)error;
+    pipeline->decoder.join_with_spaces = true;
+    pipeline->decoder.joining_prefix = json_string(part, "prefix", "##");
+    pipeline->decoder.join_punctuation = json_bool(part, "cleanup", true);
+    return true;
+}
+
+static const Section normalizer = {"normalizer",
+                                   "normalizers",
+                                   {{"NFC", read_nfc},
+                                    {"Prepend", read_prepend},
+                                    {"Replace", read_replace},
+                                    {"BertNormalizer", read_bert_normalizer}}};
+static const Section pre_tokenizer = {"pre_tokenizer",
+                                      "pretokenizers",
+                                      {{"ByteLevel", read_byte_level},
+                                       {"Split", read_split},
+                                       {"Digits", read_digits},
+                                       {"Metaspace", read_metaspace},
+                                       {"BertPreTokenizer", read_bert_words}}};
 static const Section post_processor = {"post_processor",
                                        "processors",
                                        {{"ByteLevel", NULL},
@@ -174,7 +209,8 @@ static const Section decoder = {"decoder",
                                  {"Replace", read_replace_decoder},
                                  {"Metaspace", read_metaspace_decoder},
                                  {"Fuse", NULL},
-                                 {"Strip", read_strip_decoder}}};
+                                 {"Strip", read_strip_decoder},
+                                 {"WordPiece", read_wordpiece_decoder}}};
 
 static bool read_part(TextPipeline *pipeline, const Section *section, const cJSON *part, Error *error) {
     const char *type = json_string(part, "type", "without a type");
@@ -214,8 +250,10 @@ void pipeline_free(TextPipeline *pipeline) {
 }
 
 bool step_rewrite(const TextStep *step, Rewrite *rewrite, TextSpan *span) {
-    if (step->kind == STEP_NFC)
-        return rewrite_nfc(rewrite, span);
+    if (step->kind == STEP_NFC || step->kind == STEP_NFD)
+        return rewrite_normal_form(rewrite, span, step->kind == STEP_NFC);
+    if (step->kind == STEP_CHARACTERS)
+        return rewrite_characters(rewrite, span, step->map);
     if (step->kind == STEP_REPLACE)
         return rewrite_replace(rewrite, span, step->old_text, step->new_text);
     size_t length = strlen(step->new_text);

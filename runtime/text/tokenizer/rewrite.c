@@ -56,8 +56,31 @@ bool rewrite_replace(Rewrite *rewrite, TextSpan *span, const char *old_text, con
     return done == 0 || finish(rewrite, span, done);
 }
 
+bool rewrite_characters(Rewrite *rewrite, TextSpan *span, CharacterMap *map) {
+    size_t done = 0;
+    start(rewrite);
+    for (size_t at = 0; at < span->length;) {
+        size_t from = at, length = 0;
+        int32_t character = unicode_next(span->text, &at), mapped[MAX_MAPPED_CHARACTERS];
+        size_t count = map(character, mapped);
+        if (count == 1 && mapped[0] == character)
+            continue;
+        utf8proc_uint8_t bytes[4 * MAX_MAPPED_CHARACTERS];
+        for (size_t i = 0; i < count; i++)
+            length += (size_t)utf8proc_encode_char(mapped[i], bytes + length);
+        keep(rewrite, span, done, from);
+        substitute(rewrite, span, from, at, (const char *)bytes, length);
+        done = at;
+    }
+    return done == 0 || finish(rewrite, span, done);
+}
+
 // No character below this one is changed by NFC or joins the one before it.
 enum { FIRST_MARK = 0x300, FIRST_MARK_LEAD = 0xcc };
+// None below U+00C0, whose first byte this is, is changed by NFD.
+enum { FIRST_COMPOSED_LEAD = 0xc3 };
+// Only this character has gained a decomposition since the library's Unicode 9.
+enum { LATE_COMPOSED = 0x11938 };
 
 static bool joins_previous(int32_t character) {
     if (character < FIRST_MARK)
@@ -69,14 +92,15 @@ static bool joins_previous(int32_t character) {
            !unicode_is_newer_than_nfc(character);
 }
 
-// A cluster is a character and those that join it. NFC never reaches across two. Moves `*at` past one, and returns
-// whether NFC might change it.
-static bool skip_cluster(const TextSpan *span, size_t *at) {
+// A cluster is a character and those that join it. A normal form never reaches across two. Moves `*at` past one, and
+// returns whether it might change.
+static bool skip_cluster(const TextSpan *span, bool compose, size_t *at) {
     int32_t base = unicode_next(span->text, at);
     size_t base_end = *at;
     for (size_t next = *at; next < span->length && joins_previous(unicode_next(span->text, &next));)
         *at = next;
-    if (*at == base_end && utf8proc_get_property(base)->decomp_seqindex == UINT16_MAX)
+    bool parts_syllable = !compose && base >= 0xac00 && base <= 0xd7a3; // Hangul, which no table lists
+    if (*at == base_end && !parts_syllable && utf8proc_get_property(base)->decomp_seqindex == UINT16_MAX)
         return false;
     if (!unicode_is_newer_than_nfc(base))
         return true;
@@ -111,50 +135,52 @@ static bool order_marks(int32_t *characters, size_t count, Buffer *scratch) {
     return true;
 }
 
-static bool compose_cluster(const char *text, size_t length, Buffer *out, Buffer *scratch) {
+static bool normalize_cluster(const char *text, size_t length, bool compose, Buffer *out, Buffer *scratch) {
     buffer_clear(out);
     for (size_t at = 0; at < length;) {
-        int32_t parts[4]; // the longest canonical decomposition
-        utf8proc_ssize_t count =
-            utf8proc_decompose_char(unicode_next(text, &at), parts, COUNT_OF(parts), UTF8PROC_DECOMPOSE, NULL);
+        int32_t parts[4] = {unicode_next(text, &at)}; // the longest canonical decomposition
+        utf8proc_option_t option = parts[0] == LATE_COMPOSED ? 0 : UTF8PROC_DECOMPOSE;
+        utf8proc_ssize_t count = utf8proc_decompose_char(parts[0], parts, COUNT_OF(parts), option, NULL);
         buffer_append(out, parts, (size_t)count * sizeof *parts);
     }
     int32_t *characters = (void *)out->data;
     size_t count = out->length / sizeof *characters;
     if (out->failed || !order_marks(characters, count, scratch))
         return false;
-    // Composes, then turns the array into UTF-8 in place.
-    out->length = (size_t)utf8proc_reencode(characters, (utf8proc_ssize_t)count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+    utf8proc_option_t options = compose ? UTF8PROC_COMPOSE | UTF8PROC_STABLE : 0;
+    // Turns the array into UTF-8 in place.
+    out->length = (size_t)utf8proc_reencode(characters, (utf8proc_ssize_t)count, options);
     return true;
 }
 
-// The start of the next cluster that holds a character from FIRST_MARK on.
-static size_t skip_plain_text(const TextSpan *span, size_t from) {
+// The start of the next cluster that holds a byte from `lead` on.
+static size_t skip_plain_text(const TextSpan *span, size_t from, unsigned char lead) {
     size_t at = from;
-    while (at < span->length && (unsigned char)span->text[at] < FIRST_MARK_LEAD)
+    while (at < span->length && (unsigned char)span->text[at] < lead)
         at++;
     if (at > from && at < span->length)
         unicode_previous(span->text, &at);
     return at;
 }
 
-bool rewrite_nfc(Rewrite *rewrite, TextSpan *span) {
-    Buffer composed = {0}, scratch = {0};
+bool rewrite_normal_form(Rewrite *rewrite, TextSpan *span, bool compose) {
+    unsigned char lead = compose ? FIRST_MARK_LEAD : FIRST_COMPOSED_LEAD;
+    Buffer normal = {0}, scratch = {0};
     size_t done = 0;
     bool ok = true;
     start(rewrite);
-    for (size_t at = 0; ok && (at = skip_plain_text(span, at)) < span->length;) {
+    for (size_t at = 0; ok && (at = skip_plain_text(span, at, lead)) < span->length;) {
         size_t from = at;
-        if (!skip_cluster(span, &at))
+        if (!skip_cluster(span, compose, &at))
             continue;
-        ok = compose_cluster(span->text + from, at - from, &composed, &scratch);
-        if (ok && (composed.length != at - from || memcmp(composed.data, span->text + from, at - from) != 0)) {
+        ok = normalize_cluster(span->text + from, at - from, compose, &normal, &scratch);
+        if (ok && (normal.length != at - from || memcmp(normal.data, span->text + from, at - from) != 0)) {
             keep(rewrite, span, done, from);
-            substitute(rewrite, span, from, at, composed.data, composed.length);
+            substitute(rewrite, span, from, at, normal.data, normal.length);
             done = at;
         }
     }
-    buffer_free(&composed);
+    buffer_free(&normal);
     buffer_free(&scratch);
     return ok && (done == 0 || finish(rewrite, span, done));
 }

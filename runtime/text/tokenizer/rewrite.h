@@ -33,8 +33,14 @@ typedef struct {
     bool track; // keep `ends`; without it, a rewritten span's offsets mean nothing
 } Rewrite;
 
+enum { MAX_MAPPED_CHARACTERS = 3 };
+// Writes the characters that take the place of one, and returns how many.
+typedef size_t CharacterMap(int32_t character, int32_t out[MAX_MAPPED_CHARACTERS]);
+
 // Each points `span` at the result, which lasts until `rewrite` is used again. They fail only for lack of memory.
 bool rewrite_prepend(Rewrite *rewrite, TextSpan *span, const char *prefix);
 bool rewrite_replace(Rewrite *rewrite, TextSpan *span, const char *old_text, const char *new_text);
-bool rewrite_nfc(Rewrite *rewrite, TextSpan *span);
+bool rewrite_characters(Rewrite *rewrite, TextSpan *span, CharacterMap *map);
+// To NFC, or without `compose` to NFD.
+bool rewrite_normal_form(Rewrite *rewrite, TextSpan *span, bool compose);
 void rewrite_free(Rewrite *rewrite);

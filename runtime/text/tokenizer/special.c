@@ -45,13 +45,13 @@ static bool put_token(Tokenizer *tokenizer, const cJSON *token, bool special, Er
     }
     if (added.id < 0) {
         // The library would start at the number of tokens, and so can give one id to two.
-        const Vocabulary *model = &tokenizer->bpe.vocabulary;
+        const Vocabulary *model = &tokenizer->model.vocabulary;
         if (model->token_count < (size_t)model->size)
             return fail(error, ERROR_BAD_MODEL,
                         "the token \"%.100s\" cannot be added, because model.vocab skips some ids; put it there",
                         content);
         added.id = tokenizer_size(tokenizer);
-        if (!vocabulary_add(&tokenizer->beyond_bpe, content, length, added.id, error))
+        if (!vocabulary_add(&tokenizer->beyond_model, content, length, added.id, error))
             return false;
     }
     buffer_append(&tokenizer->added, &added, sizeof added);

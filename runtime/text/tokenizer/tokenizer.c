@@ -1,4 +1,4 @@
-// Looking tokens up. files.c builds a tokenizer, and special.c adds to it.
+// Looking tokens up. build.c builds a tokenizer, and special.c adds to it.
 #include "runtime/text/tokenizer/tokenizer.h"
 
 #include <stdlib.h>
@@ -12,22 +12,23 @@ void tokenizer_free(Tokenizer *tokenizer) {
     added_finder_free(&tokenizer->raw_finder);
     added_finder_free(&tokenizer->normalized_finder);
     vocabulary_free(&tokenizer->added_texts);
-    vocabulary_free(&tokenizer->beyond_bpe);
+    vocabulary_free(&tokenizer->beyond_model);
     buffer_free(&tokenizer->added);
     pipeline_free(&tokenizer->pipeline);
-    bpe_free(&tokenizer->bpe);
+    bpe_free(&tokenizer->model.bpe);
+    vocabulary_free(&tokenizer->model.vocabulary);
     cJSON_Delete(tokenizer->config);
     cJSON_Delete(tokenizer->document);
     free(tokenizer);
 }
 
 int tokenizer_size(const Tokenizer *tokenizer) {
-    return tokenizer->beyond_bpe.size ? tokenizer->beyond_bpe.size : tokenizer->bpe.vocabulary.size;
+    return tokenizer->beyond_model.size ? tokenizer->beyond_model.size : tokenizer->model.vocabulary.size;
 }
 
 TokenText tokenizer_text(const Tokenizer *tokenizer, int32_t id) {
-    const Vocabulary *model = &tokenizer->bpe.vocabulary;
-    return vocabulary_text(id < model->size ? model : &tokenizer->beyond_bpe, id);
+    const Vocabulary *model = &tokenizer->model.vocabulary;
+    return vocabulary_text(id < model->size ? model : &tokenizer->beyond_model, id);
 }
 
 const AddedToken *tokenizer_find_added(const Tokenizer *tokenizer, const char *text) {
@@ -37,7 +38,7 @@ const AddedToken *tokenizer_find_added(const Tokenizer *tokenizer, const char *t
 
 int32_t tokenizer_find(const Tokenizer *tokenizer, const char *text) {
     const AddedToken *added = tokenizer_find_added(tokenizer, text);
-    return added ? added->id : vocabulary_find(&tokenizer->bpe.vocabulary, text, strlen(text));
+    return added ? added->id : vocabulary_find(&tokenizer->model.vocabulary, text, strlen(text));
 }
 
 int32_t tokenizer_special_id(const Tokenizer *tokenizer, const char *role) {

@@ -1,4 +1,4 @@
-// BPE tokenizers from tokenizer.json, and the built-in byte tokenizer.
+// BPE and WordPiece tokenizers from tokenizer.json, and the built-in byte tokenizer.
 #pragma once
 
 #include <stdint.h>
@@ -29,7 +29,8 @@ enum {
 #define TOKENIZER_PROCESSOR_TEMPLATE_FILE "chat_template.json"
 
 // Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and the templates' files.
-// Without tokenizer.json it reads vocab.json and merges.txt, and with them any config.json and added_tokens.json.
+// If those name no tokenizer_class, it reads any config.json. Without tokenizer.json it reads vocab.txt, or vocab.json
+// and merges.txt, and with them any added_tokens.json.
 // A fault in the files is ERROR_BAD_MODEL, and names what is not implemented. Any other code blames the machine.
 Tokenizer *tokenizer_load(const char *folder, Error *error);
 // Ids 0 to 255 are bytes, and 256 is EOS.
@@ -38,6 +39,8 @@ void tokenizer_free(Tokenizer *tokenizer);
 
 // Takes the dictionary of Transformers' add_special_tokens. New tokens get the ids from tokenizer_size on.
 bool tokenizer_add_special_tokens(Tokenizer *tokenizer, const cJSON *special_tokens, Error *error);
+// For a model that embeds no token types: inputs then have none, nor will the saved tokenizer give any.
+bool tokenizer_omit_token_types(Tokenizer *tokenizer, Error *error);
 // Writes files that tokenizer_load and Transformers' AutoTokenizer read back as this tokenizer.
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error);
 // Saves the tokenizer of the folder `from`, if it has one, as this release would, whichever release wrote it there.
@@ -45,7 +48,7 @@ bool tokenizer_export(const char *from, const char *to, Error *error);
 
 // One more than the largest id.
 int tokenizer_size(const Tokenizer *tokenizer);
-// The id of "eos_token", "bos_token", "pad_token" or "unk_token", or -1.
+// The id of the token in a role, such as "eos_token", "pad_token" or "cls_token", or -1.
 int32_t tokenizer_special_id(const Tokenizer *tokenizer, const char *role);
 // For tokenizers whose files do not name the token, as GPT-2's: the model's config does.
 bool tokenizer_set_special_id(Tokenizer *tokenizer, const char *role, int32_t id, Error *error);

@@ -225,6 +225,24 @@ def lockstep(folder, requests):
     return replies
 
 
+def assert_same_ids(folder, rows, reference=None):
+    reference = reference or Tokenizer.from_file(str(folder / "tokenizer.json"))
+    # Keeping offsets takes other paths, so every other row asks for them.
+    replies = lockstep(folder, [{"encode": row, "ends": index % 2 == 1} for index, row in enumerate(rows)])
+    for row, reply, want in zip(
+        rows, replies, reference.encode_batch_fast(rows, add_special_tokens=False), strict=True
+    ):
+        assert reply.get("ids") == want.ids, ascii(row)
+
+
+def characters(last):
+    return [chr(code) for code in range(1, last) if not 0xD800 <= code < 0xE000]
+
+
+def in_rows(pieces):
+    return ["".join(pieces[start : start + 32]) for start in range(0, len(pieces), 32)]
+
+
 def assert_same_inputs(folder, reference, pairs, lengths):
     cases = [(text, pair, length) for text, pair in pairs for length in lengths]
     replies = lockstep(folder, [{"input": text, "pair": pair, "max_length": length} for text, pair, length in cases])

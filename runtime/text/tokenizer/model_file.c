@@ -1,4 +1,4 @@
-#include "runtime/text/tokenizer/bpe_file.h"
+#include "runtime/text/tokenizer/model_file.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -124,7 +124,7 @@ static bool find_table(TextCursor file, const char *name, TextCursor *table) {
     return true;
 }
 
-static bool read_vocabulary_entry(TextCursor *cursor, Bpe *bpe, Buffer *text, Error *error) {
+static bool read_vocabulary_entry(TextCursor *cursor, WordModel *model, Buffer *text, Error *error) {
     if (!read_string(cursor, text) || !take(cursor, ':'))
         return fail(error, ERROR_BAD_MODEL, "expected a token and its id");
     skip_spaces(cursor);
@@ -134,11 +134,11 @@ static bool read_vocabulary_entry(TextCursor *cursor, Bpe *bpe, Buffer *text, Er
         id = 10 * id + (*cursor->at - '0');
     if (cursor->at == digits)
         return fail(error, ERROR_BAD_MODEL, "expected an id");
-    return vocabulary_add(&bpe->vocabulary, buffer_text(text), text->length, id, error);
+    return vocabulary_add(&model->vocabulary, buffer_text(text), text->length, id, error);
 }
 
 // Either ["left", "right"] or "left right".
-static bool read_merge(TextCursor *cursor, Bpe *bpe, Buffer *text, Error *error) {
+static bool read_merge(TextCursor *cursor, WordModel *model, Buffer *text, Error *error) {
     size_t left_length;
     if (take(cursor, '[')) {
         bool has_left = read_string(cursor, text);
@@ -152,17 +152,17 @@ static bool read_merge(TextCursor *cursor, Bpe *bpe, Buffer *text, Error *error)
         left_length = (size_t)(space - text->data);
         memmove(space, space + 1, text->length-- - left_length);
     }
-    return bpe_add_merge(bpe, buffer_text(text), left_length, text->length, error);
+    return bpe_add_merge(&model->bpe, buffer_text(text), left_length, text->length, error);
 }
 
 typedef struct {
     const char *name;
     char open, close;
-    bool (*read_entry)(TextCursor *cursor, Bpe *bpe, Buffer *text, Error *error);
+    bool (*read_entry)(TextCursor *cursor, WordModel *model, Buffer *text, Error *error);
     TextCursor text;
-} BpeTable;
+} ModelTable;
 
-static bool read_table(const BpeTable *table, Bpe *bpe, Error *error) {
+static bool read_table(const ModelTable *table, WordModel *model, Error *error) {
     TextCursor cursor = table->text;
     if (!take(&cursor, table->open))
         return fail(error, ERROR_BAD_MODEL, "model.%s must start with %c", table->name, table->open);
@@ -171,7 +171,7 @@ static bool read_table(const BpeTable *table, Bpe *bpe, Error *error) {
     size_t count = 0;
     for (; ok && !take(&cursor, table->close); count++) {
         buffer_clear(&text);
-        ok = count == 0 || take(&cursor, ',') ? table->read_entry(&cursor, bpe, &text, error)
+        ok = count == 0 || take(&cursor, ',') ? table->read_entry(&cursor, model, &text, error)
                                               : fail(error, ERROR_BAD_MODEL, "expected a comma");
     }
     if (text.failed)
@@ -182,7 +182,7 @@ static bool read_table(const BpeTable *table, Bpe *bpe, Error *error) {
     return ok || fail_within(error, ERROR_BAD_MODEL, "entry %zu of model.%s", count, table->name);
 }
 
-// Parses the file with a 0 in place of each table.
+// Parses the file with a 0 in place of each table. One that is missing is an empty stretch at the file's end.
 static cJSON *parse_around(TextCursor file, TextCursor first, TextCursor second, Error *error) {
     if (second.at < first.at)
         return parse_around(file, second, first, error);
@@ -190,7 +190,7 @@ static cJSON *parse_around(TextCursor file, TextCursor first, TextCursor second,
     buffer_append(&rest, file.at, (size_t)(first.at - file.at));
     buffer_append_text(&rest, "0");
     buffer_append(&rest, first.end, (size_t)(second.at - first.end));
-    buffer_append_text(&rest, "0");
+    buffer_append_text(&rest, second.at < file.end ? "0" : "");
     buffer_append(&rest, second.end, (size_t)(file.end - second.end));
     cJSON *document = NULL;
     if (rest.failed)
@@ -201,7 +201,7 @@ static cJSON *parse_around(TextCursor file, TextCursor first, TextCursor second,
     return document;
 }
 
-static bool keep_table_text(cJSON *document, const BpeTable *table, Error *error) {
+static bool keep_table_text(cJSON *document, const ModelTable *table, Error *error) {
     cJSON *member = cJSON_GetObjectItemCaseSensitive(cJSON_GetObjectItemCaseSensitive(document, "model"), table->name);
     if (!member)
         return fail(error, ERROR_BAD_MODEL, "the model has no %s", table->name);
@@ -210,33 +210,46 @@ static bool keep_table_text(cJSON *document, const BpeTable *table, Error *error
     return member->valuestring || fail_memory(error);
 }
 
-static bool check_model_type(const cJSON *document, Error *error) {
-    const char *type = json_string(json_get(document, "model"), "type", "BPE");
-    return strcmp(type, "BPE") == 0 ||
-           fail(error, ERROR_BAD_MODEL, "the tokenizer model %s is not implemented; only BPE is", type);
+// Old files do not give the model's type, and the library then goes by its members.
+static const char *model_type(const cJSON *model, bool lists_pieces) {
+    return json_string(model, "type",
+                       json_get(model, "merges")                     ? "BPE"
+                       : json_get(model, "max_input_chars_per_word") ? "WordPiece"
+                       : lists_pieces                                ? "Unigram"
+                                                                     : "without a type");
 }
 
-// For a file whose tables could not be found: the general parser can tell the line of a fault.
+static bool read_kind(const cJSON *document, bool lists_pieces, WordModelKind *kind, Error *error) {
+    const char *type = model_type(json_get(document, "model"), lists_pieces);
+    *kind = strcmp(type, "WordPiece") == 0 ? WORD_MODEL_WORDPIECE : WORD_MODEL_BPE;
+    return *kind == WORD_MODEL_WORDPIECE || strcmp(type, "BPE") == 0 ||
+           fail(error, ERROR_BAD_MODEL, "the tokenizer model %s is not implemented; only BPE and WordPiece are", type);
+}
+
+// For a file whose vocabulary could not be found: the general parser can tell the line of a fault.
 static void explain(const char *text, size_t length, Error *error) {
     cJSON *document = json_parse(text, length, JSON_MAX_DEPTH, error);
-    if (document && check_model_type(document, error))
-        error_set(error, ERROR_BAD_MODEL, "expected a BPE model with \"vocab\" and \"merges\"");
+    if (document)
+        error_set(error, ERROR_BAD_MODEL, "expected a model with a \"vocab\"");
     cJSON_Delete(document);
 }
 
-cJSON *bpe_file_parse(const char *text, size_t length, Bpe *bpe, Error *error) {
+cJSON *model_file_parse(const char *text, size_t length, WordModel *model, Error *error) {
     TextCursor file = {text, text + length};
-    BpeTable vocabulary = {.name = "vocab", .open = '{', .close = '}', .read_entry = read_vocabulary_entry};
-    BpeTable merges = {.name = "merges", .open = '[', .close = ']', .read_entry = read_merge};
-    if (utf8_valid_prefix(text, length) < length || !find_table(file, vocabulary.name, &vocabulary.text) ||
-        !find_table(file, merges.name, &merges.text)) {
+    ModelTable vocabulary = {.name = "vocab", .open = '{', .close = '}', .read_entry = read_vocabulary_entry};
+    ModelTable merges = {.name = "merges", .open = '[', .close = ']', .read_entry = read_merge};
+    if (utf8_valid_prefix(text, length) < length || !find_table(file, vocabulary.name, &vocabulary.text)) {
         explain(text, length, error);
         return NULL;
     }
+    if (!find_table(file, merges.name, &merges.text))
+        merges.text = (TextCursor){file.end, file.end};
+    model->bpe.vocabulary = &model->vocabulary;
     cJSON *document = parse_around(file, vocabulary.text, merges.text, error);
-    if (document && check_model_type(document, error) && read_table(&vocabulary, bpe, error) &&
-        read_table(&merges, bpe, error) && keep_table_text(document, &vocabulary, error) &&
-        keep_table_text(document, &merges, error))
+    if (document && read_kind(document, *vocabulary.text.at == '[', &model->kind, error) &&
+        keep_table_text(document, &vocabulary, error) && read_table(&vocabulary, model, error) &&
+        (model->kind != WORD_MODEL_BPE ||
+         (keep_table_text(document, &merges, error) && read_table(&merges, model, error))))
         return document;
     cJSON_Delete(document);
     return NULL;
