@@ -242,7 +242,9 @@ typedef struct {
     const int32_t *labels;
     bool backward;
     float scale;
-    float cap; // unless 0, the softmax is of cap * tanh(logits / cap)
+    const float *weights; // [rows], optional: a further factor for each row's gradient
+    float smoothing;      // the share of the target that is spread evenly over the vocabulary
+    float cap;            // unless 0, the softmax is of cap * tanh(logits / cap)
     int rows, vocabulary, stride;
 } CrossEntropy;
 

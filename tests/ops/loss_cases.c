@@ -4,7 +4,8 @@ typedef struct {
     int rows, vocabulary, stride;
     bool backward;
     double poison; // if not 0, the first logit of the last row, whose loss must then not be finite
-    float cap;
+    float cap, smoothing;
+    bool weighted;
 } Shape;
 
 #define SCALE 0.37F
@@ -25,23 +26,29 @@ static double capped(const Shape *shape, double logit) {
     return shape->cap > 0 ? shape->cap * tanh(logit / shape->cap) : logit;
 }
 
-static void expect_row(const Shape *shape, int64_t row, int label, Tensor *logits, Tensor *losses, Tensor *predicted) {
+static void expect_row(const Shape *shape, int64_t row, int label, double scale, Tensor *logits, Tensor *losses,
+                       Tensor *predicted) {
     const double *values = logits->values + row * shape->stride;
     int best = 0;
-    double total = 0;
+    double total = 0, wanted = 0, elsewhere = (double)shape->smoothing / shape->vocabulary;
     for (int i = 0; i < shape->vocabulary; i++)
         best = values[i] > values[best] ? i : best;
     double peak = capped(shape, values[best]), tolerance = 4 * FP32_ROUNDING * (16 + fabs(peak) + 2 * shape->cap);
-    for (int i = 0; i < shape->vocabulary; i++)
+    for (int i = 0; i < shape->vocabulary; i++) {
         total += exp(capped(shape, values[i]) - peak);
-    expect(losses, row, log(total) + peak - capped(shape, values[label]), tolerance);
+        wanted += (elsewhere + (i == label) * (1 - (double)shape->smoothing)) * capped(shape, values[i]);
+    }
+    expect(losses, row, log(total) + peak - wanted, tolerance);
     if (predicted)
         expect(predicted, row, best, 0);
     for (int i = 0; i < shape->stride && shape->backward; i++) {
-        double probability = i < shape->vocabulary ? exp(capped(shape, values[i]) - peak) / total : 0;
+        bool real = i < shape->vocabulary;
+        double probability = real ? exp(capped(shape, values[i]) - peak) / total : 0;
+        double target = real * elsewhere + (i == label) * (1 - (double)shape->smoothing);
         double slope = shape->cap > 0 ? pow(cosh(values[i] / shape->cap), -2) : 1;
-        expect(logits, row * shape->stride + i, SCALE * (probability - (i == label)) * slope,
-               SCALE * (tolerance * probability + (shape->cap > 0 ? 16 : 2) * FP32_ROUNDING * (i == label)));
+        double roundings = (shape->cap > 0 ? 16 : 2) + (shape->smoothing > 0 ? 4 : 0);
+        expect(logits, row * shape->stride + i, scale * (probability - target) * slope,
+               fabs(scale) * (tolerance * probability + roundings * FP32_ROUNDING * target));
     }
 }
 
@@ -49,6 +56,7 @@ static void cross_entropy(Trial *trial, const void *context) {
     const Shape *shape = context;
     Tensor *logits = make_logits(trial, shape), *losses = tensor_output(trial, "losses", FLOAT, shape->rows);
     Tensor *labels = tensor_random(trial, "labels", INT32, shape->rows, 0, shape->vocabulary);
+    Tensor *weights = shape->weighted ? tensor_random(trial, "weights", FLOAT, shape->rows, -2, 2) : NULL;
     Tensor *predicted = shape->poison != 0 || (shape->cap > 0 && shape->rows > 1)
                             ? NULL
                             : tensor_output(trial, "predicted", INT32, shape->rows);
@@ -58,6 +66,8 @@ static void cross_entropy(Trial *trial, const void *context) {
                                                               .labels = labels->device,
                                                               .backward = shape->backward,
                                                               .scale = SCALE,
+                                                              .weights = weights ? weights->device : NULL,
+                                                              .smoothing = shape->smoothing,
                                                               .cap = shape->cap,
                                                               .rows = shape->rows,
                                                               .vocabulary = shape->vocabulary,
@@ -65,12 +75,14 @@ static void cross_entropy(Trial *trial, const void *context) {
     if (!trial_finish(trial))
         return;
     for (int64_t row = 0; row < shape->rows; row++)
-        expect_row(shape, row, (int)labels->values[row], logits, losses, predicted);
+        expect_row(shape, row, (int)labels->values[row], SCALE * (weights ? weights->values[row] : 1), logits, losses,
+                   predicted);
 }
 
 static void run_shape(Suite *suite, Shape shape) {
-    suite_run(suite, cross_entropy, &shape, "cross_entropy %dx%d in %d%s%s%s", shape.rows, shape.vocabulary,
+    suite_run(suite, cross_entropy, &shape, "cross_entropy %dx%d in %d%s%s%s%s%s", shape.rows, shape.vocabulary,
               shape.stride, shape.backward ? " backward" : "", shape.cap > 0 ? " capped" : "",
+              shape.smoothing > 0 ? " smoothed" : "", shape.weighted ? " weighted" : "",
               shape.poison != 0 ? isnan(shape.poison) ? " NaN" : " infinity" : "");
 }
 
@@ -79,11 +91,16 @@ void loss_cases(Suite *suite) {
                                    {4, 257, 320}, {2, 4099, 4104}, {3, 50257, 50304}};
     for (size_t i = 0; i < COUNT_OF(sizes) - !suite_is_large(suite); i++)
         for (int backward = 0; backward < 2; backward++)
-            run_shape(suite, (Shape){sizes[i][0], sizes[i][1], sizes[i][2], backward, 0, 0});
-    run_shape(suite, (Shape){3, 70, 72, false, NAN, 0});
-    run_shape(suite, (Shape){3, 70, 72, false, INFINITY, 0});
-    run_shape(suite, (Shape){3, 70, 72, false, NAN, 5});
-    run_shape(suite, (Shape){1, 37, 37, false, 0, 5});
-    run_shape(suite, (Shape){5, 37, 37, true, 0, 5});
-    run_shape(suite, (Shape){4, 257, 320, true, 0, 30});
+            run_shape(suite, (Shape){sizes[i][0], sizes[i][1], sizes[i][2], .backward = backward});
+    run_shape(suite, (Shape){3, 70, 72, .poison = NAN});
+    run_shape(suite, (Shape){3, 70, 72, .poison = INFINITY});
+    run_shape(suite, (Shape){3, 70, 72, .poison = NAN, .cap = 5});
+    run_shape(suite, (Shape){1, 37, 37, .cap = 5});
+    run_shape(suite, (Shape){5, 37, 37, true, .cap = 5});
+    run_shape(suite, (Shape){4, 257, 320, true, .cap = 30});
+    run_shape(suite, (Shape){5, 37, 37, true, .weighted = true});
+    run_shape(suite, (Shape){4, 257, 320, true, .cap = 30, .weighted = true});
+    run_shape(suite, (Shape){3, 3, 64, .smoothing = 0.2F});
+    run_shape(suite, (Shape){2, 4099, 4104, true, .smoothing = 0.1F});
+    run_shape(suite, (Shape){5, 37, 37, true, .cap = 5, .smoothing = 0.3F});
 }

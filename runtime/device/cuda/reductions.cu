@@ -101,11 +101,24 @@ template <class P> static DEVICE typename P::Values load_logits(const CrossEntro
     return logits;
 }
 
+// The block's threads all call this, and all get the result.
+template <class P> static DEVICE float mean_logit(const CrossEntropy &op, int64_t start) {
+    float total = 0;
+    for (int column = threadIdx.x * P::SIZE; column < op.vocabulary; column += blockDim.x * P::SIZE) {
+        auto logits = load_logits<P>(op, start, column);
+        for (int i = 0; i < P::SIZE; i++)
+            total += column + i < op.vocabulary ? logits[i] : 0;
+    }
+    return reduce_block(total, Add(), 2) * fast_reciprocal(float(op.vocabulary));
+}
+
 // A block takes a row. One pass keeps a running softmax, and a second, mostly from the cache, writes the gradient.
 template <class P> static __global__ __launch_bounds__(MOST_THREADS) void cross_entropy(CrossEntropy op) {
     int row = blockIdx.x, first = threadIdx.x * P::SIZE, step = blockDim.x * P::SIZE, label = op.labels[row];
     int64_t start = int64_t(row) * op.stride;
-    float label_logit = threadIdx.x == 0 ? capped(P::Single::load(op.logits, start + label)[0], op.cap) : 0;
+    float wanted = threadIdx.x == 0 ? capped(P::Single::load(op.logits, start + label)[0], op.cap) : 0;
+    if (op.smoothing > 0)
+        wanted += op.smoothing * (mean_logit<P>(op, start) - wanted);
 
     Peak own = {-INFINITY, first};
     float total = 0;
@@ -123,18 +136,20 @@ template <class P> static __global__ __launch_bounds__(MOST_THREADS) void cross_
     Peak peak = reduce_block(own, FirstHighest(), 0);
     total = reduce_block(total * relative_to(peak.value, own.value), Add(), 1);
     if (threadIdx.x == 0) {
-        op.losses[row] = peak.value - label_logit + logf(total);
+        op.losses[row] = peak.value - wanted + logf(total);
         if (op.predicted)
             op.predicted[row] = peak.column;
     }
     if (!op.backward)
         return;
 
-    float share = op.scale / total;
+    float scale = op.weights ? op.scale * op.weights[row] : op.scale, share = scale / total;
+    float elsewhere = scale * op.smoothing * fast_reciprocal(float(op.vocabulary));
+    float at_label = scale * (1 - op.smoothing) + elsewhere;
     for (int column = first; column < op.stride; column += step) {
         auto values = load_logits<P>(op, start, column);
         for (int i = 0; i < P::SIZE; i++) {
-            float gradient = relative_to(peak.value, values[i]) * share - (column + i == label ? op.scale : 0);
+            float gradient = relative_to(peak.value, values[i]) * share - (column + i == label ? at_label : elsewhere);
             values[i] = column + i < op.vocabulary ? gradient * cap_slope(values[i], op.cap) : 0;
         }
         P::store(op.logits, start + column, values);
@@ -145,7 +160,7 @@ void launch_cross_entropy(const Launcher *on, const CrossEntropy *op) {
     constexpr int LEAST_THREAD_PACKS = 4;
     with_pack(on, op->stride, {op->logits}, [&](auto pack) {
         int threads = threads_for_row(int(divide_up(op->stride / pack.SIZE, LEAST_THREAD_PACKS)));
-        launch(on, cross_entropy<decltype(pack)>, op->rows, threads, 2 * REDUCTION_BYTES, *op);
+        launch(on, cross_entropy<decltype(pack)>, op->rows, threads, 3 * REDUCTION_BYTES, *op);
     });
 }
 

@@ -51,19 +51,33 @@ static double sum_exponentials(float *logits, int count, float cap, float peak, 
     return total;
 }
 
-// Each is `factor` times its exponential, less the scale at the label.
-static void differentiate_exponentials(const CrossEntropy *op, float *exponentials, int label, float factor) {
-    for (int i = 0; i < op->vocabulary; i += LANES)
-        store_some(exponentials + i, load_some(exponentials + i, op->vocabulary - i) * factor, op->vocabulary - i);
-    exponentials[label] -= op->scale;
+static double mean_logit(const float *logits, int count, float cap) {
+    double total = 0;
+    for (int i = 0; i < count; i += LANES)
+        total += sum_lanes(keep_some(capped(load_some(logits + i, count - i), cap), count - i, 0));
+    return total / count;
+}
+
+// A logit's gradient is `factor` times its exponential, less `everywhere`, and less `at_label` there.
+typedef struct {
+    int label;
+    float factor, everywhere, at_label;
+} LogitSlopes;
+
+static void differentiate_exponentials(float *exponentials, int count, LogitSlopes slopes) {
+    for (int i = 0; i < count; i += LANES)
+        store_some(exponentials + i, load_some(exponentials + i, count - i) * slopes.factor - slopes.everywhere,
+                   count - i);
+    exponentials[slopes.label] -= slopes.at_label;
 }
 
 // The same, times the cap's slope. That needs the logits themselves, so the exponentials are taken again.
-static void differentiate_capped(const CrossEntropy *op, float *logits, int label, float factor, float peak) {
-    for (int i = 0; i < op->vocabulary; i += LANES) {
-        ActivatedVector cap = soft_cap(load_some(logits + i, op->vocabulary - i), op->cap);
-        Vector at_label = choose(lane_numbers() == label - i, splat(op->scale), splat(0));
-        store_some(logits + i, (exponential(cap.value - peak) * factor - at_label) * cap.slope, op->vocabulary - i);
+static void differentiate_capped(float *logits, int count, LogitSlopes slopes, float cap, float peak) {
+    for (int i = 0; i < count; i += LANES) {
+        ActivatedVector logit = soft_cap(load_some(logits + i, count - i), cap);
+        Vector target =
+            choose(lane_numbers() == slopes.label - i, splat(slopes.at_label), splat(0)) + slopes.everywhere;
+        store_some(logits + i, (exponential(logit.value - peak) * slopes.factor - target) * logit.slope, count - i);
     }
 }
 
@@ -74,17 +88,23 @@ static void cross_entropy_rows(const void *context, Span span) {
         float *logits = (float *)op->logits + row * op->stride;
         int label = op->labels[row];
         float largest = largest_logit(logits, count);
-        float peak = capped(splat(largest), op->cap)[0], wanted = capped(splat(logits[label]), op->cap)[0];
+        float peak = capped(splat(largest), op->cap)[0];
+        double wanted = capped(splat(logits[label]), op->cap)[0];
+        if (op->smoothing > 0)
+            wanted += op->smoothing * (mean_logit(logits, count, op->cap) - wanted);
         if (op->predicted)
             op->predicted[row] = first_logit_of(logits, count, largest);
         double total = sum_exponentials(logits, count, op->cap, peak, op->backward && op->cap == 0);
-        op->losses[row] = (float)(log(total) + ((double)peak - wanted));
+        op->losses[row] = (float)(log(total) + (peak - wanted));
         if (!op->backward)
             continue;
+        float scale = op->weights ? op->scale * op->weights[row] : op->scale;
+        LogitSlopes slopes = {label, (float)(scale / total), scale * op->smoothing / (float)count,
+                              scale * (1 - op->smoothing)};
         if (op->cap > 0)
-            differentiate_capped(op, logits, label, (float)(op->scale / total), peak);
+            differentiate_capped(logits, count, slopes, op->cap, peak);
         else
-            differentiate_exponentials(op, logits, label, (float)(op->scale / total));
+            differentiate_exponentials(logits, count, slopes);
         memset(logits + count, 0, (size_t)(op->stride - count) * sizeof *logits);
     }
 }
