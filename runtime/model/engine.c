@@ -58,6 +58,8 @@ bool engine_forward(const Engine *engine, BatchBuilder *builder, const Activatio
                    .activations = activations,
                    .rope_angles = engine->rope_angles,
                    .batch = batch_upload(builder, engine->backend, activations->batch, training)};
+    if (engine->without_dropout)
+        pass->batch.dropout_keys = NULL;
     body_forward(&engine->network->body, pass);
     return true;
 }

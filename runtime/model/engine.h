@@ -12,7 +12,7 @@ typedef struct {
     Backend *backend;
     const Network *network; // with its storage chosen for the back end, and its layout placed
     int positions;          // the most that any example has
-    bool trains;
+    bool trains, without_dropout;
     bool frozen_is_shared; // with other processes, so the user sets `weights.frozen` too
 
     Weights weights;

@@ -1,34 +1,26 @@
 #include "runtime/objectives/next_token.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
+#include "runtime/objectives/cross_entropy.h"
 
-enum { SUM_CORRECT = OBJECTIVE_LOSS + 1 };
+// The surprise is the loss without label smoothing.
+enum { SUM_SURPRISE = OBJECTIVE_LOSS + 1, SUM_CORRECT, SUM_COUNT };
 
 static int64_t denominator(ExampleCounts counts) {
     return counts.targets;
 }
 
-// With a scale it makes the gradient, and without one the predictions.
-static void cross_entropy(const Pass *pass, Logits logits, const void *context) {
-    const float *scale = context;
-    const Activations *activations = pass->activations;
-    RUN(pass, cross_entropy, CrossEntropy, .logits = logits.values, .losses = activations->losses + logits.first,
-        .predicted = scale ? NULL : activations->predicted + logits.first, .labels = pass->batch.labels + logits.first,
-        .backward = scale != NULL, .scale = scale ? *scale : 0, .cap = logits.cap, .rows = logits.rows,
-        .vocabulary = logits.columns, .stride = logits.stride);
+static int64_t count_sums(const ObjectiveSettings *settings) {
+    (void)settings;
+    return SUM_COUNT;
 }
 
-static void train(const Pass *pass, float scale, double *loss) {
-    head_train(pass, (LogitsUse){cross_entropy, &scale});
-    if (pass->batch.targets > 0)
-        pass->backend->ops->sum(pass->backend, loss, pass->activations->losses, pass->batch.targets);
-}
-
-void next_token_predict(const Pass *pass) {
-    head_forward(pass, (LogitsUse){cross_entropy, NULL});
+// Each target's surprise.
+static int count_results(const ObjectiveSettings *settings, int targets) {
+    (void)settings;
+    return targets;
 }
 
 static bool count_correct(const Pass *pass, double *correct, Error *error) {
@@ -46,53 +38,45 @@ static bool count_correct(const Pass *pass, double *correct, Error *error) {
     return true;
 }
 
-// A target's result is its loss.
-static bool evaluate(const Pass *pass, double *sums, float *losses, Error *error) {
-    Backend *backend = pass->backend;
-    next_token_predict(pass);
-    if (!backend->ops->download(backend, losses, pass->activations->losses, pass->batch.targets * sizeof *losses,
-                                error))
+static bool evaluate(const ObjectiveBatch *batch, double *sums, float *surprises, Error *error) {
+    const Pass *pass = &batch->pass;
+    float smoothing = (float)batch->settings->args->label_smoothing_factor;
+    float *losses = smoothing > 0 ? batch->scratch : surprises;
+    if (!cross_entropy_fetch(pass, 0, surprises, error) ||
+        (smoothing > 0 && !cross_entropy_fetch(pass, smoothing, losses, error)))
         return false;
-    for (int target = 0; target < pass->batch.targets; target++)
+    for (int target = 0; target < pass->batch.targets; target++) {
         sums[OBJECTIVE_LOSS] += losses[target];
+        sums[SUM_SURPRISE] += surprises[target];
+    }
     return count_correct(pass, &sums[SUM_CORRECT], error);
 }
 
-static double mean_loss(const double *sums, ExampleCounts counts) {
-    return sums[OBJECTIVE_LOSS] / (double)counts.targets;
+static void add_metrics(cJSON *record, ObjectiveTotals totals) {
+    double targets = (double)totals.counts.targets;
+    cJSON_AddNumberToObject(record, "loss", totals.sums[OBJECTIVE_LOSS] / targets);
+    cJSON_AddNumberToObject(record, "perplexity", exp(totals.sums[SUM_SURPRISE] / targets));
+    cJSON_AddNumberToObject(record, "accuracy", totals.sums[SUM_CORRECT] / targets);
 }
 
-static double accuracy(const double *sums, ExampleCounts counts) {
-    return sums[SUM_CORRECT] / (double)counts.targets;
-}
-
-static void add_metrics(cJSON *record, const double *sums, ExampleCounts counts) {
-    cJSON_AddNumberToObject(record, "loss", mean_loss(sums, counts));
-    cJSON_AddNumberToObject(record, "perplexity", exp(mean_loss(sums, counts)));
-    cJSON_AddNumberToObject(record, "accuracy", accuracy(sums, counts));
-}
-
-// The loss stands for the perplexity, which can overflow.
-static double rank_by(const char *metric, const double *sums, ExampleCounts counts) {
-    return strcmp(metric, "accuracy") == 0 ? accuracy(sums, counts) : mean_loss(sums, counts);
-}
-
-static void print_prediction(Buffer *line, const double *losses, int targets) {
+static void print_prediction(Buffer *line, const ObjectiveSettings *settings, const double *surprises, int targets) {
+    (void)settings;
     double sum = 0;
     for (int i = 0; i < targets; i++)
-        sum += losses[i];
+        sum += surprises[i];
     buffer_printf(line, "\"loss\":%.9g,\"token_logprobs\":[", sum / targets);
     for (int i = 0; i < targets; i++)
-        buffer_printf(line, i ? ",%.9g" : "%.9g", 0 - losses[i]);
+        buffer_printf(line, i ? ",%.9g" : "%.9g", 0 - surprises[i]);
     buffer_append_text(line, "]");
 }
 
 const Objective NEXT_TOKEN = {
     .add_head = head_add_vocabulary,
     .denominator = denominator,
-    .train = train,
+    .train = cross_entropy_train,
+    .count_sums = count_sums,
+    .count_results = count_results,
     .evaluate = evaluate,
     .add_metrics = add_metrics,
-    .rank_by = rank_by,
     .print_prediction = print_prediction,
 };

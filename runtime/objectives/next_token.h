@@ -4,6 +4,3 @@
 #include "runtime/objectives/objective.h"
 
 extern const Objective NEXT_TOKEN;
-
-// Leaves each target's loss, and the likeliest token in its place, in the activations.
-void next_token_predict(const Pass *pass);

@@ -69,10 +69,17 @@ static bool choose(Trainer *trainer, double *skipped, Error *error) {
 static bool load_state(Trainer *trainer, const TensorSet *trained, const TensorSet *moments, Error *error) {
     ModelSource source = trainer->inputs->source;
     source.trained = trained;
-    return state_load(&trainer->team, &trainer->optimizer, &source, (uint64_t)trainer->spec->args.seed, moments, error);
+    pulse_enter("loading");
+    return state_load(&trainer->team, &trainer->optimizer, &source, (uint64_t)trainer->spec->args.seed, moments,
+                      error) &&
+           inputs_check_mapped(trainer->inputs, error);
 }
 
-static bool load(Trainer *trainer, const char *folder, Error *error) {
+bool checkpoint_load_start(Trainer *trainer, Error *error) {
+    return load_state(trainer, NULL, NULL, error);
+}
+
+bool checkpoint_load(Trainer *trainer, const char *folder, Error *error) {
     CheckpointManifest manifest;
     Path path;
     TensorSet trained = {0}, moments = {0};
@@ -88,7 +95,7 @@ static bool load(Trainer *trainer, const char *folder, Error *error) {
     return loaded;
 }
 
-bool checkpoint_resume(Trainer *trainer, Error *error) {
+bool checkpoint_choose(Trainer *trainer, const char **folder, Error *error) {
     double skipped = 0;
     if ((team_is_first(&trainer->team) && !choose(trainer, &skipped, error)) ||
         !team_sum(&trainer->team, &skipped, 1, error))
@@ -98,6 +105,6 @@ bool checkpoint_resume(Trainer *trainer, Error *error) {
     const cJSON *entry = cJSON_GetArrayItem(offered_checkpoints(trainer), (int)skipped);
     trainer->resumed_step = trainer->saved_step = json_integer(entry, "step", 0);
     pulse_set_step(trainer->resumed_step);
-    return (entry ? load(trainer, json_string(entry, "path", ""), error) : load_state(trainer, NULL, NULL, error)) &&
-           inputs_check_mapped(trainer->inputs, error);
+    *folder = entry ? json_string(entry, "path", "") : NULL;
+    return true;
 }

@@ -5,8 +5,11 @@
 
 bool checkpoint_path(const Inputs *inputs, int64_t step, Path *path, Error *error);
 
-// Loads the newest sound checkpoint of those that the supervisor offers, or else the starting weights. Collective.
-bool checkpoint_resume(Trainer *trainer, Error *error);
+// Gives the newest sound checkpoint of those that the supervisor offers, or NULL. These three are collective.
+bool checkpoint_choose(Trainer *trainer, const char **folder, Error *error);
+bool checkpoint_load(Trainer *trainer, const char *folder, Error *error);
+// Loads the weights that the job starts from.
+bool checkpoint_load_start(Trainer *trainer, Error *error);
 // Whether the best checkpoint that `progress` names is still there: going back can revive one that was pruned.
 bool checkpoint_is_kept(const Trainer *trainer, int64_t step);
 // The path of a checkpoint's trainable tensors, once they are verified.

@@ -9,53 +9,57 @@
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/files.h"
 #include "runtime/common/base/pulse.h"
+#include "runtime/train/round.h"
 
 // The dataset goes by in rounds of consecutive examples, so that memory does not grow with it.
-enum { ROUND_ROWS = 1 << 12, ROUND_TARGETS = 1 << 16, ROUND_BATCHES = 4 };
-// The objective's sums come first.
-enum { SUM_EXAMPLES = MAX_OBJECTIVE_SUMS, SUM_TOKENS, SUM_TARGETS, SUM_COUNT };
+enum { ROUND_ROWS = 1 << 12, ROUND_RESULTS = 1 << 16, ROUND_BATCHES = 4 };
+// The objective's sums come last.
+enum { SUM_EXAMPLES, SUM_TOKENS, SUM_TARGETS, SUM_OBJECTIVE };
 
 typedef struct {
     EvaluationRequest request;
-    int64_t step;
-    int64_t capacity;      // targets in a round
+    int64_t capacity;      // results in a round
     ExampleRow *rows;      // [ROUND_ROWS]
     double *round_results; // [capacity] in dataset order; zero where another rank has the example
-    float *results;        // a micro-batch's, by target
+    float *results;        // a micro-batch's
     bool abandoned;        // for a pause, by all ranks
     int descriptor;        // the first rank's predictions file, or -1
     Path partial_path;
     Buffer text;
-    double sums[SUM_COUNT];
+    double *sums;
+    int64_t sum_count;
 } Evaluation;
 
-static bool run_batch(Evaluation *evaluation, const ExampleRow *rows, int64_t count, bool is_idle, Error *error) {
-    Feed *feed = evaluation->request.feed;
-    for (int64_t i = 0; i < count; i++)
-        feed_add(feed, &rows[i], 0);
-    Pass pass;
-    if (!feed_forward(feed, is_idle, &pass, error) ||
-        !evaluation->request.objective->evaluate(&pass, evaluation->sums, evaluation->results, error))
+static int count_results(const Feed *feed, int targets) {
+    return feed->objective->count_results(feed->settings, targets);
+}
+
+static bool finish_batch(void *context, const ObjectiveBatch *batch, const ExampleRow *rows, Error *error) {
+    Evaluation *evaluation = context;
+    const Feed *feed = evaluation->request.feed;
+    const float *result = evaluation->results;
+    if (!feed->objective->evaluate(batch, evaluation->sums + SUM_OBJECTIVE, evaluation->results, error))
         return false;
-    for (int64_t row = 0, target = 0; row < count; row++)
-        for (int i = 0; i < rows[row].targets && target < pass.batch.targets; i++)
-            evaluation->round_results[rows[row].first_target + i] = evaluation->results[target++];
-    evaluation->sums[SUM_EXAMPLES] += pass.batch.examples;
-    evaluation->sums[SUM_TOKENS] += pass.batch.tokens;
-    evaluation->sums[SUM_TARGETS] += pass.batch.targets;
+    for (const ExampleRow *row = rows; row < rows + batch->count; row++)
+        for (int i = 0, count = count_results(feed, row->targets); i < count; i++)
+            evaluation->round_results[row->first_result + i] = *result++;
+    evaluation->sums[SUM_EXAMPLES] += batch->count;
+    evaluation->sums[SUM_TOKENS] += batch->pass.batch.tokens;
+    evaluation->sums[SUM_TARGETS] += batch->pass.batch.targets;
     return true;
 }
 
 static bool write_predictions(Evaluation *evaluation, int64_t first, int64_t count, Error *error) {
+    const Feed *feed = evaluation->request.feed;
     Buffer *text = &evaluation->text;
     const double *results = evaluation->round_results;
     buffer_clear(text);
     for (int64_t example = first; example < first + count; example++) {
-        int targets = token_file_targets(evaluation->request.feed->file, example);
+        int own = count_results(feed, token_file_targets(feed->file, example));
         buffer_printf(text, "{\"index\":%lld,", (long long)example);
-        evaluation->request.objective->print_prediction(text, results, targets);
+        feed->objective->print_prediction(text, feed->settings, results, own);
         buffer_append_text(text, "}\n");
-        results += targets;
+        results += own;
     }
     return text->failed
                ? fail_memory(error)
@@ -64,38 +68,32 @@ static bool write_predictions(Evaluation *evaluation, int64_t first, int64_t cou
 
 // Evaluates a round that starts at example `*next`, and moves that past it.
 static bool run_round(Evaluation *evaluation, int64_t *next, Error *error) {
-    const Team *team = evaluation->request.team;
-    const Feed *feed = evaluation->request.feed;
-    ExampleRow *rows = evaluation->rows;
-    int64_t first = *next, count = 0, targets = 0, examples = token_file_totals(feed->file).examples;
-    for (; first + count < examples && count < ROUND_ROWS; count++) {
-        ExampleRow row = feed_row(feed, first + count, targets);
-        if (targets + row.targets > evaluation->capacity)
+    Feed *feed = evaluation->request.feed;
+    Round round = {.team = evaluation->request.team,
+                   .feed = feed,
+                   .rows = evaluation->rows,
+                   .before = *next,
+                   .total = token_file_totals(feed->file).examples,
+                   .unit = "examples",
+                   .finish_batch = finish_batch,
+                   .context = evaluation};
+    int64_t results = 0;
+    for (; *next < round.total && round.count < ROUND_ROWS; ++*next) {
+        ExampleRow row = feed_row(feed, *next, results);
+        if (results + count_results(feed, row.targets) > evaluation->capacity)
             break;
-        targets += row.targets;
-        rows[count] = row;
+        results += count_results(feed, row.targets);
+        round.rows[round.count++] = row;
     }
-    *next += count;
-    memset(evaluation->round_results, 0, targets * sizeof(double));
-    int64_t own = share_rows(rows, count, feed_dealing(feed, team->group));
-    int64_t done = 0;
-    for (bool goes_on = true; goes_on;) {
-        int64_t taken = share_next_batch(rows + done, own - done, feed->limits);
-        pulse_set_progress(first + done * count / max_i64(own, 1), examples, "examples");
-        if (!feed_goes_on(feed, team, done < own, &goes_on, error) ||
-            (goes_on && !run_batch(evaluation, rows + done, taken, done == own, error)))
-            return false;
-        done += goes_on ? taken : 0;
-    }
-    double left_out = (double)(own - done);
-    if (!team_sum(team, &left_out, 1, error))
+    memset(evaluation->round_results, 0, results * sizeof(double));
+    if (!round_run(&round, &evaluation->abandoned, error))
         return false;
-    if ((evaluation->abandoned = left_out > 0))
+    if (evaluation->abandoned)
         return true;
     // Every rank knows every example's length, so results of any shape are collected by one sum of a known size.
-    if (evaluation->request.predictions_folder && !team_sum(team, evaluation->round_results, targets, error))
+    if (evaluation->request.predictions_folder && !team_sum(round.team, evaluation->round_results, results, error))
         return false;
-    return evaluation->descriptor < 0 || write_predictions(evaluation, first, count, error);
+    return evaluation->descriptor < 0 || write_predictions(evaluation, round.before, round.count, error);
 }
 
 static bool run_rounds(Evaluation *evaluation, Error *error) {
@@ -107,7 +105,7 @@ static bool run_rounds(Evaluation *evaluation, Error *error) {
         if (evaluation->abandoned)
             return true;
     }
-    if (!team_sum(evaluation->request.team, evaluation->sums, SUM_COUNT, error))
+    if (!team_sum(evaluation->request.team, evaluation->sums, evaluation->sum_count, error))
         return false;
     if (sums[SUM_EXAMPLES] != (double)totals.examples || sums[SUM_TOKENS] != (double)totals.tokens ||
         sums[SUM_TARGETS] != (double)totals.targets)
@@ -116,9 +114,9 @@ static bool run_rounds(Evaluation *evaluation, Error *error) {
             "the ranks evaluated %.0f examples, %.0f tokens and %.0f targets, but the dataset has %lld, %lld and %lld",
             sums[SUM_EXAMPLES], sums[SUM_TOKENS], sums[SUM_TARGETS], (long long)totals.examples,
             (long long)totals.tokens, (long long)totals.targets);
-    if (!isfinite(sums[OBJECTIVE_LOSS]))
+    if (!isfinite(sums[SUM_OBJECTIVE + OBJECTIVE_LOSS]))
         return fail(error, ERROR_NON_FINITE_LOSS, "the evaluation loss at step %lld is not finite",
-                    (long long)evaluation->step);
+                    (long long)evaluation->request.step);
     return true;
 }
 
@@ -139,34 +137,45 @@ static bool run_and_save_predictions(Evaluation *evaluation, Error *error) {
     return saved;
 }
 
-bool evaluate(EvaluationRequest request, int64_t step, EvaluationResult *result, Error *error) {
+static void describe(const Evaluation *evaluation, cJSON *record) {
+    const Feed *feed = evaluation->request.feed;
+    const double *sums = evaluation->sums;
+    ExampleCounts counts = {(int64_t)sums[SUM_EXAMPLES], (int64_t)sums[SUM_TOKENS], (int64_t)sums[SUM_TARGETS]};
+    feed->objective->add_metrics(record, (ObjectiveTotals){feed->settings, sums + SUM_OBJECTIVE, counts});
+    cJSON_AddNumberToObject(record, "examples", sums[SUM_EXAMPLES]);
+    cJSON_AddNumberToObject(record, "tokens", sums[SUM_TOKENS]);
+    cJSON_AddNumberToObject(record, "target_tokens", sums[SUM_TARGETS]);
+}
+
+bool evaluate(EvaluationRequest request, cJSON *record, bool *abandoned, Error *error) {
     pulse_enter("evaluating");
-    int64_t tokens = request.feed->limits.tokens;
-    int64_t capacity = max_i64(ROUND_TARGETS, tokens * request.team->group->world * ROUND_BATCHES);
+    const Feed *feed = request.feed;
+    int64_t batch_results = max_i64(feed->limits.tokens, feed->limits.examples * count_results(feed, 1));
+    int64_t capacity = max_i64(ROUND_RESULTS, batch_results * request.team->group->world * ROUND_BATCHES);
+    int64_t sum_count = SUM_OBJECTIVE + feed->objective->count_sums(feed->settings);
     Evaluation evaluation = {
         .request = request,
-        .step = step,
         .capacity = capacity,
         .rows = malloc(ROUND_ROWS * sizeof(ExampleRow)),
         .round_results = malloc(capacity * sizeof(double)),
-        .results = malloc(tokens * sizeof(float)),
+        .results = malloc(batch_results * sizeof(float)),
         .descriptor = -1,
+        .sums = calloc((size_t)sum_count, sizeof(double)),
+        .sum_count = sum_count,
     };
     bool evaluated;
-    if (!evaluation.rows || !evaluation.round_results || !evaluation.results)
+    if (!evaluation.rows || !evaluation.round_results || !evaluation.results || !evaluation.sums)
         evaluated = fail_memory(error);
     else if (request.predictions_folder && team_is_first(request.team))
         evaluated = run_and_save_predictions(&evaluation, error);
     else
         evaluated = run_rounds(&evaluation, error);
-    const double *sums = evaluation.sums;
-    result->abandoned = evaluation.abandoned;
-    result->counts =
-        (ExampleCounts){(int64_t)sums[SUM_EXAMPLES], (int64_t)sums[SUM_TOKENS], (int64_t)sums[SUM_TARGETS]};
-    memcpy(result->sums, sums, sizeof result->sums);
+    if (evaluated && !(*abandoned = evaluation.abandoned))
+        describe(&evaluation, record);
     free(evaluation.rows);
     free(evaluation.round_results);
     free(evaluation.results);
+    free(evaluation.sums);
     buffer_free(&evaluation.text);
     return evaluated;
 }

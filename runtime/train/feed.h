@@ -3,24 +3,36 @@
 
 #include "runtime/data/token_file.h"
 #include "runtime/model/engine.h"
+#include "runtime/objectives/objective.h"
 #include "runtime/train/share.h"
 #include "runtime/train/team.h"
 
 typedef struct {
     const Engine *engine;
+    const Objective *objective;
+    const ObjectiveSettings *settings;
     const TokenFile *file; // NULL where only samples go through
     BatchLimits limits;
-    BatchBuilder *builder;
+
     Activations activations;
+    BatchBuilder *builder;
+    BatchExample *examples; // of the next micro-batch
+    int count;
+    float *scratch;            // [limits.tokens]
+    double (*reference)[PAIR]; // by example, if the objective compares pairs; reference.c fills it
 } Feed;
 
-// Describes an example. `place` is its slot in a step, or its first target in an evaluation's round.
+// Allocates, once the first five members are set. Close on failure too.
+bool feed_open(Feed *feed, PassShape shape, void *workspace, Error *error);
+void feed_close(Feed *feed);
+
+// Describes an example. `place` is its slot in a step, or its first result in a round.
 ExampleRow feed_row(const Feed *feed, int64_t example, int64_t place);
 Dealing feed_dealing(const Feed *feed, const Collectives *group);
 // Adds a row to the next micro-batch. Its dropout follows from `key` and its example.
 void feed_add(Feed *feed, const ExampleRow *row, uint64_t key);
 // Runs the body on the rows that were added. Fails if there was room for none, unless the pass is meant to be idle.
-bool feed_forward(Feed *feed, bool is_idle, Pass *pass, Error *error);
+bool feed_forward(Feed *feed, bool is_idle, ObjectiveBatch *batch, Error *error);
 
 // Whether all ranks must make the same passes. One that has no rows left then makes idle ones.
 static inline bool feed_is_collective(const Feed *feed) {

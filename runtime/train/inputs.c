@@ -8,7 +8,7 @@
 #include "runtime/common/protocol/job_folder.h"
 #include "runtime/model/families/config.h"
 #include "runtime/model/weights/stored_nf4.h"
-#include "runtime/objectives/next_token.h"
+#include "runtime/objectives/objectives.h"
 
 bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *error) {
     return name[0] == '/' ? path_format(path, error, "%s", name)
@@ -167,11 +167,26 @@ static bool describe_model(Inputs *inputs, Error *error) {
         !model_config_parse(inputs->config_json, &inputs->config, error))
         return false;
     inputs->source = (ModelSource){.config = &inputs->config,
+                                   .fresh_head = json_bool(inputs->prepared, "fresh_head", false),
                                    .first_new_token = (int)json_integer(inputs->prepared, "first_new_token", 0),
                                    .new_tokens = (int)json_integer(inputs->prepared, "new_tokens", 0)};
     inputs->carries = json_bool(inputs->prepared, CARRIES_TENSORS, false);
     return read_lora(inputs, error) && read_quantization(inputs, error) &&
            inputs_build_network(inputs, inputs->source.lora, &inputs->network, error);
+}
+
+static bool read_task(Inputs *inputs, Error *error) {
+    int task = choice_index(SPEC_TASKS, json_string(inputs->prepared, "task", SPEC_TASKS[TASK_CAUSAL_LM]));
+    if (task < 0)
+        return fail(error, ERROR_INPUTS_CHANGED, "prepared.json has an unknown task");
+    inputs->objective = objective_for((TaskKind)task);
+    const cJSON *label, *labels = json_get(json_get(inputs->prepared, "plan"), "labels");
+    if (!(inputs->labels = calloc((size_t)cJSON_GetArraySize(labels) + 1, sizeof *inputs->labels)))
+        return fail_memory(error);
+    cJSON_ArrayForEach(label, labels) {
+        inputs->labels[inputs->classes++] = cJSON_IsString(label) ? label->valuestring : "";
+    }
+    return true;
 }
 
 static bool identify(Inputs *inputs, Error *error) {
@@ -184,7 +199,7 @@ static bool identify(Inputs *inputs, Error *error) {
 }
 
 bool inputs_open(const char *folder, Inputs *inputs, Error *error) {
-    *inputs = (Inputs){.folder = folder, .objective = &NEXT_TOKEN};
+    *inputs = (Inputs){.folder = folder};
     Path path;
     struct stat status;
     if (!inputs_path(inputs, "prepared.json", &path, error))
@@ -198,7 +213,7 @@ bool inputs_open(const char *folder, Inputs *inputs, Error *error) {
     if (version < 1 || version > PREPARED_VERSION)
         return fail(error, ERROR_INPUTS_CHANGED, "%s has format version %lld, and this Lockstep reads up to version %d",
                     path.text, (long long)version, PREPARED_VERSION);
-    return identify(inputs, error) && describe_model(inputs, error);
+    return identify(inputs, error) && read_task(inputs, error) && describe_model(inputs, error);
 }
 
 void inputs_close(Inputs *inputs) {
@@ -214,6 +229,7 @@ void inputs_close(Inputs *inputs) {
     for (int i = 0; i < inputs->source_count; i++)
         close_planned(&inputs->sources[i]);
     free(inputs->sources);
+    free(inputs->labels);
     cJSON_Delete(inputs->config_json);
     cJSON_Delete(inputs->prepared);
 }

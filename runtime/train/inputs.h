@@ -23,6 +23,8 @@ typedef struct {
     cJSON *prepared, *config_json;
     Digest identity; // of the plan, and so of the weights and tokens: ties a checkpoint to its inputs
     const Objective *objective;
+    const char **labels; // [classes], in `prepared`
+    int classes;
     ModelConfig config;
     LoraSpec lora;                 // `source.lora` points here, if the job has LoRA
     QuantizationSpec quantization; // likewise

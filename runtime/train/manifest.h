@@ -8,8 +8,9 @@
 #define MOMENTS_FILE "optimizer.safetensors"
 
 // Also covers the generators of runtime/common/base/random.h, the order of examples, and dropout's keys and sites.
-// Versions 1 and 2 have XXH3-128 hashes of the files, not CRC-32. Version 1 lacks the `owes_` members.
-enum { CHECKPOINT_VERSION = 3 };
+// Versions 1 to 3 lack what early stopping needs. 1 and 2 have XXH3-128 hashes of the files, not CRC-32, and 1 lacks
+// the `owes_` members.
+enum { CHECKPOINT_VERSION = 4 };
 
 typedef struct {
     int64_t version;

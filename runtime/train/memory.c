@@ -18,8 +18,8 @@ void memory_close(Trainer *trainer) {
     release(trainer->team.backend, &trainer->workspace);
     release(trainer->team.backend, &trainer->state);
     pages_release(trainer->copy.memory, trainer->copy.bytes);
-    batch_builder_free(trainer->training.builder);
-    batch_builder_free(trainer->evaluation.builder);
+    feed_close(&trainer->training);
+    feed_close(&trainer->evaluation);
     free(trainer->window);
 }
 
@@ -134,11 +134,12 @@ char *memory_claim_copy(Trainer *trainer) {
 
 static bool open_feed(Trainer *trainer, Feed *feed, const TokenFile *file, const Demand *demand, Error *error) {
     int tokens = demand->shape.tokens;
-    *feed = (Feed){.engine = &trainer->engine, .file = file, .limits = {memory_examples_in(demand, tokens), tokens}};
-    if (tokens == 0)
-        return true;
-    engine_place_activations(feed->engine, &feed->activations, demand->shape, trainer->workspace.memory);
-    return (feed->builder = batch_builder_create(&feed->engine->network->layout, tokens, error)) != NULL;
+    *feed = (Feed){.engine = &trainer->engine,
+                   .objective = trainer->inputs->objective,
+                   .settings = &trainer->settings,
+                   .file = file,
+                   .limits = {memory_examples_in(demand, tokens), tokens}};
+    return feed_open(feed, demand->shape, trainer->workspace.memory, error);
 }
 
 static bool allocate_window(Trainer *trainer, Error *error) {

@@ -115,6 +115,7 @@ static bool start(const MemoryQuestion *question, Sharding sharding, MemoryPlan 
     plan->engine = (Engine){.network = question->network,
                             .positions = (int)max_i64(plan->train.fewest_tokens, plan->eval.fewest_tokens),
                             .trains = args->do_train,
+                            .without_dropout = inputs->objective->compares_pairs,
                             .frozen_is_shared = question->shares_memory && question->world > 1 &&
                                                 !layout_is_sharded(layout) && layout->frozen_bytes > 0};
     plan->state = memory_place_state(&plan->engine, &(Optimizer){0}, NULL);

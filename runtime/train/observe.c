@@ -1,6 +1,7 @@
 #include "runtime/train/observe.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "runtime/common/base/clock.h"
 #include "runtime/train/evaluate.h"
@@ -18,38 +19,60 @@ bool observation_is_owed(const TrainingProgress *progress) {
     return progress->owes_evaluation || progress->owes_samples;
 }
 
-static void report_evaluation(const Trainer *trainer, const EvaluationResult *result, bool best, double seconds) {
-    int64_t step = trainer->progress.step;
-    cJSON *message = channel_message("evaluation"), *record = cJSON_AddObjectToObject(message, "record");
-    cJSON_AddBoolToObject(message, "best", best);
-    cJSON_AddNumberToObject(record, "step", (double)step);
-    cJSON_AddNumberToObject(record, "epoch", plan_epoch(&trainer->plan, step));
-    cJSON_AddNumberToObject(record, "time", clock_unix());
-    trainer->inputs->objective->add_metrics(record, result->sums, result->counts);
-    cJSON_AddNumberToObject(record, "examples", (double)result->counts.examples);
-    cJSON_AddNumberToObject(record, "tokens", (double)result->counts.tokens);
-    cJSON_AddNumberToObject(record, "target_tokens", (double)result->counts.targets);
-    cJSON_AddNumberToObject(record, "seconds", seconds);
-    team_report(&trainer->team, message);
+// The loss stands for the perplexity, which can overflow.
+static bool ranks_by_perplexity(const Arguments *args) {
+    return strcmp(args->metric_for_best_model, "perplexity") == 0;
+}
+
+static double score_of(const Arguments *args, const cJSON *record) {
+    double value = json_number(record, args->metric_for_best_model, NAN);
+    return (ranks_by_perplexity(args) ? json_number(record, "loss", NAN) : value) * (args->greater_is_better ? -1 : 1);
+}
+
+// As Transformers' callback, it measures from the best so far, which a gain below the threshold moves too.
+static bool is_gain(const Arguments *args, double score, double best) {
+    double gain = ranks_by_perplexity(args) ? fabs(exp(fabs(best)) - exp(fabs(score))) : best - score;
+    return score < best && !(gain <= args->early_stopping_threshold);
+}
+
+static bool may_be_last(const Trainer *trainer) {
+    return trainer->progress.step == trainer->plan.total_steps ||
+           trainer->progress.evaluations_without_gain + 1 == trainer->spec->args.early_stopping_patience;
+}
+
+static void take_score(Trainer *trainer, double score) {
+    TrainingProgress *progress = &trainer->progress;
+    if (is_gain(&trainer->spec->args, score, progress->best_score))
+        progress->evaluations_without_gain = 0;
+    else
+        progress->evaluations_without_gain++;
+    if (score < progress->best_score) {
+        progress->best_score = score;
+        progress->best_step = progress->step;
+    }
+    progress->owes_evaluation = false;
 }
 
 static bool run_evaluation(Trainer *trainer, double *score, Error *error) {
-    const Arguments *args = &trainer->spec->args;
     TrainingProgress *progress = &trainer->progress;
-    bool predicts = trainer->spec->save_predictions && progress->step == trainer->plan.total_steps;
-    EvaluationRequest request = {&trainer->team, &trainer->evaluation, trainer->inputs->objective,
+    bool predicts = trainer->spec->save_predictions && may_be_last(trainer), abandoned = true;
+    EvaluationRequest request = {&trainer->team, &trainer->evaluation, progress->step,
                                  predicts ? trainer->inputs->folder : NULL};
-    EvaluationResult result;
+    cJSON *message = channel_message("evaluation"), *record = cJSON_AddObjectToObject(message, "record");
+    cJSON_AddNumberToObject(record, "step", (double)progress->step);
+    cJSON_AddNumberToObject(record, "epoch", plan_epoch(&trainer->plan, progress->step));
     double start = clock_monotonic();
-    if (!evaluate(request, progress->step, &result, error))
-        return false;
-    if (result.abandoned)
-        return true;
-    *score = trainer->inputs->objective->rank_by(args->metric_for_best_model, result.sums, result.counts) *
-             (args->greater_is_better ? -1 : 1);
-    report_evaluation(trainer, &result, *score < progress->best_score, clock_monotonic() - start);
-    progress->best_score = fmin(progress->best_score, *score);
-    progress->owes_evaluation = false;
+    bool evaluated = evaluate(request, record, &abandoned, error) &&
+                     (abandoned || !isnan(*score = score_of(&trainer->spec->args, record)) || fail_memory(error));
+    if (!evaluated || abandoned) {
+        cJSON_Delete(message);
+        return evaluated;
+    }
+    cJSON_AddNumberToObject(record, "time", clock_unix());
+    cJSON_AddNumberToObject(record, "seconds", clock_monotonic() - start);
+    cJSON_AddBoolToObject(message, "best", *score < progress->best_score);
+    team_report(&trainer->team, message);
+    take_score(trainer, *score);
     return true;
 }
 

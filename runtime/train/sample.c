@@ -4,7 +4,7 @@
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/pulse.h"
-#include "runtime/objectives/next_token.h"
+#include "runtime/objectives/cross_entropy.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
 static const char STOPPED[] = "stop";
@@ -82,12 +82,12 @@ static bool generate(const SampleRequest *request, Sample *samples, int count, E
         if (!goes_on)
             return true;
         int added = fill_batch(request->feed, samples, count);
-        Pass pass;
-        if (!feed_forward(request->feed, count == 0, &pass, error))
+        ObjectiveBatch batch;
+        if (!feed_forward(request->feed, count == 0, &batch, error))
             return false;
-        next_token_predict(&pass);
+        cross_entropy_predict(&batch.pass, 0);
         const int32_t *predicted =
-            team_view(request->team, pass.activations->predicted, added * sizeof *predicted, error);
+            team_view(request->team, batch.pass.activations->predicted, added * sizeof *predicted, error);
         if (!predicted)
             return false;
         for (int i = 0; i < count; i++)

@@ -8,7 +8,7 @@ typedef struct {
     // Rows of equal cost keep the order of their set, which either of these gives.
     union {
         int64_t slot;         // in a step
-        int64_t first_target; // among those of an evaluation's round
+        int64_t first_result; // among those of an evaluation's round
     };
     int length, targets;
     double cost;

@@ -55,6 +55,7 @@ bool state_load(const Team *team, Optimizer *optimizer, const ModelSource *sourc
                        .frozen_is_shared = engine->frozen_is_shared,
                        .on_rounding = load_master,
                        .context = optimizer};
+    windows_forget(&optimizer->windows);
     if (!engine_load(engine, &load, error))
         return false;
     for (StateArray moment = STATE_FIRST_MOMENT; moments && moment < STATE_ARRAYS; moment++)

@@ -8,7 +8,17 @@
 enum { STEPS_TO_DOUBLE_LOSS_SCALE = 2000 };
 
 // What a step's one all-reduce sums. The device writes the first two. Counts are exact in doubles.
-enum { SUM_LOSS, SUM_SQUARED_NORM, SUM_EXAMPLES, SUM_TOKENS, SUM_TARGETS, SUM_PAUSE, SUM_RECOVERY, SUM_COUNT };
+enum {
+    SUM_DEVICE_LOSS,
+    SUM_SQUARED_NORM,
+    SUM_EXAMPLES,
+    SUM_TOKENS,
+    SUM_TARGETS,
+    SUM_PAUSE,
+    SUM_RECOVERY,
+    SUM_OBJECTIVE,
+    SUM_COUNT = SUM_OBJECTIVE + MAX_STEP_SUMS
+};
 
 typedef struct {
     Trainer *trainer;
@@ -42,20 +52,26 @@ static double denominator(const Step *step) {
     return (double)step->trainer->inputs->objective->denominator(step->planned);
 }
 
+static double mean_loss(const Step *step) {
+    return (step->sums[SUM_DEVICE_LOSS] + step->sums[SUM_OBJECTIVE + OBJECTIVE_LOSS]) / denominator(step);
+}
+
 // Adds the gradients of the rows in the feed to the engine's, and their loss and counts to the step's.
 static bool run_micro_batch(Step *step, bool is_idle) {
     Trainer *trainer = step->trainer;
-    Pass pass;
+    ObjectiveBatch batch;
     pulse_enter("forward");
-    if (!feed_forward(&trainer->training, is_idle, &pass, step->error))
+    if (!feed_forward(&trainer->training, is_idle, &batch, step->error))
         return false;
     pulse_enter("backward");
-    float scale = (float)(loss_scale(trainer) / denominator(step));
-    trainer->inputs->objective->train(&pass, scale, trainer->team.exchange + SUM_LOSS);
-    engine_backward(&trainer->engine, &pass);
-    step->sums[SUM_EXAMPLES] += pass.batch.examples;
-    step->sums[SUM_TOKENS] += pass.batch.tokens;
-    step->sums[SUM_TARGETS] += pass.batch.targets;
+    ObjectiveStep so_far = {(float)(loss_scale(trainer) / denominator(step)), trainer->team.exchange + SUM_DEVICE_LOSS,
+                            step->sums + SUM_OBJECTIVE};
+    if (!trainer->inputs->objective->train(&batch, so_far, step->error))
+        return false;
+    engine_backward(&trainer->engine, &batch.pass);
+    step->sums[SUM_EXAMPLES] += batch.count;
+    step->sums[SUM_TOKENS] += batch.pass.batch.tokens;
+    step->sums[SUM_TARGETS] += batch.pass.batch.targets;
     return true;
 }
 
@@ -87,7 +103,7 @@ static bool accumulate(Step *step) {
     return true;
 }
 
-// Ends with the step's only wait for the device.
+// Ends with a wait for the device, which is the step's only one unless the objective needs more.
 static bool compute_gradients(Step *step, Wishes wishes) {
     const Team *team = &step->trainer->team;
     Backend *backend = team->backend;
@@ -112,7 +128,7 @@ static bool compute_finite_gradients(Step *step, Wishes wishes) {
     TrainingProgress *progress = &step->trainer->progress;
     double first_scale = progress->loss_scale;
     while (compute_gradients(step, wishes)) {
-        bool finite_loss = isfinite(step->sums[SUM_LOSS]);
+        bool finite_loss = isfinite(mean_loss(step));
         if (finite_loss && isfinite(step->sums[SUM_SQUARED_NORM])) {
             if (progress->loss_scale != first_scale && team_is_first(&step->trainer->team))
                 link_send_event(
@@ -156,7 +172,7 @@ static void report(const Step *step, double grad_norm, double learning_rate, dou
         {"step", (double)step->number},
         {"epoch", plan_epoch(&trainer->plan, step->number)},
         {"time", clock_unix()},
-        {"loss", step->sums[SUM_LOSS] / denominator(step)},
+        {"loss", mean_loss(step)},
         {"grad_norm", grad_norm},
         {"learning_rate", learning_rate},
         {"batch_examples", step->sums[SUM_EXAMPLES]},
@@ -173,6 +189,10 @@ static void report(const Step *step, double grad_norm, double learning_rate, dou
     cJSON *message = channel_message("metrics"), *record = cJSON_AddObjectToObject(message, "record");
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         cJSON_AddNumberToObject(record, fields[i].name, fields[i].value);
+    const Objective *objective = trainer->inputs->objective;
+    if (objective->add_step_metrics)
+        objective->add_step_metrics(record,
+                                    (ObjectiveTotals){&trainer->settings, step->sums + SUM_OBJECTIVE, step->planned});
     team_report(&trainer->team, message);
 }
 

@@ -34,6 +34,7 @@ typedef struct {
 typedef struct {
     const Spec *spec;
     Inputs *inputs;
+    ObjectiveSettings settings;
     Team team;
     Plan plan;
     Timetable timetable;

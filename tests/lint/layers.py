@@ -27,7 +27,7 @@ FOLDERS = {
     "runtime/model/weights": "runtime/common/* runtime/device runtime/model/families",
     "runtime/model/layers": "runtime/common/base runtime/device runtime/model/*",
     "runtime/model": "runtime/common/* runtime/device runtime/model/*",
-    "runtime/objectives": "runtime/common/base runtime/device runtime/model/layers",
+    "runtime/objectives": "runtime/common/base runtime/common/spec runtime/device runtime/model/layers",
     "runtime/train": "runtime/common/* runtime/device runtime/collectives runtime/text/* runtime/data* runtime/model* "
     "runtime/objectives",
     # The programs, none of which uses another

@@ -5,6 +5,7 @@
 
 #include "runtime/device/cpu/cpu_backend.h"
 #include "runtime/model/families/config.h"
+#include "runtime/objectives/cross_entropy.h"
 #include "runtime/objectives/next_token.h"
 #include "tests/unit/unit.h"
 
@@ -87,19 +88,24 @@ Pass engine_trial_forward(EngineTrial *trial) {
     return pass;
 }
 
+static const ObjectiveSettings SETTINGS = {.args = &(Arguments){0}};
+
 double engine_trial_loss(EngineTrial *trial) {
     Pass pass = engine_trial_forward(trial);
-    double sums[MAX_OBJECTIVE_SUMS] = {0};
+    double loss = 0;
     float losses[TRIAL_TOKENS];
     Error error;
-    assert_ok(NEXT_TOKEN.evaluate(&pass, sums, losses, &error), &error);
-    return sums[OBJECTIVE_LOSS];
+    assert_ok(cross_entropy_fetch(&pass, 0, losses, &error), &error);
+    for (int target = 0; target < pass.batch.targets; target++)
+        loss += losses[target];
+    return loss;
 }
 
 double engine_trial_train(EngineTrial *trial) {
-    Pass pass = engine_trial_forward(trial);
+    ObjectiveBatch batch = {engine_trial_forward(trial), .settings = &SETTINGS};
     double loss = 0;
-    NEXT_TOKEN.train(&pass, 1, &loss);
-    engine_backward(&trial->engine, &pass);
+    Error error;
+    assert_ok(cross_entropy_train(&batch, (ObjectiveStep){.scale = 1, .device_loss = &loss}, &error), &error);
+    engine_backward(&trial->engine, &batch.pass);
     return loss;
 }

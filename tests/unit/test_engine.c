@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/model/families/config.h"
+#include "runtime/objectives/cross_entropy.h"
 #include "runtime/objectives/next_token.h"
 #include "tests/unit/engine_trial.h"
 #include "tests/unit/unit.h"
@@ -26,7 +27,7 @@ static void a_model_runs_without_a_trainer(void **state) {
     assert_null(trial->engine.weights.grads);
     assert_near(engine_trial_loss(trial), 73.147764, 1e-4);
     Pass pass = engine_trial_forward(trial);
-    next_token_predict(&pass);
+    cross_entropy_predict(&pass, 0);
     assert_int_equal(pass.batch.targets, COUNT_OF(PREDICTED));
     assert_memory_equal(pass.activations->predicted, PREDICTED, sizeof PREDICTED);
     engine_trial_close(trial);

@@ -60,6 +60,7 @@ size_t activations_place(Activations *activations, const Layout *layout, const B
     if (shape.kind == PASS_FORWARD_ONLY)
         return arena.used;
 
+    activations->target_weights = arena_take(&arena, shape.tokens * sizeof(float));
     activations->d_residual = arena_take(&arena, column * width);
     activations->d_branch = arena_take(&arena, column * width);
     if (layout->has_lora)

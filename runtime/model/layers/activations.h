@@ -61,10 +61,11 @@ typedef struct {
     void *dropped;               // [T, widest_input] an adapter's input after dropout, or that one's gradient
     void *expanded;              // a packed matrix, for one product
 
-    void *head_input;   // [head_rows, C]; backward puts its gradient here
-    void *logits;       // [head_rows, padded outputs]
-    float *losses;      // [T] by target
-    int32_t *predicted; // [T] by target
+    void *head_input;      // [head_rows, C]; backward puts its gradient here
+    void *logits;          // [head_rows, padded outputs]
+    float *losses;         // [T] by target
+    int32_t *predicted;    // [T] by target
+    float *target_weights; // [T] in the loss
 } Activations;
 
 // Lays the buffers out from `memory` on, and returns their size in bytes. With NULL it only measures.
