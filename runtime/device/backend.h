@@ -138,14 +138,15 @@ typedef struct {
     Heads heads;
 } Rope;
 
-// Causal attention within each example. Query head h uses key head h / (query / key_value).
+// Attention within each example. Query head h uses key head h / (query / key_value).
 typedef struct {
     void *out;          // [rows, query * size]
     float *log_sum_exp; // [rows, query], of the scaled scores before dropout
     const void *qkv;
     const int32_t *starts; // [examples + 1]: example e is rows starts[e] .. starts[e + 1]
     int rows, examples, longest;
-    int window; // a token sees itself and the window - 1 before it; 0 means all before it
+    int window;         // a token sees itself and the window - 1 before it; 0 means all before it
+    bool bidirectional; // it sees its whole example instead; only without a window
     float scale;
     Heads heads; // size is at most MAX_HEAD_SIZE
     Dropout dropout;
@@ -163,6 +164,7 @@ typedef enum {
     ACTIVATION_GELU,
     ACTIVATION_SILU,
     ACTIVATION_SIGMOID,
+    ACTIVATION_TANH,
     ACTIVATION_RELU
 } ActivationKind;
 

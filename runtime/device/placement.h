@@ -15,6 +15,7 @@ typedef struct {
     DType precision;              // what the spec asks for; a back end without it computes in fp32
     bool tf32;                    // likewise
     Heads heads[MAX_HEAD_SHAPES]; // the model's, so that a back end can check the kernels that it will use; 0 ends them
+    bool bidirectional;           // the model's attention
     Link *link;                   // for notices, the rendezvous, and further members of `start`
 } Placement;
 

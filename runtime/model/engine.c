@@ -49,11 +49,13 @@ size_t engine_place_activations(const Engine *engine, Activations *activations, 
 bool engine_forward(const Engine *engine, BatchBuilder *builder, const Activations *activations, Pass *pass,
                     Error *error) {
     if (!batch_is_valid(builder))
-        return fail(error, ERROR_INPUTS_CHANGED,
-                    "a token id is outside the vocabulary: the job's token file is damaged");
+        return fail(
+            error, ERROR_INPUTS_CHANGED,
+            "a token id is outside the vocabulary, or a class outside the head: the job's token file is damaged");
     bool training = activations->shape.kind != PASS_FORWARD_ONLY;
     *pass = (Pass){.backend = engine->backend,
                    .layout = &engine->network->layout,
+                   .pooler = engine->network->pooler.dense.weight ? &engine->network->pooler : NULL,
                    .weights = &engine->weights,
                    .activations = activations,
                    .rope_angles = engine->rope_angles,

@@ -21,14 +21,14 @@ static bool add_body_and_head(Network *network, NetworkBuilder *builder, AddHead
     if (!builder_start(builder) || !body_add(&network->body, builder))
         return false;
     network->layout.head = add_head(builder);
-    network->cost.per_target = (double)tensor_elements(network->layout.head);
+    network->cost.per_target += (double)tensor_elements(network->layout.head);
     return (!builder->lora || lora_selection_check(builder->lora, network->layout.classifies, error)) &&
            !builder->failed;
 }
 
 bool network_build(const ModelConfig *config, const LoraSpec *lora, AddHead *add_head, Network *network, Error *error) {
     *network = (Network){.layout = {.config = *config, .input_major = config->family->anatomy->input_major}};
-    NetworkBuilder builder = {&network->layout, &network->buffers, &network->cost, .error = error};
+    NetworkBuilder builder = {&network->layout, &network->buffers, &network->cost, &network->pooler, .error = error};
     bool built = (!lora || select_lora(&builder, lora, error)) && add_body_and_head(network, &builder, add_head, error);
     if (builder.lora)
         lora_selection_free(builder.lora);

@@ -3,12 +3,14 @@
 
 #include "runtime/model/body.h"
 #include "runtime/model/layers/head.h"
+#include "runtime/model/layers/pooler.h"
 
 typedef struct {
     Layout layout;
     BufferTable buffers;
     NetworkCost cost;
     Body body;
+    Pooler pooler;
 } Network;
 
 // `lora` is NULL to train every weight. Free the network on failure too.

@@ -139,7 +139,7 @@ def index_of(shard):
 BAD_MODELS = {
     "has no config.json": {"config.json": None},
     "line 1": {"config.json": b"{"},
-    'model_type "bert"': {"config.json": encode_json({**CONFIG, "model_type": "bert"})},
+    'model_type "albert"': {"config.json": encode_json({**CONFIG, "model_type": "albert"})},
     "model.layers.1": {"config.json": encode_json({**CONFIG, "num_hidden_layers": 2})},
     "has no model.safetensors": {"model.safetensors": None},
     "model.safetensors of": {"model.safetensors": FILES["model.safetensors"][:-9]},

@@ -16,6 +16,8 @@ static double activate(ActivationKind kind, double x) {
         return x / (1 + exp(-x));
     case ACTIVATION_SIGMOID:
         return 1 / (1 + exp(-x));
+    case ACTIVATION_TANH:
+        return tanh(x);
     default:
         return x < 0 ? 0 : x;
     }
@@ -41,7 +43,7 @@ static int64_t input_index(const Shape *shape, int64_t i) {
 }
 
 static double value_error(ActivationKind kind, double x) {
-    return 8 * FP32_ROUNDING * (kind == ACTIVATION_SIGMOID ? 1 : fabs(x));
+    return 8 * FP32_ROUNDING * (kind == ACTIVATION_SIGMOID || kind == ACTIVATION_TANH ? 1 : fabs(x));
 }
 
 // A row of a gated input has `up` after the gate.
@@ -95,7 +97,7 @@ static void activation_backward(Trial *trial, const void *context) {
 }
 
 static void run_shape(Suite *suite, Shape shape) {
-    static const char *const names[] = {"gelu_tanh", "gelu", "silu", "sigmoid", "relu"};
+    static const char *const names[] = {"gelu_tanh", "gelu", "silu", "sigmoid", "tanh", "relu"};
     const char *gated = shape.gated ? " gated" : "";
     suite_run(suite, activation, &shape, "activation %s %dx%d%s", names[shape.kind], shape.rows, shape.width, gated);
     suite_run(suite, activation_backward, &shape, "activation_backward %s %dx%d%s", names[shape.kind], shape.rows,

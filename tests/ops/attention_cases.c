@@ -6,6 +6,7 @@ typedef struct {
     Heads heads;
     int lengths[5]; // up to the first 0
     int window;
+    bool bidirectional;
     float probability;
     bool sharp; // scores far beyond what an exponential can take without its maximum subtracted
     bool large;
@@ -20,9 +21,9 @@ typedef struct {
     double tolerance;      // relative to the size of a sum's terms
 } Problem;
 
-// One query of one head, and the rows first .. row that it sees.
+// One query of one head, and the rows first .. last that it sees.
 typedef struct {
-    int start, first, row, head;
+    int start, first, last, row, head;
     int64_t stride, at, out_at, key_column, value_column;
 } Query;
 
@@ -30,14 +31,14 @@ typedef struct {
 static double softmax(const Problem *problem, Query query) {
     const double *qkv = problem->qkv->values;
     double *weights = problem->weights, peak = -INFINITY, total = 0;
-    for (int key = query.first; key <= query.row; key++) {
+    for (int key = query.first; key <= query.last; key++) {
         weights[key] = problem->op.scale *
                        dot(qkv + query.at, qkv + key * query.stride + query.key_column, problem->op.heads.size);
         peak = fmax(peak, weights[key]);
     }
-    for (int key = query.first; key <= query.row; key++)
+    for (int key = query.first; key <= query.last; key++)
         total += weights[key] = exp(weights[key] - peak);
-    for (int key = query.first; key <= query.row; key++)
+    for (int key = query.first; key <= query.last; key++)
         weights[key] /= total;
     return peak + log(total);
 }
@@ -59,7 +60,7 @@ static void expect_forward(const Problem *problem, Query query) {
     double log_sum_exp = softmax(problem, query);
     expect(problem->log_sum_exp, query.row * problem->op.heads.query + query.head, log_sum_exp,
            32 * FP32_ROUNDING * (problem->op.scale * problem->op.heads.size + fabs(log_sum_exp)));
-    for (int key = query.first; key <= query.row; key++) {
+    for (int key = query.first; key <= query.last; key++) {
         double weight =
             problem->weights[key] * dropout_factor(problem->dropout, query.row, query.head, key - query.start);
         expect_added(problem->out, query.out_at, problem->qkv->values + key * query.stride + query.value_column,
@@ -73,7 +74,7 @@ static void expect_backward(const Problem *problem, Query query) {
     int size = problem->op.heads.size;
     double row_dot = dot(d_out, problem->out->values + query.out_at, size);
     softmax(problem, query);
-    for (int key = query.first; key <= query.row; key++) {
+    for (int key = query.first; key <= query.last; key++) {
         int64_t key_at = key * query.stride + query.key_column, value_at = key * query.stride + query.value_column;
         double factor = dropout_factor(problem->dropout, query.row, query.head, key - query.start);
         double weight = problem->weights[key], d_weight = factor * dot(d_out, qkv + value_at, size);
@@ -95,6 +96,7 @@ static void for_each_query(const Problem *problem, void (*visit)(const Problem *
             for (query.head = 0; query.head < heads.query; query.head++) {
                 int window = problem->op.window;
                 query.first = window && query.row - query.start >= window ? query.row - window + 1 : query.start;
+                query.last = problem->op.bidirectional ? (int)problem->starts->values[example + 1] - 1 : query.row;
                 query.at = query.row * query.stride + query.head * heads.size;
                 query.out_at = (query.row * heads.query + query.head) * heads.size;
                 query.key_column = (heads.query + query.head * heads.key_value / heads.query) * heads.size;
@@ -107,7 +109,7 @@ static void for_each_query(const Problem *problem, void (*visit)(const Problem *
 // Tensor cores take the weights rounded to the compute type. In fp32 the error is that of the scores.
 static Problem pose(Trial *trial, const Shape *shape) {
     Heads heads = shape->heads;
-    Problem problem = {.op = {.heads = heads, .window = shape->window}};
+    Problem problem = {.op = {.heads = heads, .window = shape->window, .bidirectional = shape->bidirectional}};
     Attention *op = &problem.op;
     op->scale = (shape->sharp ? 150 : 3) / sqrtf((float)heads.size);
     while (op->examples < (int)COUNT_OF(shape->lengths) && shape->lengths[op->examples])
@@ -188,6 +190,13 @@ void attention_cases(Suite *suite) {
         {{2, 1, 256}, .lengths = {6, 2}, .window = 4, .probability = 0.1F},
         {{1, 1, 301}, .lengths = {7}},
         {{2, 1, 512}, .lengths = {9}, .probability = 0.1F},
+        {{3, 3, 6}, .lengths = {5, 1, 18}, .bidirectional = true},
+        {{2, 1, 64}, .lengths = {3, 67}, .bidirectional = true, .probability = 0.1F},
+        {{1, 1, 8}, .lengths = {133, 32}, .bidirectional = true, .sharp = true},
+        {{2, 2, 64}, .lengths = {128, 1, 161, 64}, .bidirectional = true, .probability = 0.1F, .large = true},
+        {{1, 1, 128}, .lengths = {97, 2}, .bidirectional = true, .large = true},
+        {{1, 1, 200}, .lengths = {70}, .bidirectional = true, .probability = 0.1F, .large = true},
+        {{1, 1, 512}, .lengths = {35}, .bidirectional = true, .large = true},
         {{3, 1, 64}, .lengths = {64, 1, 129, 65}, .probability = 0.1F, .large = true},
         {{2, 1, 16}, .lengths = {331}, .window = 130, .large = true},
         {{2, 2, 8}, .lengths = {257, 128}, .window = 64, .sharp = true, .large = true},
@@ -204,9 +213,10 @@ void attention_cases(Suite *suite) {
         if (shape->large && !suite_is_large(suite))
             continue;
         char name[100];
-        snprintf(name, sizeof name, "%d/%d heads of %d, lengths %d %d %d, window %d%s%s", shape->heads.query,
+        snprintf(name, sizeof name, "%d/%d heads of %d, lengths %d %d %d, window %d%s%s%s", shape->heads.query,
                  shape->heads.key_value, shape->heads.size, shape->lengths[0], shape->lengths[1], shape->lengths[2],
-                 shape->window, shape->probability > 0 ? " dropout" : "", shape->sharp ? " sharp" : "");
+                 shape->window, shape->bidirectional ? " bidirectional" : "", shape->probability > 0 ? " dropout" : "",
+                 shape->sharp ? " sharp" : "");
         suite_run(suite, attention, shape, "attention %s", name);
         suite_run(suite, attention_backward, shape, "attention_backward %s", name);
     }

@@ -7,8 +7,9 @@ extern const size_t scratch_bytes = KERNEL_SCRATCH_BYTES;
 
 // Launches attention, forward and then backward. The pointers are the interpreter's addresses and are never followed.
 bool attend(bool bf16, int query_heads, int key_heads, int size, int rows, int examples, int longest, int window,
-            float scale, float probability, uint32_t site, const void *qkv, const void *d_out, const int32_t *starts,
-            const uint64_t *token_keys, void *out, float *log_sum_exp, void *d_qkv, float *row_dots, void *scratch) {
+            bool bidirectional, float scale, float probability, uint32_t site, const void *qkv, const void *d_out,
+            const int32_t *starts, const uint64_t *token_keys, void *out, float *log_sum_exp, void *d_qkv,
+            float *row_dots, void *scratch) {
     Launcher on = {};
     on.dtype = bf16 ? DTYPE_BF16 : DTYPE_F16;
     on.scratch = scratch;
@@ -27,6 +28,7 @@ bool attend(bool bf16, int query_heads, int key_heads, int size, int rows, int e
     forward.examples = examples;
     forward.longest = longest;
     forward.window = window;
+    forward.bidirectional = bidirectional;
     forward.scale = scale;
     forward.heads = {query_heads, key_heads, size};
     forward.dropout = {probability, site, token_keys};

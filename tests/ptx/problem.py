@@ -16,6 +16,7 @@ class Problem:
     size: int
     lengths: tuple[int, ...]
     window: int = 0
+    bidirectional: bool = False
     dropout: float = 0
     dropout_site: int = 5
 

@@ -66,6 +66,7 @@ def prepare(problem: Problem) -> tuple[GlobalMemory, list[Launch]]:
         c_bool(problem.kind == "bf16"),
         *(problem.query_heads, problem.key_heads, problem.size),
         *(sum(problem.lengths), len(problem.lengths), max(problem.lengths), problem.window),
+        c_bool(problem.bidirectional),
         *(c_float(problem.scale), c_float(problem.dropout), problem.dropout_site),
         *(c_void_p(memory.addresses[name]) for name in pointers),
     )

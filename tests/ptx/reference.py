@@ -52,7 +52,7 @@ def expect(problem: Problem, arrays: dict[str, Array]) -> dict[str, Expected]:
         at_query, at_key, at_value = (rows, head), (rows, key_head), (rows, key_head + problem.key_heads)
         queries, keys, values = qkv[at_query], qkv[at_key], qkv[at_value]
         distance = np.subtract.outer(np.arange(end - start), np.arange(end - start))
-        visible = (distance >= 0) & (distance < (problem.window or end - start))
+        visible = problem.bidirectional | ((distance >= 0) & (distance < (problem.window or end - start)))
         kept = kept_by_dropout(problem, arrays["token_keys"][rows], head) / (1 - problem.dropout)
 
         scores, score_errors = dots(scale * queries, keys)

@@ -22,6 +22,7 @@ def problems(kind):
     # Blocks own only 64 tokens here, so less crosses every kind of tile.
     yield Problem(kind, 2, 2, 256, (101, 1, 64))
     yield Problem(kind, 4, 2, 136, (101, 21), window=45, dropout=0.25)
+    yield Problem(kind, 1, 1, 56, (149, 1, 21), bidirectional=True, dropout=0.25)
     # Too large a group for each head to have a block of keys to itself.
     yield Problem(kind, 11, 1, 8, (35, 2), dropout=0.25)
 

@@ -45,10 +45,27 @@ GEMMA4 = {
 }
 GPT_NEOX = {**LLAMA, "model_type": "gpt_neox", "hidden_dropout": 0.1}
 
+# Encoders, for `task: "classification"`. They have dropout, as GPT2 has.
+BERT = {
+    "model_type": "bert",
+    "vocab_size": 257,
+    "max_position_embeddings": 160,
+    "hidden_size": 24,
+    "intermediate_size": 40,
+    "num_attention_heads": 3,
+    "num_hidden_layers": 2,
+}
+ROBERTA = {**BERT, "model_type": "roberta", "type_vocab_size": 1}
+DISTILBERT = {"model_type": "distilbert", "vocab_size": 257, "dim": 24, "hidden_dim": 40, "n_heads": 3, "n_layers": 2}
+
 
 def token_rows(lengths, vocabulary=256, seed=0):
     generator = random.Random(seed)
     return [{"input_ids": [generator.randrange(vocabulary) for _ in range(length)]} for length in lengths]
+
+
+def labelled_rows(lengths, labels=("no", "yes", "maybe")):
+    return [{**row, "label": labels[index % len(labels)]} for index, row in enumerate(token_rows(lengths))]
 
 
 def tiny_spec(service, lengths=(12,) * 16, config=GPT2, args=None, **fields):

@@ -55,7 +55,8 @@ EngineTrial *engine_trial_open(const char *text, PassKind kind, uint64_t seed) {
         assert_ok(fields_read(LORA_FIELDS, json_get(json, "lora"), &lora, &error) &&
                       fields_fill(LORA_FIELDS, &lora, &error),
                   &error);
-    assert_ok(network_build(&config, source.lora, NEXT_TOKEN.add_head, &trial->network, &error), &error);
+    AddHead *add_head = json_get(json, "num_labels") ? head_add_classifier : head_add_vocabulary;
+    assert_ok(network_build(&config, source.lora, add_head, &trial->network, &error), &error);
     start_engine(trial, &source, kind, seed);
     fields_free(LORA_FIELDS, &lora);
     cJSON_Delete(json);
@@ -80,7 +81,10 @@ Pass engine_trial_forward(EngineTrial *trial) {
             ids[i] = (i * i + 5 * example + 1) % trial->network.layout.config.vocabulary;
             labels[i] = i % 4 == 2 ? -100 : ids[i];
         }
-        batch_add(trial->builder, (BatchEntry){.length = LENGTHS[example], .key = (uint64_t)example});
+        batch_add(trial->builder, (BatchEntry){.length = LENGTHS[example],
+                                               .key = (uint64_t)example,
+                                               .second = 3 * example % 4,
+                                               .class_index = example % 2});
     }
     Pass pass;
     Error error;

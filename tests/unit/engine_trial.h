@@ -13,7 +13,8 @@ typedef struct {
     void *state, *workspace;
 } EngineTrial;
 
-// `text` is a config.json, with LoRA's settings under "lora". The weights are fresh ones from `seed`.
+// `text` is a config.json, with LoRA's settings under "lora"; with num_labels it is a classifier's. The weights are
+// fresh ones from `seed`.
 EngineTrial *engine_trial_open(const char *text, PassKind kind, uint64_t seed);
 void engine_trial_close(EngineTrial *trial);
 

@@ -65,6 +65,9 @@ static void gradients_match_differences(void **state) {
     "\"head_dim\": 4, \"global_head_dim\": 8, \"num_kv_shared_layers\": 1, "                                           \
     "\"layer_types\": [\"sliding_attention\", \"full_attention\", \"full_attention\"], \"sliding_window\": 5, "        \
     "\"hidden_size_per_layer_input\": 6, \"vocab_size_per_layer_input\": 19, \"pad_token_id\": null"
+#define ENCODER(type)                                                                                                  \
+    "{\"model_type\": \"" type "\", " SIZES                                                                            \
+    "\"num_attention_heads\": 3, \"intermediate_size\": 10, \"hidden_dim\": 10, \"num_labels\": 3"
 #define LORA(members) ", \"lora\": {\"r\": 2, \"lora_alpha\": 1, \"lora_dropout\": 0.3, " members "}"
 #define CASE(name, text)                                                                                               \
     { name, gradients_match_differences, NULL, NULL, text "}" }
@@ -81,6 +84,12 @@ int main(void) {
         CASE("gemma4's second table", GEMMA4 LORA("\"modules_to_save\": [\"embed_tokens_per_layer\"]")),
         CASE("lora on one layer",
              QWEN3 LORA("\"target_modules\": \".*1.*(v|up)_proj\", \"modules_to_save\": [\"lm_head\"]")),
+        CASE("bert", ENCODER("bert")),
+        CASE("roberta", ENCODER("roberta") ", \"classifier_dropout\": 0.3"),
+        CASE("distilbert", ENCODER("distilbert")),
+        CASE("bert with lora", ENCODER("bert") LORA("\"target_modules\": \"all-linear\"")),
+        CASE("an encoder's last layer", ENCODER("roberta") LORA("\"target_modules\": \".*2.*value\"")),
+        CASE("a decoder's classifier", QWEN3 ", \"num_labels\": 3, \"pad_token_id\": 3"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

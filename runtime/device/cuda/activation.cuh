@@ -37,6 +37,12 @@ template <int N> static DEVICE Activated<N> activate(ActivationKind kind, const 
             out.value[i] = sigmoid(in[i]);
             out.slope[i] = out.value[i] * (1 - out.value[i]);
         }
+    } else if (kind == ACTIVATION_TANH) {
+        for (int i = 0; i < N; i++) {
+            float share = sigmoid(2 * in[i]);
+            out.value[i] = 2 * share - 1;
+            out.slope[i] = 4 * share * (1 - share);
+        }
     } else {
         for (int i = 0; i < N; i++) {
             out.value[i] = in[i] < 0 ? 0 : in[i];

@@ -28,13 +28,35 @@ template <int TILE> static DEVICE Work find_work(const Attention &op, int heads,
     return {int(blockIdx.x % heads), start, length, first, min(first + TILE, length)};
 }
 
-// How many positions back from itself a query sees, counting its own.
-static DEVICE int reach_of(const Attention &op, const Work &work) {
-    return op.window > 0 ? min(op.window, work.length) : work.length;
-}
+// Which keys a query sees. It always looks back: from its own position, or to see both ways, from the example's last.
+struct Sight {
+    int reach; // in positions, counting the one that it looks from
+    bool both_ways;
 
-static DEVICE bool sees(int query, int key, int reach) {
-    return unsigned(query - key) < unsigned(reach);
+    DEVICE int vantage(int query) const {
+        return both_ways ? reach - 1 : query;
+    }
+    DEVICE bool sees(int query, int key) const {
+        return unsigned(vantage(query) - key) < unsigned(reach);
+    }
+
+    // The keys that the queries of `work` see, and the queries that see its keys.
+    DEVICE int first_key(const Work &work) const {
+        return max(0, work.first - reach + 1);
+    }
+    DEVICE int end_key(const Work &work) const {
+        return vantage(work.end - 1) + 1;
+    }
+    DEVICE int first_query(const Work &work) const {
+        return both_ways ? 0 : work.first;
+    }
+    DEVICE int end_query(const Work &work) const {
+        return min(work.length, work.end - 1 + reach);
+    }
+};
+
+static DEVICE Sight sight_of(const Attention &op, const Work &work) {
+    return {op.window > 0 ? min(op.window, work.length) : work.length, op.bidirectional};
 }
 
 // One head's vectors in an example: element d of position p has the index first + p * stride + d.

@@ -46,7 +46,7 @@ static void make_inputs(TrialInputs *inputs, DType dtype) {
 }
 
 // The scale makes the softmax uneven enough that scores in the wrong places would show.
-static AttentionBackward pose(const TrialInputs *inputs, TrialResults *results, Heads heads) {
+static AttentionBackward pose(const TrialInputs *inputs, TrialResults *results, Heads heads, bool bidirectional) {
     Attention forward = {.out = results->out,
                          .log_sum_exp = results->log_sum_exp,
                          .qkv = inputs->qkv,
@@ -54,6 +54,7 @@ static AttentionBackward pose(const TrialInputs *inputs, TrialResults *results, 
                          .rows = ROWS,
                          .examples = 2,
                          .longest = LONG_ROWS,
+                         .bidirectional = bidirectional,
                          .scale = 4 / sqrtf((float)heads.size),
                          .heads = heads,
                          .dropout = {.probability = 0.1F, .keys = inputs->keys}};
@@ -95,17 +96,17 @@ static void judge(const AttentionTrial *trial, DType dtype, Heads heads, Attenti
         }
 }
 
-static bool run(Backend *backend, const Launcher *on, Heads heads, AttentionTrial *host, AttentionTrial *device,
-                AttentionVerdict *verdict, Error *error) {
+static bool run(Backend *backend, const Launcher *on, Heads heads, bool bidirectional, AttentionTrial *host,
+                AttentionTrial *device, AttentionVerdict *verdict, Error *error) {
     make_inputs(&host->inputs, on->dtype);
     backend->ops->upload(backend, &device->inputs, &host->inputs, sizeof host->inputs);
-    AttentionBackward plain = pose(&device->inputs, &device->plain, heads);
+    AttentionBackward plain = pose(&device->inputs, &device->plain, heads, bidirectional);
     launch_plain_attention(on, &plain.forward);
     launch_plain_attention_backward(on, &plain);
     if (!cuda_succeeded(take_launch_error(), "starting plain attention", error))
         return false;
 
-    AttentionBackward flash = pose(&device->inputs, &device->flash, heads);
+    AttentionBackward flash = pose(&device->inputs, &device->flash, heads, bidirectional);
     launch_flash_attention(on, &flash.forward);
     launch_flash_attention_backward(on, &flash);
     cudaError_t launched = take_launch_error();
@@ -118,11 +119,12 @@ static bool run(Backend *backend, const Launcher *on, Heads heads, AttentionTria
     return true;
 }
 
-bool attention_check(Backend *backend, const Launcher *on, Heads heads, AttentionVerdict *verdict, Error *error) {
+bool attention_check(Backend *backend, const Launcher *on, Heads heads, bool bidirectional, AttentionVerdict *verdict,
+                     Error *error) {
     Heads few = {.query = heads.query > heads.key_value ? MOST_QUERY_HEADS : 1, .key_value = 1, .size = heads.size};
     AttentionTrial *host = calloc(1, sizeof *host), *device = backend->ops->allocate(backend, sizeof *device);
     *verdict = (AttentionVerdict){0};
-    bool ran = host && device ? run(backend, on, few, host, device, verdict, error)
+    bool ran = host && device ? run(backend, on, few, bidirectional, host, device, verdict, error)
                               : backend->ops->synchronize(backend, error) && fail_memory(error);
     backend->ops->release(backend, device, sizeof *device);
     free(host);

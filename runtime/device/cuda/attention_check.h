@@ -9,4 +9,5 @@ typedef struct {
 } AttentionVerdict;
 
 // Runs both, forward and backward, on heads like these. False only if the device itself fails.
-bool attention_check(Backend *backend, const Launcher *on, Heads heads, AttentionVerdict *verdict, Error *error);
+bool attention_check(Backend *backend, const Launcher *on, Heads heads, bool bidirectional, AttentionVerdict *verdict,
+                     Error *error);

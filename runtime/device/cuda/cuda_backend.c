@@ -325,7 +325,7 @@ static bool check_attention(Cuda *cuda, Heads heads, Error *error) {
         return true;
     }
     AttentionVerdict verdict;
-    if (!attention_check(&cuda->base, &cuda->launcher, heads, &verdict, error))
+    if (!attention_check(&cuda->base, &cuda->launcher, heads, cuda->options.bidirectional, &verdict, error))
         return false;
     cuda->use_flash = verdict.passed;
     if (!verdict.passed)
@@ -376,6 +376,7 @@ Backend *cuda_backend_open(const Placement *placement, Error *error) {
     CudaOptions options = {.gpu = (int)json_integer(link_start(placement->link), "gpu", placement->local_rank),
                            .dtype = placement->precision,
                            .tf32 = placement->tf32,
+                           .bidirectional = placement->bidirectional,
                            .notice = send_notice,
                            .notice_context = placement->link};
     memcpy(options.heads, placement->heads, sizeof options.heads);

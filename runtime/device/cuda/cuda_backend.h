@@ -12,6 +12,7 @@ typedef struct {
     DType dtype;
     bool tf32;                    // if the type is fp32 and the GPU has it
     Heads heads[MAX_HEAD_SHAPES]; // the attention kernels are checked for these; 0 ends them
+    bool bidirectional;           // and for attention of this kind
     // Optional: gets a sentence for the job's users when the back end takes a slower or different path than asked.
     void (*notice)(void *context, const char *message);
     void *notice_context;

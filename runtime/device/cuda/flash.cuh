@@ -178,11 +178,12 @@ template <class T, int ROWS, int SIZE> struct Tile {
 // How much of a run of keys a run of queries sees.
 enum class Overlap { NONE, PART, ALL };
 
-static DEVICE Overlap overlap_of(int first_query, int queries, int first_key, int keys, int reach) {
-    int nearest = first_query - (first_key + keys - 1), farthest = first_query + queries - 1 - first_key;
-    if (farthest < 0 || nearest >= reach)
+static DEVICE Overlap overlap_of(int first_query, int queries, int first_key, int keys, Sight sight) {
+    int nearest = sight.vantage(first_query) - (first_key + keys - 1);
+    int farthest = sight.vantage(first_query + queries - 1) - first_key;
+    if (farthest < 0 || nearest >= sight.reach)
         return Overlap::NONE;
-    return nearest >= 0 && farthest < reach ? Overlap::ALL : Overlap::PART;
+    return nearest >= 0 && farthest < sight.reach ? Overlap::ALL : Overlap::PART;
 }
 
 // The keys and values that a block of queries streams. There is room for only one tile of each, so a step has two
@@ -196,12 +197,13 @@ template <class T, int KEYS, int SIZE> struct KeyStream {
     template <int WARP_ROWS, class UseEarly, class UseLate>
     DEVICE void each(const Attention &op, const Work &work, HeadView early_view, HeadView late_view, UseEarly use_early,
                      UseLate use_late) {
-        int reach = reach_of(op, work), first_key = max(0, work.first - reach + 1) / KEYS * KEYS;
+        Sight sight = sight_of(op, work);
+        int first_key = sight.first_key(work) / KEYS * KEYS;
         int first_query = work.first + threadIdx.x / WARP * WARP_ROWS;
         early.start_loading(op.qkv, early_view, first_key, work.length, op.heads.size);
 #pragma unroll 1
-        for (; first_key < work.end; first_key += KEYS) {
-            Overlap overlap = overlap_of(first_query, WARP_ROWS, first_key, KEYS, reach);
+        for (; first_key < sight.end_key(work); first_key += KEYS) {
+            Overlap overlap = overlap_of(first_query, WARP_ROWS, first_key, KEYS, sight);
             bool needed = overlap != Overlap::NONE && first_query < work.end;
             decltype(use_early(early, first_key, overlap)) halfway = {};
 
@@ -213,7 +215,7 @@ template <class T, int KEYS, int SIZE> struct KeyStream {
 
             wait_for_copies();
             __syncthreads();
-            if (first_key + KEYS < work.end)
+            if (first_key + KEYS < sight.end_key(work))
                 early.start_loading(op.qkv, early_view, first_key + KEYS, work.length, op.heads.size);
             if (needed)
                 use_late(late, first_key, overlap, halfway);

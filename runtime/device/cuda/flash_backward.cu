@@ -122,9 +122,10 @@ template <class Tiles, class UseQueries, class UseBoth, class UseDOut>
 static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backward, const Work &work, int parts,
                                   UseQueries use_queries, UseBoth use_both, UseDOut use_d_out) {
     const Attention &op = backward.forward;
-    int reach = reach_of(op, work), first_key = work.first + threadIdx.x / WARP * Tiles::WARP_ROWS;
-    int end_query = min(work.length, work.end - 1 + reach), end_head = (work.head + 1) * group_size(op) / parts;
-    int head = work.head * group_size(op) / parts, first_query = work.first;
+    Sight sight = sight_of(op, work);
+    int first_key = work.first + threadIdx.x / WARP * Tiles::WARP_ROWS;
+    int end_query = sight.end_query(work), end_head = (work.head + 1) * group_size(op) / parts;
+    int head = work.head * group_size(op) / parts, first_query = sight.first_query(work);
     bool has_facts = threadIdx.x < Tiles::STREAMED;
     auto start_loading_queries = [&] {
         tiles.queries.start_loading(op.qkv, queries_of(op, work, head), first_query, work.length, op.heads.size);
@@ -134,7 +135,7 @@ static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backwar
     start_loading_queries();
 #pragma unroll 1
     while (head < end_head) {
-        Overlap overlap = overlap_of(first_query, Tiles::STREAMED, first_key, Tiles::WARP_ROWS, reach);
+        Overlap overlap = overlap_of(first_query, Tiles::STREAMED, first_key, Tiles::WARP_ROWS, sight);
         bool needed = overlap != Overlap::NONE && first_key < work.end;
         Fragments<Tiles::BANDS, Tiles::STREAMED> scores = {};
 
@@ -153,7 +154,7 @@ static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backwar
 
         first_query += Tiles::STREAMED;
         if (first_query >= end_query) {
-            first_query = work.first;
+            first_query = sight.first_query(work);
             head++;
         }
         __syncthreads();
@@ -173,7 +174,8 @@ static DEVICE void differentiate_keys(KeyTiles<T, SIZE> &tiles, const AttentionB
                                       const DropoutMask &mask, const KeyParts &parts, const Work &work) {
     using Tiles = KeyTiles<T, SIZE>;
     const Attention &op = backward.forward;
-    int size = op.heads.size, reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
+    Sight sight = sight_of(op, work);
+    int size = op.heads.size, first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
     int first_key = work.first + first_row, key_head = work.head / parts.count;
     tiles.keys.start_loading(op.qkv, keys_of(op, work, key_head), work.first, work.length, size);
     if constexpr (WANTED & OF_KEYS)
@@ -184,7 +186,7 @@ static DEVICE void differentiate_keys(KeyTiles<T, SIZE> &tiles, const AttentionB
         auto scores = tiles.keys.template dots<Tiles::BANDS>(first_row, tiles.queries);
         if (overlap == Overlap::PART)
             scores.mask(-INFINITY,
-                        [&](int key, int query) { return sees(first_query + query, first_key + key, reach); });
+                        [&](int key, int query) { return sight.sees(first_query + query, first_key + key); });
         return scores;
     };
     auto add_queries = [&](auto &scores) {
@@ -230,7 +232,8 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
     Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
     if (work.first >= work.end)
         return;
-    int size = op.heads.size, reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
+    Sight sight = sight_of(op, work);
+    int size = op.heads.size, first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
     int first_query = work.first + first_row, key_head = work.head / group_size(op);
     tiles.queries.start_loading(op.qkv, queries_of(op, work, work.head), work.first, work.length, size);
     tiles.d_out.start_loading(backward.d_out, outputs_of(op, work, work.head), work.first, work.length, size);
@@ -244,7 +247,7 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
     auto add_keys = [&](const auto &keys, int first_key, Overlap overlap, auto &gradients) {
         auto scores = tiles.queries.template dots<Tiles::BANDS>(first_row, keys);
         if (overlap == Overlap::PART)
-            scores.mask(-INFINITY, [&](int row, int key) { return sees(first_query + row, first_key + key, reach); });
+            scores.mask(-INFINITY, [&](int row, int key) { return sight.sees(first_query + row, first_key + key); });
         with_dropout(op.dropout, mask, [&](auto kept) {
 #pragma unroll
             for (int r = 0; r < scores.LANE_ROWS; r++) {

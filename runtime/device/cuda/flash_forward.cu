@@ -45,7 +45,8 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention 
     Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
     if (work.first >= work.end)
         return;
-    int reach = reach_of(op, work), first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
+    Sight sight = sight_of(op, work);
+    int first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
     int first_query = work.first + first_row, key_head = work.head / group_size(op);
     tiles.queries.start_loading(op.qkv, queries_of(op, work, work.head), work.first, work.length, op.heads.size);
     static_assert(Tiles::OWNED <= FLASH_THREADS);
@@ -57,7 +58,7 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention 
     auto find_weights = [&](const auto &keys, int first_key, Overlap overlap) {
         auto scores = tiles.queries.template dots<Tiles::BANDS>(first_row, keys);
         if (overlap == Overlap::PART)
-            scores.mask(-INFINITY, [&](int row, int key) { return sees(first_query + row, first_key + key, reach); });
+            scores.mask(-INFINITY, [&](int row, int key) { return sight.sees(first_query + row, first_key + key); });
         softmax.absorb(scores, op.scale * LOG2_E);
         if (op.dropout.probability > 0) {
 #pragma unroll

@@ -148,7 +148,8 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention o
     Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
     if (work.first >= work.end)
         return;
-    int size = op.heads.size, reach = reach_of(op, work), key_head = work.head / group_size(op);
+    Sight sight = sight_of(op, work);
+    int size = op.heads.size, key_head = work.head / group_size(op);
     if (threadIdx.x < Tiles::OWNED)
         tiles.facts[threadIdx.x].dropout_row = dropout_row_of(op, work, work.head, work.first + threadIdx.x);
     Tiles::load(tiles.own[0], {type, op.qkv, queries_of(op, work, work.head), work.first, work.length, size});
@@ -157,14 +158,13 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention o
     typename Tiles::PerRow peak, total = {}, weight;
     for (float &highest : peak)
         highest = -INFINITY;
-    for (int first_key = max(0, work.first - reach + 1); first_key < work.end; first_key += WARP) {
+    for (int first_key = sight.first_key(work); first_key < sight.end_key(work); first_key += WARP) {
         int key = first_key + threadIdx.x % WARP;
         Source keys = tiles.stream({type, op.qkv, keys_of(op, work, key_head), first_key, work.length, size});
         tiles.dots(weight, 0, keys);
 #pragma unroll
         for (int row = 0; row < Tiles::ROWS; row++) {
-            float score =
-                sees(work.first + Tiles::owned(row), key, reach) ? weight[row] * op.scale * LOG2_E : -INFINITY;
+            float score = sight.sees(work.first + Tiles::owned(row), key) ? weight[row] * op.scale * LOG2_E : -INFINITY;
             float higher = fmaxf(peak[row], reduce_lanes(score, Larger())), shift = higher == -INFINITY ? 0 : higher;
             float shrink = fast_exp2(peak[row] - shift), share = fast_exp2(score - shift);
             peak[row] = higher;
@@ -210,7 +210,8 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(Att
     Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
     if (work.first >= work.end)
         return;
-    int size = op.heads.size, reach = reach_of(op, work), key_head = work.head / group_size(op);
+    Sight sight = sight_of(op, work);
+    int size = op.heads.size, key_head = work.head / group_size(op);
     int lane = threadIdx.x % WARP;
     HeadView queries = queries_of(op, work, work.head), outputs = outputs_of(op, work, work.head);
     Tiles::load(tiles.own[0], {type, op.qkv, queries, work.first, work.length, size});
@@ -232,7 +233,7 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(Att
 
     typename Tiles::Vectors d_queries = {};
     typename Tiles::PerRow scores, d_weights, d_scores;
-    for (int first_key = max(0, work.first - reach + 1); first_key < work.end; first_key += WARP) {
+    for (int first_key = sight.first_key(work); first_key < sight.end_key(work); first_key += WARP) {
         int key = first_key + lane;
         Source values = tiles.stream({type, op.qkv, values_of(op, work, key_head), first_key, work.length, size});
         tiles.dots(d_weights, 1, values);
@@ -242,7 +243,7 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(Att
         for (int row = 0; row < Tiles::ROWS; row++) {
             PairGradient pair =
                 differentiate(op, mask, tiles.facts[Tiles::owned(row)], key, scores[row], d_weights[row]);
-            d_scores[row] = sees(work.first + Tiles::owned(row), key, reach) ? pair.d_score : 0;
+            d_scores[row] = sight.sees(work.first + Tiles::owned(row), key) ? pair.d_score : 0;
         }
         tiles.add_weighted(d_queries, d_scores, keys);
     }
@@ -257,16 +258,17 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_keys(Attent
     Work work = find_work<Tiles::OWNED>(op, op.heads.key_value, false);
     if (work.first >= work.end)
         return;
-    int size = op.heads.size, reach = reach_of(op, work), group = group_size(op);
+    Sight sight = sight_of(op, work);
+    int size = op.heads.size, group = group_size(op);
     HeadView keys = keys_of(op, work, work.head), values = values_of(op, work, work.head);
     Tiles::load(tiles.own[0], {type, op.qkv, keys, work.first, work.length, size});
     Tiles::load(tiles.own[1], {type, op.qkv, values, work.first, work.length, size});
 
     typename Tiles::Vectors d_keys = {}, d_values = {};
     typename Tiles::PerRow scores, d_weights, weights, d_scores;
-    int end_query = min(work.length, work.end - 1 + reach);
+    int end_query = sight.end_query(work);
     for (int head = work.head * group; head < (work.head + 1) * group; head++)
-        for (int first_query = work.first; first_query < end_query; first_query += WARP) {
+        for (int first_query = sight.first_query(work); first_query < end_query; first_query += WARP) {
             int query = first_query + threadIdx.x % WARP;
             QueryFacts facts = facts_of(op, work, head, query);
             if (query < work.length)
@@ -280,7 +282,7 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_keys(Attent
             for (int row = 0; row < Tiles::ROWS; row++) {
                 int key = work.first + Tiles::owned(row);
                 PairGradient pair = {0, 0};
-                if (sees(query, key, reach))
+                if (sight.sees(query, key))
                     pair = differentiate(op, mask, facts, key, scores[row], d_weights[row]);
                 weights[row] = pair.weight;
                 d_scores[row] = pair.d_score;

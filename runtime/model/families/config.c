@@ -7,7 +7,7 @@
 #include "runtime/model/families/families.h"
 #include "runtime/model/families/layer_config.h"
 
-enum { MAX_VOCABULARY = 1 << 24 };
+enum { MAX_VOCABULARY = 1 << 24, MAX_TOKEN_TYPES = 1 << 10 };
 
 static ActivationKind read_activation(ConfigReader *reader) {
     static const struct {
@@ -47,6 +47,24 @@ static int read_filler_token(const ConfigReader *reader, const ModelConfig *conf
     return id >= 0 && id < config->vocabulary ? (int)id : NO_TOKEN;
 }
 
+static void refuse_seeing_ahead(ConfigReader *reader) {
+    const char *key = reader->family->bidirectional_key;
+    const cJSON *value = config_look_up(reader, key);
+    bool sees_ahead = value && !cJSON_IsFalse(value) && strcmp(json_string(reader->json, key, ""), "vision") != 0;
+    if (sees_ahead || !json_bool(reader->json, "is_causal", true))
+        config_decline(reader, "the config's %s asks for attention in both directions, which is not implemented",
+                       sees_ahead ? key : "is_causal");
+}
+
+static void refuse_other_encoders(ConfigReader *reader) {
+    const char *key = "position_embedding_type";
+    const char *positions = config_look_up(reader, key) ? json_string(reader->json, key, "") : "absolute";
+    if (strcmp(positions, "absolute") != 0)
+        config_decline(reader, "the config's %s \"%.100s\" is not implemented; \"absolute\" is", key, positions);
+    if (config_flag(reader, (ConfigSetting){"is_causal", false}))
+        config_decline(reader, "the config's is_causal is not implemented for %s", reader->family->type);
+}
+
 static void refuse_extensions(ConfigReader *reader) {
     static const char *const KEYS[] = {"pruned_heads", "add_cross_attention", "is_encoder_decoder"};
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
@@ -57,12 +75,9 @@ static void refuse_extensions(ConfigReader *reader) {
     if (config_flag(reader, (ConfigSetting){reader->family->experts_key, false}))
         config_decline(reader, "the config's %s asks for a mixture of experts, which is not implemented",
                        reader->family->experts_key);
-    const char *key = reader->family->bidirectional_key;
-    const cJSON *value = config_look_up(reader, key);
-    bool sees_ahead = value && !cJSON_IsFalse(value) && strcmp(json_string(reader->json, key, ""), "vision") != 0;
-    if (sees_ahead || !json_bool(reader->json, "is_causal", true))
-        config_decline(reader, "the config's %s asks for attention in both directions, which is not implemented",
-                       sees_ahead ? key : "is_causal");
+    if (config_flag(reader, (ConfigSetting){reader->family->refused_flag, false}))
+        config_decline(reader, "the config's %s is not implemented", reader->family->refused_flag);
+    (reader->family->anatomy->is_encoder ? refuse_other_encoders : refuse_seeing_ahead)(reader);
 }
 
 // Leaves the reader on the text model's settings.
@@ -93,6 +108,23 @@ static void read_layer_inputs(ConfigReader *reader, ModelConfig *config) {
                       config->layer_inputs.vocabulary, family->vocabulary.key, config->vocabulary);
 }
 
+static void read_encoder(ConfigReader *reader, ModelConfig *config) {
+    const Family *family = reader->family;
+    ConfigSetting dropout = family->head_dropout;
+    if (dropout.fallback == AS_RESIDUAL)
+        dropout.fallback = config->residual_dropout;
+    config->head_dropout = config_fraction(reader, dropout);
+    config->token_types = config_count(reader, family->token_types, 1, MAX_TOKEN_TYPES);
+    if (!family->anatomy->counts_from_padding)
+        return;
+    config->first_position = config->padding_token + 1;
+    config->context -= config->first_position;
+    if (config->padding_token == NO_TOKEN || config->context < 1)
+        config_refuse(reader,
+                      "positions count on from the config's %s, so it must be set, and be 2 or more below its %s",
+                      family->padding.key, family->context.key);
+}
+
 static void read_text_model(ConfigReader *reader, ModelConfig *config) {
     const Family *family = reader->family;
     config->vocabulary = config_count(reader, family->vocabulary, 2, MAX_VOCABULARY);
@@ -108,6 +140,8 @@ static void read_text_model(ConfigReader *reader, ModelConfig *config) {
     config->residual_dropout = config_fraction(reader, family->residual_dropout);
     if (!config->wrapper || !config->wrapper->ignores_soft_cap)
         config->soft_cap = (float)config_optional(reader, (ConfigSetting){family->soft_cap_key, 0});
+    if (model_is_encoder(config))
+        read_encoder(reader, config);
     read_layer_inputs(reader, config);
     layer_config_read(reader, config);
     config->output_deviation = config->deviation = config_fraction(reader, (ConfigSetting){"initializer_range", 0.02});

@@ -6,6 +6,8 @@
 #include "runtime/model/families/config_reader.h"
 
 #define EACH_FAMILY(APPLY)                                                                                             \
+    APPLY(BERT)                                                                                                        \
+    APPLY(DISTILBERT)                                                                                                  \
     APPLY(GEMMA3)                                                                                                      \
     APPLY(GEMMA4)                                                                                                      \
     APPLY(GEMMA4_UNIFIED)                                                                                              \
@@ -18,6 +20,7 @@
     APPLY(QWEN2_VL)                                                                                                    \
     APPLY(QWEN3)                                                                                                       \
     APPLY(QWEN3_5)                                                                                                     \
+    APPLY(ROBERTA)                                                                                                     \
     APPLY(SMOLLM3)                                                                                                     \
     /* Each is defined by the file that has the name of its model_type. */
 
@@ -41,7 +44,9 @@ static const struct {
     {"olmo[23]", "norms only after each sublayer, and over all heads at once"},
     {"granite", "its multipliers on the embedding, the branches and the logits"},
     {"*mamba*", "state-space layers"},
-    {"*bert*", "attention in both directions, and a head for its task"},
+    {"deberta*", "attention over relative positions"},
+    {"modernbert", "windows in attention that sees both ways"},
+    {"albert", "layers that share their weights"},
 };
 
 static bool has_experts(const cJSON *settings) {
@@ -96,9 +101,17 @@ const Family *families_find(const cJSON *json, const Wrapper **wrapper, Error *e
     return family;
 }
 
-bool family_carries(const Family *family, const char *name) {
-    for (int i = 0; i < MAX_CARRIED && family->carried[i]; i++)
-        if (fnmatch(family->carried[i], name, 0) == 0)
+static bool any_matches(const char *const *globs, const char *name) {
+    for (int i = 0; i < MAX_GLOBS && globs[i]; i++)
+        if (fnmatch(globs[i], name, 0) == 0)
             return true;
     return false;
+}
+
+bool family_carries(const Family *family, const char *name) {
+    return any_matches(family->carried, name);
+}
+
+bool family_discards(const Family *family, const char *name) {
+    return any_matches(family->discarded, name);
 }

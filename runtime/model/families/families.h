@@ -8,3 +8,5 @@
 const Family *families_find(const cJSON *json, const Wrapper **wrapper, Error *error);
 // Whether an export keeps a stored tensor of this name that the text model has no place for.
 bool family_carries(const Family *family, const char *name);
+// Whether it is of a head for pretraining, which nobody expects a classifier to have.
+bool family_discards(const Family *family, const char *name);

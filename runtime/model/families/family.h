@@ -3,7 +3,7 @@
 
 #include "runtime/device/backend.h"
 
-enum { MAX_MERGED_MODULES = 4, MAX_SUBLAYERS = 4, MAX_DEFAULT_TARGETS = 4, MAX_ALIASES = 4, MAX_CARRIED = 4 };
+enum { MAX_MERGED_MODULES = 4, MAX_SUBLAYERS = 4, MAX_DEFAULT_TARGETS = 4, MAX_ALIASES = 4, MAX_GLOBS = 4 };
 
 // Lists in this file end at their first empty entry, and a module that is NULL is one that the family lacks.
 
@@ -12,11 +12,13 @@ typedef const char *ModuleNames[MAX_MERGED_MODULES];
 
 typedef enum { SUBLAYER_ATTENTION, SUBLAYER_DELTA_NET, SUBLAYER_MLP, SUBLAYER_LAYER_INPUT } SublayerKind;
 
-// A sublayer reads the residual stream through `norm`, and adds its output to the stream through `output_norm`.
+// A sublayer reads the residual stream through `norm`, and adds its output to the stream through `output_norm`. In an
+// encoder it reads the stream as it is, and `norm` comes after the sum.
 typedef struct {
     SublayerKind kind;
     const char *norm, *output_norm;
     ModuleNames input, output;
+    bool is_undropped; // its output has no residual dropout
 } SublayerPlan;
 
 // Each kind at most once, since a kind has one set of dropout sites in a layer.
@@ -46,12 +48,16 @@ typedef struct {
     const char *stored_head; // the head's name in files, if that is not its module's
     const char *embedding;
     const char *position_embedding; // NULL for rotary positions
+    const char *type_embedding;     // tells the two texts of a pair apart
+    const char *embedding_norm;     // an encoder's; dropout comes after it
     const char *layers;
     const BlockPlan *block, *linear_block; // the second is for layers of linear attention
     const char *final_norm;
     NormKind norm;
     float norm_offset; // added to the weights of every norm but the delta net's
     QkvOrder qkv_order;
+    bool is_encoder;          // tokens see both ways, and norms lie on the stream
+    bool counts_from_padding; // the padding token has the position of its own id, and the others those after it
     bool normalizes_values;
     bool gated;            // the MLP
     bool scales_embedding; // by the root of the width
@@ -83,7 +89,7 @@ typedef struct {
     double fallback;
 } ConfigSetting;
 
-enum { NO_TOKEN = -1 };
+enum { NO_TOKEN = -1, AS_RESIDUAL = -1 };
 
 // Transformers' `layer_types`. The first two may each have their own heads and rotary positions.
 typedef enum { LAYER_FULL, LAYER_SLIDING, LAYER_LINEAR } LayerType;
@@ -106,7 +112,8 @@ typedef struct {
     const Anatomy *anatomy;
     Wrapper wrapper;
     const char *query_norm, *key_norm; // modules that normalize each head
-    const char *carried[MAX_CARRIED];  // globs for tensors that the text model does not use, and an export keeps
+    const char *carried[MAX_GLOBS];    // globs for tensors that the text model does not use, and an export keeps
+    const char *discarded[MAX_GLOBS];  // and for those of pretraining's heads, which a classifier leaves behind
 
     ConfigSetting vocabulary, context, width, layers, query_heads;
     ConfigSetting key_value_heads; // 0: as many as query heads
@@ -114,12 +121,15 @@ typedef struct {
     ConfigSetting mlp_width;       // 0: four times the width
     ConfigSetting norm_epsilon, tied, qkv_bias, output_bias, mlp_bias;
     ConfigSetting embedding_dropout, attention_dropout, residual_dropout;
+    ConfigSetting head_dropout; // of a classifier; AS_RESIDUAL for the residual dropout
+    ConfigSetting token_types;
     ConfigSetting padding;  // names a token whose embedding row does not train
     ConfigSetting parallel; // every sublayer reads the stream as it entered the block
     struct {
         const char *key, *fallback;
     } activation;
     const char *soft_cap_key;      // on the logits
+    const char *refused_flag;      // asks for what is not implemented
     const char *experts_key;       // refused
     const char *bidirectional_key; // refused, unless only images see ahead
 

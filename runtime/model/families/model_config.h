@@ -46,12 +46,14 @@ typedef struct {
     const Family *family;
     const Wrapper *wrapper; // NULL for a text model on its own
     int vocabulary, context, width;
+    int first_position; // the row of the first token in a table of positions, which has `context` rows from there on
+    int token_types;
     int padding_token; // its embedding row starts at zero and gets no gradient as an input; or NO_TOKEN
     int classes;       // of the head, if the model is given a classifier's
     int filler_token;  // pad_token_id in any family: a decoder classifies by the last token that is another
     bool tied, parallel;
     ActivationKind activation;
-    float norm_epsilon, embedding_dropout, residual_dropout;
+    float norm_epsilon, embedding_dropout, residual_dropout, head_dropout;
     float soft_cap;                    // 0 for none
     float deviation, output_deviation; // of a fresh matrix, and of one that makes a sublayer's output
     RopeConfig ropes[ATTENTION_TYPES];
@@ -66,6 +68,10 @@ typedef struct {
 // What the names of the text model's modules begin with, the head's aside.
 static inline const char *model_prefix(const ModelConfig *config) {
     return config->wrapper ? config->wrapper->prefix : config->family->anatomy->prefix;
+}
+
+static inline bool model_is_encoder(const ModelConfig *config) {
+    return config->family->anatomy->is_encoder;
 }
 
 static inline ClassifierPlan model_classifier(const ModelConfig *config) {

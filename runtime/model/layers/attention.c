@@ -1,4 +1,4 @@
-// Causal self-attention, with grouped keys and values. A layer may lend those to later ones, and may gate its result.
+// Self-attention, with grouped keys and values. A layer may lend those to later ones, and may gate its result.
 #include "runtime/model/layers/qkv.h"
 #include "runtime/model/layers/sublayer.h"
 
@@ -39,7 +39,7 @@ static BufferId add(void *state, NetworkBuilder *builder, const SublayerPlan *pl
     self->d_attended = builder_add_buffer(builder, queries, LIFETIME_SCRATCH);
     self->d_qkv = builder_add_buffer(builder, width, LIFETIME_SCRATCH);
     self->row_dots = builder_add_floats(builder, heads.query, LIFETIME_SCRATCH);
-    builder->cost->per_token_pair += queries;
+    builder->cost->per_token_pair += model_is_encoder(model) ? 2 * queries : queries;
     return self->own.projection.input;
 }
 
@@ -52,6 +52,7 @@ static Attention attention_of(const AttentionSublayer *self, const Pass *pass) {
                        .examples = pass->batch.examples,
                        .longest = pass->batch.longest,
                        .window = self->config.window,
+                       .bidirectional = model_is_encoder(&pass->layout->config),
                        .scale = self->config.scale,
                        .heads = self->config.heads,
                        .dropout = pass_dropout(pass, self->dropout)};

@@ -7,7 +7,7 @@
 #include "runtime/model/layers/rope.h"
 
 // Every array of a MicroBatch has at most tokens + 1 elements, and starts on 16 bytes. Keys count as two arrays.
-enum { ARRAYS = 14, ARRAY_ALIGNMENT = 4 };
+enum { ARRAYS = 20, ARRAY_ALIGNMENT = 4 };
 
 struct BatchBuilder {
     const Layout *layout;
@@ -26,7 +26,8 @@ size_t batch_bytes(int capacity) {
 
 BatchBuilder *batch_builder_create(const Layout *layout, int capacity, Error *error) {
     BatchBuilder *builder = calloc(1, sizeof *builder);
-    size_t keys = (size_t)max_i64(layout->config.vocabulary, capacity), slots = (size_t)capacity + 1;
+    size_t keys = (size_t)max_i64(layout->config.vocabulary, (int64_t)layout->config.first_position + capacity + 1),
+           slots = (size_t)capacity + 1;
     if (builder && (builder->ids = calloc(slots, sizeof(int32_t))) &&
         (builder->labels = calloc(slots, sizeof(int32_t))) && (builder->starts = calloc(slots, sizeof(int32_t))) &&
         (builder->entries = calloc(slots, sizeof(BatchEntry))) &&
@@ -113,21 +114,23 @@ static RowGroups group_rows(BatchBuilder *builder, const int32_t *key_of_row, in
     return groups;
 }
 
-static const uint64_t *add_dropout_keys(BatchBuilder *builder) {
+// Those of each example's first tokens, up to `most` of them.
+static const uint64_t *add_dropout_keys(BatchBuilder *builder, int most) {
     const int32_t *on_device;
-    int32_t *keys = take(builder, 2 * (int64_t)builder->tokens, &on_device);
-    for (int example = 0; example < builder->examples; example++)
-        for (int row = builder->starts[example]; row < builder->starts[example + 1]; row++) {
-            uint64_t key = random_derive(builder->entries[example].key, (uint64_t)(row - builder->starts[example]));
-            memcpy(keys + 2 * (int64_t)row, &key, sizeof key);
+    int32_t *keys = take(builder, 2 * min_i64(builder->tokens, (int64_t)most * builder->examples), &on_device);
+    for (const BatchEntry *entry = builder->entries; entry < builder->entries + builder->examples; entry++)
+        for (int position = 0; position < entry->length && position < most; position++, keys += 2) {
+            uint64_t key = random_derive(entry->key, (uint64_t)position);
+            memcpy(keys, &key, sizeof key);
         }
     return (const uint64_t *)on_device;
 }
 
 // The row that stands for a whole example.
 static int pooled_row(const BatchBuilder *builder, int example) {
-    int begin = builder->starts[example], row = builder->starts[example + 1] - 1;
-    while (row > begin && builder->ids[row] == builder->layout->config.filler_token)
+    const ModelConfig *config = &builder->layout->config;
+    int begin = builder->starts[example], row = model_is_encoder(config) ? begin : builder->starts[example + 1] - 1;
+    while (row > begin && builder->ids[row] == config->filler_token)
         row--;
     return row;
 }
@@ -149,6 +152,37 @@ static void add_targets(BatchBuilder *builder, MicroBatch *batch) {
     }
 }
 
+// Returns them on the host.
+static const int32_t *add_positions(BatchBuilder *builder, MicroBatch *batch) {
+    const ModelConfig *config = &builder->layout->config;
+    int32_t *positions = take(builder, batch->tokens, &batch->positions);
+    int32_t *angle_rows = take(builder, batch->tokens, &batch->angle_rows);
+    int uncounted = config->first_position > 0 ? config->padding_token : NO_TOKEN;
+    for (int example = 0; example < batch->examples; example++) {
+        int begin = builder->starts[example], end = builder->starts[example + 1], next = config->first_position;
+        batch->longest = (int)max_i64(batch->longest, end - begin);
+        for (int row = begin; row < end; row++) {
+            positions[row] = builder->ids[row] == uncounted ? uncounted : next++;
+            angle_rows[row] = rope_first_row(&config->ropes[LAYER_FULL], end - begin) + row - begin;
+        }
+    }
+    return positions;
+}
+
+// A model with one type gives it to both texts.
+static const int32_t *add_types(BatchBuilder *builder, MicroBatch *batch) {
+    int32_t *types = take(builder, batch->tokens, &batch->types), *type = types;
+    bool tells_apart = builder->layout->config.token_types > 1;
+    for (const BatchEntry *entry = builder->entries; entry < builder->entries + builder->examples; entry++)
+        for (int position = 0; position < entry->length; position++)
+            *type++ = tells_apart && entry->second > 0 && position >= entry->second;
+    return types;
+}
+
+static bool trains(const Tensor *table) {
+    return table && table->trainable;
+}
+
 MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, bool training) {
     const Layout *layout = builder->layout;
     MicroBatch batch = {.tokens = builder->tokens, .examples = builder->examples};
@@ -156,23 +190,19 @@ MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, b
     builder->packed_count = 0;
     memcpy(take(builder, batch.tokens, &batch.ids), builder->ids, batch.tokens * sizeof(int32_t));
     memcpy(take(builder, batch.examples + 1, &batch.starts), builder->starts, (batch.examples + 1) * sizeof(int32_t));
-    int32_t *positions = take(builder, batch.tokens, &batch.positions);
-    int32_t *angle_rows = take(builder, batch.tokens, &batch.angle_rows);
+    const int32_t *positions = add_positions(builder, &batch);
+    const int32_t *types = layout->type_embedding ? add_types(builder, &batch) : NULL;
     add_targets(builder, &batch);
-    for (int example = 0; example < batch.examples; example++) {
-        int begin = builder->starts[example], end = builder->starts[example + 1];
-        batch.longest = (int)max_i64(batch.longest, end - begin);
-        for (int row = begin; row < end; row++) {
-            positions[row] = row - begin;
-            angle_rows[row] = rope_first_row(&layout->config.ropes[LAYER_FULL], end - begin) + row - begin;
-        }
-    }
     if (training) {
-        batch.dropout_keys = add_dropout_keys(builder);
-        if (layout->embedding->trainable || (layout->layer_embedding && layout->layer_embedding->trainable))
-            batch.by_id = group_rows(builder, builder->ids, layout->config.padding_token);
-        if (layout->position_embedding && layout->position_embedding->trainable)
-            batch.by_position = group_rows(builder, positions, -1);
+        batch.dropout_keys = add_dropout_keys(builder, batch.longest);
+        if (model_is_encoder(&layout->config))
+            batch.target_keys = add_dropout_keys(builder, 1);
+        if (trains(layout->embedding) || trains(layout->layer_embedding))
+            batch.by_id = group_rows(builder, builder->ids, layout_padding_row(layout, layout->embedding));
+        if (trains(layout->position_embedding))
+            batch.by_position = group_rows(builder, positions, layout_padding_row(layout, layout->position_embedding));
+        if (types && trains(layout->type_embedding))
+            batch.by_type = group_rows(builder, types, NO_TOKEN);
     }
     backend->ops->upload(backend, device, builder->packed, builder->packed_count * sizeof(int32_t));
     builder->tokens = builder->examples = 0;

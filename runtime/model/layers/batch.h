@@ -12,13 +12,15 @@ typedef struct {
 // The arrays are device memory.
 typedef struct {
     int tokens, examples, targets, longest;
-    const int32_t *ids, *positions; // [tokens]
+    const int32_t *ids, *positions; // [tokens]; a position is a row of their table, if there is one
+    const int32_t *types;           // [tokens], only for a model with a table of them
     const int32_t *angle_rows;      // [tokens] in the tables of rotary positions
     const int32_t *starts;          // [examples + 1]
     const int32_t *target_rows;     // [targets] the rows that predict a label, in order
     const int32_t *labels;          // [targets] tokens; or for a classifier, classes, of which an example has one
     const uint64_t *dropout_keys;   // [tokens], or NULL to run without dropout
-    RowGroups by_id, by_position;   // only for training, and only where that table trains
+    const uint64_t *target_keys;    // [targets] those of the targets' rows; only for an encoder
+    RowGroups by_id, by_position, by_type; // only for training, and only where that table trains
 } MicroBatch;
 
 typedef struct {

@@ -28,8 +28,11 @@ static bool add_sublayer(Block *block, NetworkBuilder *builder, const SublayerPl
         sublayer->output = builder_add_buffer(builder, model->width, LIFETIME_SAVED);
         sublayer->d_output = builder_add_buffer(builder, model->width, LIFETIME_SCRATCH);
     }
-    *flow = (Inflow){sublayer->entry.stream,
-                     dropout_at(model->residual_dropout, builder->layer, sublayer->ops->output_site)};
+    Dropout dropout =
+        dropout_at(plan->is_undropped ? 0 : model->residual_dropout, builder->layer, sublayer->ops->output_site);
+    *flow = model_is_encoder(model)
+                ? (Inflow){sublayer->input, dropout, {.scope = builder->scope, .module = plan->norm}}
+                : (Inflow){.stream = sublayer->entry.stream, .dropout = dropout};
     return true;
 }
 

@@ -9,7 +9,7 @@ typedef struct {
 
 static FullName full_name(const NetworkBuilder *builder, const char *module) {
     FullName name;
-    snprintf(name.text, sizeof name.text, "%s%s", builder->scope, module);
+    snprintf(name.text, sizeof name.text, "%s%s", builder->scope.text, module);
     return name;
 }
 
@@ -21,7 +21,7 @@ bool builder_start(NetworkBuilder *builder) {
     size_t stages = (size_t)layout_stage_count(builder->layout);
     builder->layout->tensors = calloc(stages * MAX_TENSORS_PER_STAGE, sizeof(Tensor));
     *builder->buffers = (BufferTable){calloc((size_t)most_buffers(builder), sizeof(BufferRequest)), .count = 1};
-    snprintf(builder->scope, sizeof builder->scope, "%s", model_prefix(&builder->layout->config));
+    snprintf(builder->scope.text, sizeof builder->scope.text, "%s", model_prefix(&builder->layout->config));
     return (builder->layout->tensors && builder->buffers->requests) || fail_memory(builder->error);
 }
 
@@ -34,14 +34,14 @@ void builder_enter_block(NetworkBuilder *builder, int layer) {
     enter_stage(builder);
     builder->layer = layer;
     builder->block_buffers = 0;
-    snprintf(builder->scope, sizeof builder->scope, "%s%s.%d.", model_prefix(&builder->layout->config),
+    snprintf(builder->scope.text, sizeof builder->scope.text, "%s%s.%d.", model_prefix(&builder->layout->config),
              builder_anatomy(builder)->layers, layer);
 }
 
 // Further buffers count as the last block's, since they are in use together with them.
 void builder_leave_blocks(NetworkBuilder *builder) {
     enter_stage(builder);
-    snprintf(builder->scope, sizeof builder->scope, "%s", model_prefix(&builder->layout->config));
+    snprintf(builder->scope.text, sizeof builder->scope.text, "%s", model_prefix(&builder->layout->config));
 }
 
 void builder_enter_sublayer(NetworkBuilder *builder) {
@@ -49,7 +49,7 @@ void builder_enter_sublayer(NetworkBuilder *builder) {
 }
 
 void builder_leave_body(NetworkBuilder *builder) {
-    builder->scope[0] = '\0';
+    builder->scope.text[0] = '\0';
 }
 
 bool builder_trains(const NetworkBuilder *builder, const char *module) {
@@ -65,7 +65,7 @@ Tensor *builder_add_parameter(NetworkBuilder *builder, const char *name, Tensor 
     bool fits = builder->stage_tensors++ < MAX_TENSORS_PER_STAGE;
     Tensor *tensor = fits ? &layout->tensors[layout->tensor_count++] : &builder->overflow;
     *tensor = shape;
-    snprintf(tensor->name, sizeof tensor->name, "%s%s", builder->scope, name);
+    snprintf(tensor->name, sizeof tensor->name, "%s%s", builder->scope.text, name);
     tensor->trainable = !builder->lora;
     tensor->stage = builder->stage;
     if (!fits)

@@ -12,17 +12,23 @@ typedef struct {
     double per_token_pair; // of one example
 } NetworkCost;
 
+// The name of an enclosing module, with its dot.
+typedef struct {
+    char text[48];
+} ModuleScope;
+
 // Keeps the first error and goes on harmlessly, so that a layer reads as a plain list.
 typedef struct {
     Layout *layout;
     BufferTable *buffers;
     NetworkCost *cost;
+    struct Pooler *pooler;
     LoraSelection *lora; // NULL to train every weight
     Error *error;
     bool failed;
 
     int stage, layer;
-    char scope[48];                                        // the name of the enclosing module, with its dot
+    ModuleScope scope;
     int stage_tensors, block_buffers, scratch_buffers;     // so far in the stage, the block and the sublayer
     Tensor overflow;                                       // stands for every tensor beyond the limit
     SharedBuffer layer_inputs, lent_keys[ATTENTION_TYPES]; // for the layers still to come
@@ -31,7 +37,7 @@ typedef struct {
 #define builder_fail(builder, ...)                                                                                     \
     ((builder)->failed ? (void)0 : ((builder)->failed = true, error_set_field((builder)->error, __VA_ARGS__)))
 
-// Allocates the tables, for a builder whose first five members are set. Building starts at stage 0.
+// Allocates the tables, for a builder whose members up to `error` are set. Building starts at stage 0.
 bool builder_start(NetworkBuilder *builder);
 // Each begins the next stage: that of a layer's block, or the last.
 void builder_enter_block(NetworkBuilder *builder, int layer);

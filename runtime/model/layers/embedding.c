@@ -28,12 +28,21 @@ Inflow embedding_add(Embedding *embedding, NetworkBuilder *builder) {
     layout->embedding = builder_add_tensor(builder, anatomy->embedding, "weight",
                                            token_table_shape(config, config->vocabulary, config->width));
     if (anatomy->position_embedding)
-        layout->position_embedding =
-            builder_add_tensor(builder, anatomy->position_embedding, "weight",
-                               matrix_shape(config->context, config->width, START_NORMAL, config->deviation));
+        layout->position_embedding = builder_add_tensor(
+            builder, anatomy->position_embedding, "weight",
+            matrix_shape(config->first_position + config->context, config->width, START_NORMAL, config->deviation));
+    if (anatomy->type_embedding) {
+        layout->type_embedding =
+            builder_add_tensor(builder, anatomy->type_embedding, "weight",
+                               matrix_shape(config->token_types, config->width, START_NORMAL, config->deviation));
+        embedding->types = builder_add_buffer(builder, config->width, LIFETIME_PASS);
+    }
     if (config->layer_inputs.width > 0)
         add_layer_inputs(embedding, builder);
-    return (Inflow){NO_BUFFER, dropout_at(config->embedding_dropout, 0, SITE_EMBEDDING)};
+    Dropout dropout = dropout_at(config->embedding_dropout, 0, SITE_EMBEDDING);
+    return anatomy->embedding_norm
+               ? (Inflow){embedding->types, .norm = {builder->scope, anatomy->embedding_norm, dropout}}
+               : (Inflow){NO_BUFFER, .dropout = dropout};
 }
 
 // The root of the width, rounded to the compute type as it was when the models were trained.
@@ -69,6 +78,10 @@ void embedding_forward(const Pass *pass, const Embedding *embedding) {
     RUN(pass, gather, Gather, .out = out, .table = pass_values(pass, layout->embedding), .indices = pass->batch.ids,
         .extra_table = pass_values(pass, layout->position_embedding), .extra_indices = pass->batch.positions,
         .rows = pass->batch.tokens, .width = width, .packed_table = pass_packed(pass, layout->embedding, &packed));
+    if (layout->type_embedding)
+        RUN(pass, gather, Gather, .out = pass_buffer(pass, embedding->types),
+            .table = pass_values(pass, layout->type_embedding), .indices = pass->batch.types,
+            .rows = pass->batch.tokens, .width = width);
     if (layout->config.family->anatomy->scales_embedding)
         pass_scale(pass, out, out, width, table_scale(pass, width));
     if (layout->layer_embedding)
@@ -111,4 +124,5 @@ void embedding_backward(const Pass *pass, const Embedding *embedding, const void
     }
     add_to_rows(pass, layout->embedding, pass->batch.by_id, d_out);
     add_to_rows(pass, layout->position_embedding, pass->batch.by_position, d_out);
+    add_to_rows(pass, layout->type_embedding, pass->batch.by_type, d_out);
 }

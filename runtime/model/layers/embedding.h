@@ -1,5 +1,5 @@
-// The tables that turn tokens, and learned positions, into the residual stream, and into each layer's own input where
-// layers have one.
+// The tables that turn tokens, with learned positions and token types, into the residual stream, and into each layer's
+// own input where layers have one.
 #pragma once
 
 #include "runtime/model/layers/junction.h"
@@ -12,6 +12,7 @@ typedef struct {
     NormLayer norm;
     SharedBuffer inputs;       // [T, W]; NO_BUFFER if layers have none
     BufferId projected, spare; // [T, W]
+    BufferId types;            // [T, C] their rows, which the first junction adds; NO_BUFFER without a table of them
 } Embedding;
 
 // Sets the layout's tables. Returns what enters the first block.

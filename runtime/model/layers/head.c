@@ -1,6 +1,7 @@
 #include "runtime/model/layers/head.h"
 
 #include "runtime/common/base/arithmetic.h"
+#include "runtime/model/layers/pooler.h"
 #include "runtime/model/weights/names.h"
 
 const Tensor *head_add_vocabulary(NetworkBuilder *builder) {
@@ -21,10 +22,18 @@ const Tensor *head_add_classifier(NetworkBuilder *builder) {
     Tensor weight = matrix_shape(config->classes, config->width, START_NORMAL, config->deviation);
     Tensor bias = vector_shape(config->classes, START_ZEROS);
     layout->classifies = weight.per_class = bias.per_class = true;
+    if (plan.dense)
+        pooler_add(builder->pooler, builder, plan);
     const Tensor *head = builder_add_tensor(builder, plan.output, "weight", weight);
     if (plan.dense)
         layout->head_bias = builder_add_tensor(builder, plan.output, "bias", bias);
     return head;
+}
+
+// Where a slice's input lies, and then that one's gradient. A pooler has made all of them at once.
+static void *slice_input(const Pass *pass, int first) {
+    return pass->pooler ? pass_columns(pass, pass->pooler->out, first * pass->layout->head->columns)
+                        : pass->activations->head_input;
 }
 
 static Logits slice_forward(const Pass *pass, int first, int rows) {
@@ -32,19 +41,20 @@ static Logits slice_forward(const Pass *pass, int first, int rows) {
     const Tensor *head = pass->layout->head;
     int width = head->columns, padded = tensor_padded_rows(head);
     PackedMatrix packed;
-    RUN(pass, gather, Gather, .out = activations->head_input, .table = activations->branch,
-        .indices = pass->batch.target_rows + first, .rows = rows, .width = width);
-    RUN(pass, matmul, Matmul, .out = activations->logits, .a = activations->head_input, .b = pass_values(pass, head),
-        .transpose_b = true, .m = rows, .n = padded, .k = width, .out_stride = padded, .a_stride = width,
-        .b_stride = width, .alpha = 1, .bias = pass_values(pass, pass->layout->head_bias),
-        .packed_b = pass_packed(pass, head, &packed));
+    void *input = slice_input(pass, first);
+    if (!pass->pooler)
+        RUN(pass, gather, Gather, .out = input, .table = activations->branch,
+            .indices = pass->batch.target_rows + first, .rows = rows, .width = width);
+    RUN(pass, matmul, Matmul, .out = activations->logits, .a = input, .b = pass_values(pass, head), .transpose_b = true,
+        .m = rows, .n = padded, .k = width, .out_stride = padded, .a_stride = width, .b_stride = width, .alpha = 1,
+        .bias = pass_values(pass, pass->layout->head_bias), .packed_b = pass_packed(pass, head, &packed));
     float cap = pass->layout->classifies ? 0 : pass->layout->config.soft_cap;
     return (Logits){activations->logits, first, rows, head->rows, padded, cap};
 }
 
 static void slice_backward(const Pass *pass, Logits d_logits) {
     const Tensor *head = pass->layout->head;
-    void *input = pass->activations->head_input;
+    void *input = slice_input(pass, d_logits.first);
     int rows = d_logits.rows, padded = d_logits.stride, width = head->columns;
     PackedMatrix packed;
     float *bias_grad = pass_grads(pass, pass->layout->head_bias);
@@ -57,14 +67,18 @@ static void slice_backward(const Pass *pass, Logits d_logits) {
     RUN(pass, matmul, Matmul, .out = input, .a = d_logits.values, .b = pass_values(pass, head), .m = rows, .n = width,
         .k = padded, .out_stride = width, .a_stride = padded, .b_stride = width, .alpha = 1,
         .packed_b = pass_packed(pass, head, &packed));
-    pass->backend->ops->scatter(pass->backend, pass->activations->d_branch, input,
-                                pass->batch.target_rows + d_logits.first, rows, width);
+    if (!pass->pooler)
+        pass->backend->ops->scatter(pass->backend, pass->activations->d_branch, input,
+                                    pass->batch.target_rows + d_logits.first, rows, width);
 }
 
 // Slices are of even size, since a short last one would read the whole head for little work.
 static void run_slices(const Pass *pass, LogitsUse use, bool with_backward) {
     int targets = pass->batch.targets, most = pass->activations->shape.head_rows, stage = pass->layout->head->stage;
     weights_acquire(pass->weights, stage, with_backward ? ACQUIRE_BACKWARD : ACQUIRE_FORWARD);
+    bool pools = pass->pooler && targets > 0;
+    if (pools)
+        pooler_forward(pass, pass->pooler);
     for (int first = 0, rows; first < targets; first += rows) {
         int left = targets - first;
         rows = (int)min_i64(round_up(divide_up(left, divide_up(left, most)), 16), min_i64(left, most));
@@ -73,6 +87,8 @@ static void run_slices(const Pass *pass, LogitsUse use, bool with_backward) {
         if (with_backward)
             slice_backward(pass, logits);
     }
+    if (pools && with_backward)
+        pooler_backward(pass, pass->pooler);
     weights_release(pass->weights, stage, RELEASE_READ);
 }
 

@@ -1,9 +1,19 @@
 #include "runtime/model/layers/junction.h"
 
+static NormLayer add_inflows_norm(NetworkBuilder *builder, const Inflow *inflow) {
+    ModuleScope own = builder->scope;
+    builder->scope = inflow->norm.scope;
+    NormLayer norm = norm_add_usual(builder, inflow->norm.module);
+    builder->scope = own;
+    return norm;
+}
+
 Junction junction_add(NetworkBuilder *builder, JunctionPlan plan) {
     Junction junction = {.inflow = plan.inflow, .parallel = plan.parallel};
     junction.stream = builder_add_buffer(builder, builder->layout->config.width, plan.lifetime);
-    if (plan.norm)
+    if (plan.inflow.norm.module)
+        junction.norm = add_inflows_norm(builder, &plan.inflow);
+    else if (plan.norm)
         junction.norm = norm_add_usual(builder, plan.norm);
     return junction;
 }
@@ -24,7 +34,7 @@ static void *norm_input(const Pass *pass, const Junction *junction) {
     return pass_buffer(pass, junction->parallel ? junction->inflow.stream : junction->stream);
 }
 
-void junction_forward(const Pass *pass, const Junction *junction, void *out, bool has_sum) {
+static void add_and_normalize(const Pass *pass, const Junction *junction, void *out, bool has_sum) {
     if (!has_sum && junction->norm.weight && !junction->parallel && junction->inflow.stream != NO_BUFFER) {
         norm_forward(pass, &junction->norm,
                      (Norm){.out = out,
@@ -42,10 +52,19 @@ void junction_forward(const Pass *pass, const Junction *junction, void *out, boo
         pass_scale(pass, out, norm_input(pass, junction), pass->layout->config.width, 1);
 }
 
-const void *junction_backward(const Pass *pass, const Junction *junction, const void *d_out, bool is_last) {
+void junction_forward(const Pass *pass, const Junction *junction, void *out, bool has_sum) {
+    add_and_normalize(pass, junction, out, has_sum);
+    pass_drop(pass, out, junction->inflow.norm.dropout);
+}
+
+const void *junction_backward(const Pass *pass, const Junction *junction, void *d_out, bool is_last) {
+    bool norms_stream = junction->inflow.norm.module;
     Dropout dropout = pass_dropout(pass, junction->inflow.dropout);
     void *d_residual = pass->activations->d_residual;
     void *d_branch = dropout.probability > 0 || junction->parallel ? pass->activations->d_branch : NULL;
+    if (norms_stream && !is_last)
+        pass_add(pass, d_out, d_residual, pass->layout->config.width, 1);
+    pass_drop(pass, d_out, junction->inflow.norm.dropout);
     if (junction->parallel) // the branch has no part in `d_out`
         drop(pass, junction, d_branch, d_residual, false);
     if (junction->norm.weight) {
@@ -54,7 +73,7 @@ const void *junction_backward(const Pass *pass, const Junction *junction, const 
                                      .d_branch = junction->parallel ? NULL : d_branch,
                                      .d_out = d_out,
                                      .input = norm_input(pass, junction),
-                                     .accumulate = !is_last,
+                                     .accumulate = !is_last && !norms_stream,
                                      .dropout = dropout});
     } else {
         pass_add(pass, d_residual, d_out, pass->layout->config.width, 1);

@@ -37,6 +37,7 @@ static void add_tensors(NetworkBuilder *builder, Linear *linear, const LinearPla
         Tensor shape = builder->layout->input_major ? matrix_shape(inputs, outputs, START_NORMAL, plan->deviation)
                                                     : matrix_shape(outputs, inputs, START_NORMAL, plan->deviation);
         shape.is_linear = true;
+        shape.is_optional = plan->is_optional;
         shape.follows = i > 0;
         linear->modules[i].weight = weights[i] = builder_add_tensor(builder, plan->modules[i], "weight", shape);
         if (weights[i]->trainable != weights[0]->trainable)
@@ -46,6 +47,7 @@ static void add_tensors(NetworkBuilder *builder, Linear *linear, const LinearPla
     }
     for (int i = 0; plan->bias && i < count; i++) {
         Tensor shape = vector_shape(linear->modules[i].outputs, START_ZEROS);
+        shape.is_optional = plan->is_optional;
         shape.follows = i > 0;
         biases[i] = builder_add_tensor(builder, plan->modules[i], "bias", shape);
     }

@@ -9,6 +9,7 @@ typedef struct {
     int inputs;
     int parts[MAX_MERGED_MODULES]; // the outputs, side by side; 0 ends them
     bool bias;
+    bool is_optional; // in the model's files
     bool saves_input; // for the caller's backward, even if no gradient here needs it
     float deviation;
     DropoutSite site; // of the first module's adapter

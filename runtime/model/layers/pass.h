@@ -8,6 +8,7 @@
 typedef struct {
     Backend *backend;
     const Layout *layout;
+    const struct Pooler *pooler; // NULL if the head has none
     const Weights *weights;
     const Activations *activations;
     float *const *rope_angles; // a table in device memory for each of the config's ropes
@@ -30,6 +31,9 @@ typedef enum {
     SITE_LORA_LAYER_INPUT_GATE,
     SITE_LORA_LAYER_INPUT_OUTPUT,
     SITE_LAYER_INPUT_OUTPUT,
+    SITE_POOLER_INPUT, // these count as the last layer's
+    SITE_LORA_POOLER,
+    SITE_POOLER_OUTPUT,
     SITES_PER_LAYER = 32
 } DropoutSite;
 
@@ -100,6 +104,14 @@ static inline void pass_scale(const Pass *pass, void *to, const void *from, int 
 static inline void pass_add(const Pass *pass, void *to, const void *from, int width, float scale) {
     RUN(pass, copy_columns, CopyColumns, .to = to, .from = from, .scale = scale, .accumulate = true,
         .rows = pass->batch.tokens, .runs = 1, .width = width, .to_stride = width, .from_stride = width);
+}
+
+// Drops elements of a matrix of [T, C] in place.
+static inline void pass_drop(const Pass *pass, void *values, Dropout dropout) {
+    dropout = pass_dropout(pass, dropout);
+    if (dropout.probability > 0)
+        RUN(pass, dropout, ApplyDropout, .out = values, .in = values, .rows = pass->batch.tokens,
+            .width = pass->layout->config.width, .dropout = dropout);
 }
 
 // Runs a copy in the other direction.

@@ -41,8 +41,8 @@ void fresh_draw(const Layout *layout, const Tensor *tensor, uint64_t seed, int64
         for (int64_t i = 0; i < count; i++)
             out[i] = draw_other(tensor, key, first + i);
 
-    int64_t padding = layout->config.padding_token;
-    if ((tensor == layout->embedding || tensor == layout->layer_embedding) && padding != NO_TOKEN)
+    int64_t padding = layout_padding_row(layout, tensor);
+    if (padding != NO_TOKEN)
         for (int64_t i = max_i64(first, padding * tensor->columns);
              i < min_i64(first + count, (padding + 1) * tensor->columns); i++)
             out[i - first] = 0;

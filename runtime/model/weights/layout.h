@@ -75,8 +75,9 @@ typedef struct {
 
     Tensor *tensors; // in the order of their stages
     int tensor_count;
-    const Tensor *embedding, *position_embedding, *layer_embedding, *head; // a tied head is the embedding
-    const Tensor *head_bias;                                               // NULL for none
+    const Tensor *embedding, *position_embedding, *type_embedding, *layer_embedding,
+        *head;               // a tied head is the embedding
+    const Tensor *head_bias; // NULL for none
 
     // Set by weights_choose_storage.
     DType dtype;            // of computing, and of every trainable tensor
@@ -101,6 +102,14 @@ void layout_free(Layout *layout);
 Stretch layout_slice(const Layout *layout, Stretch whole, int rank);
 // The bytes of a tensor that the rank owns, of which there may be none. Their `offset` is from the tensor's start.
 Stretch layout_owned_bytes(const Layout *layout, const Tensor *tensor, int rank);
+
+// The row of a table that starts at zero and gets no gradient as an input, or NO_TOKEN.
+static inline int layout_padding_row(const Layout *layout, const Tensor *table) {
+    bool is_padded = table == layout->position_embedding
+                         ? layout->config.first_position > 0
+                         : table == layout->embedding || table == layout->layer_embedding;
+    return is_padded ? layout->config.padding_token : NO_TOKEN;
+}
 
 static inline int layout_stage_count(const Layout *layout) {
     return layout->config.layer_count + 2;

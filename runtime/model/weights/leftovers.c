@@ -22,8 +22,9 @@ static void strike(TensorList *list, const TensorSet *set, const StoredTensor *s
 
 // Older releases of Transformers stored these constants, and it passes over them.
 static bool is_buffer(const char *name) {
-    static const char *const BUFFERS[] = {"attn.bias", "attn.masked_bias", "attention.bias", "attention.masked_bias",
-                                          "rotary_emb.inv_freq"};
+    static const char *const BUFFERS[] = {
+        "attn.bias",           "attn.masked_bias",        "attention.bias",           "attention.masked_bias",
+        "rotary_emb.inv_freq", "embeddings.position_ids", "embeddings.token_type_ids"};
     for (size_t i = 0; i < COUNT_OF(BUFFERS); i++)
         if (lora_name_matches(BUFFERS[i], name, true))
             return true;
@@ -38,7 +39,7 @@ static void close_up(TensorList *list, const Family *family, TensorList *carried
         const StoredTensor *stored = list->tensors[i];
         if (stored && carried && stored->is_float && family_carries(family, stored->name))
             carried->tensors[carried->count++] = stored;
-        else if (stored && !is_buffer(stored->name))
+        else if (stored && !is_buffer(stored->name) && !family_discards(family, stored->name))
             list->tensors[list->count++] = stored;
     }
 }

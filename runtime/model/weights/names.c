@@ -66,8 +66,16 @@ static const StoredTensor *find(const TensorSet *set, const ModelConfig *config,
     return found;
 }
 
+// Files that were converted from TensorFlow have its names for a norm's tensors.
 const StoredTensor *names_find_in_model(const TensorSet *set, const ModelConfig *config, const char *name) {
-    return find(set, config, "", name);
+    const StoredTensor *found = find(set, config, "", name);
+    const char *norm = strstr(name, "LayerNorm.");
+    if (found || !norm)
+        return found;
+    StoredName older;
+    snprintf(older.text, sizeof older.text, "%.*sLayerNorm.%s", (int)(norm - name), name,
+             strcmp(norm, "LayerNorm.bias") == 0 ? "beta" : "gamma");
+    return find(set, config, "", older.text);
 }
 
 const StoredTensor *names_find_in_adapter(const TensorSet *set, const ModelConfig *config, const char *module,

@@ -6,7 +6,11 @@
 #include "runtime/programs/prepare/preparation.h"
 
 bool prepare_task_fit(Preparation *job, Error *error) {
-    (void)error;
+    if (!job_classifies(job) && model_is_encoder(&job->config))
+        return fail_field(error, ERROR_BAD_MODEL, "model",
+                          "%s is an encoder, which sees its whole input and so cannot predict the next token: set task "
+                          "to \"classification\"",
+                          job->config.family->type);
     if (!job_classifies(job) && job->model.name && classes_are_declared(job->config_json))
         link_send_event(job->link, "warning", NULL,
                         "%s is a classifier, but this job's task is %s, so it is read as a language model, without its "
@@ -84,7 +88,7 @@ bool classifier_stored_labels(const Preparation *job, cJSON **labels, Error *err
 // Transformers finds the last token of a padded example by the config's id, so the tokenizer must pad with that one.
 // A head that the model came with keeps reading the token that it was trained on.
 static bool settle_padding(Preparation *job, bool keeps_models_head, Error *error) {
-    if (!job->tokenizer || model_classifier(&job->config).dense)
+    if (!job->tokenizer || model_is_encoder(&job->config))
         return true;
     int32_t own = tokenizer_special_id(job->tokenizer, "pad_token"), id = job->config.filler_token;
     if (id == NO_TOKEN && !keeps_models_head)

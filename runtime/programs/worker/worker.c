@@ -84,6 +84,7 @@ static bool train(Worker *worker, Error *error) {
     Trainer *trainer = &worker->trainer;
     Team *team = &trainer->team;
     list_head_shapes(&worker->inputs.config, placement->heads);
+    placement->bidirectional = model_is_encoder(&worker->inputs.config);
     trainer->spec = &worker->spec;
     trainer->inputs = &worker->inputs;
     team->link = placement->link;

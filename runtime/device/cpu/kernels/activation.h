@@ -13,6 +13,11 @@ INLINE ActivatedVector sigmoid_of(Vector x) {
     return (ActivatedVector){value, value * (1 - value)};
 }
 
+INLINE ActivatedVector tanh_of(Vector x) {
+    ActivatedVector sigmoid = sigmoid_of(2 * x);
+    return (ActivatedVector){2 * sigmoid.value - 1, 4 * sigmoid.slope};
+}
+
 // x * sigmoid(u), where u has the derivative `du`.
 INLINE ActivatedVector times_sigmoid(Vector x, Vector u, Vector du) {
     Vector sigmoid = sigmoid_of(u).value, value = x * sigmoid;
@@ -49,6 +54,8 @@ INLINE ActivatedVector activate(ActivationKind kind, Vector x) {
         return times_sigmoid(x, x, splat(1));
     case ACTIVATION_SIGMOID:
         return sigmoid_of(x);
+    case ACTIVATION_TANH:
+        return tanh_of(x);
     default:
         return (ActivatedVector){larger(splat(0), x), choose(x > 0, splat(1), splat(0))};
     }

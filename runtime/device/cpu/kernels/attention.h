@@ -1,4 +1,4 @@
-// Causal attention in tiles, keeping only a running softmax. Tiles that the mask hides are never computed.
+// Attention in tiles, keeping only a running softmax. Tiles that the mask hides are never computed.
 //
 // Scores are held as [key, query], so that each lane follows one query and no sum runs across lanes.
 #pragma once
@@ -33,6 +33,7 @@ typedef struct {
     int64_t key_column, value_column; // in qkv
     int head, size, padded_size;
     int first_query, queries, first_key, keys;
+    int end_key; // none of the queries sees a key from here on
     Mask mask;
 } ScoreBlock;
 
@@ -44,6 +45,7 @@ static ScoreBlock locate_block(const Attention *op, AttentionScratch *scratch, i
                                int first_query) {
     Heads heads = op->heads;
     int64_t key_head = heads.query + head / (heads.query / heads.key_value);
+    int length = example_length(op, example), queries = (int)min_i64(BLOCK, length - first_query);
     return (ScoreBlock){.op = op,
                         .scratch = scratch,
                         .start = op->starts[example],
@@ -55,7 +57,8 @@ static ScoreBlock locate_block(const Attention *op, AttentionScratch *scratch, i
                         .size = heads.size,
                         .padded_size = (int)round_up(heads.size, LANES),
                         .first_query = first_query,
-                        .queries = (int)min_i64(BLOCK, example_length(op, example) - first_query)};
+                        .queries = queries,
+                        .end_key = op->bidirectional ? length : first_query + queries};
 }
 
 // Where the block's queries begin in a matrix with this stride.
@@ -116,7 +119,8 @@ static void add_over_keys(const ScoreBlock *block, const float *rows, const floa
 
 static void hide_scores(const ScoreBlock *block) {
     int window = block->op->window ? block->op->window : INT32_MAX;
-    if (block->first_key < block->first_query && block->first_query + BLOCK - block->first_key <= window)
+    if (block->op->bidirectional ||
+        (block->first_key < block->first_query && block->first_query + BLOCK - block->first_key <= window))
         return;
     for (int key = 0; key < block->keys; key++)
         for (int query = 0; query < block->queries; query += LANES) {
@@ -130,7 +134,7 @@ static void hide_scores(const ScoreBlock *block) {
 static void score_tile(ScoreBlock *block, int first_key) {
     AttentionScratch *scratch = block->scratch;
     block->first_key = first_key;
-    block->keys = first_key < block->first_query ? BLOCK : block->queries;
+    block->keys = (int)min_i64(BLOCK, block->end_key - first_key);
     const float *rows = (const float *)block->op->qkv + (block->start + first_key) * block->stride;
     copy_padded(scratch->keys, block->padded_size, rows + block->key_column, block->stride, block->keys, block->size);
     copy_padded(scratch->values, block->padded_size, rows + block->value_column, block->stride, block->keys,
@@ -185,7 +189,7 @@ static void attend_block(ScoreBlock *block) {
         scratch->peaks[query] = -FLT_MAX; // finite, since a window can hide a whole tile from a query
         scratch->totals[query] = 0;
     }
-    for (int key = first_visible_tile(block); key <= block->first_query; key += BLOCK) {
+    for (int key = first_visible_tile(block); key < block->end_key; key += BLOCK) {
         score_tile(block, key);
         advance_softmax(block);
         add_over_keys(block, scratch->values, scratch->scores);

@@ -65,7 +65,7 @@ static void differentiate_block(ScoreBlock *block, const AttentionBackward *op, 
                                 Gradients wanted) {
     AttentionScratch *scratch = block->scratch;
     first_key = (int)max_i64(first_key, first_visible_tile(block));
-    end_key = (int)min_i64(end_key, block->first_query + block->queries);
+    end_key = (int)min_i64(end_key, block->end_key);
     if (block->queries <= 0 || first_key >= end_key)
         return;
     load_gradients(block, op);
@@ -100,7 +100,7 @@ static void differentiate_group(const AttentionBackward *op, AttentionScratch *s
         memset(row + block.value_column, 0, (size_t)block.size * sizeof *row);
     }
     for (int head = first_head; head < first_head + members; head++)
-        for (int query = first_key; query < length; query += BLOCK) {
+        for (int query = forward->bidirectional ? 0 : first_key; query < length; query += BLOCK) {
             block = locate_block(forward, scratch, example, head, query);
             differentiate_block(&block, op, first_key, end_key, wanted);
             pulse_advance();

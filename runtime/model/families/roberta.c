@@ -1,0 +1,22 @@
+#include "runtime/model/families/bert.h"
+
+static const Anatomy ROBERTA_ANATOMY = {
+    BERT_OUTLINE,
+    .prefix = "roberta.",
+    .type_embedding = "embeddings.token_type_embeddings",
+    .layers = "encoder.layer",
+    .block = &BERT_BLOCK,
+    .counts_from_padding = true,
+    .classifier = {"classifier.dense", "classifier.out_proj", ACTIVATION_TANH, .drops_input = true},
+    .lora_targets = {"query", "value"},
+};
+
+const Family ROBERTA = {
+    .type = "roberta",
+    .classifier = "RobertaForSequenceClassification",
+    .anatomy = &ROBERTA_ANATOMY,
+    .discarded = {"lm_head.*", "*pooler.*"},
+    BERT_SETTINGS,
+    .vocabulary = {"vocab_size", 50265},
+    .padding = {"pad_token_id", 1},
+};
