@@ -20,12 +20,13 @@ UBUNTU_RELEASE := $(shell sed -n 's/^UBUNTU_CODENAME=//p' /etc/os-release 2>/dev
 # Debian packages, by what needs them. Layout and findings differ between versions of LLVM, so the lint keeps to one.
 BUILD_PACKAGES := gcc libc6-dev pkg-config libmicrohttpd-dev libcjson-dev libsqlite3-dev libopenblas-pthread-dev \
 	libcurl4-openssl-dev libssl-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev libarchive-dev libicu-dev \
-	ca-certificates
+	libyaml-dev ca-certificates
 TEST_PACKAGES := libcmocka-dev python3-pytest python3-pytest-timeout python3-pytest-xdist curl zstd
 LINT_PACKAGES := clang-format-14 clang-tidy-14 python3-venv
 
 # Expanded on first use, which is after the packages are installed.
-LIBRARIES := libmicrohttpd libcjson sqlite3 libcurl libcrypto libpcre2-8 libutf8proc libxxhash zlib libarchive icu-i18n
+LIBRARIES := libmicrohttpd libcjson sqlite3 libcurl libcrypto libpcre2-8 libutf8proc libxxhash zlib libarchive icu-i18n \
+	yaml-0.1
 once = $(eval $1 := $2)$($1)
 LIBRARY_CFLAGS = $(call once,LIBRARY_CFLAGS,$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES))))
 LIBRARY_LIBS = $(call once,LIBRARY_LIBS,$(shell pkg-config --libs $(LIBRARIES)))

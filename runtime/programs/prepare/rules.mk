@@ -1,5 +1,3 @@
-BUILD_PACKAGES += libyaml-dev
-LIBRARIES += yaml-0.1
 PROGRAMS += $(BUILD)/lockstep-prepare
 
 $(BUILD)/lockstep-prepare: $(BUILD)/obj/runtime/programs/prepare/main.o $(ARCHIVE)
