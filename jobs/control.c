@@ -81,12 +81,13 @@ bool jobs_pause(Jobs *jobs, const char *id, Buffer *out, Error *error) {
 typedef struct {
     Devices *devices;
     const cJSON *changes; // or NULL
+    cJSON *faults;        // likewise
 } Resumption;
 
 static bool change_spec(Job *job, const Resumption *resumption, Error *error) {
     Spec spec;
     Ticket ticket = job->ticket;
-    if (!spec_resumed(&job->spec, resumption->changes, &spec, error))
+    if (!spec_resumed(&job->spec, resumption->changes, &spec, &(Findings){.faults = resumption->faults}, error))
         return false;
     if (!ticket_from_spec(&spec, &ticket, error) ||
         !(spec.dry_run || dispatch_admits(resumption->devices, &spec, &ticket, error))) {
@@ -127,8 +128,8 @@ static bool resume(Job *job, const void *argument, Error *error) {
     return true;
 }
 
-bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, Error *error) {
-    Resumption resumption = {&jobs->supervisor.devices, changes};
+bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, cJSON *faults, Error *error) {
+    Resumption resumption = {&jobs->supervisor.devices, changes, faults};
     return jobs_have_room(jobs, error) && act_on_weights(jobs, id, resume, &resumption, out, error);
 }
 

@@ -16,12 +16,13 @@ void jobs_begin_shutdown(Jobs *jobs);
 // Waits for that to end, which takes at most JOBS_SHUTDOWN_SECONDS and a moment, and frees everything.
 void jobs_close(Jobs *jobs);
 
-// These append the job to `out` once the change is on disk. `idempotency_key` and `changes` may be NULL.
-bool jobs_submit(Jobs *jobs, const cJSON *spec, const char *idempotency_key, Buffer *out, Error *error);
+// These append the job to `out` once the change is on disk. `idempotency_key` and `changes` may be NULL, as may the
+// array `faults`, which gets the `param` and `message` of each fault that the spec has in itself.
+bool jobs_submit(Jobs *jobs, const cJSON *spec, const char *idempotency_key, Buffer *out, cJSON *faults, Error *error);
 bool jobs_get(Jobs *jobs, const char *id, Buffer *out, Error *error);
 bool jobs_cancel(Jobs *jobs, const char *id, Buffer *out, Error *error);
 bool jobs_pause(Jobs *jobs, const char *id, Buffer *out, Error *error);
-bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, Error *error);
+bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, cJSON *faults, Error *error);
 // Starts making artifacts from the checkpoint at `step`, or if that is negative, at `artifacts_step`. `artifacts_path`
 // is null until an `export` event follows.
 bool jobs_export(Jobs *jobs, const char *id, int64_t step, Buffer *out, Error *error);

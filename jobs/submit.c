@@ -34,11 +34,11 @@ static bool read_key(const char *text, const cJSON *request, IdempotencyKey *key
 }
 
 // Makes the job, all but its id and its number.
-static bool draft(Job *job, const cJSON *request, Error *error) {
+static bool draft(Job *job, const cJSON *request, cJSON *faults, Error *error) {
     Status *status = &job->status;
     if (!(status->warnings = cJSON_CreateArray()))
         return fail_memory(error);
-    if (!spec_parse(request, &job->spec, status->warnings, error))
+    if (!spec_parse(request, &job->spec, &(Findings){faults, status->warnings}, error))
         return false;
     job->state = job_waiting_state(job);
     job->artifacts_step = job->export_step = job->best_step = NO_STEP;
@@ -107,14 +107,14 @@ static bool accept_job(Jobs *jobs, Job *job, const IdempotencyKey *key, Resource
     return looked && id->text[0];
 }
 
-bool jobs_submit(Jobs *jobs, const cJSON *spec, const char *idempotency_key, Buffer *out, Error *error) {
+bool jobs_submit(Jobs *jobs, const cJSON *spec, const char *idempotency_key, Buffer *out, cJSON *faults, Error *error) {
     IdempotencyKey key;
     ResourceId id;
     // Before anything else, since a repeat must get its job even if the spec would now be refused.
     if (!read_key(idempotency_key, spec, &key, error) || !submission_find_earlier(jobs->ledger.store, &key, &id, error))
         return false;
     Job job = {.ledger = &jobs->ledger};
-    bool accepted = id.text[0] || (draft(&job, spec, error) && admit(jobs, &job, error) &&
+    bool accepted = id.text[0] || (draft(&job, spec, faults, error) && admit(jobs, &job, error) &&
                                    jobs_have_room(jobs, error) && accept_job(jobs, &job, &key, &id, error));
     job_clear(&job);
     return accepted && jobs_get(jobs, id.text, out, error);

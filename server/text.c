@@ -63,20 +63,16 @@ static cJSON *parse_utf8(const char *text, size_t length, Error *error) {
     return value;
 }
 
-cJSON *text_parse_json(const char *bytes, size_t size, Buffer *warning, Error *error) {
+cJSON *text_parse_json(const char *bytes, size_t size, Error *error) {
     Encoding encoding;
     // JSON in UTF-16 or UTF-32 has NULs, and in any other encoding it has none.
-    if (!warning && !memchr(bytes, '\0', size)) {
+    if (!memchr(bytes, '\0', size)) {
         size_t mark = encoding_from_mark(bytes, size, &encoding) ? encoding.mark_bytes : 0;
         return parse_utf8(bytes + mark, size - mark, error);
     }
     Buffer text = {0};
-    cJSON *value = NULL;
-    if (encoding_decode(bytes, size, ERROR_INVALID_JSON, &encoding, &text, error)) {
-        if (warning && encoding.guessed)
-            encoding_explain_guess(&encoding, buffer_text(&text), text.length, warning);
-        value = parse_utf8(buffer_text(&text), text.length, error);
-    }
+    bool decoded = encoding_decode(bytes, size, ERROR_INVALID_JSON, &encoding, &text, error);
+    cJSON *value = decoded ? parse_utf8(buffer_text(&text), text.length, error) : NULL;
     buffer_free(&text);
     return value;
 }

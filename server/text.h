@@ -19,6 +19,5 @@ bool text_to_count(const char *text, int64_t *count);
 // Appends `text` with all but letters, digits and -._~ percent-encoded.
 void text_append_escaped(Buffer *out, const char *text);
 
-// json_parse for text in any encoding. One that had to be guessed is explained in `warning`. Where that is NULL, the
-// text must be UTF-8, UTF-16 or UTF-32, as the standard has it.
-cJSON *text_parse_json(const char *bytes, size_t size, Buffer *warning, Error *error);
+// json_parse for text in UTF-8, UTF-16 or UTF-32, as the standard has it. Its errors name the usual slips.
+cJSON *text_parse_json(const char *bytes, size_t size, Error *error);

@@ -29,7 +29,7 @@ bool api_create_fine_tuning(Request *request, Error *error) {
     bool submitted = spec && submit_with_key(request, spec, &request->reply.body, error);
     cJSON_Delete(spec);
     if (!submitted)
-        openai_rename_param(error);
+        openai_rename_params(request->faults, error);
     return submitted && translate_reply(request, error);
 }
 

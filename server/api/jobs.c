@@ -5,12 +5,17 @@
 
 enum { MAX_KEY_BYTES = 255 };
 
+static bool collect_faults(Request *request, Error *error) {
+    return (request->faults = cJSON_CreateArray()) || fail_memory(error);
+}
+
 bool submit_with_key(Request *request, const cJSON *spec, Buffer *out, Error *error) {
     const char *key = request_header(request, "Idempotency-Key");
     size_t length = key ? strlen(key) : 0;
     if (length > MAX_KEY_BYTES || utf8_valid_prefix(key, length) < length)
         return fail(error, ERROR_INVALID_REQUEST, "an Idempotency-Key must be text of at most %d bytes", MAX_KEY_BYTES);
-    return jobs_submit(request->jobs, spec, length ? key : NULL, out, error);
+    return collect_faults(request, error) &&
+           jobs_submit(request->jobs, spec, length ? key : NULL, out, request->faults, error);
 }
 
 bool api_submit_job(Request *request, Error *error) {
@@ -55,7 +60,8 @@ bool api_pause_job(Request *request, Error *error) {
 }
 
 bool api_resume_job(Request *request, Error *error) {
-    return jobs_resume(request->jobs, request->id, request->json, &request->reply.body, error);
+    return collect_faults(request, error) &&
+           jobs_resume(request->jobs, request->id, request->json, &request->reply.body, request->faults, error);
 }
 
 bool api_export_job(Request *request, Error *error) {

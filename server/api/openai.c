@@ -5,17 +5,33 @@
 
 #include "server/text.h"
 
-// What a learning_rate_multiplier of 1 stands for: the default of TrainingArguments.
-static const double BASE_LEARNING_RATE = 5e-5;
+// What a learning_rate_multiplier of 1 stands for: the defaults of TrainingArguments and of DPOConfig.
+static const double BASE_LEARNING_RATE = 5e-5, BASE_DPO_LEARNING_RATE = 1e-6;
 
 static const struct {
     const char *name, *argument;
-    double unit;
 } HYPERPARAMETERS[] = {
-    {"n_epochs", "num_train_epochs", 1},
-    {"batch_size", "effective_batch_size", 1},
-    {"learning_rate_multiplier", "learning_rate", BASE_LEARNING_RATE},
+    {"n_epochs", "num_train_epochs"},
+    {"batch_size", "effective_batch_size"},
+    {"learning_rate_multiplier", "learning_rate"},
+    {"beta", "beta"}, // the last, since only DPO has it
 };
+
+static bool is_dpo(const cJSON *spec) {
+    return text_equals(json_string(spec, "task", NULL), "dpo");
+}
+
+static const char *method_of(const cJSON *spec) {
+    return is_dpo(spec) ? "dpo" : "supervised";
+}
+
+static size_t hyperparameter_count(bool with_beta) {
+    return COUNT_OF(HYPERPARAMETERS) - !with_beta;
+}
+
+static double unit_of(const cJSON *spec, const char *argument) {
+    return !text_equals(argument, "learning_rate") ? 1 : is_dpo(spec) ? BASE_DPO_LEARNING_RATE : BASE_LEARNING_RATE;
+}
 
 #define fail_request(error, param, ...) fail_field(error, ERROR_INVALID_SPEC, param, __VA_ARGS__)
 
@@ -39,7 +55,7 @@ static bool move_field(const cJSON *body, cJSON *spec, const char *source, const
 }
 
 static bool apply_hyperparameter(cJSON *spec, const cJSON *given, Error *error) {
-    for (size_t i = 0; i < COUNT_OF(HYPERPARAMETERS); i++) {
+    for (size_t i = 0; i < hyperparameter_count(is_dpo(spec)); i++) {
         if (!text_equals(given->string, HYPERPARAMETERS[i].name))
             continue;
         if (cJSON_IsNull(given) || text_equals(cJSON_GetStringValue(given), "auto"))
@@ -47,10 +63,12 @@ static bool apply_hyperparameter(cJSON *spec, const cJSON *given, Error *error) 
         if (!cJSON_IsNumber(given) || given->valuedouble <= 0)
             return fail_request(error, given->string, "%s must be \"auto\" or a number above 0", given->string);
         return place(spec, "args", HYPERPARAMETERS[i].argument,
-                     cJSON_CreateNumber(given->valuedouble * HYPERPARAMETERS[i].unit), given->string, error);
+                     cJSON_CreateNumber(given->valuedouble * unit_of(spec, HYPERPARAMETERS[i].argument)), given->string,
+                     error);
     }
     return fail_request(error, given->string,
-                        "unknown hyperparameter \"%.100s\": use n_epochs, batch_size or learning_rate_multiplier",
+                        "unknown hyperparameter \"%.100s\": use n_epochs, batch_size, learning_rate_multiplier, or "
+                        "with method dpo, beta",
                         given->string);
 }
 
@@ -64,12 +82,34 @@ static bool apply_hyperparameters(cJSON *spec, const cJSON *holder, Error *error
     return true;
 }
 
+static bool apply_method(cJSON *spec, const cJSON *method, Error *error) {
+    const char *type = json_string(method, "type", NULL);
+    bool dpo = text_equals(type, "dpo");
+    if (!method)
+        return true;
+    if (!dpo && !text_equals(type, "supervised"))
+        return fail_request(error, "method.type",
+                            "method.type must be \"supervised\" or \"dpo\": no other is implemented");
+    const char *other = dpo ? "supervised" : "dpo";
+    if (json_get(method, other))
+        return fail_request(error, "method.type", "method.type is \"%s\", but the settings are in method.%s", type,
+                            other);
+    if (json_get(spec, "task") && is_dpo(spec) != dpo)
+        return fail_request(error, "method.type", "method.type \"%s\" contradicts task", type);
+    return (!dpo || json_set(spec, "task", cJSON_CreateString("dpo")) || fail_memory(error)) &&
+           apply_hyperparameters(spec, json_get(method, type), error);
+}
+
+// The default of `args` is a multiplier of 1 only for the other tasks.
+static bool settle_learning_rate(cJSON *spec, Error *error) {
+    const cJSON *args = json_get(spec, "args");
+    return !is_dpo(spec) || (args && !cJSON_IsObject(args)) || json_get(args, "learning_rate") ||
+           place(spec, "args", "learning_rate", cJSON_CreateNumber(BASE_DPO_LEARNING_RATE), "method", error);
+}
+
 static bool check_request(const cJSON *body, Error *error) {
-    const cJSON *method = json_get(body, "method");
     if (!json_string(body, "training_file", NULL))
         return fail_request(error, "training_file", "training_file must be the id of an uploaded file");
-    if (method && !text_equals(json_string(method, "type", NULL), "supervised"))
-        return fail_request(error, "method.type", "method.type must be \"supervised\": no other is implemented");
     if (cJSON_GetArraySize(json_get(body, "integrations")) > 0)
         return fail_request(error, "integrations", "integrations are not implemented");
     return true;
@@ -84,14 +124,15 @@ cJSON *openai_to_spec(const cJSON *body, Error *error) {
         move_field(body, spec, "training_file", "train_dataset", "path", error) &&
         move_field(body, spec, "validation_file", "eval_dataset", "path", error) &&
         move_field(body, spec, "suffix", NULL, "name", error) &&
-        move_field(body, spec, "seed", "args", "seed", error) && apply_hyperparameters(spec, body, error) &&
-        apply_hyperparameters(spec, json_get(json_get(body, "method"), "supervised"), error))
+        move_field(body, spec, "seed", "args", "seed", error) && apply_method(spec, json_get(body, "method"), error) &&
+        apply_hyperparameters(spec, body, error) && settle_learning_rate(spec, error))
         return spec;
     cJSON_Delete(spec);
     return NULL;
 }
 
-void openai_rename_param(Error *error) {
+// NULL if the request has no name of its own for that field of the spec.
+static const char *name_in_request(const char *param) {
     static const char *const NAMES[][2] = {
         {"train_dataset.path", "training_file"},
         {"eval_dataset.path", "validation_file"},
@@ -100,10 +141,21 @@ void openai_rename_param(Error *error) {
         {"name", "suffix"},
         {"args.seed", "seed"},
         {"args.effective_batch_size", "batch_size"},
+        {"args.beta", "beta"},
     };
     for (size_t i = 0; i < COUNT_OF(NAMES); i++)
-        if (text_equals(error->param, NAMES[i][0]))
-            snprintf(error->param, sizeof error->param, "%s", NAMES[i][1]);
+        if (text_equals(param, NAMES[i][0]))
+            return NAMES[i][1];
+    return NULL;
+}
+
+void openai_rename_params(cJSON *faults, Error *error) {
+    const char *name = name_in_request(error->param);
+    if (name)
+        snprintf(error->param, sizeof error->param, "%s", name);
+    for (cJSON *fault = faults ? faults->child : NULL; fault; fault = fault->next)
+        if ((name = name_in_request(json_string(fault, "param", NULL))))
+            json_set(fault, "param", cJSON_CreateString(name));
 }
 
 // A missing value becomes null.
@@ -111,11 +163,12 @@ static void put(cJSON *object, const char *key, const cJSON *value) {
     json_set(object, key, value ? cJSON_Duplicate(value, true) : cJSON_CreateNull());
 }
 
-static cJSON *hyperparameters_of(const cJSON *args) {
+static cJSON *hyperparameters_of(const cJSON *spec, bool with_beta) {
     cJSON *all = cJSON_CreateObject();
-    for (size_t i = 0; i < COUNT_OF(HYPERPARAMETERS); i++) {
+    for (size_t i = 0; i < hyperparameter_count(with_beta); i++) {
+        const char *argument = HYPERPARAMETERS[i].argument;
         // Rounding gives back the multiplier that was sent.
-        double value = json_number(args, HYPERPARAMETERS[i].argument, 0) / HYPERPARAMETERS[i].unit;
+        double value = json_number(json_get(spec, "args"), argument, 0) / unit_of(spec, argument);
         cJSON_AddNumberToObject(all, HYPERPARAMETERS[i].name, round(value * 1e9) / 1e9);
     }
     return all;
@@ -135,10 +188,11 @@ static void add_request(cJSON *view, const cJSON *spec) {
     put(view, "validation_file", dataset_path(spec, "eval_dataset"));
     cJSON_AddNumberToObject(view, "seed", json_number(args, "seed", 0));
     put(view, "metadata", json_get(spec, "metadata"));
-    json_set(view, "hyperparameters", hyperparameters_of(args));
+    json_set(view, "hyperparameters", hyperparameters_of(spec, false));
     cJSON *method = cJSON_AddObjectToObject(view, "method");
-    cJSON_AddStringToObject(method, "type", "supervised");
-    json_set(cJSON_AddObjectToObject(method, "supervised"), "hyperparameters", hyperparameters_of(args));
+    cJSON_AddStringToObject(method, "type", method_of(spec));
+    json_set(cJSON_AddObjectToObject(method, method_of(spec)), "hyperparameters",
+             hyperparameters_of(spec, is_dpo(spec)));
 }
 
 static void add_outcome(cJSON *view, const cJSON *job) {

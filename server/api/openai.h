@@ -9,8 +9,8 @@
 
 // Fields that OpenAI does not define pass through as fields of the spec.
 cJSON *openai_to_spec(const cJSON *body, Error *error);
-// Has an error about a spec name the request's own field.
-void openai_rename_param(Error *error);
+// Has an error about a spec, and its `faults` unless they are NULL, name the request's own fields.
+void openai_rename_params(cJSON *faults, Error *error);
 
 cJSON *openai_job(const cJSON *job);
 cJSON *openai_event(const cJSON *record);

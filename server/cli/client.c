@@ -5,11 +5,12 @@
 #include <strings.h>
 
 #include "runtime/common/base/files.h"
+#include "server/cli/display.h"
 #include "server/cli/interrupt.h"
 #include "server/text.h"
 
 // Streams send heartbeats far more often than this. A large upload's sync is the longest honest silence.
-enum { CONNECT_SECONDS = 10, SILENCE_SECONDS = 300, MAX_REFUSAL_BYTES = 64 << 10 };
+enum { CONNECT_SECONDS = 10, SILENCE_SECONDS = 300, MAX_REFUSAL_BYTES = 1 << 20 };
 
 typedef struct {
     Client *client;
@@ -130,11 +131,22 @@ static bool configure(Transfer *transfer, Error *error) {
     return !(transfer->url.failed || transfer->body.failed) || fail_memory(error);
 }
 
+// Shows all of a refusal's faults but the last, and gives that one's message, for the caller to show.
+static const char *last_fault(const cJSON *refusal) {
+    const cJSON *faults = json_get(refusal, "errors"), *fault = faults ? faults->child : NULL;
+    for (; fault && fault->next; fault = fault->next) {
+        Error error;
+        error_set(&error, ERROR_INVALID_SPEC, "%s", json_string(fault, "message", ""));
+        display_error(&error);
+    }
+    return json_string(fault ? fault : refusal, "message", NULL);
+}
+
 static bool fail_refused(const Transfer *transfer, Error *error) {
     long status = status_of(transfer->client);
     cJSON *reply = cJSON_Parse(buffer_text(&transfer->refusal));
     const cJSON *refusal = json_get(reply, "error");
-    const char *message = json_string(refusal, "message", NULL);
+    const char *message = last_fault(refusal);
     ErrorCode code = error_code_from_name(json_string(refusal, "code", NULL));
     if (status == 401)
         error_set(error, ERROR_FORBIDDEN,

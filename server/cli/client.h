@@ -1,5 +1,5 @@
 // The command line's side of the API. A refusal becomes an Error with the server's code and message, and a server
-// that cannot be reached is ERROR_IO.
+// that cannot be reached is ERROR_IO. Of several faults the Error is the last, and the others are printed.
 #pragma once
 
 #include <curl/curl.h>

@@ -103,7 +103,7 @@ static void check_device(void *context, const char *json, size_t length) {
 // Gives the job once it has ended, or NULL.
 static cJSON *run_to_end(Jobs *jobs, const cJSON *spec, Error *error) {
     Buffer text = {0};
-    cJSON *job = jobs_submit(jobs, spec, NULL, &text, error) ? cJSON_Parse(text.data) : NULL;
+    cJSON *job = jobs_submit(jobs, spec, NULL, &text, NULL, error) ? cJSON_Parse(text.data) : NULL;
     for (double deadline = clock_monotonic() + JOB_SECONDS; job && !job_has_ended(job); usleep(POLL_MICROSECONDS)) {
         buffer_clear(&text);
         bool patient = clock_monotonic() < deadline && !interrupt_requested();

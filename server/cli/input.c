@@ -2,8 +2,12 @@
 
 #include <stdio.h>
 
+#include "runtime/common/base/encoding.h"
 #include "runtime/common/spec/spec.h"
+#include "server/cli/yaml_spec.h"
 #include "server/text.h"
+
+static const char SPACE[] = " \t\r\n";
 
 static bool read_small_file(const char *path, Buffer *out, Error *error) {
     FILE *file = text_equals(path, "-") ? stdin : fopen(path, "rbe");
@@ -20,12 +24,32 @@ static bool read_small_file(const char *path, Buffer *out, Error *error) {
     return read && (!out->failed || fail_memory(error));
 }
 
-static cJSON *parse_spec(const char *path, const Buffer *bytes, Error *error) {
+// Without a telling name it is JSON if it starts as that does, rightly or with a comment or a fence of Markdown.
+static bool is_yaml(const char *path, const char *text) {
+    const char *ending = strrchr(path, '.');
+    if (ending && (strcasecmp(ending, ".yaml") == 0 || strcasecmp(ending, ".yml") == 0))
+        return true;
+    return !(ending && strcasecmp(ending, ".json") == 0) && !strchr("{[/`", text[strspn(text, SPACE)]);
+}
+
+static void warn_of_guess(const char *path, const Encoding *encoding, const Buffer *text) {
     Buffer warning = {0};
-    cJSON *spec = text_parse_json(buffer_text(bytes), bytes->length, &warning, error);
-    if (warning.length)
-        fprintf(stderr, "lockstep: %s: %s\n", path, warning.data);
+    encoding_explain_guess(encoding, buffer_text(text), text->length, &warning);
+    fprintf(stderr, "lockstep: %s: %s\n", path, buffer_text(&warning));
     buffer_free(&warning);
+}
+
+static cJSON *parse_spec(const char *path, const Buffer *bytes, Error *error) {
+    Encoding encoding;
+    Buffer text = {0};
+    cJSON *spec = NULL;
+    if (encoding_decode(buffer_text(bytes), bytes->length, ERROR_INVALID_JSON, &encoding, &text, error)) {
+        if (encoding.guessed)
+            warn_of_guess(path, &encoding, &text);
+        spec = (is_yaml(path, buffer_text(&text)) ? yaml_spec_parse : text_parse_json)(buffer_text(&text), text.length,
+                                                                                       error);
+    }
+    buffer_free(&text);
     return spec;
 }
 
@@ -55,7 +79,6 @@ bool input_read_token(const char *path, const char **token, Error *error) {
         buffer_free(&text);
         return false;
     }
-    static const char SPACE[] = " \t\r\n";
     buffer_consume(&text, text_after(text.data, "\xef\xbb\xbf") ? 3 : 0);
     buffer_consume(&text, strspn(text.data, SPACE));
     while (text.length && strchr(SPACE, text.data[text.length - 1]))

@@ -165,8 +165,9 @@ static void drop_body(Exchange *exchange) {
     Request *request = &exchange->request;
     upload_form_free(request->form);
     cJSON_Delete(request->json);
+    cJSON_Delete(request->faults);
     request->form = NULL;
-    request->json = NULL;
+    request->json = request->faults = NULL;
     buffer_free(&exchange->body);
     quota_release(&request->server->body_bytes, &exchange->body_share);
 }
@@ -201,7 +202,7 @@ static bool parse_body(Exchange *exchange, Error *error) {
         return true;
     if (exchange->body.length == 0)
         return fail(error, ERROR_INVALID_JSON, "the body is empty, and should be a JSON object");
-    request->json = text_parse_json(exchange->body.data, exchange->body.length, NULL, error);
+    request->json = text_parse_json(exchange->body.data, exchange->body.length, error);
     const char *slip = request->json ? NULL : curl_slip(exchange);
     if (slip)
         return fail(error, ERROR_INVALID_JSON, "the body is %s, not JSON; with curl, write -d @PATH", slip);

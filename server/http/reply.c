@@ -69,14 +69,34 @@ static void print_text_or_null(Buffer *out, const char *text) {
         buffer_append_text(out, "null");
 }
 
+static void print_fault(Buffer *out, const char *message, const char *param) {
+    buffer_append_text(out, "\"message\":");
+    print_text_or_null(out, message);
+    buffer_append_text(out, ",\"param\":");
+    print_text_or_null(out, param);
+}
+
+// A handler that listed no faults has found just the one.
+static void print_faults(Request *request, const char *message, const char *param) {
+    Buffer *body = &request->reply.body;
+    buffer_append_text(body, ",\"errors\":");
+    if (request->faults && request->faults->child) {
+        json_print(body, request->faults);
+        return;
+    }
+    buffer_append_text(body, "[{");
+    print_fault(body, message, param);
+    buffer_append_text(body, "}]");
+}
+
 static void reply_failure(Request *request, unsigned status, const char *code, const char *message, const char *param) {
     Reply *reply = &request->reply;
     reply_free(reply);
     reply->status = status;
-    buffer_printf(&reply->body, "{\"error\":{\"type\":\"%s\",\"code\":\"%s\",\"message\":", type_of(status), code);
-    print_text_or_null(&reply->body, message);
-    buffer_append_text(&reply->body, ",\"param\":");
-    print_text_or_null(&reply->body, param);
+    buffer_printf(&reply->body, "{\"error\":{\"type\":\"%s\",\"code\":\"%s\",", type_of(status), code);
+    print_fault(&reply->body, message, param);
+    if (status == status_of(ERROR_INVALID_SPEC))
+        print_faults(request, message, param);
     buffer_append_text(&reply->body, "}}");
     if (status == MHD_HTTP_CONFLICT) // OpenAI's clients would repeat the request
         reply_header(request, "X-Should-Retry", "false");

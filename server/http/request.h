@@ -30,6 +30,7 @@ struct Request {
     char id[128], name[NAME_MAX + 1]; // the path's placeholders; {path} goes to `name`
     Access access;
     cJSON *json;             // the body of a route that takes JSON: an object, or NULL where that is optional
+    cJSON *faults;           // for a handler that looks for more than one: an array, which a 422 lists
     struct UploadForm *form; // the body of an upload
     Reply reply;
     int64_t reply_share; // of the server's `reply_bytes`

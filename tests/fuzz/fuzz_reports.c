@@ -48,7 +48,7 @@ static cJSON *parse(const char *text, size_t length) {
 static ResourceId submit(void) {
     cJSON *spec = parse(SPEC, strlen(SPEC));
     Buffer reply = {0};
-    require(jobs_submit(jobs, spec, NULL, &reply, &error));
+    require(jobs_submit(jobs, spec, NULL, &reply, NULL, &error));
     cJSON *job = parse(reply.data, reply.length);
     ResourceId id = resource_id(json_string(job, "id", ""));
     cJSON_Delete(spec);

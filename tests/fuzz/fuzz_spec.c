@@ -27,7 +27,7 @@ static void check_accepted(const Spec *spec) {
     if (!spec_parse(stored, &again, NULL, &error) || !print_alike(spec, &again) ||
         !spec_load(stored, &loaded, &error) || !print_alike(spec, &loaded))
         abort();
-    spec_resumed(spec, json_get(spec->model_config, "resume"), &resumed, &error);
+    spec_resumed(spec, json_get(spec->model_config, "resume"), &resumed, NULL, &error);
     cJSON_Delete(stored);
     spec_free(&again);
     spec_free(&loaded);
@@ -37,13 +37,15 @@ static void check_accepted(const Spec *spec) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Error error = {0};
     Spec spec = {0};
-    cJSON *given = json_parse((const char *)data, size, JSON_MAX_DEPTH, &error), *warnings = cJSON_CreateArray();
-    if (given && spec_parse(given, &spec, warnings, &error))
+    cJSON *given = json_parse((const char *)data, size, JSON_MAX_DEPTH, &error);
+    Findings findings = {cJSON_CreateArray(), cJSON_CreateArray()};
+    if (given && spec_parse(given, &spec, &findings, &error))
         check_accepted(&spec);
     else if (!*error.message || error.message[utf8_valid_prefix(error.message, strlen(error.message))])
         abort();
     spec_free(&spec);
     cJSON_Delete(given);
-    cJSON_Delete(warnings);
+    cJSON_Delete(findings.faults);
+    cJSON_Delete(findings.warnings);
     return 0;
 }

@@ -28,7 +28,7 @@ static cJSON *printed(bool made, Spec *spec) {
 
 static cJSON *parsed(const cJSON *given, cJSON *lines) {
     Spec spec;
-    return printed(spec_parse(given, &spec, lines, &error), &spec);
+    return printed(spec_parse(given, &spec, &(Findings){.warnings = lines}, &error), &spec);
 }
 
 static cJSON *loaded(const cJSON *stored) {
@@ -137,14 +137,14 @@ static void refusals_name_the_field_and_the_way_out(void **state) {
         {"'eval_dataset': {'split': 1}", "eval_dataset.split", "below 1"},
         {"'eval_dataset': {'pth': 'a'}", "eval_dataset.pth", "nearest is eval_dataset.path"},
         {"'args': {'learnig_rate': 1}", "args.learnig_rate", "nearest is args.learning_rate"},
-        {"'learning_rate': 1", "learning_rate", "nearest is args.learning_rate"},
-        {"'args': {'max_length': 9}", "args.max_length", "nearest is max_length"},
+        {"'learning_rate': 1", "learning_rate", "use args.learning_rate"},
+        {"'args': {'workers': 9}", "args.workers", "use workers"},
         {"'args': {'lr': 1}", "args.lr", "nearest is args.learning_rate"},
         {"'epochs': 1", "epochs", "nearest is args.num_train_epochs"},
         {"'args': {'num_epochs': 1}", "args.num_epochs", "nearest is args.num_train_epochs"},
         {"'args': {'batch_size': 1}", "args.batch_size", "nearest is args.effective_batch_size"},
         {"'lora': {'alpha': 1}", "lora.alpha", "nearest is lora.lora_alpha"},
-        {"'lora': {'rank': 1}", "lora.rank", "nearest is lora.r"},
+        {"'lora': {'rank': 1}", "lora.rank", "use lora.r"},
         {"'Workers': 2", "Workers", "nearest is workers"},
         {"'args': {'learning_rate': '1e-4'}", "args.learning_rate", "not \"1e-4\""},
         {"'args': {'learning_rate': 1e999}", "args.learning_rate", "a number"},
@@ -152,7 +152,7 @@ static void refusals_name_the_field_and_the_way_out(void **state) {
         {"'args': {'save_steps': 1.5}", "args.save_steps", "whole"},
         {"'args': {'num_train_epochs': 0}", "args.num_train_epochs", "above 0"},
         {"'args': {'lr_scheduler_type': 'polynomial'}", "args.lr_scheduler_type", "\"cosine\""},
-        {"'args': {'label_smoothing_factor': 0.1}", "args.label_smoothing_factor", "not implemented"},
+        {"'args': {'neftune_noise_alpha': 5}", "args.neftune_noise_alpha", "not implemented"},
         {"'args': {'optim': 'sgd'}", "args.optim", "adamw_torch"},
         {"'args': {'packing': true}", "args.packing", "concatenate"},
         {"'max_seq_length': 9", "max_seq_length", "max_length"},
@@ -199,9 +199,10 @@ static void ignored_fields_warn_and_are_not_kept(void **state) {
     (void)state;
     cJSON *spec = normalize("'args': {'output_dir': 'out', 'hub_token': 'secret', 'run_name': null}");
     assert_ok(spec, &error);
-    assert_int_equal(cJSON_GetArraySize(warnings), 2);
+    assert_int_equal(cJSON_GetArraySize(warnings), 1);
     assert_contains(cJSON_GetArrayItem(warnings, 0)->valuestring, "args.output_dir");
-    assert_null(strstr(cJSON_GetArrayItem(warnings, 1)->valuestring, "secret"));
+    assert_contains(cJSON_GetArrayItem(warnings, 0)->valuestring, "args.hub_token");
+    assert_null(strstr(cJSON_GetArrayItem(warnings, 0)->valuestring, "secret"));
     assert_false(cJSON_HasObjectItem(json_get(spec, "args"), "hub_token"));
     cJSON_Delete(spec);
     cJSON_Delete(normalize(""));
@@ -262,7 +263,7 @@ static bool resume(cJSON **stored, const char *text) {
     cJSON *changes = parse(text);
     Spec spec, resumed;
     assert_ok(spec_load(*stored, &spec, &error), &error);
-    bool applied = spec_resumed(&spec, changes, &resumed, &error);
+    bool applied = spec_resumed(&spec, changes, &resumed, NULL, &error);
     cJSON_Delete(*stored);
     *stored = spec_to_json(applied ? &resumed : &spec);
     spec_free(&spec);

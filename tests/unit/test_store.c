@@ -97,7 +97,7 @@ static ResourceId id_in_reply(void) {
 
 static bool try_submit(const char *text, const char *key) {
     cJSON *spec = cJSON_Parse(text);
-    bool accepted = jobs_submit(jobs, spec, key, fresh_reply(), &error);
+    bool accepted = jobs_submit(jobs, spec, key, fresh_reply(), NULL, &error);
     cJSON_Delete(spec);
     return accepted;
 }
@@ -178,7 +178,7 @@ static void the_queue_keeps_its_order_and_its_limit(void **state) {
     assert_ok(jobs_pause(jobs, old.text, fresh_reply(), &error), &error);
     assert_contains(reply.data, "\"queue_position\":null,");
     assert_contains(show(young), "\"queue_position\":2,");
-    assert_ok(jobs_resume(jobs, old.text, NULL, fresh_reply(), &error), &error);
+    assert_ok(jobs_resume(jobs, old.text, NULL, fresh_reply(), NULL, &error), &error);
     assert_contains(reply.data, "\"queue_position\":2,");
     bulletin_count(&jobs->ledger.bulletin, &(JobStatistics){.jobs = {[JOB_QUEUED] = JOBS_MAX_WAITING - 4}});
     submit(SPEC(""), NULL);

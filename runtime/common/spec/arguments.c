@@ -7,20 +7,20 @@ static bool check_steps(const cJSON *value, const char *path, Error *error) {
            fields_expected(path, "a whole number of steps, or a share of all steps below 1", value, error);
 }
 
+static bool check_max_length(const cJSON *value, const char *path, Error *error) {
+    return value->valuedouble != 1 || fields_expected(path, "at least 2, or null", value, error);
+}
+
 #define MAX_STEPS 1e12
 #define EVERY_STEP "every step has a metrics record"
 #define ALWAYS_COUNTED "tokens are always counted"
+#define NO_PACKING "batches have no padding, so turn it off; a dataset's concatenate joins rows as \"wrapped\" does"
 #define USE_SHARDING "set workers and sharding instead"
 
 // In the order of their enums.
-static const char *const SCHEDULES[] = {"linear", "cosine", "constant", "constant_with_warmup", NULL};
 static const char *const EVAL_STRATEGIES[] = {"no", "steps", "epoch", NULL};
 static const char *const SAVE_STRATEGIES[] = {"no", "steps", "epoch", "best", NULL};
 static const char *const SAMPLING_STRATEGIES[] = {"random", "sequential", NULL};
-
-static const char *const METRICS[] = {
-    "loss", "perplexity",      "accuracy",      "eval_loss",     "eval_perplexity", "eval_accuracy",
-    "f1",   "reward_accuracy", "reward_margin", "reward_chosen", "reward_rejected", NULL};
 
 const Field ARGUMENT_FIELDS[] = {
 #define FIELD(...) FIELD_ROW(Arguments, __VA_ARGS__)
@@ -35,7 +35,6 @@ const Field ARGUMENT_FIELDS[] = {
     FIELD_REFUSE("optim_args", "[\"\"]", NULL),
     FIELD_REFUSE("optim_target_modules", NULL, NULL),
     FIELD_REFUSE("adafactor", "[false]", NULL),
-    FIELD_REFUSE("lr_scheduler_kwargs", "[{}]", NULL),
     FIELD_REFUSE("neftune_noise_alpha", "[0]", NULL),
     FIELD_REFUSE("average_tokens_across_devices", "[true]", "the loss is always the mean over all ranks' targets"),
     FIELD_REFUSE("bf16_full_eval", "[false]", "evaluation has the precision of training"),
@@ -51,10 +50,6 @@ const Field ARGUMENT_FIELDS[] = {
     FIELD_REFUSE("fsdp", "[\"\", [], false]", USE_SHARDING),
     FIELD_REFUSE("parallelism_config", NULL, USE_SHARDING),
     FIELD_REFUSE("resume_from_checkpoint", "[false]", "use POST /v1/jobs/{id}/resume, or job-ID@step as the model"),
-    FIELD_REFUSE("packing", "[false]", "use train_dataset.concatenate; batches have no padding either way"),
-    FIELD_REFUSE("max_seq_length", NULL, "use max_length, outside args"),
-    FIELD_REFUSE("dataset_text_field", NULL, "use train_dataset.text_field"),
-    FIELD_REFUSE("completion_only_loss", NULL, "use assistant_only_loss, outside args"),
 
     {"logging_strategy", .role = FIELD_IGNORED, .help = EVERY_STEP},
     {"logging_first_step", .role = FIELD_IGNORED, .help = EVERY_STEP},
@@ -66,9 +61,7 @@ const Field ARGUMENT_FIELDS[] = {
     {"save_only_model", .role = FIELD_IGNORED, .help = "checkpoints always hold what a resume needs"},
     {"enable_jit_checkpoint", .role = FIELD_IGNORED, .help = "a job always saves when the server stops"},
     {"ddp_timeout", .role = FIELD_IGNORED, .help = "stall_timeout_seconds takes its place"},
-    FIELD_IGNORE("output_dir"),
     FIELD_IGNORE("overwrite_output_dir"),
-    FIELD_IGNORE("run_name"),
     FIELD_IGNORE("project"),
     FIELD_IGNORE("report_to"),
     FIELD_IGNORE("trackio_space_id"),
@@ -137,5 +130,49 @@ const Field ARGUMENT_FIELDS[] = {
     FIELD_IGNORE("ray_scope"),
     FIELD_IGNORE("tpu_num_cores"),
     FIELD_IGNORE("tpu_metrics_debug"),
+
+    // TRL's
+    FIELD_REFUSE("packing", "[false]", NO_PACKING),
+    FIELD_REFUSE("eval_packing", "[false]", NO_PACKING),
+    FIELD_REFUSE("truncation_mode", "[\"keep_start\"]", "only \"keep_start\" is"),
+    FIELD_REFUSE("max_seq_length", NULL, "use max_length"),
+    FIELD_REFUSE("max_prompt_length", NULL, "max_length cuts the whole sequence"),
+    FIELD_REFUSE("max_completion_length", NULL, "max_length cuts the whole sequence"),
+    FIELD_REFUSE("model_init_kwargs", "[{}]",
+                 "use model_config, quantization, args.bf16, or org/name@revision as the model"),
+    FIELD_REFUSE("chat_template_path", NULL, "give the template's text as chat_template, or its folder as tokenizer"),
+    FIELD_REFUSE("dataset_kwargs", "[{}, {\"skip_prepare_dataset\": false}]", "rows of input_ids need no setting"),
+    FIELD_REFUSE("router_aux_loss_coef", "[0]", NULL),
+    FIELD_REFUSE("f_divergence_type", "[\"reverse_kl\"]", "only \"reverse_kl\" is"),
+    FIELD_REFUSE("ld_alpha", "[1]", NULL),
+    FIELD_REFUSE("rpo_alpha", NULL, NULL),
+    FIELD_REFUSE("use_weighting", "[false]", NULL),
+    FIELD_REFUSE("reference_free", "[false]", NULL),
+    FIELD_REFUSE("sync_ref_model", "[false]", "the reference is the model as the job starts"),
+
+    {"trust_remote_code", .role = FIELD_IGNORED, .help = "a model's own code is never run"},
+    {"precompute_ref_log_probs", .role = FIELD_IGNORED, .help = "they are always computed first"},
+    FIELD_IGNORE("precompute_ref_batch_size"),
+    FIELD_IGNORE("activation_offloading"),
+    FIELD_IGNORE("dataset_num_proc"),
+    FIELD_IGNORE("pad_token"),
+    FIELD_IGNORE("pad_to_multiple_of"),
+    FIELD_IGNORE("padding_free"),
+    // These only tune what is refused above.
+    FIELD_IGNORE("packing_strategy"),
+    FIELD_IGNORE("f_alpha_divergence_coef"),
+    FIELD_IGNORE("discopop_tau"),
+    FIELD_IGNORE("ref_model_mixup_alpha"),
+    FIELD_IGNORE("ref_model_sync_steps"),
     {0},
 };
+
+double preference_loss_weight(const Arguments *args, PreferenceLoss loss) {
+    if (!args->loss_type)
+        return loss == PREFERENCE_SIGMOID;
+    int index = 0;
+    for (const cJSON *name = args->loss_type->child; name; name = name->next, index++)
+        if (choice_index(PREFERENCE_LOSSES, cJSON_GetStringValue(name)) == (int)loss)
+            return args->loss_weights ? cJSON_GetNumberValue(cJSON_GetArrayItem(args->loss_weights, index)) : 1;
+    return 0;
+}

@@ -1,11 +1,11 @@
-// A spec's `args`: Transformers' TrainingArguments, of versions 4 and 5.
+// A spec's `args`: Transformers' TrainingArguments, of versions 4 and 5, and TRL's SFTConfig and DPOConfig.
 #pragma once
 
-#include "runtime/common/spec/fields.h"
+#include "runtime/common/spec/preference_loss.h"
+#include "runtime/common/spec/schedule_spec.h"
 
 enum { SPEC_MAX_BATCH = 1 << 24 };
 
-typedef enum { SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_CONSTANT, SCHEDULE_CONSTANT_WITH_WARMUP } ScheduleKind;
 typedef enum { STRATEGY_NO, STRATEGY_STEPS, STRATEGY_EPOCH, STRATEGY_BEST } Strategy;
 typedef enum { SAMPLING_RANDOM, SAMPLING_SEQUENTIAL } SamplingStrategy;
 
@@ -19,3 +19,6 @@ typedef struct {
 } Arguments;
 
 extern const Field ARGUMENT_FIELDS[];
+
+// A pair's loss is the sum of all losses times these. 0 for one that `loss_type` does not name.
+double preference_loss_weight(const Arguments *args, PreferenceLoss loss);

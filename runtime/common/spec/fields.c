@@ -222,7 +222,8 @@ cJSON *field_to_json(const Field *field, const void *record) {
 cJSON *fields_to_json(const Field *table, const void *record, unsigned except) {
     cJSON *object = cJSON_CreateObject();
     for (const Field *field = table; object && field->name; field++) {
-        if (field->role != FIELD_USED || field->flags & except)
+        if (field->role != FIELD_USED || field->flags & except ||
+            (field->flags & FIELD_PRINTED_IF_SET && !field_is_set(field, record)))
             continue;
         cJSON *value = field_to_json(field, record);
         if (!cJSON_AddItemToObjectCS(object, field->name, value)) {

@@ -27,12 +27,16 @@ typedef enum {
 } FieldType;
 
 typedef enum {
-    FIELD_FOR_COMMANDS = 1 << 0, // only a job with a command takes it,
-    FIELD_FOR_ALL = 1 << 1,      // or any job; with neither flag, only a job with a model
-    FIELD_RESUMABLE = 1 << 2,    // a resume may change it
-    FIELD_NAMES_INPUT = 1 << 3,  // it says where an input lies, and nothing about what is made of it
-    FIELD_OF_ADAPTER = 1 << 4,   // an adapter that is continued brings its own
-    FIELD_NULL_IS_ZERO = 1 << 5, // and not the default
+    FIELD_FOR_COMMANDS = 1 << 0,     // only a job with a command takes it,
+    FIELD_FOR_ALL = 1 << 1,          // or any job; with neither flag, only a job with a model
+    FIELD_RESUMABLE = 1 << 2,        // a resume may change it
+    FIELD_NAMES_INPUT = 1 << 3,      // it says where an input lies, and nothing about what is made of it
+    FIELD_OF_ADAPTER = 1 << 4,       // an adapter that is continued brings its own
+    FIELD_NULL_IS_ZERO = 1 << 5,     // and not the default
+    FIELD_PRINTED_IF_SET = 1 << 6,   // and otherwise left out, for where null means something else
+    FIELD_OF_DPO = 1 << 7,           // no other task takes it
+    FIELD_MAY_BE_JSON_TEXT = 1 << 8, // a string that holds the object will do
+    FIELD_HOLDS_TEXT = 1 << 9,       // JSON whose items or members are strings, even where YAML's look like numbers
 } FieldFlag;
 
 typedef struct {

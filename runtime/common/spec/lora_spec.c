@@ -2,6 +2,8 @@
 
 #include "runtime/common/spec/validation.h"
 
+static const char *const TASK_TYPES[] = {"CAUSAL_LM", "SEQ_CLS", NULL};
+
 static bool is_names(const cJSON *value) {
     bool valid = cJSON_IsArray(value);
     for (const cJSON *name = value->child; valid && name; name = name->next)
@@ -33,7 +35,6 @@ const Field LORA_FIELDS[] = {
     FIELD_IGNORE("runtime_config"),
 
     FIELD_REFUSE("peft_type", "[\"LORA\"]", "only \"LORA\" is"),
-    FIELD_REFUSE("task_type", "[\"CAUSAL_LM\"]", "only \"CAUSAL_LM\" is"),
     FIELD_REFUSE("bias", "[\"none\"]", "only \"none\" is"),
     FIELD_REFUSE("init_lora_weights", "[true]", "only true is"),
     FIELD_REFUSE("exclude_modules", "[[]]", "name the modules to keep in target_modules"),

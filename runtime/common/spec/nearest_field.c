@@ -20,63 +20,75 @@ FieldPath field_item_path(const char *list, int index) {
     return path;
 }
 
-// Levenshtein distance from the start of what was typed, whatever its letter case.
+// The letters to add, drop, change or swap in the start of what was typed, whatever its letter case.
 static int64_t edit_distance(const char *typed, const char *name) {
-    int64_t row[NAME_LIMIT + 1];
-    size_t length = strnlen(typed, NAME_LIMIT);
+    int64_t rows[3][NAME_LIMIT + 1];
+    size_t length = strnlen(typed, NAME_LIMIT), i = 0;
     for (size_t j = 0; j <= length; j++)
-        row[j] = (int64_t)j;
-    for (; *name; name++) {
-        int64_t diagonal = row[0]++;
+        rows[0][j] = (int64_t)j;
+    for (; name[i]; i++) {
+        int64_t *row = rows[(i + 1) % 3], *last = rows[i % 3], *before_last = rows[(i + 2) % 3];
+        row[0] = last[0] + 1;
         for (size_t j = 1; j <= length; j++) {
-            int64_t substitution = diagonal + (tolower((unsigned char)typed[j - 1]) != *name);
-            diagonal = row[j];
-            row[j] = min_i64(substitution, min_i64(row[j], row[j - 1]) + 1);
+            int letter = tolower((unsigned char)typed[j - 1]);
+            row[j] = min_i64(last[j - 1] + (letter != name[i]), min_i64(last[j], row[j - 1]) + 1);
+            if (i > 0 && j > 1 && letter == name[i - 1] && tolower((unsigned char)typed[j - 2]) == name[i])
+                row[j] = min_i64(row[j], before_last[j - 2] + 1);
         }
     }
-    return row[length];
+    return rows[i % 3][length];
 }
 
-// Whether what was typed is the name's initials (lr) or some of its words (num_epochs).
+// Whether what was typed is the name's initials (lr), or some of its words in their order (num_epochs).
 static bool abbreviates(const char *typed, const char *name) {
     char initials[NAME_LIMIT] = {name[0]};
     for (size_t count = 1, i = 0; name[i] && count < NAME_LIMIT - 1; i++)
         if (name[i] == '_')
             initials[count++] = name[i + 1];
-    if (strcasecmp(typed, initials) == 0)
+    if (initials[1] && strcasecmp(typed, initials) == 0)
         return true;
-    for (size_t length; *typed; typed += length + (typed[length] == '_'))
-        if ((length = strcspn(typed, "_")) < 3 || !memmem(name, strlen(name), typed, length))
-            return false;
-    return true;
+    // One short word, such as max, is part of too many names.
+    if (strlen(typed) < 5)
+        return false;
+    for (size_t length; *name && *typed; name += length + (name[length] == '_'))
+        if ((length = strcspn(name, "_")) == strcspn(typed, "_") && strncasecmp(name, typed, length) == 0)
+            typed += length + (typed[length] == '_');
+    return !*typed;
+}
+
+// In another section, only a long name may have a slip as well.
+static int64_t slips_allowed(const char *typed, bool here) {
+    size_t length = strlen(typed);
+    return length >= 10 ? 2 : length >= (here ? 3 : 6);
 }
 
 typedef struct {
     int64_t cost;
-    FieldPath path;
+    NearestField nearest;
 } Suggestion;
 
 // A name in the wrong object is a likely slip, so all tables are searched; the one in use wins a tie.
 static void suggest(const Field *table, const char *parent, const char *typed, const char *typed_in, Suggestion *best) {
     bool here = strcmp(parent, typed_in) == 0;
     for (const Field *field = table; field->name; field++) {
+        FieldPath path = field_path(parent, field->name);
         int64_t distance = edit_distance(typed, field->name);
-        bool close = distance <= (strlen(typed) > 3);
-        if (distance > 1 && field->role == FIELD_USED && abbreviates(typed, field->name)) {
+        bool near = distance <= slips_allowed(typed, here);
+        if (!near && field->role == FIELD_USED && abbreviates(typed, field->name)) {
             distance = 2;
-            close = true;
+            near = true;
         }
-        int64_t cost = 2 * distance + !here + (field->role != FIELD_USED);
-        if (cost < best->cost && (here || close))
-            *best = (Suggestion){cost, field_path(parent, field->name)};
+        int64_t cost = 3 * distance + !here + (field->role != FIELD_USED);
+        if (near && cost < best->cost)
+            *best = (Suggestion){cost, {field, path}};
         bool is_typed_in_item = field->item_size && strncmp(typed_in, field->name, strlen(field->name)) == 0;
         if (field->section)
-            suggest(field->section, is_typed_in_item ? typed_in : field->name, typed, typed_in, best);
+            suggest(field->section, is_typed_in_item ? typed_in : path.text, typed, typed_in, best);
     }
 }
 
-FieldPath nearest_field(const Field *root, const char *section, const char *typed) {
-    Suggestion nearest = {.cost = INT64_MAX};
-    suggest(root, "", typed, section, &nearest);
-    return nearest.path;
+NearestField nearest_field(const Field *root, const char *section, const char *typed) {
+    Suggestion best = {.cost = INT64_MAX};
+    suggest(root, "", typed, section, &best);
+    return best.nearest;
 }

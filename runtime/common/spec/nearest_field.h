@@ -10,4 +10,10 @@ typedef struct {
 // `section` is "" at the root.
 FieldPath field_path(const char *section, const char *name);
 FieldPath field_item_path(const char *list, int index);
-FieldPath nearest_field(const Field *root, const char *section, const char *typed);
+
+typedef struct {
+    const Field *field; // NULL if none is near
+    FieldPath path;
+} NearestField;
+
+NearestField nearest_field(const Field *root, const char *section, const char *typed);

@@ -1,7 +1,7 @@
 // DPO's losses, which `args.loss_type` names and `args.loss_weights` weighs, as in TRL's DPOConfig.
 #pragma once
 
-#include "runtime/common/spec/arguments.h"
+#include "runtime/common/base/json.h"
 
 typedef enum {
     PREFERENCE_SIGMOID,
@@ -16,5 +16,8 @@ typedef enum {
 // In the enum's order, ending with NULL.
 extern const char *const PREFERENCE_LOSSES[];
 
-// A pair's loss is the sum of all losses times these. 0 for one that `loss_type` does not name.
-double preference_loss_weight(const Arguments *args, PreferenceLoss loss);
+// The checks of the two fields.
+bool loss_type_check(const cJSON *value, const char *path, Error *error);
+bool loss_weights_check(const cJSON *value, const char *path, Error *error);
+// Whether `loss_type`, which may be NULL, is SFTConfig's name for the usual loss.
+bool loss_type_is_likelihood(const cJSON *value);

@@ -26,7 +26,7 @@ static cJSON *describe_type(const Field *field) {
     if (field->schema || !field_is_member(field))
         return with_choices(cJSON_Parse(field->schema ? field->schema : "{}"), "examples", field);
     cJSON *schema = field->section ? describe_table(field->section) : typed(TYPE_NAMES[field->type]);
-    if (field->shorthand)
+    if (field->shorthand || field->flags & FIELD_MAY_BE_JSON_TEXT)
         json_set(schema, "type", cJSON_Parse("[\"string\", \"object\"]"));
     if (field->item_size) {
         json_set(schema, "items", cJSON_Duplicate(schema, true));

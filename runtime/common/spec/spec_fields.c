@@ -3,10 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/common/base/arithmetic.h"
 #include "runtime/common/spec/nearest_field.h"
 #include "runtime/common/spec/validation.h"
 
-enum { MAX_NAME_BYTES = 256, MAX_SAMPLE_PROMPTS = 32, MAX_METADATA_PAIRS = 64, MAX_METADATA_BYTES = 4096 };
+enum { DEFAULT_MAX_LENGTH = 2048, MAX_SAMPLE_PROMPTS = 32, MAX_METADATA_PAIRS = 64, MAX_METADATA_BYTES = 4096 };
 
 // In the order of their enums.
 const char *const SPEC_TASKS[] = {"causal_lm", "dpo", "classification", NULL};
@@ -23,8 +24,8 @@ static bool is_integer_within(const cJSON *value, double minimum, double maximum
 
 static bool check_name(const cJSON *value, const char *path, Error *error) {
     size_t length = strlen(value->valuestring);
-    return length <= MAX_NAME_BYTES ||
-           fail_spec(error, path, "%s has %zu bytes, and the limit is %d", path, length, MAX_NAME_BYTES);
+    return length <= SPEC_MAX_NAME_BYTES ||
+           fail_spec(error, path, "%s has %zu bytes, and the limit is %d", path, length, SPEC_MAX_NAME_BYTES);
 }
 
 static bool check_model(const cJSON *value, const char *path, Error *error) {
@@ -178,10 +179,28 @@ const Field SPEC_FIELDS[] = {
     FIELD_REFUSE("packing", "[false]", "use train_dataset.concatenate; batches have no padding either way"),
     FIELD_REFUSE("max_seq_length", NULL, "use max_length"),
     FIELD_REFUSE("resume_from_checkpoint", "[false]", "use POST /v1/jobs/{id}/resume, or job-ID@step as the model"),
-    FIELD_REFUSE("model_name_or_path", NULL, "use model"),
-    FIELD_REFUSE("dataset", NULL, "use train_dataset"),
-    FIELD_REFUSE("peft_config", NULL, "use lora"),
-    FIELD_REFUSE("quantization_config", NULL, "use quantization"),
-    FIELD_REFUSE("load_in_4bit", "[false]", "use quantization \"nf4\""),
     {0},
 };
+
+int spec_gpus_per_worker(const Spec *spec) {
+    return (int)max_i64(1, spec->gpus_per_worker);
+}
+
+const char *spec_model_name(const Spec *spec) {
+    return cJSON_GetStringValue(spec->model);
+}
+
+int spec_max_length(const Spec *spec, int context) {
+    if (spec->has.max_length)
+        return (int)spec->max_length;
+    int64_t most = spec->args.has.max_length ? spec->args.max_length : DEFAULT_MAX_LENGTH;
+    return most ? (int)min_i64(most, context) : context;
+}
+
+bool spec_completion_only_loss(const Spec *spec) {
+    return spec->assistant_only_loss || spec->args.completion_only_loss;
+}
+
+const char *spec_peft_task_type(const Spec *spec) {
+    return spec->task == TASK_CLASSIFICATION ? "SEQ_CLS" : "CAUSAL_LM";
+}

@@ -5,10 +5,9 @@
 #include "runtime/common/spec/arguments.h"
 #include "runtime/common/spec/dataset_spec.h"
 #include "runtime/common/spec/lora_spec.h"
-#include "runtime/common/spec/preference_loss.h"
 #include "runtime/common/spec/quantization_spec.h"
 
-enum { SPEC_MAX_WORKERS = MAX_RANKS, SPEC_AUTO_WORKERS = 0 };
+enum { SPEC_MAX_WORKERS = MAX_RANKS, SPEC_MAX_CPU_WORKERS = 64, SPEC_AUTO_WORKERS = 0, SPEC_MAX_NAME_BYTES = 256 };
 
 typedef enum { TASK_CAUSAL_LM, TASK_DPO, TASK_CLASSIFICATION } TaskKind;
 typedef enum { SPEC_DEVICE_AUTO, SPEC_DEVICE_CPU, SPEC_DEVICE_CUDA } SpecDevice;
@@ -26,3 +25,14 @@ typedef struct {
 extern const Field SPEC_FIELDS[];
 // These end with NULL.
 extern const char *const SPEC_CHAT_TEMPLATES[], *const SPEC_SHARDINGS[], *const SPEC_TASKS[];
+
+// 1 unless a command asks for more.
+int spec_gpus_per_worker(const Spec *spec);
+// NULL for fresh weights, and for a command.
+const char *spec_model_name(const Spec *spec);
+// The tokens kept of a sequence. Only the top level's `max_length` can make it more than the model's context.
+int spec_max_length(const Spec *spec, int context);
+// Whether rows with a prompt train on the completion alone. `assistant_only_loss` implies it.
+bool spec_completion_only_loss(const Spec *spec);
+// What an adapter_config.json calls the task.
+const char *spec_peft_task_type(const Spec *spec);

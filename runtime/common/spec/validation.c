@@ -1,32 +1,20 @@
 #include "runtime/common/spec/validation.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "runtime/common/base/utf8.h"
+#include "runtime/common/spec/foreign_names.h"
 #include "runtime/common/spec/nearest_field.h"
 
 enum { QUOTE_LIMIT = 80 };
 
 typedef struct {
     const Field *root;
-    cJSON *warnings;
-    Error *error;
+    Review *review;
 } Validation;
 
-static bool check_object(const Validation *validation, const Field *table, const char *section, const cJSON *object);
-
-void fields_warn(cJSON *warnings, const char *format, ...) {
-    char text[512];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    utf8_repair(text, strlen(text));
-    if (warnings)
-        cJSON_AddItemToArray(warnings, cJSON_CreateString(text));
-}
+static void review_object(const Validation *validation, const Field *table, const char *section, cJSON *object);
 
 static Buffer quote(const cJSON *value) {
     Buffer text = {0};
@@ -108,67 +96,133 @@ static bool check_type(const Field *field, const char *path, const cJSON *value,
         return fields_is_text(value) || fields_expected(path, "a string that is not empty", value, error);
     default:
         return cJSON_IsObject(value) ||
-               fields_expected(path, field->shorthand ? "a string or an object" : "an object", value, error);
+               fields_expected(path,
+                               field->shorthand                        ? "a string or an object"
+                               : field->flags & FIELD_MAY_BE_JSON_TEXT ? "an object, or one as JSON text"
+                                                                       : "an object",
+                               value, error);
     }
 }
 
-static bool check_value(const Validation *validation, const Field *field, const char *path, const cJSON *value) {
+// These three say whether the value can be read.
+
+static bool review_value(const Validation *validation, const Field *field, const char *path, cJSON *value) {
     if (field->shorthand && cJSON_IsString(value))
-        return check_value(validation, fields_find(field->section, field->shorthand),
-                           field_path(path, field->shorthand).text, value);
-    return (field->schema || check_type(field, path, value, validation->error)) &&
-           (!field->check || field->check(value, path, validation->error)) &&
-           (!field->section || check_object(validation, field->section, path, value));
+        return review_value(validation, fields_find(field->section, field->shorthand),
+                            field_path(path, field->shorthand).text, value);
+    Error fault;
+    if (!(field->schema || check_type(field, path, value, &fault)) ||
+        (field->check && !field->check(value, path, &fault))) {
+        review_add_fault(validation->review, &fault);
+        return false;
+    }
+    if (field->section)
+        review_object(validation, field->section, path, value);
+    return true;
 }
 
-static bool check_items(const Validation *validation, const Field *field, const char *path, const cJSON *list) {
+static bool review_items(const Validation *validation, const Field *field, const char *path, cJSON *list) {
     int count = cJSON_GetArraySize(list), index = 0;
-    if (count < 1 || count > FIELD_MAX_ITEMS)
-        return fail_spec(validation->error, path, "%s has %d items, and a list may have 1 to %d", path, count,
-                         FIELD_MAX_ITEMS);
-    for (const cJSON *item = list->child; item; item = item->next)
-        if (!check_value(validation, field, field_item_path(path, index++).text, item))
-            return false;
-    return true;
+    if (count < 1 || count > FIELD_MAX_ITEMS) {
+        review_refuse(validation->review, path, "%s has %d items, and a list may have 1 to %d", path, count,
+                      FIELD_MAX_ITEMS);
+        return false;
+    }
+    bool readable = true;
+    for (cJSON *item = list->child; item; item = item->next)
+        readable &= review_value(validation, field, field_item_path(path, index++).text, item);
+    return readable;
+}
+
+static bool review_member(const Validation *validation, const Field *field, const char *section, cJSON *object,
+                          cJSON *value) {
+    FieldPath path = field_path(section, value->string);
+    const cJSON *namesake = json_get(object, field->name);
+    if (namesake && namesake != value && !cJSON_Compare(value, namesake, true)) {
+        review_refuse(validation->review, path.text, "%s is another name for %s, and their values differ", path.text,
+                      field_path(section, field->name).text);
+        return false;
+    }
+    return (field->item_size && cJSON_IsArray(value) ? review_items : review_value)(validation, field, path.text,
+                                                                                    value);
+}
+
+// The field that was meant is doubted too: that it is missing would only be the same fault again.
+static void refuse_name(const Validation *validation, const char *section, const char *name) {
+    FieldPath path = field_path(section, name);
+    const ForeignName *foreign = foreign_name_find(name);
+    NearestField nearest = foreign ? (NearestField){0} : nearest_field(validation->root, section, name);
+    const char *meant = foreign ? foreign->field : nearest.field ? nearest.path.text : NULL;
+    const Field *refused = nearest.field && nearest.field->role == FIELD_REFUSED ? nearest.field : NULL;
+    Buffer hint = {0};
+    if (foreign && foreign->advice)
+        buffer_printf(&hint, "; %s", foreign->advice);
+    else if (meant)
+        buffer_printf(
+            &hint, foreign || (!refused && strcmp(nearest.field->name, name) == 0) ? "; use %s" : "; the nearest is %s",
+            meant);
+    if (refused && refused->help)
+        buffer_printf(&hint, " (%s)", refused->help);
+    review_refuse(validation->review, path.text, "%s is not a known field%s", path.text, buffer_text(&hint));
+    if (meant)
+        review_doubt(validation->review, meant);
+    buffer_free(&hint);
+}
+
+static void review_name(const Validation *validation, const Field *table, const char *section, const cJSON *value) {
+    const Field *field = fields_find(table, value->string);
+    // Null asks for nothing, under another trainer's name as under ours.
+    if (cJSON_IsNull(value) && (field || foreign_name_find(value->string)))
+        return;
+    FieldPath path = field_path(section, value->string);
+    Error fault;
+    if (!field)
+        refuse_name(validation, section, value->string);
+    else if (field->role == FIELD_IGNORED)
+        review_ignore(validation->review, path.text, field->help);
+    else if (field->role == FIELD_REFUSED && !check_neutral(field, path.text, value, &fault))
+        review_add_fault(validation->review, &fault);
+}
+
+// Gives the member that takes the text's place, or the text itself if it holds no object.
+static cJSON *unpack_json_text(cJSON *object, cJSON *text) {
+    Error error;
+    cJSON *value = json_parse(text->valuestring, strlen(text->valuestring), JSON_MAX_DEPTH, &error);
+    if (cJSON_IsObject(value) && cJSON_ReplaceItemInObjectCaseSensitive(object, text->string, value))
+        return value;
+    cJSON_Delete(value);
+    return text;
 }
 
 // A name that is unknown or not implemented is told before any value that is wrong.
-static bool check_name(const Validation *validation, const Field *table, const char *section, const cJSON *value) {
-    const Field *field = fields_find(table, value->string);
-    FieldPath path = field_path(section, value->string);
-    if (!field)
-        return fail_spec(validation->error, path.text, "%s is not a known field; the nearest is %s", path.text,
-                         nearest_field(validation->root, section, value->string).text);
-    if (cJSON_IsNull(value))
-        return true;
-    if (field->role == FIELD_IGNORED)
-        fields_warn(validation->warnings, "%s is ignored: %s", path.text,
-                    field->help ? field->help : "it cannot change the result");
-    return field->role != FIELD_REFUSED || check_neutral(field, path.text, value, validation->error);
-}
-
-static bool check_object(const Validation *validation, const Field *table, const char *section, const cJSON *object) {
-    for (const cJSON *value = object->child; value; value = value->next)
-        if (!check_name(validation, table, section, value))
-            return false;
-    for (const cJSON *value = object->child; value; value = value->next) {
-        const Field *field = field_meant(table, fields_find(table, value->string));
-        if (cJSON_IsNull(value) || !field_is_member(field))
+static void review_object(const Validation *validation, const Field *table, const char *section, cJSON *object) {
+    Review *review = validation->review;
+    for (const cJSON *value = object->child; value && !review_is_full(review); value = value->next)
+        review_name(validation, table, section, value);
+    for (cJSON *value = object->child, *next; value; value = next) {
+        next = value->next;
+        const Field *field = review_is_full(review) ? NULL : field_meant(table, fields_find(table, value->string));
+        if (field && (cJSON_IsNull(value) || !field_is_member(field)))
             continue;
-        FieldPath path = field_path(section, value->string);
-        const cJSON *namesake = json_get(object, field->name);
-        if (namesake && namesake != value && !cJSON_Compare(value, namesake, true))
-            return fail_spec(validation->error, path.text, "%s is another name for %s, and their values differ",
-                             path.text, field_path(section, field->name).text);
-        if (!(field->item_size && cJSON_IsArray(value) ? check_items : check_value)(validation, field, path.text,
-                                                                                    value))
-            return false;
+        if (field && field->flags & FIELD_MAY_BE_JSON_TEXT && cJSON_IsString(value))
+            value = unpack_json_text(object, value);
+        if (field && review_member(validation, field, section, object, value))
+            continue;
+        if (field)
+            review_doubt(review, field_path(section, field->name).text);
+        cJSON_Delete(cJSON_DetachItemViaPointer(object, value));
     }
-    return true;
 }
 
-bool fields_validate(const Field *table, const cJSON *object, cJSON *warnings, Error *error) {
-    if (!cJSON_IsObject(object))
-        return fail(error, ERROR_INVALID_SPEC, "expected a JSON object");
-    return check_object(&(Validation){table, warnings, error}, table, "", object);
+void fields_review(const Field *table, cJSON *object, Review *review) {
+    if (cJSON_IsObject(object))
+        review_object(&(Validation){table, review}, table, "", object);
+    else
+        review_refuse(review, "", "expected a JSON object");
+}
+
+bool fields_validate(const Field *table, cJSON *object, Error *error) {
+    Review review = review_begin(NULL, error);
+    fields_review(table, object, &review);
+    return review_end(&review);
 }

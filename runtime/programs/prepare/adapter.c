@@ -72,8 +72,8 @@ static bool read_settings(Preparation *job, LoraSpec *settings, Error *error) {
         return false;
     drop_inert_settings(config);
     job->adapter_is_narrowed = drop_narrowing_settings(config);
-    bool read = fields_validate(LORA_FIELDS, config, NULL, error) &&
-                fields_read(LORA_FIELDS, config, settings, error) && fields_fill(LORA_FIELDS, settings, error);
+    bool read = fields_validate(LORA_FIELDS, config, error) && fields_read(LORA_FIELDS, config, settings, error) &&
+                fields_fill(LORA_FIELDS, settings, error);
     cJSON_Delete(config);
     if (!read) {
         error_wrap(error, ERROR_BAD_MODEL, CONFIG_FILE " of %s", bundle->name);
