@@ -8,7 +8,7 @@ static const CliCommand COMMANDS[] = {
      .run = command_serve},
     {"run", "SPEC", "Run one job to its end, with no server to start first",
      FLAGS_DATA | FLAGS_ENGINE | FLAGS_OUTPUT | FLAGS_JSON, .run = command_run},
-    {"submit", "SPEC", "Send a job to the server; a SPEC of - is standard input",
+    {"submit", "SPEC", "Send a job to the server; a SPEC is JSON or YAML, and - is standard input",
      FLAGS_CLIENT | FLAGS_SUBMIT | FLAGS_FOLLOW | FLAGS_JSON, .ask = command_submit},
     {"jobs", "", "List jobs, newest first", FLAGS_CLIENT | FLAGS_LIST | FLAGS_JSON, .ask = command_jobs},
     {"show", "JOB", "Show a job's plan, progress and result", FLAGS_CLIENT | FLAGS_JSON, .ask = command_show},

@@ -126,7 +126,8 @@ cJSON *yaml_spec_parse(const char *text, size_t size, Error *error) {
             return spec;
     } else {
         error_set(error, ERROR_INVALID_SPEC,
-                  spec ? "a spec in YAML must be a mapping, with lines such as \"model: NAME\"" : "it is empty");
+                  spec ? "a spec must be a JSON object, or a mapping of YAML with lines such as \"model: NAME\""
+                       : "it is empty");
     }
     cJSON_Delete(spec);
     return NULL;

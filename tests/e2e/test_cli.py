@@ -216,7 +216,7 @@ def test_doctor_passes_a_sound_machine_and_fails_a_broken_one(tmp_path):
         (["jobs", "--limit"], "needs a value"),
         (["serve", "--port", "70000"], "65535"),
         (["run", "missing.json"], "missing.json"),
-        (["run", "notes.txt"], "notes.txt: invalid JSON at line 1"),
+        (["run", "notes.txt"], "notes.txt: a spec must be a JSON object, or a mapping of YAML"),
     ],
 )
 def test_a_bad_command_line_is_explained(folder, words, cause):

@@ -93,6 +93,7 @@ def test_a_hint_is_good_advice_or_absent(service):
         "min_lr": "; use args.lr_scheduler_kwargs.min_lr",
         "deepspeed": "; the nearest is args.deepspeed (set workers and sharding instead)",
         "tokeniser": "; the nearest is tokenizer",
+        "grad_accum_steps": "; the nearest is args.gradient_accumulation_steps",
         "learning-rate": "; the nearest is args.learning_rate",
         **dict.fromkeys(["foo", "x", "max", "", "galore_rank", "use_unsloth", "streaming", "é" * 20], ""),
     }

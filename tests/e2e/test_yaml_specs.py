@@ -77,7 +77,7 @@ REFUSALS = {
     HEAD + "args:\n  learning_rate: 2,5e-5\n": 'must be a number, at least 0 and at most 1e+38, not "2,5e-5"',
     HEAD + "name: " + "[" * 100_000: "line 4: the YAML is nested too deeply",
     HEAD + BOMB: "there is too much YAML",
-    "- model: m\n": "must be a mapping",
+    "- model: m\n": "a mapping of YAML",
     "# nothing\n": "it is empty",
 }
 

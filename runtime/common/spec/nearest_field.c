@@ -39,7 +39,7 @@ static int64_t edit_distance(const char *typed, const char *name) {
     return rows[i % 3][length];
 }
 
-// Whether what was typed is the name's initials (lr), or some of its words in their order (num_epochs).
+// Whether what was typed is the name's initials (lr), or how some of its words start (grad_accum_steps).
 static bool abbreviates(const char *typed, const char *name) {
     char initials[NAME_LIMIT] = {name[0]};
     for (size_t count = 1, i = 0; name[i] && count < NAME_LIMIT - 1; i++)
@@ -50,9 +50,12 @@ static bool abbreviates(const char *typed, const char *name) {
     // One short word, such as max, is part of too many names.
     if (strlen(typed) < 5)
         return false;
-    for (size_t length; *name && *typed; name += length + (name[length] == '_'))
-        if ((length = strcspn(name, "_")) == strcspn(typed, "_") && strncasecmp(name, typed, length) == 0)
-            typed += length + (typed[length] == '_');
+    for (size_t length; *name && *typed; name += length + (name[length] == '_')) {
+        size_t start = strcspn(typed, "_");
+        length = strcspn(name, "_");
+        if ((start >= 3 || start == length) && start <= length && strncasecmp(name, typed, start) == 0)
+            typed += start + (typed[start] == '_');
+    }
     return !*typed;
 }
 
