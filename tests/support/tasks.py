@@ -1,0 +1,34 @@
+"""Specs for preferences and classes, on fresh weights and random tokens."""
+
+import random
+
+from support.tiny import GPT2, token_rows
+
+LABELS = ["blue", "green", "red"]
+
+
+def pair_rows(lengths, vocabulary=256, seed=0):
+    """Each length is that of the longer sequence, and at least 2."""
+    draw = random.Random(seed)
+
+    def tokens(count):
+        return [draw.randrange(vocabulary) for _ in range(count)]
+
+    rows = []
+    for length in lengths:
+        prompt = draw.randint(1, length - 1)
+        answers = draw.sample([tokens(length - prompt), tokens(draw.randint(1, length - prompt))], 2)
+        answers[1][0] = (answers[0][0] + 1) % vocabulary
+        rows.append({"prompt_ids": tokens(prompt), "chosen_ids": answers[0], "rejected_ids": answers[1]})
+    return rows
+
+
+def labelled_rows(lengths, vocabulary=256, seed=0):
+    return [row | {"label": LABELS[index % 3]} for index, row in enumerate(token_rows(lengths, vocabulary, seed))]
+
+
+def task_spec(service, task, lengths=(12,) * 16, config=GPT2, args=None, **fields):
+    """As tiny_spec. A classifier needs two rows."""
+    rows = (pair_rows if task == "dpo" else labelled_rows)(lengths)
+    dataset = service.write(f"rows-{sum(1 for _ in service.files.iterdir())}.jsonl", rows)
+    return {"task": task, "model": {"config": config}, "train_dataset": dataset, "args": args or {}, **fields}
