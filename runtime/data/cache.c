@@ -19,7 +19,7 @@
 enum {
     // Part of every key, so entries of other versions are never read. Raise it when a file would be read
     // differently, or when CacheManifest changes.
-    CACHE_VERSION = 4,
+    CACHE_VERSION = 5,
     MOST_ENTRIES = 256,
 };
 static const int64_t DEFAULT_LIMIT_BYTES = (int64_t)16 << 30;
@@ -29,7 +29,8 @@ typedef struct {
     DatasetReading reading;
     Digest contents; // of the local files that were read
     Digest parts[COUNT_OF(PARTS)];
-    Digest own; // of the bytes above
+    Digest labels; // of the entry's file of them, if it has one
+    Digest own;    // of the bytes above
 } CacheManifest;
 
 // Of the first `count` files together, or empty for a Hub dataset.
@@ -54,11 +55,12 @@ static Digest name_entry(const DatasetRequest *request, Digest first_file) {
         return (Digest){0};
     cJSON_DeleteItemFromObjectCaseSensitive(options, "repeat"); // which comes after the cache
     Buffer text = {0};
-    buffer_printf(&text, "%s %d %d %s %s %s %d %d %d %a ", LOCKSTEP_VERSION, CACHE_VERSION, TOKEN_FILE_VERSION,
-                  files->hub_commit ? files->hub_commit : first_file.hex,
+    buffer_printf(&text, "%s %d %d %d %s %s %s %d %d %d %d %a ", LOCKSTEP_VERSION, CACHE_VERSION, TOKEN_FILE_VERSION,
+                  request->task, files->hub_commit ? files->hub_commit : first_file.hex,
                   request->tokenizer ? tokenizer_digest(request->tokenizer).hex : "-",
                   request->chat ? chat_template_digest(request->chat).hex : "-", request->vocabulary,
-                  request->max_length, request->assistant_only_loss, request->held_out_share);
+                  request->max_length, request->assistant_only_loss, request->completion_only_loss,
+                  request->held_out_share);
     json_print(&text, options);
     cJSON_Delete(options);
     for (size_t i = 0; i < files->count; i++)
@@ -142,6 +144,23 @@ static EntryState fetch_part(const char *entry, size_t part, const CacheManifest
     return state;
 }
 
+static EntryState fetch_labels(const char *entry, const CacheManifest *manifest, LabelSet *set) {
+    Error ignored;
+    Path path;
+    MappedFile file;
+    if (!path_format(&path, &ignored, "%s/labels", entry))
+        return ENTRY_UNREADABLE;
+    if (!file_map(path.text, ERROR_IO, &file, &ignored))
+        return is_missing(path.text) ? ENTRY_DAMAGED : ENTRY_UNREADABLE;
+    EntryState state =
+        strcmp(hash_bytes(file.data, file.size).hex, manifest->labels.hex) == 0 ? ENTRY_SOUND : ENTRY_DAMAGED;
+    for (size_t i = 0; state == ENTRY_SOUND && i < file.size / sizeof(Label); i++)
+        if (!label_set_include(set, ((const Label *)file.data)[i].name, &(int){0}, &ignored))
+            state = ENTRY_UNREADABLE;
+    file_unmap(&file);
+    return state;
+}
+
 bool cache_fetch(const DatasetRequest *request, const CacheKey *key, DatasetReading *reading) {
     Error ignored;
     Path entry;
@@ -152,13 +171,20 @@ bool cache_fetch(const DatasetRequest *request, const CacheKey *key, DatasetRead
     EntryState state = read_manifest(entry.text, &manifest);
     if (state == ENTRY_SOUND)
         state = check_contents(request->files, key, &manifest);
+    LabelSet labels = {0};
+    if (state == ENTRY_SOUND && request->labels)
+        state = fetch_labels(entry.text, &manifest, &labels);
     for (size_t part = 0; state == ENTRY_SOUND && part < COUNT_OF(PARTS); part++)
         if (job_path(request, part))
             state = fetch_part(entry.text, part, &manifest, job_path(request, part));
     if (state == ENTRY_DAMAGED || state == ENTRY_OUTDATED)
         folder_remove(entry.text, &ignored);
-    if (state != ENTRY_SOUND)
+    if (state != ENTRY_SOUND) {
+        label_set_free(&labels);
         return false;
+    }
+    if (request->labels)
+        *request->labels = labels;
     utimensat(AT_FDCWD, entry.text, NULL, 0);
     *reading = manifest.reading;
     return true;
@@ -218,6 +244,8 @@ static bool make_manifest(const DatasetRequest *request, const CacheKey *key, co
     for (size_t part = 0; part < COUNT_OF(PARTS); part++)
         if (job_path(request, part) && !hash_file(job_path(request, part), ERROR_IO, &manifest->parts[part], error))
             return false;
+    if (request->labels)
+        manifest->labels = hash_bytes(request->labels->labels.data, request->labels->labels.length);
     manifest->own = hash_bytes(manifest, offsetof(CacheManifest, own));
     return true;
 }
@@ -229,6 +257,10 @@ static bool fill_draft(const char *draft, const DatasetRequest *request, const C
         if (from && !(path_format(&path, error, "%s/%s", draft, PARTS[part]) && link_or_copy(from, path.text, error)))
             return false;
     }
+    const LabelSet *set = request->labels;
+    if (set && !(path_format(&path, error, "%s/labels", draft) &&
+                 file_replace(path.text, set->labels.data, set->labels.length, error)))
+        return false;
     return path_format(&path, error, "%s/manifest", draft) &&
            file_replace(path.text, manifest, sizeof *manifest, error);
 }

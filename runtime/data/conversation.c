@@ -166,16 +166,26 @@ bool conversation_add(Conversation *conversation, bool is_answer, const char *te
            add_text(conversation, is_answer ? "assistant" : "user", text, length, error);
 }
 
-bool conversation_add_list(Conversation *conversation, const char *field, JsonView list, bool train, Error *error) {
-    size_t index = 0;
+static bool add_object(Conversation *conversation, JsonView object, bool train, Error *error) {
+    Message message;
+    return message_read(object, &message, error) && add_system_of_row(conversation, &message, error) &&
+           add_message(conversation, &message, train, error);
+}
+
+bool conversation_add_range(Conversation *conversation, const char *field, JsonView list, size_t from, size_t to,
+                            bool train, Error *error) {
     conversation->transcript.field = field;
-    for (JsonItems items = json_items(list); json_items_next(&items); index++) {
-        Message message;
-        if (!message_read(items.value, &message, error) || !add_system_of_row(conversation, &message, error) ||
-            !add_message(conversation, &message, train, error))
+    if (json_view_kind(list) == JSON_OBJECT)
+        return add_object(conversation, list, train, error) || fail_within(error, ERROR_BAD_DATASET, "%s", field);
+    size_t index = 0;
+    for (JsonItems items = json_items(list); index < to && json_items_next(&items); index++)
+        if (index >= from && !add_object(conversation, items.value, train, error))
             return fail_within(error, ERROR_BAD_DATASET, "%s[%zu]", field, index);
-    }
     return true;
+}
+
+bool conversation_add_list(Conversation *conversation, const char *field, JsonView list, bool train, Error *error) {
+    return conversation_add_range(conversation, field, list, 0, SIZE_MAX, train, error);
 }
 
 // Encoding
@@ -200,8 +210,6 @@ static bool encode(Conversation *conversation, bool with_prompt, Encoder *encode
 }
 
 bool conversation_encode(Conversation *conversation, Encoder *encoder, Tokens *tokens, Buffer *trained, Error *error) {
-    if (!trained && conversation->traits.has_flags)
-        transcript_note_unread(&conversation->transcript, "the flags of messages, as assistant_only_loss is false");
     return encode(conversation, false, encoder, tokens, trained, error);
 }
 

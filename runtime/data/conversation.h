@@ -37,8 +37,11 @@ void conversation_free(Conversation *conversation);
 // Adds a user's question, or an answer that is a target.
 bool conversation_add(Conversation *conversation, bool is_answer, const char *text, size_t length, Error *error);
 // Adds a list of messages, the value of `field`, which must last as `context` does. With `train`, its answers are
-// targets unless they say otherwise.
+// targets unless they say otherwise. One message may stand for a list, as in ShareGPT's preference data.
 bool conversation_add_list(Conversation *conversation, const char *field, JsonView list, bool train, Error *error);
+// The same for the items of a list from `from` up to `to`.
+bool conversation_add_range(Conversation *conversation, const char *field, JsonView list, size_t from, size_t to,
+                            bool train, Error *error);
 
 // There must be a message. Replaces `tokens`, and `trained`, which gets a byte a token: 1 for a target. It is NULL
 // where every token is one.

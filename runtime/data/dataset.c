@@ -12,6 +12,10 @@ static bool check_some_used(const DatasetRequest *request, const RowCounts *rows
     const char *name = request->display_name;
     if (rows->used)
         return true;
+    if (rows->without_targets && request->task == TASK_DPO)
+        return fail(error, ERROR_BAD_DATASET,
+                    "%s has nothing to learn from: in none of its %lld pair(s) do both answers have a token%s", name,
+                    (long long)rows->without_targets, rows->truncated ? " within `max_length`" : "");
     if (rows->without_targets)
         return fail(error, ERROR_BAD_DATASET,
                     "%s has nothing to learn from: none of its %lld row(s) has a token to predict%s", name,
@@ -25,11 +29,15 @@ static bool check_some_used(const DatasetRequest *request, const RowCounts *rows
 // File times are too coarse to rule an edit out, and a wrong entry would outlive this job, so the key's digests are
 // checked as well.
 static bool tokenize(const DatasetRequest *request, const CacheKey *key, DatasetReading *reading, Error *error) {
-    RowRange range = {.files = request->files, .spec = request->spec, .digests = key->files, .reading = reading};
+    RowRange range = {.files = request->files,
+                      .spec = request->spec,
+                      .naming = dataset_naming(request),
+                      .digests = key->files,
+                      .reading = reading};
     RowCounts *rows = &reading->rows;
     Examples *examples = row_range_file(&range, error) ? examples_create(request, error) : NULL;
     bool done = examples && pipeline_run(request, &range, examples, rows, error) &&
-                row_counts_check_columns(rows, request->spec, request->display_name, error) &&
+                row_counts_check_columns(rows, range.naming, request->display_name, error) &&
                 check_some_used(request, rows, range.skipped, error) &&
                 examples_finish(examples, &rows->held_out, error);
     rows->used -= rows->held_out;

@@ -3,5 +3,6 @@
 
 #include "runtime/data/token_writer.h"
 
-// Appends the examples of the file at `path`, all of them `repeat` times over.
-bool mixture_add(TokenWriter *mixture, const char *path, int64_t repeat, Error *error);
+// Appends the examples of the file at `path`, all of them `repeat` times over. `classes` is NULL, or gives the
+// class in the mixture for each in the file.
+bool mixture_add(TokenWriter *mixture, const char *path, int64_t repeat, const int *classes, Error *error);

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/pulse.h"
@@ -16,11 +17,18 @@ enum {
     BATCHES_PER_THREAD = 4,
 };
 
+// An encoded row in a batch. Its ids follow it, and then any labels.
 typedef struct {
-    RowFile *file;         // that all its rows are from
-    bool ends_file;        // and so frees it, since batches are written in order
-    Buffer raw_rows, text; // RawRow values, and their bytes end to end, each with a NUL
-    Buffer rows;           // of int32_t, for each row: its length, whether it has labels, its ids, any labels
+    int64_t line;
+    int length, second;
+    bool has_labels, has_class;
+} KeptRow;
+
+typedef struct {
+    RowFile *file;            // that all its rows are from
+    bool ends_file;           // and so frees it, since batches are written in order
+    Buffer raw_rows, text;    // RawRow values, and their bytes end to end, each with a NUL
+    Buffer rows, class_names; // KeptRow values; the labels of those that have a class, each with a NUL
     RowCounts counts;
     bool done, failed; // a fault comes after the batch's `rows`
     Error error;
@@ -99,8 +107,16 @@ static RowBatch *take_batch(Pipeline *pipeline) {
     return batch;
 }
 
-static void keep_row(const EncodedRow *row, RowBatch *batch) {
-    buffer_append(&batch->rows, (int32_t[]){(int32_t)row->length, row->labels != NULL}, 2 * sizeof(int32_t));
+static bool fail_in_row(const RowFile *file, int64_t line, Error *error) {
+    const char *unit = file->source->unit;
+    return fail_within(error, ERROR_BAD_DATASET, "%s, %s %lld", file->file.name, unit ? unit : "line", (long long)line);
+}
+
+static void keep_row(const EncodedRow *row, int64_t line, RowBatch *batch) {
+    KeptRow kept = {line, (int)row->length, (int)row->second, row->labels != NULL, row->label != NULL};
+    buffer_append(&batch->rows, &kept, sizeof kept);
+    if (row->label)
+        buffer_append(&batch->class_names, row->label, strlen(row->label) + 1);
     buffer_append(&batch->rows, row->ids, row->length * sizeof *row->ids);
     if (row->labels)
         buffer_append(&batch->rows, row->labels, row->length * sizeof *row->labels);
@@ -122,13 +138,12 @@ static bool tokenize_batch(const Pipeline *pipeline, RowEncoder **encoder, RowFi
         if (!source->parse(source, &raw, fields, &row_error) ||
             !row_encode(*encoder, fields, &row, &batch->counts, &row_error)) {
             *error = row_error;
-            return fail_within(error, ERROR_BAD_DATASET, "%s, %s %lld", batch->file->file.name,
-                               source->unit ? source->unit : "line", (long long)raw.line);
+            return fail_in_row(batch->file, raw.line, error);
         }
         if (row.length)
-            keep_row(&row, batch);
+            keep_row(&row, raw.line, batch);
     }
-    return !batch->rows.failed || fail_memory(error);
+    return !(batch->rows.failed || batch->class_names.failed) || fail_memory(error);
 }
 
 static bool write_batch(Pipeline *pipeline, const RowBatch *batch) {
@@ -136,21 +151,27 @@ static bool write_batch(Pipeline *pipeline, const RowBatch *batch) {
         *pipeline->error = batch->error;
         return false;
     }
-    const int32_t *words = (const int32_t *)batch->rows.data;
-    for (size_t at = 0; at < batch->rows.length / sizeof *words;) {
-        size_t length = (size_t)words[at];
-        const int32_t *ids = words + at + 2, *labels = words[at + 1] ? ids + length : NULL;
-        if (!examples_add_row(pipeline->examples, &(TokenExample){ids, labels, (int)length, .class_index = NO_CLASS},
-                              pipeline->error))
+    const char *name = batch->class_names.data;
+    for (size_t at = 0; at < batch->rows.length;) {
+        KeptRow kept;
+        memcpy(&kept, batch->rows.data + at, sizeof kept);
+        const int32_t *ids = (const int32_t *)(batch->rows.data + at + sizeof kept);
+        TokenExample row = {ids, kept.has_labels ? ids + kept.length : NULL, kept.length, kept.second, NO_CLASS};
+        at += sizeof kept + (kept.has_labels ? 2 : 1) * (size_t)kept.length * sizeof *ids;
+        if (kept.has_class) {
+            if (!label_set_include(pipeline->request->labels, name, &row.class_index, pipeline->error))
+                return fail_in_row(batch->file, kept.line, pipeline->error);
+            name += strlen(name) + 1;
+        }
+        if (!examples_add_row(pipeline->examples, &row, pipeline->error))
             return false;
-        at += 2 + (labels ? 2 : 1) * length;
     }
     row_counts_add(pipeline->counts, &batch->counts);
     return true;
 }
 
 static void empty_batch(RowBatch *batch, bool free_memory) {
-    Buffer *buffers[] = {&batch->raw_rows, &batch->text, &batch->rows};
+    Buffer *buffers[] = {&batch->raw_rows, &batch->text, &batch->rows, &batch->class_names};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         (free_memory ? buffer_free : buffer_clear)(buffers[i]);
     batch->counts = (RowCounts){0};

@@ -25,9 +25,11 @@ RowEncoder *row_encoder_create(const DatasetRequest *request, Error *error) {
 void row_encoder_trim(RowEncoder *encoder) {
     tokens_free(&encoder->tokens);
     conversation_free(&encoder->conversation);
-    Buffer *buffers[] = {&encoder->text, &encoder->trained, &encoder->ids, &encoder->labels};
+    Buffer *buffers[] = {&encoder->text, &encoder->trained, &encoder->ids, &encoder->labels, &encoder->unrendered};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_free(buffers[i]);
+    for (PairPart part = 0; part < PAIR_PARTS; part++)
+        buffer_free(&encoder->sequences[part]);
 }
 
 void row_encoder_free(RowEncoder *encoder) {
@@ -44,47 +46,57 @@ static bool encode_prompt(RowEncoder *encoder, EncodedRow *row, Error *error) {
 }
 
 static bool encode_alpaca(RowEncoder *encoder, EncodedRow *row, Error *error) {
-    bool is_chat = encoder->request->chat || !row_value_is_padding(&encoder->values[ROW_HISTORY]);
     return (row->blank = row_is_empty(encoder, ROW_INSTRUCTION) && row_is_empty(encoder, ROW_OUTPUT)) ||
-           (is_chat ? row_encode_chat_alpaca : row_encode_text_alpaca)(encoder, row, error);
+           (row_alpaca_is_chat(encoder) ? row_encode_chat_alpaca : row_encode_text_alpaca)(encoder, row, error);
 }
 
-static void count_bare_prompt(const RowValue *values, RowCounts *counts) {
+static void count_bare_prompt(const RowValue *values, RowShape shape, RowCounts *counts) {
     if (counts->bare_prompts++)
         return;
     Buffer columns = {0};
-    row_values_print_wrapped(values, values[ROW_PROMPT].name, values[ROW_COMPLETION].name, &columns);
+    row_values_print_wrapped(values, values[ROW_PROMPT].name, shape == SHAPE_PAIR ? NULL : values[ROW_COMPLETION].name,
+                             &columns);
     snprintf(counts->wrapping_columns, sizeof counts->wrapping_columns, "%s", buffer_text(&columns));
     utf8_repair(counts->wrapping_columns, strlen(counts->wrapping_columns));
     buffer_free(&columns);
 }
 
-static void count_row(const RowEncoder *encoder, EncodedRow *row, RowCounts *counts) {
+static void count_row(const RowEncoder *encoder, RowShape shape, EncodedRow *row, RowCounts *counts) {
     if (row->blank) {
         counts->blank++;
+        counts->labels_without_text += row->label != NULL;
         row->length = 0;
         return;
     }
     counts->truncated += row->truncated;
     counts->answers_cut += row->answer_end > row->length;
     counts->chat_rows += row->chat;
-    counts->split_answers += row->chat && encoder->conversation.traits.has_split_answer;
-    counts->null_arguments += row->chat && encoder->conversation.transcript.has_null_arguments;
+    counts->split_answers += row->split_answer;
+    counts->null_arguments += row->null_arguments;
+    counts->equal_answers += row->equal_answers;
+    counts->empty_answers += row->empty_answer && row->length;
     counts->plain_alpaca_rows += row->plain_alpaca;
     if (row->bare_prompt)
-        count_bare_prompt(encoder->values, counts);
+        count_bare_prompt(encoder->values, shape, counts);
     // Once rows are joined, a row's first token is predicted from the row before.
     bool first_is_target =
         encoder->request->spec->concatenate && row->length > 0 && (!row->labels || row->labels[0] != LABEL_IGNORED);
-    if (!first_is_target && count_targets(row->labels, (int)row->length) == 0)
+    if (!row->label && !first_is_target && count_targets(row->labels, (int)row->length) == 0)
         row->length = 0;
     ++*(row->length ? &counts->used : &counts->without_targets);
 }
 
 bool row_encode(RowEncoder *encoder, const RowFields *fields, EncodedRow *row, RowCounts *counts, Error *error) {
     static RowRule *const RULES[SHAPE_NONE] = {
-        [SHAPE_TOKENS] = row_encode_ids, [SHAPE_MESSAGES] = row_encode_messages, [SHAPE_PROMPT] = encode_prompt,
-        [SHAPE_ALPACA] = encode_alpaca,  [SHAPE_TEXT] = row_encode_text,
+        [SHAPE_TOKENS] = row_encode_ids,
+        [SHAPE_MESSAGES] = row_encode_messages,
+        [SHAPE_PROMPT] = encode_prompt,
+        [SHAPE_ALPACA] = encode_alpaca,
+        [SHAPE_TEXT] = row_encode_text,
+        [SHAPE_PAIR_TOKENS] = row_encode_pair_ids,
+        [SHAPE_PAIR] = row_encode_pair,
+        [SHAPE_LABELLED_TOKENS] = row_encode_labelled_ids,
+        [SHAPE_LABELLED_TEXT] = row_encode_labelled_text,
     };
     *row = (EncodedRow){0};
     encoder->values = fields->values;
@@ -92,11 +104,15 @@ bool row_encode(RowEncoder *encoder, const RowFields *fields, EncodedRow *row, R
     buffer_clear(&encoder->text);
     buffer_clear(&encoder->ids);
     buffer_clear(&encoder->labels);
-    if (!row_check_omissions(encoder, fields, error) || !RULES[fields->shape](encoder, row, error))
+    buffer_clear(&encoder->unrendered);
+    for (PairPart part = 0; part < PAIR_PARTS; part++)
+        buffer_clear(&encoder->sequences[part]);
+    if (!row_check_omissions(encoder, fields, error) || !RULES[fields->shape](encoder, row, error) ||
+        (encoder->request->task == TASK_CLASSIFICATION && !row_take_label(encoder, row, error)))
         return false;
     counts->fields_found |= fields->present;
     row_note_unread(encoder, fields, row, counts);
-    count_row(encoder, row, counts);
+    count_row(encoder, fields->shape, row, counts);
     if (row->length > LONG_ROW_TOKENS)
         conversation_free(&encoder->conversation);
     return true;

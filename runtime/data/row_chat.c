@@ -6,7 +6,7 @@ static bool get_context(RowEncoder *encoder, RowField field, JsonKind kind, Json
     return row_value_is_padding(&encoder->values[field]) || row_get_json(encoder, field, kind, json, error);
 }
 
-static bool start_conversation(RowEncoder *encoder, Error *error) {
+bool row_start_conversation(RowEncoder *encoder, Error *error) {
     const DatasetRequest *request = encoder->request;
     const RowValue *system = row_get_string(encoder, ROW_SYSTEM, false, error);
     if (!system)
@@ -20,13 +20,27 @@ static bool start_conversation(RowEncoder *encoder, Error *error) {
                          : row_needs("a chat template", request->no_chat, error);
 }
 
-// Where every token is a target the answers are not looked for, so any cut is taken to be in one.
-static bool finish_conversation(RowEncoder *encoder, EncodedRow *row, Error *error) {
-    Buffer *trained = encoder->request->assistant_only_loss ? &encoder->trained : NULL;
-    if (!conversation_encode(&encoder->conversation, encoder->encoder, &encoder->tokens, trained, error) ||
-        !row_take_tokens(encoder, false, row, error))
+bool row_encode_conversation(RowEncoder *encoder, Buffer *trained, EncodedRow *row, Error *error) {
+    Conversation *conversation = &encoder->conversation;
+    Transcript *transcript = &conversation->transcript;
+    if (!trained && conversation->traits.has_flags)
+        transcript_note_unread(transcript, encoder->request->task == TASK_DPO
+                                               ? "the flags of messages, as a pair's answers count whole"
+                                               : "the flags of messages, as assistant_only_loss is false");
+    if (!conversation_encode(conversation, encoder->encoder, &encoder->tokens, trained, error))
         return false;
     row->chat = true;
+    row->split_answer |= conversation->traits.has_split_answer;
+    row->null_arguments |= transcript->has_null_arguments;
+    buffer_append(&encoder->unrendered, transcript->unread.data, transcript->unread.length);
+    return !encoder->unrendered.failed || fail_memory(error);
+}
+
+// Where every token is a target the answers are not looked for, so any cut is taken to be in one.
+static bool finish_conversation(RowEncoder *encoder, bool answers_only, EncodedRow *row, Error *error) {
+    Buffer *trained = answers_only ? &encoder->trained : NULL;
+    if (!row_encode_conversation(encoder, trained, row, error) || !row_take_tokens(encoder, false, row, error))
+        return false;
     row->answer_end = encoder->tokens.count;
     return !trained || row_label_answers(encoder, row, error);
 }
@@ -45,15 +59,12 @@ bool row_encode_messages(RowEncoder *encoder, EncodedRow *row, Error *error) {
     if (!row_get_json(encoder, ROW_MESSAGES, JSON_LIST, &list, error))
         return false;
     row->blank = !json_view_first(list).start;
-    return row->blank || (start_conversation(encoder, error) && add_list(encoder, ROW_MESSAGES, list, true, error) &&
-                          finish_conversation(encoder, row, error));
+    return row->blank ||
+           (row_start_conversation(encoder, error) && add_list(encoder, ROW_MESSAGES, list, true, error) &&
+            finish_conversation(encoder, encoder->request->assistant_only_loss, row, error));
 }
 
 // Prompts
-
-static bool holds_messages(const RowValue *value) {
-    return value->kind == JSON_LIST || message_role(value->json).start || row_value_is_messages(value);
-}
 
 // A plain prompt may well ask for a conversation in JSON, so beside one only an assistant's message counts.
 static bool is_answer_in_json(const RowValue *value) {
@@ -67,33 +78,24 @@ static bool is_answer_in_json(const RowValue *value) {
 
 bool row_prompt_is_chat(const RowEncoder *encoder) {
     const RowValue *completion = &encoder->values[ROW_COMPLETION];
-    return holds_messages(&encoder->values[ROW_PROMPT]) ||
-           (completion->text ? is_answer_in_json : holds_messages)(completion);
+    return row_holds_messages(&encoder->values[ROW_PROMPT]) ||
+           (completion->text ? is_answer_in_json : row_holds_messages)(completion);
 }
 
-// Preference data in ShareGPT's form has one message for an answer. `text` keeps the list that it becomes.
-static bool add_lone_answer(RowEncoder *encoder, Error *error) {
-    JsonView message;
-    Buffer *list = &encoder->text;
-    if (!row_get_json(encoder, ROW_COMPLETION, JSON_OBJECT, &message, error))
-        return false;
-    buffer_printf(list, "[%.*s]", (int)(message.end - message.start), message.start);
-    return (!list->failed || fail_memory(error)) && add_list(encoder, ROW_COMPLETION, json_view_of(list), true, error);
-}
-
-static bool add_turns(RowEncoder *encoder, RowField field, Error *error) {
-    bool is_answer = field == ROW_COMPLETION;
-    if (!holds_messages(&encoder->values[field]))
+bool row_add_turns(RowEncoder *encoder, RowField field, bool is_answer, Error *error) {
+    const RowValue *value = &encoder->values[field];
+    if (!row_holds_messages(value))
         return add_string(encoder, field, is_answer, error);
-    if (is_answer && encoder->values[field].kind == JSON_OBJECT)
-        return add_lone_answer(encoder, error);
     JsonView list;
-    return row_get_json(encoder, field, JSON_LIST, &list, error) && add_list(encoder, field, list, is_answer, error);
+    return row_get_json(encoder, field, is_answer && value->kind == JSON_OBJECT ? JSON_OBJECT : JSON_LIST, &list,
+                        error) &&
+           add_list(encoder, field, list, is_answer, error);
 }
 
 bool row_encode_chat_prompt(RowEncoder *encoder, EncodedRow *row, Error *error) {
-    return start_conversation(encoder, error) && add_turns(encoder, ROW_PROMPT, error) &&
-           add_turns(encoder, ROW_COMPLETION, error) && finish_conversation(encoder, row, error);
+    return row_start_conversation(encoder, error) && row_add_turns(encoder, ROW_PROMPT, false, error) &&
+           row_add_turns(encoder, ROW_COMPLETION, true, error) &&
+           finish_conversation(encoder, encoder->request->completion_only_loss, row, error);
 }
 
 // Alpaca rows
@@ -146,7 +148,16 @@ static bool add_question(RowEncoder *encoder, Error *error) {
     return add_text(encoder, false, error);
 }
 
+bool row_alpaca_is_chat(const RowEncoder *encoder) {
+    return encoder->request->chat || !row_value_is_padding(&encoder->values[ROW_HISTORY]);
+}
+
+bool row_add_alpaca_prompt(RowEncoder *encoder, Error *error) {
+    return add_history(encoder, error) && add_question(encoder, error);
+}
+
 bool row_encode_chat_alpaca(RowEncoder *encoder, EncodedRow *row, Error *error) {
-    return start_conversation(encoder, error) && add_history(encoder, error) && add_question(encoder, error) &&
-           add_string(encoder, ROW_OUTPUT, true, error) && finish_conversation(encoder, row, error);
+    return row_start_conversation(encoder, error) && row_add_alpaca_prompt(encoder, error) &&
+           add_string(encoder, ROW_OUTPUT, true, error) &&
+           finish_conversation(encoder, encoder->request->completion_only_loss, row, error);
 }

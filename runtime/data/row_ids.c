@@ -61,8 +61,10 @@ bool row_encode_ids(RowEncoder *encoder, EncodedRow *row, Error *error) {
         return false;
     size_t count = json_items_count(ids.items), kept = 0;
     bool has_loss_mask = false;
-    for (int i = 0; i < (encoder->request->assistant_only_loss ? TRACK_COUNT : FIRST_LOSS_MASK); i++) {
-        if (!start_beside(encoder, &beside[i], count, error))
+    const DatasetRequest *request = encoder->request;
+    const bool wanted[TRACK_COUNT] = {true, true, request->completion_only_loss, request->assistant_only_loss};
+    for (int i = 0; i < TRACK_COUNT; i++) {
+        if (wanted[i] && !start_beside(encoder, &beside[i], count, error))
             return false;
         has_loss_mask |= i >= FIRST_LOSS_MASK && beside[i].items.at;
     }
@@ -92,4 +94,73 @@ bool row_encode_ids(RowEncoder *encoder, EncodedRow *row, Error *error) {
     row->ids = (const int32_t *)encoder->ids.data;
     row->labels = encoder->labels.length ? (const int32_t *)encoder->labels.data : NULL;
     return !(encoder->ids.failed || encoder->labels.failed) || fail_memory(error);
+}
+
+// Appends those that fit to each of the sequences from `first` to `last`.
+static bool add_to_sequences(RowEncoder *encoder, RowField field, PairPart first, PairPart last, EncodedRow *row,
+                             Error *error) {
+    Track ids = {.field = field};
+    if (!start_track(encoder, &ids, error))
+        return false;
+    for (size_t index = 0; json_items_next(&ids.items); index++) {
+        int32_t id;
+        if (!read_id(encoder, &ids, index, &id, error))
+            return false;
+        row->blank = false;
+        for (PairPart part = first; part <= last; part++) {
+            if (encoder->sequences[part].length / sizeof id < encoder->most_tokens)
+                buffer_append(&encoder->sequences[part], &id, sizeof id);
+            else
+                row->truncated = true;
+        }
+    }
+    return true;
+}
+
+bool row_encode_pair_ids(RowEncoder *encoder, EncodedRow *row, Error *error) {
+    row->blank = true;
+    return add_to_sequences(encoder, ROW_PROMPT_IDS, PAIR_CHOSEN, PAIR_PROMPT, row, error) &&
+           add_to_sequences(encoder, ROW_CHOSEN_IDS, PAIR_CHOSEN, PAIR_CHOSEN, row, error) &&
+           add_to_sequences(encoder, ROW_REJECTED_IDS, PAIR_REJECTED, PAIR_REJECTED, row, error) &&
+           row_join_sequences(encoder, row, error);
+}
+
+// For the token that the row takes next.
+static bool take_type(const RowEncoder *encoder, bool is_second, size_t index, EncodedRow *row, Error *error) {
+    if (is_second ? row->length == 0 : row->second > 0)
+        return fail(error, ERROR_BAD_DATASET, "%.100s[%zu] is %d, and the types must be a run of 0 and then a run of 1",
+                    encoder->values[ROW_TOKEN_TYPE_IDS].name, index, is_second);
+    if (is_second && !row->second)
+        row->second = row->length;
+    return true;
+}
+
+bool row_encode_labelled_ids(RowEncoder *encoder, EncodedRow *row, Error *error) {
+    Track ids = {.field = ROW_INPUT_IDS}, attention = {.field = ROW_ATTENTION_MASK},
+          types = {.field = ROW_TOKEN_TYPE_IDS};
+    if (!start_track(encoder, &ids, error))
+        return false;
+    size_t count = json_items_count(ids.items);
+    if (!start_beside(encoder, &attention, count, error) || !start_beside(encoder, &types, count, error))
+        return false;
+    bool has_types = types.items.at;
+    for (size_t index = 0; json_items_next(&ids.items); index++) {
+        bool attended = true, is_second = has_types;
+        if (!apply_mask(encoder, &attention, index, &attended, error) ||
+            !apply_mask(encoder, &types, index, &is_second, error))
+            return false;
+        if (!attended) // padding
+            continue;
+        int32_t id;
+        if (!read_id(encoder, &ids, index, &id, error))
+            return false;
+        if ((row->truncated = row->length == encoder->most_tokens))
+            continue;
+        if (!take_type(encoder, is_second, index, row, error))
+            return false;
+        buffer_append(&encoder->ids, &id, sizeof id);
+        row->length++;
+    }
+    row->ids = (const int32_t *)encoder->ids.data;
+    return !encoder->ids.failed || fail_memory(error);
 }

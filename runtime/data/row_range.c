@@ -30,6 +30,7 @@ RowFile *row_range_file(RowRange *range, Error *error) {
                                .descriptor = input->descriptor,
                                .bytes = input->status.st_size,
                                .spec = range->spec,
+                               .naming = range->naming,
                                .follows_open_line = range->line_is_open};
     if (range->digests && !input_file_digest(input, current_digest(range), error))
         return NULL;

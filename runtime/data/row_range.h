@@ -14,10 +14,11 @@ typedef struct {
     RowSource *source; // NULL for a file of no bytes
 } RowFile;
 
-// Set the first four members, and zero the rest.
+// Set the first five members, and zero the rest.
 typedef struct {
     FileList *files;
     const DatasetSpec *spec;
+    RowNaming naming;
     Digest *digests;         // NULL, or one for each file: filled in where empty, and checked once the file is read
     DatasetReading *reading; // gets the number of files, and the remarks on them
     RowFile *current;

@@ -34,13 +34,18 @@ static bool encode_answer(RowEncoder *encoder, RowField field, EncodedRow *row, 
         bool is_final_eos = encoder->request->spec->append_eos && i + 1 == length;
         buffer_append(&encoder->trained, &(char){is_final_eos || encoder->tokens.ends[i] > prompt_length}, 1);
     }
-    return row_label_answers(encoder, row, error);
+    if (!row_label_answers(encoder, row, error))
+        return false;
+    row->labels = encoder->request->completion_only_loss ? row->labels : NULL;
+    return true;
 }
 
 // People often apply the template themselves, and keep the result as a string.
-static bool has_end_of_turn(const RowEncoder *encoder) {
+bool row_prompt_is_bare(const RowEncoder *encoder) {
+    if (!encoder->request->chat || !encoder->text.length)
+        return false;
     const char *end = chat_template_turn_end(encoder->request->chat)->text;
-    return *end && memmem(encoder->text.data, encoder->text.length, end, strlen(end));
+    return !*end || !memmem(encoder->text.data, encoder->text.length, end, strlen(end));
 }
 
 bool row_encode_text_prompt(RowEncoder *encoder, EncodedRow *row, Error *error) {
@@ -48,7 +53,7 @@ bool row_encode_text_prompt(RowEncoder *encoder, EncodedRow *row, Error *error) 
     if (!prompt)
         return false;
     buffer_append(&encoder->text, prompt->text, prompt->length);
-    row->bare_prompt = encoder->request->chat && encoder->text.length && !has_end_of_turn(encoder);
+    row->bare_prompt = row_prompt_is_bare(encoder);
     return encode_answer(encoder, ROW_COMPLETION, row, error);
 }
 
@@ -62,12 +67,34 @@ static bool add_section(RowEncoder *encoder, const char *heading, RowField field
     return value;
 }
 
-bool row_encode_text_alpaca(RowEncoder *encoder, EncodedRow *row, Error *error) {
+bool row_write_alpaca_prompt(RowEncoder *encoder, EncodedRow *row, Error *error) {
     row->plain_alpaca = true;
     if (!add_section(encoder, "", ROW_SYSTEM, false, error) ||
         !add_section(encoder, "### Instruction:\n", ROW_INSTRUCTION, true, error) ||
         !add_section(encoder, "### Input:\n", ROW_INPUT, false, error))
         return false;
     buffer_append_text(&encoder->text, "### Response:\n");
-    return encode_answer(encoder, ROW_OUTPUT, row, error);
+    return true;
+}
+
+bool row_encode_text_alpaca(RowEncoder *encoder, EncodedRow *row, Error *error) {
+    return row_write_alpaca_prompt(encoder, row, error) && encode_answer(encoder, ROW_OUTPUT, row, error);
+}
+
+bool row_encode_labelled_text(RowEncoder *encoder, EncodedRow *row, Error *error) {
+    const RowValue *text = row_get_string(encoder, ROW_TEXT, false, error);
+    const RowValue *pair = text ? row_get_string(encoder, ROW_TEXT_PAIR, false, error) : NULL;
+    if (!pair)
+        return false;
+    if (row_is_empty(encoder, ROW_TEXT) && row_is_empty(encoder, ROW_TEXT_PAIR))
+        return true;
+    TextInput input = {text->text, pair->text, text->length, pair->length, encoder->most_tokens};
+    InputLayout layout;
+    if (!row_start_tokens(encoder, error) ||
+        !encoder_encode_input(encoder->encoder, input, &encoder->tokens, &layout, error) ||
+        !row_take_tokens(encoder, false, row, error))
+        return false;
+    row->truncated = layout.truncated;
+    row->second = layout.second_type_start;
+    return true;
 }

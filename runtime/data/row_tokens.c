@@ -1,4 +1,5 @@
 // From the tokenizer's output to a row's ids and labels.
+#include "runtime/common/base/arithmetic.h"
 #include "runtime/data/row_encoder.h"
 #include "runtime/data/token_writer.h"
 
@@ -61,6 +62,53 @@ bool row_label_answers(RowEncoder *encoder, EncodedRow *row, Error *error) {
         labels[i] = trained->data[i] ? row->ids[i] : LABEL_IGNORED;
     for (row->answer_end = trained->length; row->answer_end && !trained->data[row->answer_end - 1];)
         row->answer_end--;
-    row->labels = encoder->request->assistant_only_loss ? labels : NULL;
+    row->labels = labels;
+    return true;
+}
+
+bool row_keep_sequence(RowEncoder *encoder, PairPart part, bool with_eos, EncodedRow *row, Error *error) {
+    EncodedRow taken;
+    if (!row_take_tokens(encoder, with_eos, &taken, error))
+        return false;
+    row->truncated |= taken.truncated;
+    buffer_append(&encoder->sequences[part], taken.ids, taken.length * sizeof *taken.ids);
+    return true;
+}
+
+static size_t count_ids(const Buffer *ids) {
+    return ids->length / sizeof(int32_t);
+}
+
+static size_t count_shared_ids(const Buffer *a, const Buffer *b) {
+    size_t bytes = 0;
+    while (bytes < a->length && bytes < b->length && a->data[bytes] == b->data[bytes])
+        bytes++;
+    return bytes / sizeof(int32_t);
+}
+
+// As in TRL, both answers start where either sequence first departs from the prompt's own tokens.
+bool row_join_sequences(RowEncoder *encoder, EncodedRow *row, Error *error) {
+    const Buffer *chosen = &encoder->sequences[PAIR_CHOSEN], *rejected = &encoder->sequences[PAIR_REJECTED];
+    const Buffer *prompt = &encoder->sequences[PAIR_PROMPT];
+    if (chosen->failed || rejected->failed || prompt->failed)
+        return fail_memory(error);
+    int64_t shared = min_i64((int64_t)count_shared_ids(prompt, chosen), (int64_t)count_shared_ids(prompt, rejected));
+    size_t first_target = (size_t)max_i64(shared, 1), second = count_ids(chosen), length = second + count_ids(rejected);
+    if (second <= first_target || length - second <= first_target)
+        return true;
+    buffer_append(&encoder->ids, chosen->data, chosen->length);
+    buffer_append(&encoder->ids, rejected->data, rejected->length);
+    buffer_append(&encoder->labels, encoder->ids.data, encoder->ids.length);
+    if (encoder->ids.failed || encoder->labels.failed)
+        return fail_memory(error);
+    int32_t *labels = (int32_t *)encoder->labels.data;
+    for (size_t i = 0; i < first_target; i++)
+        labels[i] = labels[second + i] = LABEL_IGNORED;
+    row->ids = (const int32_t *)encoder->ids.data;
+    row->labels = labels;
+    row->length = length;
+    row->second = second;
+    row->answer_end = length + row->truncated;
+    row->equal_answers = 2 * second == length && count_shared_ids(chosen, rejected) == second;
     return true;
 }

@@ -19,7 +19,9 @@ const RowValue *row_get_string(RowEncoder *encoder, RowField field, bool require
         return &EMPTY;
     error_set(error, ERROR_BAD_DATASET, "`%.100s` is %s, and must be a string%s", value->name,
               json_kind_name(value->kind),
-              row_value_is_messages(value) ? "; `columns` can name it as messages, prompt or completion" : "");
+              row_value_is_messages(value) && encoder->request->task == TASK_CAUSAL_LM
+                  ? "; `columns` can name it as messages, prompt or completion"
+                  : "");
     return NULL;
 }
 
@@ -47,4 +49,8 @@ bool row_get_json(RowEncoder *encoder, RowField field, JsonKind kind, JsonView *
     return found == JSON_NULL || found == kind ||
            fail(error, ERROR_BAD_DATASET, "`%.100s` is %s, and must be %s", value->name, json_kind_name(found),
                 json_kind_name(kind));
+}
+
+bool row_holds_messages(const RowValue *value) {
+    return value->kind == JSON_LIST || message_role(value->json).start || row_value_is_messages(value);
 }

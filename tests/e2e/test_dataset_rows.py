@@ -1,9 +1,8 @@
 """Nothing in a row is passed over in silence: it is read, named in a warning, or refused with what to use."""
 
-import json
-
 import pytest
 
+from support.dry_runs import suggestion
 from support.parquet import parquet
 from support.tiny import GPT2
 
@@ -21,11 +20,6 @@ def submit(service, content, name="rows.jsonl", fields=None, **options):
 def outcome(job):
     done = job.wait()
     return done["plan"]["hashes"]["train_tokens"], done["warnings"]
-
-
-def suggestion(message):
-    start = message.index('"columns": ')
-    return json.JSONDecoder().raw_decode(message, start + len('"columns": '))[0]
 
 
 @pytest.mark.parametrize("name", ["rows.jsonl", "rows.csv", "rows.parquet"])

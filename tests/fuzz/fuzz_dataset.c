@@ -94,6 +94,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .vocabulary = VOCABULARY,
         .max_length = MAX_LENGTH,
         .assistant_only_loss = true,
+        .completion_only_loss = true,
         .output_path = train.text,
         .held_out_share = data[1] & 8 ? 0.3 : 0,
         .held_out_path = held_out.text,

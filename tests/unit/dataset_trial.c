@@ -106,6 +106,7 @@ Outcome run_trial(Trial trial) {
         .vocabulary = trial.vocabulary ? trial.vocabulary : 300,
         .max_length = trial.max_length ? trial.max_length : 1 << 20,
         .assistant_only_loss = !trial.whole_row_loss,
+        .completion_only_loss = !trial.whole_row_loss,
         .output_path = scratch_path("train.tokens"),
         .held_out_share = trial.held_out_share,
         .held_out_path = scratch_path("eval.tokens"),

@@ -3,7 +3,7 @@
 
 // Of prepared.json. Versions 1 to 4 lack `quantization`, 1 to 3 lack CARRIES_TENSORS, 1 and 2 name only safetensors as
 // weights, and 1 lacks LORA_REPLACES_FROZEN.
-enum { PREPARED_VERSION = 5 };
+enum { PREPARED_VERSION = 6 };
 // The base's files have tensors that the model does not use, such as other towers, and that a whole export keeps.
 #define CARRIES_TENSORS "carries_tensors"
 // In its `lora`: the adapter that the job continues also stores weights that stay frozen.

@@ -3,10 +3,13 @@
 #pragma once
 
 #include "runtime/common/base/json.h"
+#include "runtime/common/spec/task_kind.h"
 
 typedef enum {
     ROW_TEXT,
+    ROW_TEXT_PAIR,
     ROW_INPUT_IDS,
+    ROW_TOKEN_TYPE_IDS,
     ROW_LABELS,
     ROW_ATTENTION_MASK,
     ROW_COMPLETION_MASK,
@@ -21,10 +24,13 @@ typedef enum {
     ROW_SYSTEM,
     ROW_TOOLS,
     ROW_CHAT_TEMPLATE_KWARGS,
-    // No shape has the rest. They are known because it can be wrong to leave them out.
     ROW_LABEL,
     ROW_CHOSEN,
     ROW_REJECTED,
+    ROW_PROMPT_IDS,
+    ROW_CHOSEN_IDS,
+    ROW_REJECTED_IDS,
+    // No shape has the rest. They are known because it can be wrong to leave them out.
     ROW_IMAGES,
     ROW_VIDEOS,
     ROW_AUDIOS,
@@ -52,21 +58,49 @@ extern const RowFieldNames ROW_FIELDS[ROW_FIELD_COUNT];
 // ROW_FIELD_COUNT unless `name` is exactly that of a field which some shape has.
 RowField row_field_named(const char *name);
 
-// In order of precedence, for a row that has the fields of several.
-typedef enum { SHAPE_TOKENS, SHAPE_MESSAGES, SHAPE_PROMPT, SHAPE_ALPACA, SHAPE_TEXT, SHAPE_NONE } RowShape;
+// Each task's are in order of precedence, for a row that has the fields of several.
+typedef enum {
+    SHAPE_TOKENS,
+    SHAPE_MESSAGES,
+    SHAPE_PROMPT,
+    SHAPE_ALPACA,
+    SHAPE_TEXT,
+    SHAPE_PAIR_TOKENS,
+    SHAPE_PAIR,
+    SHAPE_LABELLED_TOKENS,
+    SHAPE_LABELLED_TEXT,
+    SHAPE_NONE
+} RowShape;
 
 typedef struct {
+    TaskKind task;
     RowFieldSet required, optional;
 } RowShapeFields;
 
-extern const RowShapeFields ROW_SHAPES[SHAPE_NONE];
-#define ROW_SHAPES_IN_WORDS "text, messages, prompt and completion, instruction and output, or input_ids"
+extern const RowShapeFields ROW_SHAPES[SHAPE_NONE + 1];
+// For each task, the fields that its shapes require.
+extern const char *const ROW_SHAPES_IN_WORDS[];
 
-RowShape row_shape(RowFieldSet present);
+RowShape row_shape(TaskKind task, RowFieldSet present);
 
 static inline RowFieldSet row_shape_fields(RowShape shape) {
     return ROW_SHAPES[shape].required | ROW_SHAPES[shape].optional;
 }
 
+// A sentence that names another task whose rows have these fields, or else an empty string.
+const char *row_other_task(TaskKind task, RowFieldSet present);
+
+// What decides which of a row's names is which field.
+typedef struct {
+    TaskKind task;
+    const cJSON *columns;   // a dataset's, or NULL
+    const char *text_field; // likewise
+} RowNaming;
+
+// The fields that it gives names for.
+RowFieldSet row_naming_given(RowNaming naming);
+
 // `value` is a member of a dataset's object.
 bool columns_check(const cJSON *value, const char *path, Error *error);
+// After that: whether its fields make a row of the task.
+bool columns_check_shape(const cJSON *value, TaskKind task, const char *path, Error *error);

@@ -6,10 +6,10 @@
 #include "runtime/common/spec/dataset_spec.h"
 #include "runtime/common/spec/lora_spec.h"
 #include "runtime/common/spec/quantization_spec.h"
+#include "runtime/common/spec/task_kind.h"
 
 enum { SPEC_MAX_WORKERS = MAX_RANKS, SPEC_MAX_CPU_WORKERS = 64, SPEC_AUTO_WORKERS = 0, SPEC_MAX_NAME_BYTES = 256 };
 
-typedef enum { TASK_CAUSAL_LM, TASK_DPO, TASK_CLASSIFICATION } TaskKind;
 typedef enum { SPEC_DEVICE_AUTO, SPEC_DEVICE_CPU, SPEC_DEVICE_CUDA } SpecDevice;
 typedef enum { SHARDING_AUTO, SHARDING_OPTIMIZER, SHARDING_FULL } Sharding;
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/common/spec/columns.h"
 #include "runtime/common/spec/rules.h"
 
 #define METRIC "args.metric_for_best_model"
@@ -124,6 +125,11 @@ static void check_dataset_options(const Spec *spec, const char *name, const Data
             refuse_for_task(spec, field_path(param.text, "concatenate").text, "each row is one example", review);
         if (dataset->text_field && spec->task == TASK_DPO)
             refuse_for_task(spec, field_path(param.text, "text_field").text, "name a pair's parts in columns", review);
+        FieldPath columns = field_path(param.text, "columns");
+        Error fault;
+        if (dataset->columns && review_trusts(review, "task") && review_trusts(review, columns.text) &&
+            !columns_check_shape(dataset->columns, spec->task, columns.text, &fault))
+            review_add_fault(review, &fault);
     }
 }
 

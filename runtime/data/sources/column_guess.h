@@ -10,16 +10,19 @@ typedef struct {
     bool is_messages;
 } GuessedColumn;
 
-// Start from {0}.
+// Set `naming`, and zero the rest.
 typedef struct {
+    RowNaming naming;
     NameList found;
     RowNames known;
     GuessedColumn fields[ROW_FIELD_COUNT]; // by our own names
     GuessedColumn question, answer, messages, text, rows;
+    GuessedColumn chosen, rejected, label;
 } ColumnGuess;
 
+// Whether a column of this name usually holds a question.
+bool column_is_question(const char *name);
 // For each key or column, with its value in the row at hand.
 void column_guess_add(ColumnGuess *guess, const RowValue *value);
 // `kind` is "column" or "key", and `missing` is row_names_missing's. Returns false.
-bool column_guess_refuse(const ColumnGuess *guess, const char *kind, const DatasetSpec *spec, RowFieldSet missing,
-                         Error *error);
+bool column_guess_refuse(const ColumnGuess *guess, const char *kind, RowFieldSet missing, Error *error);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/common/spec/columns.h"
 #include "runtime/common/spec/dataset_spec.h"
 
 // An open file to read rows from. It must outlive whatever reads it.
@@ -8,6 +9,7 @@ typedef struct {
     int descriptor;
     int64_t bytes;
     const DatasetSpec *spec;
+    RowNaming naming;
     bool follows_open_line; // the last row that was taken before this file ends in no line break
     Buffer notices;         // sentences on how it was read, which also come while reading
     Buffer warning;         // the same, for a guess that would train on garbage if it were wrong

@@ -71,8 +71,9 @@ static const FileFormat *choose_text_format(const TextWindow *window) {
     const FileFormat *found = format_by_content(window);
     if (found == &FORMATS[TEXT])
         return named;
-    add_notice(&file->notices, "It was read as %s; set `format` to \"text\" to train on its lines as they are.",
-               found->has_delimiter ? "a table" : "JSON");
+    add_notice(&file->notices, "It was read as %s%s.", found->has_delimiter ? "a table" : "JSON",
+               file->naming.task == TASK_CAUSAL_LM ? "; set `format` to \"text\" to train on its lines as they are"
+                                                   : "");
     return found;
 }
 

@@ -52,26 +52,25 @@ static bool set_value(RowFields *fields, RowField field, RowValue value, Error *
     return !name->failed || fail_memory(error);
 }
 
-static bool refuse_object(JsonView object, const DatasetSpec *spec, const RowNames *names, RowFields *fields,
-                          Error *error) {
-    ColumnGuess guess = {0};
+static bool refuse_object(JsonView object, RowNaming naming, const RowNames *names, RowFields *fields, Error *error) {
+    ColumnGuess guess = {.naming = naming};
     for (JsonItems members = json_items(object); json_items_next(&members);) {
         RowValue value;
         if (!read_member(&members, &fields->key, &value, error) || !set_value(fields, ROW_TEXT, value, error))
             return false;
         column_guess_add(&guess, &fields->values[ROW_TEXT]); // decoded
     }
-    return column_guess_refuse(&guess, "key", spec, row_names_missing(names, spec, true), error);
+    return column_guess_refuse(&guess, "key", row_names_missing(names, naming, true), error);
 }
 
-static bool parse_object(JsonView object, const DatasetSpec *spec, RowFields *fields, Error *error) {
+static bool parse_object(JsonView object, RowNaming naming, RowFields *fields, Error *error) {
     RowNames names = {0};
     RowFieldSet filled = 0;
     for (JsonItems members = json_items(object); json_items_next(&members);) {
         RowValue value;
         if (!read_member(&members, &fields->key, &value, error))
             return false;
-        RowFieldSet claimed = row_names_claim(&names, spec, value.name, value.kind == JSON_NULL);
+        RowFieldSet claimed = row_names_claim(&names, naming, value.name, value.kind == JSON_NULL);
         if (!claimed && !row_value_is_padding(&value))
             name_list_append(&fields->others, value.name);
         filled = value.kind == JSON_NULL ? filled & ~claimed : filled | claimed;
@@ -83,21 +82,21 @@ static bool parse_object(JsonView object, const DatasetSpec *spec, RowFields *fi
                 return false;
         }
     }
-    fields->shape = row_names_shape(&names, spec, filled, true);
-    return fields->shape == SHAPE_NONE ? refuse_object(object, spec, &names, fields, error)
-                                       : row_names_check_unique(&names, spec, fields->shape, error);
+    fields->shape = row_names_shape(&names, naming, filled, true);
+    return fields->shape == SHAPE_NONE ? refuse_object(object, naming, &names, fields, error)
+                                       : row_names_check_unique(&names, naming, fields->shape, error);
 }
 
 // NaN and Infinity are null: Python writes them, and pandas has NaN for every missing value.
-bool json_row_parse(const DatasetSpec *spec, RawRow *row, RowFields *fields, Error *error) {
+bool json_row_parse(RowNaming naming, RawRow *row, RowFields *fields, Error *error) {
     JsonView json;
     if (!json_view(row->bytes, row->length, (JsonRules){JSON_MAX_DEPTH, .nan_is_null = true}, &json, error))
         return error->code == ERROR_INVALID_JSON && quote_fault(row, error);
     JsonKind kind = json_view_kind(json);
     if (kind == JSON_OBJECT)
-        return parse_object(json, spec, fields, error);
+        return parse_object(json, naming, fields, error);
     fields->shape = SHAPE_TEXT;
-    return kind == JSON_STRING && !(row_names_given(spec) & ~ROW_HAS(TEXT))
+    return kind == JSON_STRING && naming.task == TASK_CAUSAL_LM && !(row_naming_given(naming) & ~ROW_HAS(TEXT))
                ? set_value(fields, ROW_TEXT, (RowValue){kind, json, .name = "text"}, error)
                : fail(error, ERROR_BAD_DATASET, "the row is %s, and must be an object", json_kind_name(kind));
 }

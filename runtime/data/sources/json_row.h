@@ -5,4 +5,4 @@
 #include "runtime/data/sources/row_source.h"
 
 // As a RowSource's `parse`.
-bool json_row_parse(const DatasetSpec *spec, RawRow *row, RowFields *fields, Error *error);
+bool json_row_parse(RowNaming naming, RawRow *row, RowFields *fields, Error *error);

@@ -15,7 +15,7 @@ typedef struct {
     RowSource source;
     TextWindow *window;
     JsonPlace place;
-    const DatasetSpec *spec;
+    RowNaming naming;
 } JsonSource;
 
 // Cutting rows out, without parsing them
@@ -109,7 +109,7 @@ static bool next_line(RowSource *source, RawRow *row, Error *error) {
 }
 
 static bool parse_value(const RowSource *source, RawRow *row, RowFields *fields, Error *error) {
-    return json_row_parse(((const JsonSource *)source)->spec, row, fields, error);
+    return json_row_parse(((const JsonSource *)source)->naming, row, fields, error);
 }
 
 // Opening
@@ -137,7 +137,7 @@ RowSource *json_source_open(TextWindow *window, Error *error) {
     }
     *json = (JsonSource){.source = {.next = next_value, .parse = parse_value, .close = close_json},
                          .window = window,
-                         .spec = window->file->spec};
+                         .naming = window->file->naming};
     window->long_row_advice = UNCLOSED_ROW_ADVICE;
     const char *first = after_spaces(window->cursor.at);
     if (*first == '[') {

@@ -90,8 +90,14 @@ static void close_lines(RowSource *source) {
 RowSource *line_source_open(TextWindow *window, Error *error) {
     const DatasetFile *file = window->file;
     const DatasetSpec *spec = file->spec;
-    const char *text_name = row_names_given_for(spec, ROW_TEXT);
-    if (row_names_are_given(spec) && !(text_name && strcmp(text_name, "text") == 0)) {
+    if (file->naming.task != TASK_CAUSAL_LM) {
+        error_set(error, ERROR_BAD_DATASET,
+                  "%s was read as plain text, and a row needs %s. If it is a table or JSON, set `format`%s", file->name,
+                  ROW_SHAPES_IN_WORDS[file->naming.task], row_other_task(file->naming.task, ROW_HAS(TEXT)));
+        return NULL;
+    }
+    const char *text_name = row_names_given_for(file->naming, ROW_TEXT);
+    if (row_names_are_given(file->naming) && !(text_name && strcmp(text_name, "text") == 0)) {
         error_set(error, ERROR_BAD_DATASET, "%s: a text file has no fields for `%s` to name", file->name,
                   spec->columns ? "columns" : "text_field");
         return NULL;

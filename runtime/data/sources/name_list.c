@@ -4,7 +4,7 @@
 
 #include "runtime/common/base/utf8.h"
 
-enum { MOST_NAMES = 50, MOST_NAME_BYTES = 80 };
+enum { MOST_NAMES = 50 };
 
 static void append(NameList *list, const char *name, size_t length) {
     list->more |= list->count == MOST_NAMES || list->length + 1 + length > sizeof list->names;
@@ -43,6 +43,16 @@ void name_list_merge(NameList *list, const NameList *more) {
              entry = next_entry(entry))
             include(list, entry + 1, (size_t)*entry);
     list->more |= more->more;
+}
+
+bool name_list_find(const NameList *list, bool (*test)(const char *name), char name[MOST_NAME_BYTES + 1]) {
+    for (const char *entry = list->names; entry < list->names + list->length; entry = next_entry(entry)) {
+        memcpy(name, entry + 1, (size_t)*entry);
+        name[(size_t)*entry] = '\0';
+        if (test(name))
+            return true;
+    }
+    return false;
 }
 
 void name_list_print(const NameList *list, size_t most_bytes, Buffer *text) {

@@ -5,6 +5,8 @@
 
 #include "runtime/common/base/buffer.h"
 
+enum { MOST_NAME_BYTES = 80 };
+
 // Start from {0}.
 typedef struct {
     uint16_t count, length;
@@ -23,5 +25,7 @@ void name_list_append(NameList *list, const char *name);
 void name_list_include(NameList *list, const char *name);
 // Appends the names of `more` that `list` lacks. Merging lists in order gives the same, however they are grouped.
 void name_list_merge(NameList *list, const NameList *more);
+// Copies out the first name that passes the test, if one does.
+bool name_list_find(const NameList *list, bool (*test)(const char *name), char name[MOST_NAME_BYTES + 1]);
 // As `"a", "b"`, in about `most_bytes` at most, and says so if there are more.
 void name_list_print(const NameList *list, size_t most_bytes, Buffer *text);

@@ -32,7 +32,7 @@ static bool next_row(RowSource *source, RawRow *row, Error *error) {
 // Line ends within a JSON column do not move a fault to another row.
 static bool parse_row(const RowSource *source, RawRow *row, RowFields *fields, Error *error) {
     int64_t number = row->line;
-    bool parsed = json_row_parse(((const ParquetSource *)source)->file->spec, row, fields, error);
+    bool parsed = json_row_parse(((const ParquetSource *)source)->file->naming, row, fields, error);
     row->line = number;
     return parsed;
 }
@@ -45,9 +45,14 @@ static void close_parquet(RowSource *source) {
 }
 
 // Of a picture or a sound, all that counts is whether a row has one.
-static ColumnUse use_of_column(const void *spec, const char *name) {
-    RowFieldSet fields = row_names_claim(&(RowNames){0}, spec, name, false) & ~ROW_HAS(REJECTED);
-    return !fields ? COLUMN_PASSED_OVER : fields & ROW_MEDIA ? COLUMN_OUTLINED : COLUMN_READ;
+static ColumnUse use_of_column(const void *context, const char *name) {
+    const RowNaming *naming = context;
+    RowFieldSet fields = row_names_claim(&(RowNames){0}, *naming, name, false);
+    // Beside an answer, these two show whether it is the one to learn.
+    RowFieldSet wanted = naming->task == TASK_CAUSAL_LM ? ROW_HAS(LABEL) | ROW_HAS(CHOSEN) : 0;
+    for (RowShape shape = 0; shape < SHAPE_NONE; shape++)
+        wanted |= ROW_SHAPES[shape].task == naming->task ? row_shape_fields(shape) : 0;
+    return fields & ROW_MEDIA ? COLUMN_OUTLINED : fields & wanted ? COLUMN_READ : COLUMN_PASSED_OVER;
 }
 
 bool parquet_source_recognise(const DatasetFile *file, bool *is_parquet, Error *error) {
@@ -68,7 +73,7 @@ RowSource *parquet_source_open(const DatasetFile *file, Error *error) {
                           .max_cost = max_unpacked_bytes(file)};
     *parquet = (ParquetSource){.source = {.next = next_row, .parse = parse_row, .close = close_parquet, .unit = "row"},
                                .file = file,
-                               .reader = parquet_open(input, (ColumnChoice){use_of_column, file->spec}, error)};
+                               .reader = parquet_open(input, (ColumnChoice){use_of_column, &file->naming}, error)};
     if (parquet->reader)
         return &parquet->source;
     error_wrap(error, ERROR_BAD_DATASET, "%s", file->name);

@@ -87,5 +87,8 @@ void row_values_print_wrapped(const RowValue values[ROW_FIELD_COUNT], const char
     wrapped[ROW_OUTPUT].name = answer;
     if (wrapped[ROW_INPUT].name && strcmp(wrapped[ROW_INPUT].name, question) == 0)
         wrapped[ROW_INPUT].name = NULL;
-    row_values_print_columns(wrapped, row_shape_fields(SHAPE_ALPACA), text);
+    row_values_print_columns(wrapped,
+                             answer ? row_shape_fields(SHAPE_ALPACA)
+                                    : row_shape_fields(SHAPE_PAIR) & ~(ROW_HAS(PROMPT) | ROW_HAS(MESSAGES)),
+                             text);
 }

@@ -41,5 +41,6 @@ JsonView message_role(JsonView message);
 // Appends `"columns": {...}`, which maps those of `fields` that have a name to it.
 void row_values_print_columns(const RowValue values[ROW_FIELD_COUNT], RowFieldSet fields, Buffer *text);
 // The same for a question and its answer, as the row that a chat template wraps, with what else such a row can use.
+// With no `answer` the row is a preference pair.
 void row_values_print_wrapped(const RowValue values[ROW_FIELD_COUNT], const char *question, const char *answer,
                               Buffer *text);

@@ -39,10 +39,25 @@ static int rank_beside(const char *name, const char *wanted) {
     return strcmp(name, wanted) == 0 ? RANK_EXACT : row_names_match(name, wanted) ? RANK_LOOSE : RANK_NONE;
 }
 
+// What the usual benchmarks and scripts call the parts of a labelled row.
+static const struct {
+    const char *name;
+    RowField field;
+} CLASSIFIER_NAMES[] = {
+    {"labels", ROW_LABEL}, {"sentence", ROW_TEXT},        {"sentence1", ROW_TEXT}, {"sentence2", ROW_TEXT_PAIR},
+    {"premise", ROW_TEXT}, {"hypothesis", ROW_TEXT_PAIR}, {"question1", ROW_TEXT}, {"question2", ROW_TEXT_PAIR},
+    {"text1", ROW_TEXT},   {"text2", ROW_TEXT_PAIR},
+};
+
 // Every key of every row comes through here, so most of our names are ruled out by their first letter.
-static int rank_as_ours(const char *name, RowField *field) {
+static int rank_as_ours(TaskKind task, const char *name, RowField *field) {
     const char *rest = after_blanks(name);
     int32_t initial = next_folded(&rest);
+    for (size_t i = 0; task == TASK_CLASSIFICATION && i < COUNT_OF(CLASSIFIER_NAMES); i++) {
+        *field = CLASSIFIER_NAMES[i].field;
+        if (*CLASSIFIER_NAMES[i].name == initial && row_names_match(name, CLASSIFIER_NAMES[i].name))
+            return RANK_LOOSE;
+    }
     for (RowField next = 0; next < ROW_FIELD_COUNT; next++) {
         const RowFieldNames *ours = &ROW_FIELDS[next];
         int rank = *ours->name == initial ? rank_beside(name, ours->name) : RANK_NONE;
@@ -71,52 +86,48 @@ static RowFieldSet claim(RowNames *set, RowField field, int rank) {
     return bit;
 }
 
-RowFieldSet row_names_claim(RowNames *set, const DatasetSpec *spec, const char *name, bool is_null) {
-    if (spec->text_field)
-        return claim(set, ROW_TEXT, rank_beside(name, spec->text_field));
-    if (!spec->columns) {
+RowFieldSet row_names_claim(RowNames *set, RowNaming naming, const char *name, bool is_null) {
+    if (naming.text_field && row_names_match(name, naming.text_field))
+        return claim(set, ROW_TEXT, rank_beside(name, naming.text_field));
+    if (!naming.columns) {
         RowField field;
-        int rank = rank_as_ours(name, &field);
-        return rank == RANK_NONE ? 0 : claim(set, field, is_null ? rank : RANK_FILLED + rank);
+        int rank = rank_as_ours(naming.task, name, &field);
+        if (rank == RANK_NONE || (naming.text_field && (naming.task != TASK_CLASSIFICATION || field != ROW_LABEL)))
+            return 0;
+        return claim(set, field, is_null ? rank : RANK_FILLED + rank);
     }
     RowFieldSet claimed = 0;
-    for (const cJSON *column = spec->columns->child; column; column = column->next) {
+    for (const cJSON *column = naming.columns->child; column; column = column->next) {
         int rank = rank_beside(name, column->valuestring);
         claimed |= rank == RANK_NONE ? 0 : claim(set, row_field_named(column->string), rank);
     }
     return claimed;
 }
 
-RowFieldSet row_names_given(const DatasetSpec *spec) {
-    RowFieldSet given = spec->text_field ? ROW_HAS(TEXT) : 0;
-    for (const cJSON *column = spec->columns ? spec->columns->child : NULL; column; column = column->next)
-        given |= 1U << row_field_named(column->string);
-    return given;
+const char *row_names_given_for(RowNaming naming, RowField field) {
+    return naming.text_field && field == ROW_TEXT ? naming.text_field
+                                                  : json_string(naming.columns, ROW_FIELDS[field].name, NULL);
 }
 
-const char *row_names_given_for(const DatasetSpec *spec, RowField field) {
-    return spec->text_field ? spec->text_field : json_string(spec->columns, ROW_FIELDS[field].name, NULL);
+RowFieldSet row_names_missing(const RowNames *set, RowNaming naming, bool sparse) {
+    RowFieldSet given = row_naming_given(naming), missing = given & ~set->present;
+    return missing && sparse ? missing & ~ROW_SHAPES[row_shape(naming.task, given)].optional : missing;
 }
 
-RowFieldSet row_names_missing(const RowNames *set, const DatasetSpec *spec, bool sparse) {
-    RowFieldSet given = row_names_given(spec), missing = given & ~set->present;
-    return missing && sparse ? missing & ROW_SHAPES[row_shape(given)].required : missing;
-}
-
-RowShape row_names_shape(const RowNames *set, const DatasetSpec *spec, RowFieldSet filled, bool sparse) {
-    if (row_names_are_given(spec))
-        return row_names_missing(set, spec, sparse) ? SHAPE_NONE : row_shape(set->present);
-    RowShape shape = row_shape(filled & ~set->weak);
+RowShape row_names_shape(const RowNames *set, RowNaming naming, RowFieldSet filled, bool sparse) {
+    if (row_names_are_given(naming))
+        return row_names_missing(set, naming, sparse) ? SHAPE_NONE : row_shape(naming.task, set->present);
+    RowShape shape = row_shape(naming.task, filled & ~set->weak);
     if (shape == SHAPE_NONE)
-        shape = row_shape(filled);
-    return shape == SHAPE_NONE ? row_shape(set->present) : shape;
+        shape = row_shape(naming.task, filled);
+    return shape == SHAPE_NONE ? row_shape(naming.task, set->present) : shape;
 }
 
-bool row_names_check_unique(const RowNames *set, const DatasetSpec *spec, RowShape shape, Error *error) {
+bool row_names_check_unique(const RowNames *set, RowNaming naming, RowShape shape, Error *error) {
     RowFieldSet repeated = set->repeated & row_shape_fields(shape);
     if (!repeated)
         return true;
-    const char *given = row_names_given_for(spec, row_first_field(repeated));
+    const char *given = row_names_given_for(naming, row_first_field(repeated));
     return fail(error, ERROR_BAD_DATASET, "more than one name reads as \"%.100s\"; rename the others",
                 given ? given : ROW_FIELDS[row_first_field(repeated)].name);
 }

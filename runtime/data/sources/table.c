@@ -1,7 +1,6 @@
 #include "runtime/data/sources/table.h"
 
 #include "runtime/data/sources/column_guess.h"
-#include "runtime/data/sources/dataset_file.h"
 
 enum {
     MOST_TITLE_LINES = 30,
@@ -96,7 +95,7 @@ Scan table_next_row(const Table *table, ScanCursor *cursor, Buffer *cells, bool 
 }
 
 typedef struct {
-    const DatasetSpec *spec;
+    RowNaming naming;
     char delimiter;       // the user's, or 0
     char usual_delimiter; // the format's
 } TableHints;
@@ -120,7 +119,7 @@ static bool read_cell(Dialect dialect, ScanCursor *cursor, Cell *cell, Buffer *t
     return true;
 }
 
-static Header read_header(ScanCursor cursor, Dialect dialect, const DatasetSpec *spec) {
+static Header read_header(ScanCursor cursor, Dialect dialect, RowNaming naming) {
     Header header = {.table = {.dialect = dialect, .shape = SHAPE_NONE}, .start = cursor.at};
     Buffer name = {0};
     Cell cell = {0};
@@ -129,14 +128,14 @@ static Header read_header(ScanCursor cursor, Dialect dialect, const DatasetSpec 
             continue;
         header.named++;
         header.table.width = header.cells + 1;
-        RowFieldSet claimed = row_names_claim(&header.fields, spec, buffer_text(&name), false);
+        RowFieldSet claimed = row_names_claim(&header.fields, naming, buffer_text(&name), false);
         for (; claimed; claimed &= claimed - 1)
             header.columns[row_first_field(claimed)] = header.cells;
     }
     buffer_free(&name);
     header.end = cursor.at;
     if (cell.last)
-        header.table.shape = row_names_shape(&header.fields, spec, header.fields.present, false);
+        header.table.shape = row_names_shape(&header.fields, naming, header.fields.present, false);
     return header;
 }
 
@@ -160,7 +159,7 @@ static Header read_best_header(ScanCursor cursor, TableHints hints) {
     Header best = {0};
     for (size_t i = 0; i < (hints.delimiter ? 1 : sizeof choices); i++) {
         Dialect dialect = {.delimiter = choices[i], .padded = is_padded(cursor.at, choices[i])};
-        Header header = read_header(cursor, dialect, hints.spec);
+        Header header = read_header(cursor, dialect, hints.naming);
         int known = (header.table.shape != SHAPE_NONE) - (best.table.shape != SHAPE_NONE);
         if (i == 0 || known > 0 || (known == 0 && header.cells > best.cells))
             best = header;
@@ -176,10 +175,10 @@ static const char *next_line(const char *line) {
 // Whether the lines from `top` down to a header are titles. Were one as wide, the header might be a row of data that
 // happens to hold a word like "text". So one as wide must be the only line above a single column, or a label and its
 // value that an empty row sets apart.
-static bool has_only_titles_above(const Header *header, const char *top, bool ended, const DatasetSpec *spec) {
+static bool has_only_titles_above(const Header *header, const char *top, bool ended, RowNaming naming) {
     bool set_apart = true;
     for (const char *line = top; line < header->start; line = next_line(line)) {
-        size_t named = *line == '#' ? 0 : read_header((ScanCursor){line, ended}, header->table.dialect, spec).named;
+        size_t named = *line == '#' ? 0 : read_header((ScanCursor){line, ended}, header->table.dialect, naming).named;
         if (named > 2 && named >= header->named)
             return false;
         if (named == 0)
@@ -197,7 +196,7 @@ static Header search_header(ScanCursor top, TableHints hints) {
     for (int i = 0; i < MOST_TITLE_LINES && *line; i++, line = next_line(line)) {
         Header header = read_best_header((ScanCursor){line, top.ended}, hints);
         bool have = found.table.shape != SHAPE_NONE;
-        if (header.table.shape != SHAPE_NONE && has_only_titles_above(&header, top.at, top.ended, hints.spec)) {
+        if (header.table.shape != SHAPE_NONE && has_only_titles_above(&header, top.at, top.ended, hints.naming)) {
             if (header.named > 1)
                 return header;
             if (!have)
@@ -221,8 +220,8 @@ static bool has_unquoted_delimiter(Dialect dialect, ScanCursor cursor) {
 }
 
 // The guess goes by the line below the header too.
-static bool refuse_header(const Header *header, bool ended, const DatasetSpec *spec, Error *error) {
-    ColumnGuess guess = {0};
+static bool refuse_header(const Header *header, bool ended, RowNaming naming, Error *error) {
+    ColumnGuess guess = {.naming = naming};
     ScanCursor names = {header->start, ended}, values = {header->end, ended};
     Buffer name = {0}, value = {0};
     for (Cell above = {0}, below = {0}; read_cell(header->table.dialect, &names, &above, &name);) {
@@ -233,8 +232,8 @@ static bool refuse_header(const Header *header, bool ended, const DatasetSpec *s
     }
     buffer_free(&name);
     buffer_free(&value);
-    RowFieldSet missing = row_names_missing(&header->fields, spec, false);
-    return column_guess_refuse(&guess, "column", spec, missing, error);
+    RowFieldSet missing = row_names_missing(&header->fields, naming, false);
+    return column_guess_refuse(&guess, "column", missing, error);
 }
 
 static bool list_columns(const Header *header, bool ended, Table *table, Error *error) {
@@ -262,9 +261,10 @@ void table_free(Table *table) {
     buffer_free(&table->names);
 }
 
-bool table_find_header(ScanCursor *cursor, const DatasetSpec *spec, char usual_delimiter, Table *table, Buffer *notices,
+bool table_find_header(ScanCursor *cursor, const DatasetFile *file, char usual_delimiter, Table *table, Buffer *notices,
                        Error *error) {
-    TableHints hints = {spec, (spec->delimiter ? spec->delimiter : "")[0], usual_delimiter};
+    RowNaming naming = file->naming;
+    TableHints hints = {naming, (file->spec->delimiter ? file->spec->delimiter : "")[0], usual_delimiter};
     const char *at = cursor->at;
     if (strncasecmp(at, "sep=", 4) == 0 && at[4] && at[4] != '\n' && at[4] != '"' && at[5] == '\n') { // Excel's hint
         hints.delimiter = hints.delimiter ? hints.delimiter : at[4];
@@ -276,8 +276,8 @@ bool table_find_header(ScanCursor *cursor, const DatasetSpec *spec, char usual_d
     cursor->at = header.start;
     *table = header.table;
     if (table->shape == SHAPE_NONE)
-        return refuse_header(&header, cursor->ended, spec, error);
-    if (!row_names_check_unique(&header.fields, spec, table->shape, error) ||
+        return refuse_header(&header, cursor->ended, naming, error);
+    if (!row_names_check_unique(&header.fields, naming, table->shape, error) ||
         !list_columns(&header, cursor->ended, table, error))
         return false;
     if (!is_blank(top, (size_t)(header.start - top)))

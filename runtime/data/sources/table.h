@@ -1,6 +1,7 @@
 // CSV and TSV: finding the header and delimiter, and splitting rows. Cells are strings, whatever they look like.
 #pragma once
 
+#include "runtime/data/sources/dataset_file.h"
 #include "runtime/data/sources/row_names.h"
 #include "runtime/data/sources/scan.h"
 
@@ -18,7 +19,7 @@ typedef struct {
 } Table;
 
 // Moves `cursor` past the header, or on failure to the line at fault. The table needs freeing either way.
-bool table_find_header(ScanCursor *cursor, const DatasetSpec *spec, char usual_delimiter, Table *table, Buffer *notices,
+bool table_find_header(ScanCursor *cursor, const DatasetFile *file, char usual_delimiter, Table *table, Buffer *notices,
                        Error *error);
 void table_free(Table *table);
 // Replaces `cells` with the next row's, each with a NUL, and moves `cursor` past the row. Of a cell that supplies no

@@ -60,15 +60,15 @@ static void close_table(RowSource *source) {
 // In prose a space follows each comma or semicolon, so such a line is no header unless the spec names its columns.
 bool table_source_recognises(const TextWindow *window) {
     ScanCursor cursor = window->cursor;
-    const DatasetSpec *spec = window->file->spec;
     Table table;
     Buffer notices = {0};
     Error ignored;
-    bool is_table =
-        table_find_header(&cursor, spec, '\t', &table, &notices, &ignored) && table.width > 1 && !notices.length;
+    bool is_table = table_find_header(&cursor, window->file, '\t', &table, &notices, &ignored) && table.width > 1 &&
+                    !notices.length;
     buffer_free(&notices);
     table_free(&table);
-    return is_table && (row_names_are_given(spec) || table.dialect.delimiter == '\t' || !table.dialect.padded);
+    return is_table &&
+           (row_names_are_given(window->file->naming) || table.dialect.delimiter == '\t' || !table.dialect.padded);
 }
 
 static bool pass_header(TableSource *rows, TextWindow *window, char usual_delimiter, Error *error) {
@@ -77,8 +77,7 @@ static bool pass_header(TableSource *rows, TextWindow *window, char usual_delimi
         text_window_move(window, after_spaces(cursor.at));
         return true;
     }
-    bool found =
-        table_find_header(&cursor, window->file->spec, usual_delimiter, &rows->table, &window->file->notices, error);
+    bool found = table_find_header(&cursor, window->file, usual_delimiter, &rows->table, &window->file->notices, error);
     if (found && rows->table.width > 1) {
         const char *top = window->cursor.at, *end = cursor.at - (cursor.at[-1] == '\n');
         const char *above = memrchr(top, '\n', (size_t)(end - top)), *start = above ? above + 1 : top;

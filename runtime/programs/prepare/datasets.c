@@ -18,11 +18,13 @@ static bool blame(const DatasetPart *part, Error *error) {
 static bool locate(const Preparation *job, const char *name, const DatasetSpec *first, PreparedDataset *dataset,
                    Error *error) {
     DatasetPart **last = &dataset->parts;
+    int index = 0;
     for (const DatasetSpec *spec = first; spec; spec = spec->next, last = &(*last)->next) {
         DatasetPart *part = *last = calloc(1, sizeof *part);
         if (!part)
             return fail_memory(error);
         part->spec = spec;
+        part->index = index++;
         part->param = dataset_param(name, first, spec);
         if (!(part->files = dataset_files_locate(job->link, &job->spec, spec, part->param.text, error)))
             return blame(part, error);
@@ -50,57 +52,50 @@ static void tell_user(const Preparation *job, const DatasetPart *part, const Dat
     if (*report->warning)
         link_send_event(job->link, "warning", NULL, "%s", report->warning);
     Buffer warnings = {0};
-    row_counts_warnings(&report->rows, job->max_length, &warnings);
+    row_counts_warnings(&report->rows, job->spec.task, job->max_length, &warnings);
     for (size_t at = 0; at < warnings.length; at += strlen(warnings.data + at) + 1)
         link_send_event(job->link, "warning", NULL, "%s: %s", part->param.text, warnings.data + at);
     buffer_free(&warnings);
 }
 
-// One token file in the making. A dataset that is read once and alone goes straight into it.
-typedef struct {
-    PreparedDataset *dataset; // NULL if there is none to make
-    Path path, part_path;
-    TokenWriter *mixture; // NULL where the two paths are one
-} TokenOutput;
-
-static bool start_output(const Preparation *job, TokenOutput *output, bool mixes, Error *error) {
-    return !output->dataset ||
-           (path_format(&output->path, error, "%s/%s", job->job_folder, output->dataset->file_name) &&
-            path_format(&output->part_path, error, "%s%s", output->path.text, mixes ? ".part.tmp" : "") &&
-            (!mixes || (output->mixture = token_writer_create(output->path.text, job->config.vocabulary, error))));
+// Where the examples that a part gives to a dataset wait. A classifier's classes are known only once all are read.
+static bool find_piece(const Preparation *job, const PreparedDataset *dataset, const DatasetPart *part, Path *path,
+                       Error *error) {
+    return path_format(path, error, "%s/%s.%d.tmp", job->job_folder, dataset->file_name, part->index);
 }
 
-static bool mix_in(const TokenOutput *output, int64_t repeat, Error *error) {
-    if (!output->mixture)
-        return true;
-    bool added = mixture_add(output->mixture, output->part_path.text, repeat, error);
-    unlink(output->part_path.text);
-    return added;
+// The parts that give the dataset a piece.
+static DatasetPart *parts_of(const Preparation *job, const PreparedDataset *dataset) {
+    return dataset == &job->eval && held_out_share(job) > 0 ? job->train.parts : dataset->parts;
 }
 
-static bool finish_output(const TokenOutput *output, Error *error) {
-    PreparedDataset *dataset = output->dataset;
-    pulse_enter("hashing");
-    return !dataset || ((!output->mixture || token_writer_finish(output->mixture, error)) &&
-                        (dataset->tokens = token_file_open(output->path.text, error)) &&
-                        hash_file(output->path.text, ERROR_IO, &dataset->digest, error));
+static bool count_labels(DatasetPart *part, const TokenFile *tokens, Error *error) {
+    if (!(part->label_examples = calloc((size_t)label_set_count(&part->labels), sizeof *part->label_examples)))
+        return fail_memory(error);
+    for (int64_t example = 0; example < part->totals.examples; example++)
+        part->label_examples[token_file_class(tokens, example)]++;
+    return true;
 }
 
-static bool count_part(DatasetPart *part, const char *path, Error *error) {
+static bool count_part(const Preparation *job, DatasetPart *part, const char *path, Error *error) {
     TokenFile *tokens = token_file_open(path, error);
-    if (tokens)
-        part->totals = token_file_totals(tokens);
+    if (!tokens)
+        return false;
+    part->totals = token_file_totals(tokens);
+    bool counted = !job_classifies(job) || count_labels(part, tokens, error);
     token_file_close(tokens);
-    return tokens;
+    return counted;
 }
 
-// Rows are held out before the rest are repeated, so no copy of one is trained on.
-static bool tokenize_part(Preparation *job, DatasetPart *part, const TokenOutput *kept, const TokenOutput *held_out,
-                          Error *error) {
+static bool tokenize_part(Preparation *job, PreparedDataset *dataset, DatasetPart *part, Error *error) {
+    Path kept, held_out;
+    if (!find_piece(job, dataset, part, &kept, error) || !find_piece(job, &job->eval, part, &held_out, error))
+        return false;
     DatasetRequest request = {.files = part->files,
                               .display_name = part->files->count == 1 ? part->files->names[0] : part->spec->path,
                               .spec = part->spec,
                               .param = part->param.text,
+                              .task = job->spec.task,
                               .tokenizer = job->tokenizer,
                               .chat = job->chat,
                               .no_tokenizer = &job->no_tokenizer,
@@ -108,11 +103,13 @@ static bool tokenize_part(Preparation *job, DatasetPart *part, const TokenOutput
                               .vocabulary = job->config.vocabulary,
                               .max_length = job->max_length,
                               .assistant_only_loss = job->spec.assistant_only_loss,
-                              .output_path = kept->part_path.text,
-                              .held_out_share = held_out->dataset ? held_out_share(job) : 0,
-                              .held_out_path = held_out->dataset ? held_out->part_path.text : NULL,
+                              .completion_only_loss = spec_completion_only_loss(&job->spec),
+                              .output_path = kept.text,
+                              .held_out_share = held_out_share(job),
+                              .held_out_path = held_out.text,
                               .cache_folder = json_string(job->start, "cache_folder", NULL),
-                              .threads = (int)json_integer(job->start, "threads", 1)};
+                              .threads = (int)json_integer(job->start, "threads", 1),
+                              .labels = job_classifies(job) ? &part->labels : NULL};
     DatasetReport report;
     pulse_enter("tokenizing");
     if (!dataset_tokenize(&request, &report, error))
@@ -120,27 +117,67 @@ static bool tokenize_part(Preparation *job, DatasetPart *part, const TokenOutput
     tell_user(job, part, &report);
     part->rows = report.rows;
     part->files_read = report.files;
-    row_counts_add(&kept->dataset->rows, &report.rows);
-    return count_part(part, request.output_path, error) && mix_in(kept, part->spec->repeat, error) &&
-           mix_in(held_out, 1, error);
+    row_counts_add(&dataset->rows, &report.rows);
+    return count_part(job, part, kept.text, error);
 }
 
-// `held_out` gets the spec's share of the rows, unless it is NULL.
-static bool tokenize(Preparation *job, PreparedDataset *dataset, PreparedDataset *held_out, Error *error) {
-    TokenOutput kept = {.dataset = dataset}, rest = {.dataset = held_out};
-    bool is_list = dataset->parts->next;
-    bool done = start_output(job, &kept, is_list || dataset->parts->spec->repeat > 1, error) &&
-                start_output(job, &rest, is_list, error);
-    for (DatasetPart *part = dataset->parts; done && part; part = part->next)
-        done = tokenize_part(job, part, &kept, &rest, error);
-    done = done && finish_output(&kept, error) && finish_output(&rest, error);
-    token_writer_free(kept.mixture);
-    token_writer_free(rest.mixture);
-    return done;
+static bool tokenize(Preparation *job, PreparedDataset *dataset, Error *error) {
+    for (DatasetPart *part = dataset->parts; part; part = part->next)
+        if (!tokenize_part(job, dataset, part, error))
+            return false;
+    return true;
+}
+
+// Rows are held out before the rest are repeated, so no copy of one is trained on.
+static int64_t repeat_in(const PreparedDataset *dataset, const DatasetPart *part) {
+    return dataset->parts ? part->spec->repeat : 1;
+}
+
+static bool mix_pieces(const Preparation *job, const PreparedDataset *dataset, const char *path, Error *error) {
+    TokenWriter *mixture = token_writer_create(path, job->config.vocabulary, error);
+    bool mixed = mixture;
+    for (const DatasetPart *part = parts_of(job, dataset); mixed && part; part = part->next) {
+        Path piece;
+        mixed = find_piece(job, dataset, part, &piece, error) &&
+                mixture_add(mixture, piece.text, repeat_in(dataset, part), part->classes, error);
+        if (mixed)
+            unlink(piece.text);
+    }
+    mixed = mixed && token_writer_finish(mixture, error);
+    token_writer_free(mixture);
+    return mixed;
+}
+
+static bool join(const Preparation *job, PreparedDataset *dataset, Error *error) {
+    const DatasetPart *first = parts_of(job, dataset);
+    if (!first)
+        return true;
+    Path path, piece;
+    pulse_enter("tokenizing");
+    bool is_whole = !first->next && repeat_in(dataset, first) == 1 && !first->classes;
+    if (!path_format(&path, error, "%s/%s", job->job_folder, dataset->file_name) ||
+        !(is_whole ? find_piece(job, dataset, first, &piece, error) && file_publish(piece.text, path.text, error)
+                   : mix_pieces(job, dataset, path.text, error)))
+        return false;
+    pulse_enter("hashing");
+    return (dataset->tokens = token_file_open(path.text, error)) &&
+           hash_file(path.text, ERROR_IO, &dataset->digest, error);
+}
+
+static void remove_pieces(const Preparation *job, const PreparedDataset *dataset) {
+    Path piece;
+    for (const DatasetPart *part = parts_of(job, dataset); part; part = part->next)
+        if (find_piece(job, dataset, part, &piece, &(Error){0}))
+            unlink(piece.text);
 }
 
 // The evaluation's rows are the fewer, so a fault in them is found before the long wait.
 bool prepare_datasets(Preparation *job, Error *error) {
-    return (!job->eval.parts || tokenize(job, &job->eval, NULL, error)) &&
-           (!job->train.parts || tokenize(job, &job->train, held_out_share(job) > 0 ? &job->eval : NULL, error));
+    if (tokenize(job, &job->eval, error) && tokenize(job, &job->train, error) &&
+        (!job_classifies(job) || prepare_labels(job, error)) && join(job, &job->train, error) &&
+        join(job, &job->eval, error))
+        return true;
+    remove_pieces(job, &job->train);
+    remove_pieces(job, &job->eval);
+    return false;
 }

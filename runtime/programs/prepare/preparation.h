@@ -21,6 +21,11 @@ typedef struct DatasetPart {
     size_t files_read;
     RowCounts rows;
     TokenTotals totals; // before any repeat
+    int index;          // in its list
+    // For classification: its labels, and for each its examples before any repeat and its class in the head.
+    LabelSet labels;
+    int64_t *label_examples;
+    int *classes;
     struct DatasetPart *next;
 } DatasetPart;
 
@@ -62,6 +67,7 @@ typedef struct {
     Error no_tokenizer, no_chat; // why either is NULL
     int first_new_token, new_tokens;
 
+    cJSON *labels, *label_counts; // of a classifier, in the head's order
     cJSON *samples, *stop_ids;
     Plan plan;
 } Preparation;
@@ -88,6 +94,8 @@ bool prepare_locate_datasets(Preparation *job, Error *error);
 bool prepare_datasets(Preparation *job, Error *error);
 // dry_run.c
 bool prepare_dry_run(Preparation *job, Error *error);
+// labels.c
+bool prepare_labels(Preparation *job, Error *error); // within prepare_datasets, once every part is read
 // quantization.c
 bool prepare_declared_quantization(Preparation *job, Error *error); // takes it out of the config, before that is parsed
 bool prepare_quantization(Preparation *job, Error *error);
@@ -118,7 +126,10 @@ bool inspect_job_model(Preparation *job, Error *error);
 // Makes the error one of the spec's `model`, unless it is of another field. Returns false.
 bool blame_model(const Preparation *job, Error *error);
 
+// Appends the first few of a list of names, each with its count unless `counts` is NULL.
+void labels_print(const cJSON *names, const cJSON *counts, Buffer *text);
 // Whether a config's value, which is an id or a list of them, has this id.
 bool holds_token_id(const cJSON *value, int32_t id);
-// The first example as {tokens, targets, segments: [{text, trained}]}. Appends a short, marked form to `summary`.
-cJSON *preview_example(const TokenFile *tokens, const Tokenizer *tokenizer, Buffer *summary, Error *error);
+// The first example as {tokens, targets, segments: [{text, trained}]}; of a pair, the chosen sequence or the `rejected`
+// one. Appends a short, marked form to `summary`. NULL for lack of memory.
+cJSON *preview_example(const TokenFile *tokens, bool rejected, const Tokenizer *tokenizer, Buffer *summary);

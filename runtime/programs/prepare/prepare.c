@@ -1,7 +1,7 @@
 #include <stdio.h>
 
 #include "runtime/common/base/pulse.h"
-#include "runtime/objectives/next_token.h"
+#include "runtime/objectives/objectives.h"
 #include "runtime/programs/prepare/preparation.h"
 #include "runtime/train/manifest.h"
 
@@ -116,7 +116,7 @@ bool prepare(Preparation *job, Error *error) {
         return fail(error, ERROR_INTERNAL, "`start` lacks the spec or the job's folder");
     if (!spec_load(spec, &job->spec, error))
         return false;
-    job->objective = &NEXT_TOKEN;
+    job->objective = objective_for(job->spec.task);
     for (size_t i = 0; i < COUNT_OF(STAGES); i++) {
         pulse_enter(STAGES[i].phase);
         if (!STAGES[i].run(job, error))

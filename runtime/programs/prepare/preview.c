@@ -4,6 +4,7 @@
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/utf8.h"
+#include "runtime/data/token_writer.h"
 #include "runtime/programs/prepare/preparation.h"
 
 enum { MAX_TOKENS = 4096, SUMMARY_SEGMENT_BYTES = 160, SUMMARY_BYTES = 900 };
@@ -80,20 +81,27 @@ static bool add_segments(cJSON *segments, const Tokenizer *tokenizer, const int3
     return added;
 }
 
-cJSON *preview_example(const TokenFile *tokens, const Tokenizer *tokenizer, Buffer *summary, Error *error) {
-    int length = token_file_length(tokens, 0);
-    int32_t *ids = malloc(2 * (size_t)length * sizeof *ids);
+static bool describe(cJSON *example, const TokenFile *tokens, bool rejected, const Tokenizer *tokenizer, int32_t *ids,
+                     Buffer *summary) {
+    int length = token_file_length(tokens, 0), second = token_file_second(tokens, 0);
+    bool has_class = token_file_class(tokens, 0) != NO_CLASS;
+    int32_t *labels = ids + length;
+    token_file_read(tokens, 0, ids, labels);
+    for (int i = 0; i < (has_class ? length : 1); i++) // nothing predicts the first token
+        labels[i] = LABEL_IGNORED;
+    int begin = rejected ? second : 0, count = (second && !rejected && !has_class ? second : length) - begin;
+    return cJSON_AddNumberToObject(example, "tokens", count) &&
+           cJSON_AddNumberToObject(example, "targets", has_class ? 1 : count_targets(labels + begin, count)) &&
+           add_segments(cJSON_AddArrayToObject(example, "segments"), tokenizer, ids + begin, labels + begin,
+                        (int)min_i64(count, MAX_TOKENS), summary);
+}
+
+cJSON *preview_example(const TokenFile *tokens, bool rejected, const Tokenizer *tokenizer, Buffer *summary) {
+    int32_t *ids = malloc(2 * (size_t)token_file_length(tokens, 0) * sizeof *ids);
     cJSON *example = cJSON_CreateObject();
-    if (ids) {
-        token_file_read(tokens, 0, ids, ids + length);
-        ids[length] = LABEL_IGNORED; // nothing predicts the first token
-    }
-    bool made = ids && cJSON_AddNumberToObject(example, "tokens", length) &&
-                cJSON_AddNumberToObject(example, "targets", token_file_targets(tokens, 0)) &&
-                add_segments(cJSON_AddArrayToObject(example, "segments"), tokenizer, ids, ids + length,
-                             (int)min_i64(length, MAX_TOKENS), summary);
+    bool made = ids && describe(example, tokens, rejected, tokenizer, ids, summary);
     free(ids);
-    if (made || fail_memory(error))
+    if (made)
         return example;
     cJSON_Delete(example);
     return NULL;

@@ -86,6 +86,11 @@ static cJSON *describe_plan(Builder *builder, const Preparation *job) {
     put_count(builder, plan, "parameters", job->summary.parameters);
     put_count(builder, plan, "trainable_parameters", job->summary.trainable_parameters);
     put(builder, plan, "evaluation", job->eval.tokens ? describe_dataset(builder, &job->eval) : cJSON_CreateNull());
+    if (job_classifies(job)) {
+        put(builder, plan, "labels", cJSON_Duplicate(job->labels, true));
+        put(builder, plan, "label_counts", cJSON_Duplicate(job->label_counts, true));
+        put(builder, plan, "fresh_head", cJSON_CreateBool(!job->keeps_head));
+    }
     put_text(builder, plan, "hub_commit", job->model.repo ? hub_commit(job->model.repo) : NULL);
     cJSON *hashes = put(builder, plan, "hashes", cJSON_CreateObject());
     put_weights_hash(builder, hashes, "weights", &job->weights);
@@ -100,6 +105,7 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
     const WeightFile *adapter = job->adapter_weights.files;
     cJSON *prepared = cJSON_CreateObject();
     put_count(builder, prepared, "version", PREPARED_VERSION);
+    put_text(builder, prepared, "task", SPEC_TASKS[job->spec.task]);
     put(builder, prepared, "plan", describe_plan(builder, job));
     put_text(builder, prepared, "base_model",
              !model->name  ? NULL
@@ -123,6 +129,7 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
     put(builder, prepared, "quantization",
         job->quantization ? fields_to_json(QUANTIZATION_FIELDS, job->quantization, 0) : cJSON_CreateNull());
     put(builder, prepared, CARRIES_TENSORS, cJSON_CreateBool(job->summary.carries));
+    put(builder, prepared, "fresh_head", cJSON_CreateBool(job_classifies(job) && !job->keeps_head));
     put_count(builder, prepared, "seed", job->spec.args.seed);
     put_count(builder, prepared, "first_new_token", job->first_new_token);
     put_count(builder, prepared, "new_tokens", job->new_tokens);
@@ -133,28 +140,58 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
 
 static void summarize_plan(const Preparation *job, const TokenFile *shown, Buffer *text) {
     TokenTotals totals = token_file_totals(shown);
-    buffer_printf(text, "%lld examples of %lld tokens in all, ", (long long)totals.examples, (long long)totals.tokens);
+    buffer_printf(text, "%lld %s of %lld tokens in all, ", (long long)totals.examples,
+                  job->spec.task == TASK_DPO ? "pairs" : "examples", (long long)totals.tokens);
     if (job->plan.total_steps)
         buffer_printf(text, "in %lld steps of %lld; %lld of %lld parameters train.", (long long)job->plan.total_steps,
                       (long long)job->plan.batch_size, (long long)job->summary.trainable_parameters,
                       (long long)job->summary.parameters);
     else
         buffer_append_text(text, "for evaluation only.");
-    buffer_append_text(text, " The first example, with its targets in «»: ");
+    if (!job_classifies(job))
+        return;
+    buffer_printf(text, " The head is %s, with %d labels: ", job->keeps_head ? "the stored one" : "fresh",
+                  cJSON_GetArraySize(job->labels));
+    labels_print(job->labels, job->plan.total_steps ? job->label_counts : NULL, text);
+    buffer_append_text(text, ".");
+}
+
+static cJSON *show_sequence(const Preparation *job, const TokenFile *shown, bool rejected, Buffer *text) {
+    Buffer marked = {0};
+    cJSON *sequence = preview_example(shown, rejected, job->tokenizer, &marked);
+    buffer_append_text(text, buffer_text(&marked));
+    buffer_free(&marked);
+    return sequence;
+}
+
+static void show_first_example(Builder *builder, const Preparation *job, const TokenFile *shown, cJSON *data,
+                               Buffer *text) {
+    const char *label = cJSON_GetStringValue(cJSON_GetArrayItem(job->labels, token_file_class(shown, 0)));
+    if (label)
+        buffer_printf(text, " The first example, with the label \"%s\": ", label);
+    else if (job->spec.task == TASK_DPO)
+        buffer_append_text(text, " The first pair, with its answers in «». Chosen: ");
+    else
+        buffer_append_text(text, " The first example, with its targets in «»: ");
+    cJSON *example = put(builder, data, "example", show_sequence(job, shown, false, text));
+    if (label)
+        put_text(builder, example, "label", label);
+    if (job->spec.task == TASK_DPO) {
+        buffer_append_text(text, " Rejected: ");
+        put(builder, data, "rejected_example", show_sequence(job, shown, true, text));
+    }
 }
 
 static cJSON *compose_message(const Preparation *job, const cJSON *plan, Error *error) {
     const TokenFile *shown = job->plan.total_steps || !job->eval.tokens ? job->train.tokens : job->eval.tokens;
-    Buffer text = {0}, marked = {0};
+    Buffer text = {0};
     Builder builder = {0};
     summarize_plan(job, shown, &text);
     cJSON *message = channel_message("plan"), *data = put(&builder, message, "data", cJSON_Duplicate(plan, true));
-    put(&builder, data, "example", preview_example(shown, job->tokenizer, &marked, error));
+    show_first_example(&builder, job, shown, data, &text);
     put(&builder, message, "plan", cJSON_Duplicate(plan, true));
-    buffer_append_text(&text, buffer_text(&marked));
     put_text(&builder, message, "message", buffer_text(&text));
     buffer_free(&text);
-    buffer_free(&marked);
     if (!builder.failed || fail_memory(error))
         return message;
     cJSON_Delete(message);

@@ -1,0 +1,134 @@
+"""Labelled rows, and the classes that their labels make."""
+
+from typing import Any
+
+import pytest
+
+from support.dry_runs import FORMATS, Rows, dataset, dry_run, examples, suggestion
+from support.service import Job, Service
+from support.tiny import GPT2
+
+
+def labelled(*labels: Any) -> Rows:
+    return [{"text": "abc"[: 1 + index % 3], "label": label} for index, label in enumerate(labels)]
+
+
+def submit(service: Service, rows: Rows | str, name: str = "rows.jsonl", **options: Any) -> Job:
+    return dry_run(service, "classification", dataset(service, rows, name, **options))
+
+
+def classes(job: Job, name: str = "train") -> tuple[list[str], list[int]]:
+    return job.wait()["plan"]["labels"], [example.class_index for example in examples(job, name)]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_classes(service: Service, name: str) -> None:
+    for spellings, expected in [
+        ([[10, -1, 9], [10.0, -1.0, 9.0], ["10", " -1", "9.00\xa0"]], (["-1", "9", "10"], [2, 0, 1])),
+        ([[True, False], ["TRUE", "False"]], (["false", "true"], [1, 0])),
+        ([["b", "[NEG]", "007", "é"]], (["007", "[NEG]", "b", "é"], [2, 1, 0, 3])),
+    ]:
+        for job in [submit(service, labelled(*labels), name) for labels in spellings]:
+            assert (classes(job), job.show()["warnings"]) == (expected, [])
+
+
+def test_the_plan_has_the_labels_and_the_first_example(service: Service) -> None:
+    job = submit(service, [*labelled("no", "yes", "no", "maybe"), {"text": " ", "label": "gone"}])
+    plan = job.wait()["plan"]
+    assert (plan["labels"], plan["label_counts"], plan["fresh_head"]) == (["maybe", "no", "yes"], [1, 2, 1], True)
+    assert (plan["num_examples"], plan["num_tokens"], plan["num_target_tokens"], plan["rows"]["blank"]) == (4, 7, 4, 1)
+    assert job.show()["warnings"] == ["train_dataset: 1 of 5 rows have a label and no text, and were left out"]
+    body = dry_run(service, "causal_lm", dataset(service, [{"text": "ab"}])).wait()["plan"]["parameters"]
+    assert plan["parameters"] == plan["trainable_parameters"] == body + 3 * GPT2["n_embd"]
+    (event,) = job.events("plan")
+    segments = [{"text": "a", "tokens": 1, "trained": False}]
+    assert event["data"]["example"] == {"tokens": 1, "targets": 1, "segments": segments, "label": "no"}
+    assert '"maybe" (1), "no" (2), "yes" (1)' in event["message"]
+
+
+def test_ids_lose_their_padding_and_keep_their_types(service: Service) -> None:
+    rows: Rows = [
+        {"input_ids": [0, 5, 6, 7], "attention_mask": [0, 1, 1, 1], "token_type_ids": [0, 0, 0, 1], "labels": 1},
+        {"input_ids": [5, 6, 7, 8], "token_type_ids": [0, 0, 0, 1], "label": 0},
+        {"input_ids": [5], "label": 0},
+    ]
+    job = dry_run(service, "classification", dataset(service, rows), max_length=3)
+    assert [(each.ids, each.second) for each in examples(job)] == [([5, 6, 7], 2), ([5, 6, 7], 0), ([5], 0)]
+    assert job.show()["plan"]["rows"]["truncated"] == 1
+
+
+def test_datasets_share_one_order_of_classes_read_or_cached(service: Service) -> None:
+    parts = [dataset(service, labelled("c", "a"), repeat=2), dataset(service, labelled("b", "c"), "rows.csv")]
+    evaluation = dataset(service, labelled("b", "a"))
+    for _ in ["read", "cached"]:
+        job = dry_run(service, "classification", parts, eval_dataset=evaluation)
+        assert classes(job) == (["a", "b", "c"], [2, 0, 2, 0, 1, 2]) and classes(job, "eval")[1] == [1, 0]
+        assert job.show()["plan"]["label_counts"] == [2, 1, 3]
+        for damaged in service.data.rglob("tokens/*/labels"):
+            damaged.write_bytes(damaged.read_bytes().replace(b"b", b"z") if _ == "read" else b"")
+    assert not list(service.data.rglob("*.tmp"))
+
+
+def test_other_names_are_read_where_they_are_sure_and_else_suggested(service: Service) -> None:
+    def ids(names: str, **options: Any) -> list[int]:
+        cells = ",b" * (names.count(",") - 1)
+        return examples(submit(service, f"{names}\na{cells},0\na{cells},1", "rows.csv", **options))[0].ids
+
+    assert ids("sentence,labels") == ids("review,label", text_field="review") == [97]
+    assert ids("text,text_pair,label") == ids("sentence1,sentence2,label") == [97, 98]
+    for names, columns in [
+        ("review,sentiment", {"text": "review", "label": "sentiment"}),
+        ("question,sentence,label", {"text": "question", "text_pair": "sentence", "label": "label"}),
+        ("text,hypothesis,label", {"text": "text", "text_pair": "hypothesis", "label": "label"}),
+    ]:
+        table = f"{names}\n{','.join('abc'[: len(columns)])}"
+        assert suggestion(submit(service, table, "rows.csv").failure()["message"]) == columns
+        assert ids(names, columns=columns) == [97, 98][: len(columns) - 1]
+
+
+def test_faults_name_their_place_and_cause(service: Service) -> None:
+    faults: list[tuple[Rows, str, str]] = [
+        (labelled("a", None), "rows.jsonl", "line 2: `label` is missing"),
+        (labelled("a", " "), "rows.csv", "line 3: `label` is missing"),
+        (labelled(1.0, float("nan")), "rows.parquet", "row 2: `label` is missing"),
+        (labelled(0, 1, "NA"), "rows.csv", '"NA" stands for a missing one'),
+        (labelled([0, 1]), "rows.jsonl", "line 1: `label` is a list"),
+        (labelled("['a', 'b']"), "rows.csv", "multi-label"),
+        (labelled("Not spam", "x", "not_spam"), "rows.csv", 'line 4: the labels "Not spam" and "not_spam"'),
+        (labelled("1.1", "1.10"), "rows.csv", '"1.1" and "1.10"'),
+        (labelled(*range(2000)), "rows.jsonl", "line 1001: there are more than 1000 different labels"),
+        (labelled("a" * 201), "rows.jsonl", "looks like free text"),
+        (labelled("a", "a"), "rows.jsonl", 'every row has the label "a"'),
+        ([{"input_ids": [1, 2, 3], "token_type_ids": [0, 1, 0], "label": 0}], "rows.jsonl", "token_type_ids[2] is 0"),
+        ([{"input_ids": [1, 2], "labels": [1, 2]}], "rows.jsonl", 'set `task` to "causal_lm"'),
+        ([{"text": "a"}], "rows.csv", 'set `task` to "causal_lm"'),
+    ]
+    jobs = [submit(service, rows, name) for rows, name, _ in faults]
+    for job, (_, _, cause) in zip(jobs, faults, strict=True):
+        error = job.failure()
+        assert (error["code"], error["param"]) == ("bad_dataset", "train_dataset") and cause in error["message"]
+    assert "was read as plain text" in submit(service, "one\ntwo", "rows.txt").failure()["message"]
+    assert not list(service.data.rglob("*.tmp"))
+
+
+def test_doubtful_labels_are_warned_of(service: Service) -> None:
+    for labels, doubt in [
+        (["a", "None"], '"None" is a class of its own'),
+        ([0.5, 1], "regression is not implemented"),
+        (list("abcdefghij"), "10 labels for 10 examples"),
+    ]:
+        (warning,) = submit(service, labelled(*labels)).wait()["warnings"]
+        assert doubt in warning
+    (warning,) = dry_run(service, "causal_lm", dataset(service, labelled(0, 1))).wait()["warnings"]
+    assert 'set `task` to "classification"' in warning
+
+
+def test_a_label_that_only_the_evaluation_has_is_refused(service: Service) -> None:
+    train = dataset(service, labelled("a", "b", "c"))
+    for evaluation, param, cause in [
+        (dataset(service, labelled("a", "d")), "eval_dataset", '"d" is only in the evaluation\'s rows'),
+        (dataset(service, labelled("A")), "eval_dataset", 'the labels "a" and "A"'),
+        ({"split": 0.3}, "train_dataset", "only in the rows that `split` holds out"),
+    ]:
+        error = dry_run(service, "classification", train, eval_dataset=evaluation).failure()
+        assert (error["code"], error["param"]) == ("bad_dataset", param) and cause in error["message"]
