@@ -137,6 +137,9 @@ static bool fit_vocabulary(Preparation *job, Error *error) {
 bool prepare_adapter_fit(Preparation *job, Error *error) {
     if (!job->adapter.name)
         return true;
+    if (!job_classifies(job) && find_stored(job, model_classifier(&job->config).output, "weight"))
+        return fail_field(error, ERROR_BAD_MODEL, "lora.from",
+                          "%s is the adapter of a classifier: set task to \"classification\"", job->adapter.name);
     Fitter fitter = {.job = job};
     bool fitted = list_modules(&fitter, error) &&
                   ((fit_list(&fitter, &job->lora->modules_to_save, fit_saved_name) &&

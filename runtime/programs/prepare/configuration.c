@@ -2,11 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/common/base/arithmetic.h"
 #include "runtime/model/families/classes.h"
 #include "runtime/programs/prepare/preparation.h"
-
-enum { DEFAULT_MAX_LENGTH = 2048 };
 
 static bool read_config(Preparation *job, Error *error) {
     const char *name = spec_model_name(&job->spec);
@@ -59,7 +56,7 @@ static void warn_of_adapter_overrides(const Preparation *job) {
 
 static bool choose_max_length(Preparation *job, Error *error) {
     int context = job->config.context;
-    job->max_length = (int)(job->spec.has.max_length ? job->spec.max_length : min_i64(context, DEFAULT_MAX_LENGTH));
+    job->max_length = (int)spec_max_length(&job->spec, context);
     return job->max_length <= context ||
            fail_field(error, ERROR_INVALID_SPEC, "max_length", "max_length is %d, but the model's context is %d tokens",
                       job->max_length, context);

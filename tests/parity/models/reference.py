@@ -175,7 +175,7 @@ def trainable(model):
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
-def train(model, rows, args=ARGS):
+def train(model, rows, args=ARGS, loss_of=mean_loss):
     """Trains in place, and returns what Lockstep's metrics must be."""
     parameters = list(trainable(model).values())
     decayed = set(Trainer.get_decay_parameter_names(None, model))
@@ -190,7 +190,7 @@ def train(model, rows, args=ARGS):
     model.train()
     for step in range(args["max_steps"]):
         start = step % math.ceil(len(rows) / size) * size
-        loss = mean_loss(model, rows[start : start + size])
+        loss = loss_of(model, rows[start : start + size])
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(parameters, args["max_grad_norm"] or math.inf)
         records.append({"loss": loss.item(), "grad_norm": norm.item(), "learning_rate": schedule.get_last_lr()[0]})

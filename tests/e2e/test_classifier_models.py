@@ -1,0 +1,111 @@
+"""Encoders and classifiers' heads: what is refused, and how one job's result starts the next."""
+
+import json
+
+import pytest
+
+from support import gpu
+from support.tasks import LABELS, task_spec
+from support.tiny import BERT, DISTILBERT, GPT2, ROBERTA, assert_same_training, tiny_spec
+
+LENGTHS = (9, 1, 17, 6, 2, 11, 5)
+ARGS = {"effective_batch_size": 5, "max_steps": 3, "learning_rate": 2e-3, "weight_decay": 0.1}
+SAVING = {**ARGS, "save_strategy": "steps", "save_steps": 1, "eval_strategy": "steps", "eval_steps": 1}
+LORA = {"r": 3, "lora_dropout": 0.1, "target_modules": "all-linear"}
+
+
+def classifier_spec(service, config, args=ARGS, **fields):
+    spec = task_spec(service, "classification", LENGTHS, config, args, **fields)
+    return {**spec, "eval_dataset": spec["train_dataset"]}
+
+
+def evaluate(service, spec, **fields):
+    ended = service.submit(**{**spec, "args": {"do_train": False}, **fields}).wait()
+    assert ended["warnings"] == []
+    assert (ended["plan"]["labels"], ended["plan"]["fresh_head"]) == (LABELS, False)
+    return ended["last_evaluation"]["loss"]
+
+
+@pytest.mark.parametrize(("config", "fields"), [(BERT, {}), (ROBERTA, {"lora": LORA, "quantization": "nf4"})])
+def test_dropout_and_results_do_not_depend_on_the_layout(service, config, fields):
+    spec = classifier_spec(service, config, **fields)
+    alone = service.submit(**spec, workers=1)
+    spec["args"] = {**ARGS, "gradient_checkpointing": True, "per_device_train_batch_size": 1}
+    sharded = service.submit(**spec, workers=3, sharding="full")
+    alone.wait(), sharded.wait()
+    assert_same_training(sharded, alone, 1e-4)
+
+
+@pytest.mark.parametrize("config", [DISTILBERT, GPT2], ids=["encoder", "decoder"])
+def test_a_result_and_its_checkpoints_keep_their_head(service, config):
+    spec = classifier_spec(service, config, SAVING)
+    first = service.submit(**spec)
+    first.wait()
+    losses = {record["step"]: record["loss"] for record in first.records("evaluations")}
+    assert evaluate(service, spec, model=first.id) == pytest.approx(losses[3], rel=1e-6)
+    assert evaluate(service, spec, model=f"{first.id}@2") == pytest.approx(losses[2], rel=1e-6)
+
+
+def test_an_adapter_keeps_its_head_and_its_labels(service):
+    spec = classifier_spec(service, BERT, SAVING)
+    base = service.submit(**{**spec, "args": ARGS}, model_config={"id2label": {"0": "a", "1": "b"}})
+    base.wait()
+    adapter = service.submit(**{**spec, "model": base.id}, lora=LORA)
+    adapter.wait()
+    losses = {record["step"]: record["loss"] for record in adapter.records("evaluations")}
+    for name in ("adapter_config.json", "adapter_model.safetensors", "classifier_config.json"):
+        service.write(f"adapter/{name}", adapter.artifact(name))
+    for source, step in (adapter.id, 3), (f"{adapter.id}@2", 2), ("adapter", 3):
+        assert evaluate(service, spec, model=base.id, lora={"from": source}) == pytest.approx(losses[step], rel=1e-6)
+
+
+def test_a_decoders_classifier_is_not_taken_for_a_language_model_in_silence(service):
+    whole = service.submit(**classifier_spec(service, GPT2))
+    adapter = service.submit(**classifier_spec(service, GPT2), lora={})
+    whole.wait(), adapter.wait()
+    spec = tiny_spec(service, args={"max_steps": 1})
+    assert "is a classifier" in service.submit(**{**spec, "model": whole.id}).wait()["warnings"][0]
+    error = service.submit(**spec, lora={"from": adapter.id}).failure()
+    assert 'set task to "classification"' in error["message"]
+
+
+@pytest.mark.parametrize("task", ["causal_lm", "dpo"])
+def test_an_encoder_only_classifies(service, task):
+    spec = task_spec(service, task, config=BERT) if task == "dpo" else tiny_spec(service, config=BERT)
+    error = service.submit(**spec).failure()
+    assert error["code"] == "bad_model" and 'set task to "classification"' in error["message"]
+
+
+def test_robertas_context_leaves_out_the_positions_up_to_its_padding(service):
+    spec = task_spec(service, "classification", (170, 158), ROBERTA, {"max_steps": 1})
+    assert service.submit(**spec).wait()["plan"]["longest_example_tokens"] == 158
+    assert "context is 158" in service.submit(**spec, max_length=159).failure()["message"]
+
+
+def test_a_head_for_several_labels_at_once_is_not_kept_unasked(service):
+    spec = classifier_spec(service, DISTILBERT)
+    first = service.submit(**spec)
+    first.wait()
+    config = json.loads(first.artifact("config.json"))
+    service.write("multi/config.json", json.dumps({**config, "problem_type": "multi_label_classification"}))
+    service.write("multi/model.safetensors", first.artifact("model.safetensors"))
+    assert "multi_label_classification" in service.submit(**{**spec, "model": "multi"}).failure()["message"]
+    loss = evaluate(service, spec, model="multi", model_config={"problem_type": config["problem_type"]})
+    assert loss == pytest.approx(first.show()["last_evaluation"]["loss"], rel=1e-6)
+
+
+@gpu.needs_emulation
+@pytest.mark.parametrize(
+    ("config", "precision", "fields"),
+    [
+        (BERT, "bf16", {"sharding": "full"}),
+        (ROBERTA, "fp32", {"lora": LORA, "quantization": "nf4"}),
+        (DISTILBERT, "fp16", {}),
+    ],
+)
+def test_gpus_follow_the_cpu(launch, config, precision, fields):
+    machine = launch(**gpu.emulated_machine(2))
+    spec = classifier_spec(machine, config, {**ARGS, **gpu.precision_args(precision)}, **fields)
+    job = gpu.train(machine, spec, 2)
+    assert not [event for event in job.events("notice") if "attention" in event["message"]]
+    gpu.assert_same_training(job, gpu.train(machine, spec, device="cpu"), precision)
