@@ -7,6 +7,8 @@ typedef struct {
     RowField prompt;
     JsonView answers[2]; // each a list or one message; missing for a string
     size_t shared;       // how many messages at the start of both lists are the prompt's
+    Buffer texts[2];     // of messages that are compared
+    bool out_of_memory;
 } ChatPair;
 
 // What an answer is
@@ -66,17 +68,19 @@ static bool same_bytes(JsonView a, JsonView b) {
     return a.end - a.start == b.end - b.start && (!a.start || memcmp(a.start, b.start, (size_t)(a.end - a.start)) == 0);
 }
 
-// Leaves `text` empty.
-static bool has_text(RowEncoder *encoder, const Message *message, const char *text, size_t length) {
-    Buffer *own = &encoder->text;
-    message_text(message, own);
-    bool same = own->length == length && memcmp(buffer_text(own), text, length) == 0;
-    buffer_clear(own);
-    return same;
+static const Buffer *text_of(ChatPair *pair, int which, const Message *message) {
+    message_text(message, &pair->texts[which]);
+    pair->out_of_memory |= pair->texts[which].failed;
+    return &pair->texts[which];
+}
+
+static bool has_text(ChatPair *pair, const Message *message, const char *text, size_t length) {
+    const Buffer *own = text_of(pair, 0, message);
+    return own->length == length && memcmp(buffer_text(own), text, length) == 0;
 }
 
 // However the two are spaced and escaped, and whatever else they are annotated with.
-static bool same_message(RowEncoder *encoder, JsonView a, JsonView b) {
+static bool same_message(ChatPair *pair, JsonView a, JsonView b) {
     if (same_bytes(a, b))
         return true;
     Message first, second;
@@ -85,38 +89,36 @@ static bool same_message(RowEncoder *encoder, JsonView a, JsonView b) {
         !same_bytes(first.reasoning.value, second.reasoning.value) ||
         (first.role == ROLE_TOOL && !same_bytes(first.content.value, second.content.value)))
         return false;
-    Buffer *text = &encoder->conversation.spelled;
-    message_text(&second, text);
-    return has_text(encoder, &first, buffer_text(text), text->length);
+    const Buffer *text = text_of(pair, 1, &second);
+    return has_text(pair, &first, buffer_text(text), text->length);
 }
 
 static size_t count_messages(JsonView list) {
     return json_view_kind(list) == JSON_LIST ? json_items_count(json_items(list)) : 0;
 }
 
-static size_t count_shared(RowEncoder *encoder, JsonView a, JsonView b) {
+static size_t count_shared(ChatPair *pair, JsonView a, JsonView b) {
     size_t shared = 0;
     for (JsonItems first = json_items(a), second = json_items(b);
-         json_items_next(&first) && json_items_next(&second) && same_message(encoder, first.value, second.value);)
+         json_items_next(&first) && json_items_next(&second) && same_message(pair, first.value, second.value);)
         shared++;
     return shared;
 }
 
 // A string that is there beside whole conversations is read, if it is one of their prompt's messages.
-static void account_for_string_prompt(RowEncoder *encoder, const ChatPair *pair) {
+static void account_for_string_prompt(RowEncoder *encoder, ChatPair *pair) {
     const RowValue *prompt = &encoder->values[ROW_PROMPT];
     JsonItems items = json_items(pair->answers[PAIR_CHOSEN]);
     Message message;
     for (size_t i = 0; prompt->text && i < pair->shared && json_items_next(&items); i++)
-        if (message_read(items.value, &message, &(Error){0}) &&
-            has_text(encoder, &message, prompt->text, prompt->length))
+        if (message_read(items.value, &message, &(Error){0}) && has_text(pair, &message, prompt->text, prompt->length))
             encoder->read |= ROW_HAS(PROMPT);
 }
 
 // As in TRL, each answer keeps at least a message.
 static bool find_shared_prompt(RowEncoder *encoder, ChatPair *pair, Error *error) {
     JsonView chosen = pair->answers[PAIR_CHOSEN], rejected = pair->answers[PAIR_REJECTED];
-    size_t shared = row_answers_are_conversations(encoder) ? count_shared(encoder, chosen, rejected) : 0;
+    size_t shared = row_answers_are_conversations(encoder) ? count_shared(pair, chosen, rejected) : 0;
     pair->shared = shared - (shared && (shared == count_messages(chosen) || shared == count_messages(rejected)));
     account_for_string_prompt(encoder, pair);
     return pair->shared || fail(error, ERROR_BAD_DATASET,
@@ -133,8 +135,8 @@ static bool skip_repeated_prompt(RowEncoder *encoder, ChatPair *pair, Error *err
     if (!row_get_json(encoder, pair->prompt, JSON_LIST, &prompt, error))
         return false;
     size_t count = count_messages(prompt);
-    if (count_shared(encoder, prompt, pair->answers[PAIR_CHOSEN]) == count &&
-        count_shared(encoder, prompt, pair->answers[PAIR_REJECTED]) == count)
+    if (count_shared(pair, prompt, pair->answers[PAIR_CHOSEN]) == count &&
+        count_shared(pair, prompt, pair->answers[PAIR_REJECTED]) == count)
         pair->shared = count;
     return true;
 }
@@ -158,20 +160,20 @@ static bool add_prompt(RowEncoder *encoder, const ChatPair *pair, Error *error) 
     }
 }
 
-static bool ends_with_empty_answer(RowEncoder *encoder, JsonView answer) {
+static bool ends_with_empty_answer(ChatPair *pair, JsonView answer) {
     JsonItems items = json_items(answer);
     while (json_view_kind(answer) == JSON_LIST && json_items_next(&items))
         continue;
     Message last;
     return message_read(items.value.start ? items.value : answer, &last, &(Error){0}) && !last.calls.key.start &&
-           !last.reasoning.key.start && has_text(encoder, &last, "", 0);
+           !last.reasoning.key.start && has_text(pair, &last, "", 0);
 }
 
-static bool add_answer(RowEncoder *encoder, const ChatPair *pair, PairPart part, EncodedRow *row, Error *error) {
+static bool add_answer(RowEncoder *encoder, ChatPair *pair, PairPart part, EncodedRow *row, Error *error) {
     RowField field = row_answer_field(part);
     JsonView messages = pair->answers[part];
     if (messages.start) {
-        row->empty_answer |= ends_with_empty_answer(encoder, messages);
+        row->empty_answer |= ends_with_empty_answer(pair, messages);
         return conversation_add_range(&encoder->conversation, encoder->values[field].name, messages, pair->shared,
                                       SIZE_MAX, true, error);
     }
@@ -180,7 +182,7 @@ static bool add_answer(RowEncoder *encoder, const ChatPair *pair, PairPart part,
     return text && conversation_add(&encoder->conversation, true, text->text, text->length, error);
 }
 
-static bool encode_sequence(RowEncoder *encoder, const ChatPair *pair, PairPart part, EncodedRow *row, Error *error) {
+static bool encode_sequence(RowEncoder *encoder, ChatPair *pair, PairPart part, EncodedRow *row, Error *error) {
     return row_start_conversation(encoder, error) && add_prompt(encoder, pair, error) &&
            (part == PAIR_PROMPT
                 ? conversation_encode_prompt(&encoder->conversation, encoder->encoder, &encoder->tokens, error)
@@ -190,11 +192,11 @@ static bool encode_sequence(RowEncoder *encoder, const ChatPair *pair, PairPart 
 
 bool row_encode_chat_pair(RowEncoder *encoder, RowField prompt, EncodedRow *row, Error *error) {
     ChatPair pair = {.prompt = prompt};
-    if (!get_answers(encoder, &pair, error) ||
-        !(prompt == ROW_CHOSEN ? find_shared_prompt : skip_repeated_prompt)(encoder, &pair, error))
-        return false;
-    for (PairPart part = 0; part < PAIR_PARTS; part++)
-        if (!encode_sequence(encoder, &pair, part, row, error))
-            return false;
-    return row_join_sequences(encoder, row, error);
+    bool encoded = get_answers(encoder, &pair, error) &&
+                   (prompt == ROW_CHOSEN ? find_shared_prompt : skip_repeated_prompt)(encoder, &pair, error);
+    for (PairPart part = 0; encoded && part < PAIR_PARTS; part++)
+        encoded = encode_sequence(encoder, &pair, part, row, error);
+    buffer_free(&pair.texts[0]);
+    buffer_free(&pair.texts[1]);
+    return pair.out_of_memory ? fail_memory(error) : encoded && row_join_sequences(encoder, row, error);
 }

@@ -5,6 +5,7 @@ from typing import Any
 import pytest
 
 from support.dry_runs import FORMATS, Rows, dataset, dry_run, examples, suggestion
+from support.model_files import adapter_files, model_files, random_tensors, tensors, write_folder
 from support.service import Job, Service
 from support.tiny import GPT2
 
@@ -60,12 +61,12 @@ def test_ids_lose_their_padding_and_keep_their_types(service: Service) -> None:
 def test_datasets_share_one_order_of_classes_read_or_cached(service: Service) -> None:
     parts = [dataset(service, labelled("c", "a"), repeat=2), dataset(service, labelled("b", "c"), "rows.csv")]
     evaluation = dataset(service, labelled("b", "a"))
-    for _ in ["read", "cached"]:
+    for state in ["read", "cached", "damaged"]:
+        for file in service.data.rglob("tokens/*/labels") if state == "damaged" else []:
+            file.write_bytes(file.read_bytes().replace(b"b", b"z"))
         job = dry_run(service, "classification", parts, eval_dataset=evaluation)
         assert classes(job) == (["a", "b", "c"], [2, 0, 2, 0, 1, 2]) and classes(job, "eval")[1] == [1, 0]
         assert job.show()["plan"]["label_counts"] == [2, 1, 3]
-        for damaged in service.data.rglob("tokens/*/labels"):
-            damaged.write_bytes(damaged.read_bytes().replace(b"b", b"z") if _ == "read" else b"")
     assert not list(service.data.rglob("*.tmp"))
 
 
@@ -89,6 +90,7 @@ def test_other_names_are_read_where_they_are_sure_and_else_suggested(service: Se
 def test_faults_name_their_place_and_cause(service: Service) -> None:
     faults: list[tuple[Rows, str, str]] = [
         (labelled("a", None), "rows.jsonl", "line 2: `label` is missing"),
+        ([*labelled("a"), {"text": "b"}], "rows.jsonl", 'line 2: there is no key "label"'),
         (labelled("a", " "), "rows.csv", "line 3: `label` is missing"),
         (labelled(1.0, float("nan")), "rows.parquet", "row 2: `label` is missing"),
         (labelled(0, 1, "NA"), "rows.csv", '"NA" stands for a missing one'),
@@ -121,6 +123,8 @@ def test_doubtful_labels_are_warned_of(service: Service) -> None:
         assert doubt in warning
     (warning,) = dry_run(service, "causal_lm", dataset(service, labelled(0, 1))).wait()["warnings"]
     assert 'set `task` to "classification"' in warning
+    unknown = dry_run(service, "causal_lm", dataset(service, "review,sentiment\na,b", "rows.csv"))
+    assert 'set `task` to "classification"' in unknown.failure()["message"]
 
 
 def test_a_label_that_only_the_evaluation_has_is_refused(service: Service) -> None:
@@ -132,3 +136,52 @@ def test_a_label_that_only_the_evaluation_has_is_refused(service: Service) -> No
     ]:
         error = dry_run(service, "classification", train, eval_dataset=evaluation).failure()
         assert (error["code"], error["param"]) == ("bad_dataset", param) and cause in error["message"]
+
+
+def classifier(service: Service, *names: str) -> str:
+    weights = tensors() | random_tensors({"score.weight": [len(names), 16]})
+    files = model_files(weights, architectures=["LlamaForSequenceClassification"], id2label=dict(enumerate(names)))
+    folder: str = write_folder(service, "-".join(names), files)
+    return folder
+
+
+def test_a_stored_head_is_kept_by_its_names_or_its_indexes(service: Service) -> None:
+    moods, stars = ["POSITIVE", "NEUTRAL", "NEGATIVE"], ["1", "2", "3"]
+    for names, labels, evaluated, indexes in [
+        (moods, ["negative", "Positive"], 1, [2, 0]),
+        (moods, [2, 0], "neutral", [2, 0]),
+        (moods, [2], 1, [2]),
+        (stars, [1, 2], 2, [0, 1]),
+        (stars, [0, 2], 1, [0, 2]),
+    ]:
+        fields = {"model": classifier(service, *names), "eval_dataset": dataset(service, labelled(evaluated))}
+        job = dry_run(service, "classification", dataset(service, labelled(*labels)), **fields)
+        assert classes(job) == (names, indexes) and classes(job, "eval")[1] == [1]
+        plan = job.show()["plan"]
+        assert (plan["fresh_head"], plan["label_counts"]) == (False, [indexes.count(index) for index in range(3)])
+
+
+def test_a_head_that_does_not_fit_is_replaced_only_by_a_job_that_can_train_one(service: Service) -> None:
+    model, rows = classifier(service, "no", "yes"), dataset(service, labelled(1, 2, 3))
+    done = dry_run(service, "classification", rows, model=model).wait()
+    assert (done["plan"]["labels"], done["plan"]["fresh_head"]) == (["1", "2", "3"], True)
+    (warning,) = done["warnings"]
+    assert 'the label "2" is neither an index of its 2 classes nor one of their names: "no", "yes"' in warning
+
+    evaluation = {"eval_dataset": rows, "args": {"do_train": False}}
+    adapter = {"from": write_folder(service, "adapter", adapter_files())}
+    for train, fields, cause in [
+        (None, {"model": model, **evaluation}, "only evaluates needs the stored head"),
+        (None, evaluation, "no classifier's head to evaluate"),
+        (rows, {"model": model, "lora": adapter}, "continues an adapter needs the stored head"),
+        (dataset(service, labelled(0, 1)), {"model": model, "eval_dataset": rows}, '"2" is only in the evaluation'),
+    ]:
+        assert cause in dry_run(service, "classification", train, **fields).failure()["message"]
+
+
+def test_the_spec_may_name_the_classes_of_a_fresh_head(service: Service) -> None:
+    fields = {"model": write_folder(service, "base", model_files()), "model_config": {"id2label": {0: "y", 1: "x"}}}
+    for labels, expected in [([1, 0], ["y", "x"]), (["x", "y"], ["y", "x"]), (["z", "x"], ["x", "z"])]:
+        job = dry_run(service, "classification", dataset(service, labelled(*labels)), **fields)
+        assert classes(job) == (expected, [1, 0]) and job.show()["plan"]["fresh_head"]
+        assert ["id2label gives way" in text for text in job.show()["warnings"]] == [True] * ("z" in labels)

@@ -181,7 +181,7 @@ def test_faults_name_their_line_and_cause(service: Service) -> None:
 def test_pairs_in_another_task_name_this_one(service: Service) -> None:
     cases = [("causal_lm", PLAIN), ("causal_lm", CHAT_FORMS["sharegpt"]), ("classification", CHAT_FORMS["openai"])]
     for task, row in cases:
-        job = dry_run(service, task, dataset(service, [row]), chat_template=TEMPLATE)
+        job = dry_run(service, task, dataset(service, [row]))
         assert 'set `task` to "dpo"' in job.failure()["message"]
     spec = {"model": "m", "train_dataset": {"path": "a", "columns": {"chosen": "a", "rejected": "b"}}}
     assert 'set `task` to "dpo"' in service.expect(422, "POST", "/v1/jobs", spec)["error"]["message"]

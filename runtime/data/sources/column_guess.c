@@ -124,9 +124,22 @@ static void suggest(const ColumnGuess *guess, Buffer *text) {
                                    : suggest_causal)(guess, values, text);
     buffer_printf(text, "%s. A row needs %s", task == TASK_CAUSAL_LM ? ", or name one to train on in `text_field`" : "",
                   ROW_SHAPES_IN_WORDS[task]);
-    // A text beside a column that looks like its label is no sign of another task.
-    if (task != TASK_CLASSIFICATION || !guess->label.score)
-        buffer_append_text(text, row_other_task(task, guess->known.present));
+    // Beside what looks like its label, any text is a classifier's.
+    RowFieldSet present = guess->known.present;
+    if (guess->text.score && (guess->label.score || present & ROW_HAS(LABEL)) &&
+        (task == TASK_CLASSIFICATION || !guess->answer.score))
+        present |= ROW_SHAPES[SHAPE_LABELLED_TEXT].required;
+    buffer_append_text(text, row_other_task(task, present));
+}
+
+// What keeps the row from being a pair, or a labelled text.
+static RowField find_lacking(const ColumnGuess *guess) {
+    RowFieldSet present = guess->known.present;
+    if (guess->naming.task == TASK_CLASSIFICATION)
+        return present & ROW_HAS(LABEL) ? ROW_TEXT : ROW_LABEL;
+    RowFieldSet ids = ROW_SHAPES[SHAPE_PAIR_TOKENS].required;
+    RowFieldSet lacking = (present & ids ? ids : ROW_SHAPES[SHAPE_PAIR].required) & ~present;
+    return lacking ? row_first_field(lacking) : ROW_CHOSEN;
 }
 
 bool column_guess_refuse(const ColumnGuess *guess, const char *kind, RowFieldSet missing, Error *error) {
@@ -137,8 +150,7 @@ bool column_guess_refuse(const ColumnGuess *guess, const char *kind, RowFieldSet
     else if (guess->naming.task == TASK_CAUSAL_LM)
         buffer_printf(&message, "no %s is recognised", kind);
     else
-        buffer_printf(&message, "the %ss make no %s", kind,
-                      guess->naming.task == TASK_DPO ? "preference pair" : "labelled text");
+        buffer_printf(&message, "there is no %s \"%s\"", kind, ROW_FIELDS[find_lacking(guess)].name);
     buffer_append_text(&message, guess->found.count ? "; found " : "; found none");
     name_list_print(&guess->found, FOUND_BYTES, &message);
     if (guess->rows.score)

@@ -3,12 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-#include "runtime/common/base/utf8.h"
+#include "runtime/model/families/classes.h"
 #include "runtime/programs/prepare/preparation.h"
-
-enum { SHOWN_CLASSES = 8 };
 
 // One of the labels of all the job's datasets.
 typedef struct {
@@ -48,7 +45,7 @@ static bool gather(JobLabels *labels, const PreparedDataset *dataset, Error *err
     return true;
 }
 
-// The stored head
+// Classes that have names already
 
 // An exact name comes first, since two of a head's may look alike.
 static bool match_names(JobLabels *labels, const cJSON *stored, Error *error) {
@@ -98,43 +95,37 @@ static const SeenLabel *find_stray(const JobLabels *labels, bool among_deciding)
     return NULL;
 }
 
-void labels_print(const cJSON *names, const cJSON *counts, Buffer *text) {
-    const cJSON *name = names->child, *count = counts ? counts->child : NULL;
-    for (int i = 0; name && i < SHOWN_CLASSES; i++, name = name->next) {
-        buffer_printf(text, "%s\"%.*s\"", i ? ", " : "",
-                      (int)utf8_valid_prefix(name->valuestring, strnlen(name->valuestring, 40)), name->valuestring);
-        if (count) {
-            buffer_printf(text, " (%.0f)", count->valuedouble);
-            count = count->next;
-        }
+// Gives each label its class among `names`, or appends why they are not the classes of these rows.
+static bool match_classes(JobLabels *labels, const cJSON *names, Buffer *why, Error *error) {
+    int classes = cJSON_GetArraySize(names);
+    for (int i = 0; i < labels->count; i++)
+        labels->seen[i].class_index = NO_CLASS;
+    if (!match_names(labels, names, error))
+        return false;
+    match_indexes(labels, classes);
+    const SeenLabel *stray = find_stray(labels, true);
+    if (stray) {
+        buffer_printf(why,
+                      "the label \"%s\" is neither an index of its %d classes nor one of their names: ", stray->name,
+                      classes);
+        labels_print(names, NULL, why);
+    } else if (classes < 2 || classes > MOST_LABELS) {
+        buffer_printf(why, "it has %d classes, and a job may have 2 to %d", classes, MOST_LABELS);
     }
-    if (name)
-        buffer_printf(text, " and %d more", cJSON_GetArraySize(names) - SHOWN_CLASSES);
+    return !why->failed || fail_memory(error);
 }
 
 // Fails where a fresh head would not do.
-static bool give_up_head(const Preparation *job, const cJSON *stored, const SeenLabel *stray, Error *error) {
-    Buffer why = {0};
-    int classes = cJSON_GetArraySize(stored);
-    if (stray) {
-        buffer_printf(&why,
-                      "the label \"%s\" is neither an index of the stored head's %d classes nor one of their names: ",
-                      stray->name, classes);
-        labels_print(stored, NULL, &why);
-    } else {
-        buffer_printf(&why, "the stored head has %d classes, and a job may have %d", classes, MOST_LABELS);
+static bool give_up_head(const JobLabels *labels, const char *why, Error *error) {
+    const Preparation *job = labels->job;
+    if (job->spec.args.do_train && !job->adapter.name) {
+        link_send_event(job->link, "warning", NULL, "A fresh head takes the place of the stored one, since %s", why);
+        return true;
     }
-    bool may_replace = job->spec.args.do_train && !job->adapter.name;
-    if (may_replace)
-        link_send_event(job->link, "warning", NULL, "A fresh head takes the place of the stored one, since %s",
-                        buffer_text(&why));
-    else
-        error_set_field(error, stray ? ERROR_BAD_DATASET : ERROR_BAD_MODEL, stray ? stray->part->param.text : "model",
-                        "%s: %s. A job that %s cannot take a fresh head",
-                        stray ? stray->part->spec->path : job->model.name, buffer_text(&why),
-                        job->spec.args.do_train ? "continues an adapter" : "only evaluates");
-    buffer_free(&why);
-    return may_replace;
+    const SeenLabel *stray = find_stray(labels, true);
+    return fail_field(error, stray ? ERROR_BAD_DATASET : ERROR_BAD_MODEL, stray ? stray->part->param.text : "model",
+                      "a job that %s needs the stored head, but %s",
+                      job->spec.args.do_train ? "continues an adapter" : "only evaluates", why);
 }
 
 // Leaves the job's `labels` NULL if there is no head to keep.
@@ -146,14 +137,11 @@ static bool keep_head(JobLabels *labels, Error *error) {
     if (!stored)
         return job->spec.args.do_train || fail_field(error, ERROR_BAD_MODEL, "model",
                                                      "the model has no classifier's head to evaluate; train one first");
-    if (!match_names(labels, stored, error))
-        return false;
-    match_indexes(labels, cJSON_GetArraySize(stored));
-    const SeenLabel *stray = find_stray(labels, true);
-    if (stray || cJSON_GetArraySize(stored) > MOST_LABELS)
-        return give_up_head(job, stored, stray, error);
-    job->labels = stored;
-    return true;
+    Buffer why = {0};
+    bool settled = match_classes(labels, stored, &why, error) && (!why.length || give_up_head(labels, why.data, error));
+    job->labels = why.length ? NULL : stored;
+    buffer_free(&why);
+    return settled;
 }
 
 // A fresh head
@@ -162,51 +150,24 @@ static int in_natural_order(const void *a, const void *b) {
     return label_compare((*(SeenLabel *const *)a)->name, (*(SeenLabel *const *)b)->name);
 }
 
-// As R, SQL, Excel and Python write a gap. Among words it may be meant.
-static bool spells_missing(const char *name) {
-    static const char *const WORDS[] = {"NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "\\N"};
-    for (size_t i = 0; i < COUNT_OF(WORDS); i++)
-        if (strcasecmp(name, WORDS[i]) == 0)
-            return true;
-    return false;
-}
-
-// `classes` has two or more.
-static bool check_plausible(const Preparation *job, SeenLabel *const *classes, int count, Error *error) {
-    const SeenLabel *missing = NULL, *fraction = NULL;
-    int64_t examples = 0;
-    bool has_words = false;
-    for (int i = 0; i < count; i++) {
-        const char *name = classes[i]->name;
-        examples += classes[i]->trained;
-        if (spells_missing(name))
-            missing = classes[i];
-        else if (isnan(label_number(name)))
-            has_words |= strcmp(name, "true") != 0 && strcmp(name, "false") != 0;
-        else if (!is_whole_number(name))
-            fraction = classes[i];
-    }
-    if (missing && !has_words)
-        return fail_field(
-            error, ERROR_BAD_DATASET, missing->part->param.text,
-            "%s: the label \"%s\" stands for a missing one, in %lld example(s); give those rows labels, or remove them",
-            missing->part->spec->path, missing->name, (long long)missing->trained);
-    if (missing)
-        link_send_event(job->link, "warning", NULL,
-                        "The label \"%s\" is a class of its own, of %lld example(s). If it stands for a missing label, "
-                        "remove those rows",
-                        missing->name, (long long)missing->trained);
-    if (fraction)
-        link_send_event(
-            job->link, "warning", NULL,
-            "Each number, such as %s, is a class of its own, with no order among them: regression is not implemented",
-            fraction->name);
-    else if (count > SHOWN_CLASSES && count > examples / 2)
-        link_send_event(job->link, "warning", NULL,
-                        "There are %d labels for %lld examples, so they look like free text or ids. If the column is "
-                        "the wrong one, name the right one in `columns`",
-                        count, (long long)examples);
-    return true;
+// The spec may name a fresh head's classes, as a script does for from_pretrained.
+static bool take_named_classes(JobLabels *labels, Error *error) {
+    Preparation *job = labels->job;
+    const cJSON *given = job->model.name ? job->spec.model_config : job->config_json;
+    if (!json_get(given, "id2label"))
+        return true;
+    cJSON *names = classes_read_names(job->config_json, classes_count(job->config_json), error);
+    if (!names)
+        return blame_model(job, error);
+    Buffer why = {0};
+    bool matched = match_classes(labels, names, &why, error);
+    if (matched && why.length)
+        link_send_event(job->link, "warning", NULL, "The spec's id2label gives way to the rows' own labels, since %s",
+                        why.data);
+    else
+        job->labels = names;
+    buffer_free(&why);
+    return matched;
 }
 
 static bool make_head(JobLabels *labels, Error *error) {
@@ -232,7 +193,7 @@ static bool make_head(JobLabels *labels, Error *error) {
         if (!cJSON_AddItemToArray(job->labels, cJSON_CreateString(classes[i]->name)))
             return fail_memory(error);
     }
-    return count < 2 || check_plausible(job, classes, count, error);
+    return true;
 }
 
 // Either head
@@ -272,11 +233,15 @@ static bool settle_classes(JobLabels *labels, Error *error) {
     if (!gather(labels, &job->train, error) || !gather(labels, &job->eval, error) || !keep_head(labels, error))
         return false;
     bool keeps_head = job->labels;
-    if ((!keeps_head && !make_head(labels, error)) || !check_evaluation(labels, error))
+    if (!keeps_head && !take_named_classes(labels, error))
+        return false;
+    bool is_from_rows = !job->labels;
+    if ((is_from_rows && !make_head(labels, error)) || !check_evaluation(labels, error))
         return false;
     give_classes(labels, &job->train);
     give_classes(labels, &job->eval);
-    return count_classes(labels, error) && classifier_set_labels(job, job->labels, keeps_head, error);
+    return count_classes(labels, error) && (!is_from_rows || labels_check_plausible(job, error)) &&
+           classifier_set_labels(job, job->labels, keeps_head, error);
 }
 
 bool prepare_labels(Preparation *job, Error *error) {

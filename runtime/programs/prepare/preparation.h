@@ -126,6 +126,8 @@ bool inspect_job_model(Preparation *job, Error *error);
 // Makes the error one of the spec's `model`, unless it is of another field. Returns false.
 bool blame_model(const Preparation *job, Error *error);
 
+// For labels that the rows alone made: refuses, or warns of, those that seem to be no classes.
+bool labels_check_plausible(const Preparation *job, Error *error);
 // Appends the first few of a list of names, each with its count unless `counts` is NULL.
 void labels_print(const cJSON *names, const cJSON *counts, Buffer *text);
 // Whether a config's value, which is an id or a list of them, has this id.
