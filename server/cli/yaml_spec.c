@@ -10,6 +10,7 @@
 #include "server/text.h"
 
 #define DIGITS "0123456789"
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 static const YamlOptions SPEC_YAML = {ERROR_INVALID_SPEC, .max_values = SPEC_MAX_BYTES / 2, .max_bytes = SPEC_MAX_BYTES,
                                       .max_depth = JSON_MAX_DEPTH, .strict = true};
@@ -101,9 +102,12 @@ static bool type_field(const Field *field, cJSON *value, Error *error) {
 }
 
 static bool type_members(const Field *table, cJSON *object, Error *error) {
-    for (cJSON *member = object->child; member; member = member->next)
+    for (cJSON *member = object->child; member; member = member->next) {
+        if (strstr(member->string, NO_BREAK_SPACE))
+            return fail(error, ERROR_INVALID_SPEC, "\"%.80s\" is not a known field", member->string);
         if (!type_field(field_meant(table, fields_find(table, member->string)), member, error))
             return false;
+    }
     return true;
 }
 
@@ -116,19 +120,34 @@ static void drop_extensions(cJSON *spec) {
     }
 }
 
+static bool make_spec(cJSON *document, Error *error) {
+    if (!document)
+        return fail(error, ERROR_INVALID_SPEC, "it is empty");
+    if (!cJSON_IsObject(document))
+        return fail(error, ERROR_INVALID_SPEC,
+                    "a spec must be a JSON object, or a mapping of YAML with lines such as \"model: NAME\"");
+    drop_extensions(document);
+    return type_members(SPEC_FIELDS, document, error);
+}
+
+// What copying from a web page brings along, and libyaml's messages do not name.
+static void explain_slip(const char *text, Error *error) {
+    const char *space = strstr(text, NO_BREAK_SPACE);
+    int line = 1;
+    for (const char *at = text; space && at < space; at++)
+        line += *at == '\n';
+    if (text_after(text + strspn(text, " \r\n"), "```"))
+        error_set(error, error->code, "%s: remove the Markdown fence", error->message);
+    else if (space)
+        error_set(error, error->code, "%s; line %d has a no-break space, which YAML does not take for a space",
+                  error->message, line);
+}
+
 cJSON *yaml_spec_parse(const char *text, size_t size, Error *error) {
     cJSON *spec;
-    if (!yaml_read(text, size, &SPEC_YAML, &spec, error))
-        return NULL;
-    if (cJSON_IsObject(spec)) {
-        drop_extensions(spec);
-        if (type_members(SPEC_FIELDS, spec, error))
-            return spec;
-    } else {
-        error_set(error, ERROR_INVALID_SPEC,
-                  spec ? "a spec must be a JSON object, or a mapping of YAML with lines such as \"model: NAME\""
-                       : "it is empty");
-    }
+    if (yaml_read(text, size, &SPEC_YAML, &spec, error) && make_spec(spec, error))
+        return spec;
+    explain_slip(text, error);
     cJSON_Delete(spec);
     return NULL;
 }

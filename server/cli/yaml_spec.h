@@ -3,5 +3,5 @@
 
 #include "runtime/common/base/json.h"
 
-// The object that its JSON would be. The text is UTF-8.
+// The object that its JSON would be. The text is UTF-8, with a terminator.
 cJSON *yaml_spec_parse(const char *text, size_t size, Error *error);

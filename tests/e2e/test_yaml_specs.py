@@ -77,6 +77,9 @@ REFUSALS = {
     HEAD + "args:\n  learning_rate: 2,5e-5\n": 'must be a number, at least 0 and at most 1e+38, not "2,5e-5"',
     HEAD + "name: " + "[" * 100_000: "line 4: the YAML is nested too deeply",
     HEAD + BOMB: "there is too much YAML",
+    HEAD + "args:\n\xa0\xa0seed: 1\n": "line 5 has a no-break space",
+    HEAD + "eval_dataset: {split: '0.1'}\n": "a split that is a number, and not text",
+    f"```yaml\n{HEAD}```\n": "remove the Markdown fence",
     "- model: m\n": "a mapping of YAML",
     "# nothing\n": "it is empty",
 }

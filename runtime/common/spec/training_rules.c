@@ -31,7 +31,8 @@ static void check_paths(const char *name, const DatasetSpec *first, bool evaluat
         if (holds_out || dataset->path || !review_trusts(review, param.text))
             continue;
         if (may_hold_out)
-            review_refuse(review, path.text, "%s needs a path or a split", name);
+            review_refuse(review, path.text, "%s needs a path or a split%s", name,
+                          dataset->split ? " that is a number, and not text" : "");
         else
             review_refuse(review, path.text, "%s is required", path.text);
     }
