@@ -147,25 +147,37 @@ static bool review_member(const Validation *validation, const Field *field, cons
                                                                                     value);
 }
 
-// The field that was meant is doubted too: that it is missing would only be the same fault again.
+// These two doubt the field that was meant as well: that it is missing would only be the same fault again.
+
+static void advise(const Validation *validation, const ForeignName *foreign, Buffer *hint) {
+    if (foreign->advice)
+        buffer_printf(hint, "; %s", foreign->advice);
+    else
+        buffer_printf(hint, "; use %s", foreign->field);
+    if (foreign->field)
+        review_doubt(validation->review, foreign->field);
+}
+
+static void offer_nearest(const Validation *validation, const char *section, const char *name, Buffer *hint) {
+    NearestField nearest = nearest_field(validation->root, section, name);
+    if (!nearest.field)
+        return;
+    bool refused = nearest.field->role == FIELD_REFUSED, misplaced = strcmp(nearest.field->name, name) == 0;
+    buffer_printf(hint, "; %s %s", misplaced && !refused ? "use" : "the nearest is", nearest.path.text);
+    if (refused && nearest.field->help)
+        buffer_printf(hint, " (%s)", nearest.field->help);
+    review_doubt(validation->review, nearest.path.text);
+}
+
 static void refuse_name(const Validation *validation, const char *section, const char *name) {
-    FieldPath path = field_path(section, name);
     const ForeignName *foreign = foreign_name_find(name);
-    NearestField nearest = foreign ? (NearestField){0} : nearest_field(validation->root, section, name);
-    const char *meant = foreign ? foreign->field : nearest.field ? nearest.path.text : NULL;
-    const Field *refused = nearest.field && nearest.field->role == FIELD_REFUSED ? nearest.field : NULL;
     Buffer hint = {0};
-    if (foreign && foreign->advice)
-        buffer_printf(&hint, "; %s", foreign->advice);
-    else if (meant)
-        buffer_printf(
-            &hint, foreign || (!refused && strcmp(nearest.field->name, name) == 0) ? "; use %s" : "; the nearest is %s",
-            meant);
-    if (refused && refused->help)
-        buffer_printf(&hint, " (%s)", refused->help);
+    if (foreign)
+        advise(validation, foreign, &hint);
+    else
+        offer_nearest(validation, section, name, &hint);
+    FieldPath path = field_path(section, name);
     review_refuse(validation->review, path.text, "%s is not a known field%s", path.text, buffer_text(&hint));
-    if (meant)
-        review_doubt(validation->review, meant);
     buffer_free(&hint);
 }
 
