@@ -55,7 +55,7 @@ def job(tmp_path_factory):
 )
 def test_errors_name_their_cause(job, method, path, body, status, code, cause):
     error = job.service.expect(status, method, path.format(job=job.path), body)["error"]
-    assert set(error) == {"type", "code", "message", "param"}
+    assert set(error) == {"type", "code", "message", "param"} | ({"errors"} if status == 422 else set())
     assert error["code"] == code
     assert cause in error["message"]
 

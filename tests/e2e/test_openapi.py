@@ -11,6 +11,7 @@ import pytest
 from support.api import ENDLESS, FORM, form, gauge
 from support.commands import allow_commands, python
 from support.service import ROOT, Job
+from support.tasks import task_spec
 from support.tiny import GPT2, tiny_spec
 
 # The latest draft that the library knows: 2020-12, which OpenAPI uses, or on Ubuntu 22.04 draft 7.
@@ -100,6 +101,18 @@ def test_every_operation_answers_as_described(service):
     audit.call("deleteJob", id=service.get("/v1/jobs", state="failed")["data"][0]["id"])
     audit.call("submitJob", {"modle": "x"}, status=422)
     assert audit.unused == set()
+
+
+@pytest.mark.parametrize("task", ["dpo", "classification"])
+def test_other_tasks_have_the_described_shapes(service, task):
+    auditor = Auditor(service)
+    args = {"max_steps": 4, "learning_rate": 0, "eval_strategy": "steps", "eval_steps": 1, "early_stopping_patience": 1}
+    spec = task_spec(service, task, args=args)
+    job = Job(service, auditor.call("submitJob", {**spec, "eval_dataset": spec["train_dataset"]}).json()["id"])
+    auditor.check(job.wait()["spec"], {"$ref": "#/components/schemas/Spec"})
+    assert job.events("early_stopped")
+    for name in "getJob", "listMetrics", "listEvaluations", "listEvents", "getFineTuningJob":
+        auditor.call(name, id=job.id)
 
 
 def test_the_manual_lists_every_route(service):

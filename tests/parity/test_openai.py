@@ -1,6 +1,7 @@
 """The official client, with nothing changed but its base URL."""
 
 import json
+import math
 
 import openai
 import pytest
@@ -89,6 +90,29 @@ def test_a_job_is_the_same_job_in_both_views(service, client, file, model):
     ]
 
 
+def test_dpo(service, client, model):
+    def answer(text):
+        return [{"role": "assistant", "content": text}]
+
+    question = {"messages": [{"role": "user", "content": "1 + 1?"}]}
+    row = {"input": question, "preferred_output": answer("2"), "non_preferred_output": answer("11")}
+    file = client.files.create(file=("pairs.jsonl", json.dumps(row).encode()), purpose="fine-tune")
+    template = "{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}"
+    request = {"model": model, "training_file": file.id, "extra_body": {"chat_template": template}}
+    chosen = {"beta": 0.3, "n_epochs": 2, "batch_size": 1, "learning_rate_multiplier": 500}
+    job = client.fine_tuning.jobs.create(**request, method={"type": "dpo", "dpo": {"hyperparameters": chosen}})
+    native = Job(service, job.id)
+    assert (native.wait()["spec"]["task"], native.column("learning_rate")[0]) == ("dpo", pytest.approx(5e-4))
+    assert native.column("loss")[0] == pytest.approx(math.log(2)) and native.column("reward_margin")[1] > 0
+    assert when(client, job, "succeeded").method.to_dict() == {"type": "dpo", "dpo": {"hyperparameters": chosen}}
+
+    job = client.fine_tuning.jobs.create(
+        **request, method={"type": "dpo", "dpo": {"hyperparameters": {"beta": "auto"}}}
+    )
+    assert (job.method.dpo.hyperparameters.beta, job.hyperparameters.learning_rate_multiplier) == (0.1, 1)
+    assert Job(service, job.id).show()["spec"]["args"]["learning_rate"] == 1e-6
+
+
 def test_pause_resume_and_cancel(service, client, file, model):
     client = openai.OpenAI(base_url=client.base_url, api_key="key")  # its strict types lack the status "paused"
     jobs = client.fine_tuning.jobs
@@ -107,14 +131,15 @@ def test_errors_reach_the_client_as_its_own(client, file, model):
     jobs = client.fine_tuning.jobs
     for param, fields in {
         "training_file": {"training_file": "file-000000000000000000000000"},
-        "method.type": {"method": {"type": "dpo"}},
+        "method.type": {"method": {"type": "reinforcement"}},
+        "beta": {"method": {"type": "supervised", "supervised": {"hyperparameters": {"beta": 0.1}}}},
         "n_epochs": {"hyperparameters": {"n_epochs": 1}, "extra_body": {"args": {"num_train_epochs": 2}}},
         "batch_size": {"hyperparameters": {"batch_size": 2.5}},
         "integrations": {"integrations": [{"type": "wandb", "wandb": {"project": "p"}}]},
     }.items():
         with pytest.raises(openai.UnprocessableEntityError) as refusal:
             jobs.create(**{"model": model, "training_file": file.id, **fields})
-        assert refusal.value.param == param
+        assert [refusal.value.param] == [fault["param"] for fault in refusal.value.body["errors"]] == [param]
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="wrong").files.list()
 
