@@ -84,7 +84,7 @@ def test_faults_are_bounded_and_a_resume_lists_them_too(service):
 
 def test_a_hint_is_good_advice_or_absent(service):
     hints = {
-        "load_in_4bit": '; for 4 bits, set quantization to "nf4"',
+        "load_in_4bit": '; for 4 bits, use quantization "nf4"',
         "model_name_or_path": "; use model",
         "lora_r": "; use lora.r",
         "lora_alpha": "; use lora.lora_alpha",

@@ -50,8 +50,8 @@ static const ForeignName NAMES[] = {
     {"lora_modules_to_save additional_target", "lora.modules_to_save", NULL},
     {"adapter_name_or_path lora_model_dir", "lora.from", NULL},
     {"quantization_config bnb_config", "quantization", NULL},
-    {"load_in_4bit quantization_bit quantization_method", "quantization", "for 4 bits, set quantization to \"nf4\""},
-    {"load_in_8bit", "quantization", "8 bits are not implemented; for 4 bits, set quantization to \"nf4\""},
+    {"load_in_4bit quantization_bit quantization_method", "quantization", "for 4 bits, use quantization \"nf4\""},
+    {"load_in_8bit", "quantization", "8 bits are not implemented; for 4 bits, use quantization \"nf4\""},
     {"use_bnb_nested_quant double_quantization", "quantization.bnb_4bit_use_double_quant", NULL},
 
     {"training_args training_arguments hyperparameters", "args", NULL},
