@@ -10,17 +10,31 @@ from dataclasses import replace
 from pathlib import Path
 
 from contenders import BUILD, FOLDER, Contender, Lockstep, Trainer, Turn
-from workloads import GEMMA3, GPT2, QWEN3_5, SMOLLM2, Model, Workload, log_normal_lengths
+from workloads import (
+    DISTILBERT,
+    GEMMA3,
+    GPT2,
+    QWEN3_5,
+    SMOLLM2,
+    Classification,
+    Model,
+    Preferences,
+    Workload,
+    log_normal_lengths,
+)
 
 FULL = Workload(GPT2)
 LORA = Workload(GPT2, lora_rank=12)
 UNEVEN = Workload(SMOLLM2, log_normal_lengths(12, median=90, sigma=0.7), lora_rank=12, masks_first_half=True)
 LONG = Workload(GPT2, [1024], batch=1)
+CLASSES = Classification(DISTILBERT, log_normal_lengths(48, median=40, sigma=0.6), batch=16)
+PAIRS = Preferences(SMOLLM2, log_normal_lengths(8, median=90, sigma=0.5))
 
 
 def beside_trainer(workload: Workload, tuned: bool) -> list[Contender]:
-    best = [Trainer("Trainer at its best", workload, tuned=True)] if tuned else []
-    return [Lockstep("Lockstep", workload), Trainer("Trainer", workload), *best]
+    name = "DPOTrainer" if isinstance(workload, Preferences) else "Trainer"
+    best = [Trainer(f"{name} at its best", workload, tuned=True)] if tuned else []
+    return [Lockstep("Lockstep", workload), Trainer(name, workload), *best]
 
 
 def beside_shorter_rows(model: Model) -> list[Contender]:
@@ -36,6 +50,12 @@ def comparisons(tuned: bool) -> dict[str, tuple[str, list[Contender]]]:
         "lora": ("GPT-2 124M, LoRA", beside_trainer(LORA, tuned)),
         "uneven": ("SmolLM2-135M, LoRA, uneven rows", beside_trainer(UNEVEN, tuned)),
         "long": ("GPT-2 124M, one row of 1,024", beside_trainer(LONG, tuned=False)),
+        "classes": ("DistilBERT, all weights", beside_trainer(CLASSES, tuned)),
+        "dpo": ("SmolLM2-135M, DPO, all weights", beside_trainer(PAIRS, tuned)),
+        "dpo-lora": (
+            "SmolLM2-135M, DPO, LoRA, recomputing",
+            beside_trainer(replace(PAIRS, lora_rank=12, recomputes=True), tuned=False),
+        ),
         # Compiling it takes very long, and a second Trainer would need another 10 GB.
         "qwen3.5": ("Qwen3.5-0.8B, LoRA", beside_trainer(Workload(QWEN3_5, lora_rank=12), tuned=False)),
         "gemma3": ("Gemma 3 270M, LoRA", beside_trainer(Workload(GEMMA3, lora_rank=12), tuned)),

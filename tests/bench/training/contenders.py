@@ -16,6 +16,7 @@ from workloads import LEARNING_RATE, Json, Model, Workload
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[2] / "build"
 FOLDER = BUILD / "bench" / "training"
+JOB_TURNS = 3  # the length of a job, which is cancelled after one
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Contender:
 
 
 class Lockstep(Contender):
-    """Each turn is a job of its own, whose first step is not timed."""
+    """Each turn is a job of its own, whose first step is not timed. Its share of DPO's reference pass is."""
 
     def __init__(self, name: str, workload: Workload, workers: int = 1, build: Path = BUILD) -> None:
         super().__init__(name, workload)
@@ -95,7 +96,9 @@ class Lockstep(Contender):
             return dict(json.load(response))
 
     def spec(self) -> Json:
+        task = {} if self.workload.task == Workload.task else {"task": self.workload.task}  # older builds lack it
         return {
+            **task,
             "model": str(self.model),
             "train_dataset": str(self.rows),
             "device": "cpu",
@@ -106,6 +109,8 @@ class Lockstep(Contender):
                 "effective_batch_size": self.workload.batch,
                 "learning_rate": LEARNING_RATE,
                 "shuffle": False,
+                "max_steps": JOB_TURNS * self.workload.steps,
+                "gradient_checkpointing": self.workload.recomputes,
                 "save_strategy": "no",
             },
         }
@@ -114,9 +119,11 @@ class Lockstep(Contender):
         requested = time.time()
         job = "/" + self.call("", self.spec())["id"]
         steps: list[Json] = []
-        memory = 0
+        memory, scoring_began = 0, None
         with self.opener.open(f"{self.jobs}{job}/stream?format=ndjson") as stream:
             for record in map(json.loads, stream):
+                if record["type"] == "notice" and "reference" in record["message"]:
+                    scoring_began = record["time"]
                 if record["type"] != "metrics" or len(steps) > self.workload.steps:
                     continue
                 steps.append(record)
@@ -129,7 +136,8 @@ class Lockstep(Contender):
         first, last = steps[0], steps[-1]
         assert last["tokens_seen"] - first["tokens_seen"] == self.workload.tokens
         began = first["time"] - first["batch_tokens"] / first["tokens_per_second"]
-        return Turn(last["time"] - first["time"], began - requested, memory)
+        scoring = began - scoring_began if scoring_began else 0
+        return Turn(last["time"] - first["time"] + scoring / JOB_TURNS, began - scoring - requested, memory)
 
 
 class Trainer(Contender):
@@ -141,6 +149,8 @@ class Trainer(Contender):
 
     def command(self) -> list[str]:
         settings = {
+            "task": self.workload.task,
+            "recomputes": self.workload.recomputes,
             "model": str(self.model),
             "rows": str(self.rows),
             "output": self.scratch.name,
@@ -148,8 +158,9 @@ class Trainer(Contender):
             "lora_rank": self.workload.lora_rank,
             "lora_targets": self.workload.model.lora_targets,
             "compile": self.tuned,
-            # Rows of one length have no padding, and joining them would only make attention dearer.
-            "padding_free": self.tuned and len(set(self.workload.lengths)) > 1,
+            # Rows of one length have no padding, and joining them would only make attention dearer. Neither
+            # DistilBERT nor DPOTrainer can join them.
+            "padding_free": self.tuned and self.workload.task == Workload.task and len(set(self.workload.lengths)) > 1,
         }
         return [sys.executable, str(HERE / "trainer.py"), "train", json.dumps(settings)]
 

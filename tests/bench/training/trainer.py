@@ -1,4 +1,4 @@
-"""Hugging Face Trainer, in a process of its own.
+"""Hugging Face Trainer, or TRL's DPOTrainer, in a process of its own.
 
 `trainer.py create CONFIG FOLDER` saves a model with random weights.
 `trainer.py train SETTINGS` reads a number of steps from each line of stdin, trains for that many, and prints a line of
@@ -50,41 +50,79 @@ def pad(rows: list[Json]) -> Json:
 
     return {
         "input_ids": padded([row["input_ids"] for row in rows], 0),
-        "labels": padded([row["labels"] for row in rows], -100),
+        "labels": (
+            torch.tensor([row["label"] for row in rows])
+            if "label" in rows[0]
+            else padded([row["labels"] for row in rows], -100)
+        ),
         "attention_mask": padded([[1] * len(row["input_ids"]) for row in rows], 0),
     }
 
 
+def model_class(config: Any) -> Any:
+    is_encoder = config.model_type == "distilbert"
+    return transformers.AutoModelForSequenceClassification if is_encoder else transformers.AutoModelForCausalLM
+
+
+def load(folder: str) -> Any:
+    return model_class(transformers.AutoConfig.from_pretrained(folder)).from_pretrained(folder, dtype=torch.float32)
+
+
+def preference_trainer(settings: Json, model: Any, arguments: Json, rows: list[Json]) -> Any:
+    import datasets
+    import tokenizers
+    import trl
+
+    class OnIds(trl.DPOTrainer):  # type: ignore[misc]
+        def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
+            return dataset
+
+    padding = tokenizers.Tokenizer(tokenizers.models.WordLevel({"pad": 0}, "pad"))
+    return OnIds(
+        model,
+        ref_model=None if settings["lora_rank"] else load(settings["model"]),
+        args=trl.DPOConfig(**arguments, bf16=False),
+        train_dataset=datasets.Dataset.from_list(rows),
+        processing_class=transformers.PreTrainedTokenizerFast(tokenizer_object=padding, pad_token="pad"),
+        callbacks=[Turns()],
+    )
+
+
 def train(settings: Json) -> None:
-    model = transformers.AutoModelForCausalLM.from_pretrained(settings["model"], dtype=torch.float32)
+    model = load(settings["model"])
     if settings["lora_rank"]:
         import peft  # only here, since importing it would count towards the start-up time
 
         lora = peft.LoraConfig(r=settings["lora_rank"], target_modules=settings["lora_targets"], task_type="CAUSAL_LM")
         model = peft.get_peft_model(model, lora)
-    arguments = transformers.TrainingArguments(
-        output_dir=settings["output"],
-        per_device_train_batch_size=settings["batch"],
-        learning_rate=LEARNING_RATE,
-        train_sampling_strategy="sequential",
-        torch_compile=settings["compile"],
-        use_cpu=True,
-        save_strategy="no",
-        disable_tqdm=True,
-    )
+    arguments = {
+        "output_dir": settings["output"],
+        "per_device_train_batch_size": settings["batch"],
+        "learning_rate": LEARNING_RATE,
+        "train_sampling_strategy": "sequential",
+        "gradient_checkpointing": settings["recomputes"],
+        "torch_compile": settings["compile"],
+        "use_cpu": True,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+    }
+    rows = [json.loads(line) for line in Path(settings["rows"]).read_text().splitlines()]
+    if settings["task"] == "dpo":
+        preference_trainer(settings, model, arguments, rows).train()
+        return
     transformers.Trainer(
         model=model,
-        args=arguments,
-        train_dataset=[json.loads(line) for line in Path(settings["rows"]).read_text().splitlines()],
+        args=transformers.TrainingArguments(**arguments),
+        train_dataset=rows,
         data_collator=transformers.DataCollatorWithFlattening() if settings["padding_free"] else pad,
         callbacks=[Turns()],
     ).train()
 
 
-def create(config: Json, folder: Path) -> None:
+def create(settings: Json, folder: Path) -> None:
     transformers.set_seed(0)
-    partial = folder.with_suffix(".partial")
-    transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config)).save_pretrained(partial)
+    partial, config = folder.with_suffix(".partial"), transformers.AutoConfig.for_model(**settings)
+    model_class(config).from_config(config).save_pretrained(partial)
     partial.rename(folder)
 
 

@@ -6,11 +6,12 @@ import random
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 Json = dict[str, Any]
 
 LEARNING_RATE = 1e-5
+CLASSES = 4
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,13 @@ GEMMA3 = Model(
     token_products=18 * 640 * (2 * 1024 + 2 * 256 + 3 * 2048),
     attention=15 * [(1024, 512)] + 3 * [(1024, 0)],
 )
+DISTILBERT = Model(
+    "distilbert",
+    {"model_type": "distilbert", "vocab_size": 30522, "num_labels": CLASSES},
+    width=768,
+    token_products=6 * 12 * 768 * 768,
+    attention=6 * [(768, 0)],
+)
 
 
 def visible_pairs(length: int, window: int) -> int:
@@ -101,11 +109,13 @@ def log_normal_lengths(count: int, median: int, sigma: float) -> list[int]:
 class Workload:
     """`lengths` is one turn's examples. The data repeats them, so that every turn does the same work."""
 
+    task: ClassVar[str] = "causal_lm"
     model: Model
     lengths: list[int] = field(default_factory=lambda: [128] * 8)
     batch: int = 4
     lora_rank: int | None = None
     masks_first_half: bool = False
+    recomputes: bool = False
     repeats: int = 250
 
     @property
@@ -119,21 +129,66 @@ class Workload:
     def masked(self, length: int) -> int:
         return length // 2 if self.masks_first_half else 0
 
+    def forward_products(self, length: int) -> tuple[int, int]:
+        """One sequence's multiply-adds with weights, and in attention."""
+        model, targets = self.model, length - max(1, self.masked(length))
+        weights = length * model.token_products + targets * model.width * model.config["vocab_size"]
+        return weights, 2 * sum(width * visible_pairs(length, window) for width, window in model.attention)
+
+    def example_products(self, length: int) -> int:
+        weights, attention = self.forward_products(length)
+        return (2 if self.lora_rank else 3) * weights + 3 * attention
+
     @property
     def operations(self) -> float:
         """The floating-point operations that a turn cannot do without: no padding, masked scores or unused logits."""
-        model, passes = self.model, 2 if self.lora_rank else 3
-        targets = sum(length - max(1, self.masked(length)) for length in self.lengths)
-        weights = self.tokens * model.token_products + targets * model.width * model.config["vocab_size"]
-        attention = 6 * sum(
-            width * visible_pairs(length, window) for width, window in model.attention for length in self.lengths
-        )
-        return 2.0 * float(passes * weights + attention)
+        return 2.0 * sum(map(self.example_products, self.lengths))
+
+    def make_ids(self, generator: random.Random, length: int) -> list[int]:
+        return generator.choices(range(self.model.config["vocab_size"]), k=length)
+
+    def make_row(self, generator: random.Random, length: int) -> Json:
+        ids = self.make_ids(generator, length)
+        return {"input_ids": ids, "labels": [-100] * self.masked(length) + ids[self.masked(length) :]}
 
     def write_rows(self, path: Path) -> None:
         generator = random.Random(0)
         with path.open("w") as file:
             for length in self.lengths * self.repeats:
-                ids = generator.choices(range(self.model.config["vocab_size"]), k=length)
-                labels = [-100] * self.masked(length) + ids[self.masked(length) :]
-                print(json.dumps({"input_ids": ids, "labels": labels}), file=file)
+                print(json.dumps(self.make_row(generator, length)), file=file)
+
+
+class Classification(Workload):
+    task = "classification"
+
+    def forward_products(self, length: int) -> tuple[int, int]:
+        return length * self.model.token_products, 2 * sum(width * length**2 for width, _ in self.model.attention)
+
+    def make_row(self, generator: random.Random, length: int) -> Json:
+        return {"input_ids": self.make_ids(generator, length), "label": generator.randrange(CLASSES)}
+
+
+class Preferences(Workload):
+    """A length is the chosen sequence's, whose first half is the prompt. The rejected answer is a quarter shorter."""
+
+    task = "dpo"
+
+    def masked(self, length: int) -> int:
+        return length // 2
+
+    def rejected(self, length: int) -> int:
+        return length - length // 8
+
+    @property
+    def tokens(self) -> int:
+        return sum(length + self.rejected(length) for length in self.lengths)
+
+    def example_products(self, length: int) -> int:
+        """With the reference's forward pass."""
+        own = super().example_products
+        return sum(own(each) + sum(self.forward_products(each)) for each in (length, self.rejected(length)))
+
+    def make_row(self, generator: random.Random, length: int) -> Json:
+        prompt = self.masked(length)
+        sizes = {"prompt_ids": prompt, "chosen_ids": length - prompt, "rejected_ids": self.rejected(length) - prompt}
+        return {name: self.make_ids(generator, size) for name, size in sizes.items()}
