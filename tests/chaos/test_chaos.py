@@ -15,9 +15,10 @@ from support.commands import allow_commands
 from support.faults import PASSING_ERRORS, READS, REMOVES, WRITES, FailingCalls
 from support.ledger import Ledger, Reference, attempt, await_success, evaluations, mended
 from support.service import eventually, is_running
-from support.tiny import GEMMA4, GPT2, QWEN3_5, mixed_data, tiny_spec
+from support.tasks import task_spec
+from support.tiny import BERT, GEMMA4, GPT2, QWEN3_5, mixed_data, tiny_spec
 
-FAULTS = int(os.environ.get("CHAOS_FAULTS", "40"))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "55"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 STEPS, FAULTS_PER_JOB = 200, 10
 
@@ -210,6 +211,8 @@ def job_specs(service):
         "save_total_limit": 2,
     }
     common = {"eval_dataset": {"split": 0.1}, "stall_timeout_seconds": 2, "max_restarts": 1000}
+    # Its reference takes several rounds.
+    pairs = {**args, "save_steps": 20, "per_device_train_batch_size": 1, "effective_batch_size": 3}
     return [
         tiny_spec(service, lengths, GPT2, {**args, "save_steps": 7}, workers=2, **common),
         tiny_spec(
@@ -234,6 +237,8 @@ def job_specs(service):
             **common,
         ),
         tiny_spec(service, lengths, GEMMA4, {**args, "save_steps": 30}, workers=2, **common, **mixed_data(service)),
+        task_spec(service, "dpo", lengths * 3, GPT2, pairs, workers=2, sharding="full", **common),
+        task_spec(service, "classification", lengths, BERT, {**args, "save_steps": 20}, workers=2, **common),
     ]
 
 

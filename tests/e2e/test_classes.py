@@ -6,9 +6,10 @@ import statistics
 
 import pytest
 
-from support.tasks import LABELS, labelled_rows, task_spec
-from support.tiny import GPT2, LLAMA, token_rows
+from support.tasks import task_spec
+from support.tiny import GPT2, LLAMA, labelled_rows, token_rows
 
+LABELS = ["maybe", "no", "yes"]
 LENGTHS = [1 + i * 7 % 23 for i in range(30)]
 
 
@@ -47,7 +48,7 @@ def test_f1_leaves_out_a_class_that_is_neither_expected_nor_predicted(service):
     spec = task_spec(service, "classification", [9] * 6, LLAMA, {"max_steps": 30, "learning_rate": 0.01})
     job = service.run(**spec, eval_dataset=service.write("two.jsonl", rows[:2]))
     evaluation = job.show()["last_evaluation"]
-    assert (evaluation["confusion"], evaluation["f1"]) == ([[1, 0, 0], [0, 1, 0], [0, 0, 0]], 1)
+    assert (evaluation["confusion"], evaluation["f1"]) == ([[0, 0, 0], [0, 1, 0], [0, 0, 1]], 1)
 
 
 def test_a_thousand_classes_are_scored_without_a_matrix(service):

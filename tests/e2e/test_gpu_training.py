@@ -77,6 +77,22 @@ def test_sharded_gpus_follow_the_cpu(launch, model, precision, order, fields):
     assert [event["data"] for event in job.events("sample")] == [event["data"] for event in reference.events("sample")]
 
 
+@pytest.mark.parametrize(
+    ("task", "model", "precision", "args", "fields"),
+    [
+        ("dpo", "gpt2", "fp32", {}, {"sharding": "full"}),
+        ("dpo", "llama", "fp16", {}, {"lora": LORA}),
+        ("classification", "bert", "bf16", {"label_smoothing_factor": 0.1}, {"sharding": "full"}),
+        ("classification", "distilbert", "fp32", {}, {"lora": LORA}),
+    ],
+)
+def test_other_tasks_on_gpus_follow_the_cpu(launch, task, model, precision, args, fields):
+    machine = launch(**emulated_machine(3))
+    spec = gpu_spec(machine, model, precision, {"max_steps": 2, **args}, (5, 3, 9, 6, 2, 4, 5), task=task, **fields)
+    spec["eval_dataset"] = {"path": spec["train_dataset"], "limit": 3}
+    assert_same_training(train(machine, spec, 3), train(machine, spec, device="cpu"), precision)
+
+
 def test_of_two_sizes_of_head_only_the_one_that_tensor_cores_lack_gets_a_notice(launch):
     machine = launch(**emulated_machine(1))
     sizes = {"head_dim": 256, "global_head_dim": 512, "num_attention_heads": 1}

@@ -4,7 +4,19 @@ import random
 
 import pytest
 
-from support.tiny import GEMMA4, GPT2, GPT_NEOX, LLAMA, QWEN3_5, assert_same_training, tiny_spec
+from support.tasks import task_spec
+from support.tiny import (
+    BERT,
+    DISTILBERT,
+    GEMMA4,
+    GPT2,
+    GPT_NEOX,
+    LLAMA,
+    QWEN3_5,
+    ROBERTA,
+    assert_same_training,
+    tiny_spec,
+)
 from support.weights import unpack
 
 QWEN3 = {**LLAMA, "model_type": "qwen3", "head_dim": 12, "attention_dropout": 0.2, "tie_word_embeddings": True}
@@ -16,10 +28,16 @@ MODELS = [GPT2, LLAMA, QWEN3, MISTRAL, QWEN3_5, GEMMA4, GPT_NEOX, PHI3]
 LORA = {"r": 3, "lora_dropout": 0.2, "target_modules": "all-linear"}
 
 
-@pytest.mark.parametrize("seed", range(24))
+# A task, a model, and LoRA or not.
+JOBS = [("causal_lm", model, lora) for lora in (None, None, LORA) for model in MODELS]
+JOBS += [("dpo", GPT2, None), ("dpo", QWEN3_5, LORA), ("dpo", GEMMA4, None), ("dpo", PHI3, LORA)]
+JOBS += [("classification", *job) for job in [(BERT, None), (ROBERTA, LORA), (DISTILBERT, None), (QWEN3, LORA)]]
+
+
+@pytest.mark.parametrize("seed", range(len(JOBS)))
 def test_random_layouts_agree(service, seed):
-    draw = random.Random(seed)
-    lengths = [draw.randint(2, 70) for _ in range(draw.randint(1, 40))]
+    draw, (task, model, lora) = random.Random(seed), JOBS[seed]
+    lengths = [draw.randint(2, 70) for _ in range(draw.randint(1 if task == "causal_lm" else 5, 40))]
     args = {
         "effective_batch_size": draw.randint(1, 17),
         "max_steps": draw.randint(3, 9),
@@ -27,7 +45,7 @@ def test_random_layouts_agree(service, seed):
         "weight_decay": 0.1,
         "seed": seed,
     }
-    spec = tiny_spec(service, lengths, MODELS[seed % len(MODELS)], lora=LORA if seed >= 2 * len(MODELS) else None)
+    spec = task_spec(service, task, lengths, model, lora=lora)
     spec["eval_dataset"] = spec["train_dataset"]
     spec["quantization"] = "nf4" if spec["lora"] and seed % 2 else None
 
@@ -45,7 +63,10 @@ def test_random_layouts_agree(service, seed):
         job, evaluation = run(draw.randint(fewest, 7), draw.randint(1, 9), draw.random() < 0.3, sharding)
         assert_same_training(job, reference, 2e-5)
         assert evaluation["loss"] == pytest.approx(expected["loss"], rel=2e-5)
-        assert (evaluation["examples"], evaluation["tokens"]) == (len(lengths), sum(lengths))
+        assert evaluation["examples"] == len(lengths)
+        assert evaluation["tokens"] == (expected["tokens"] if task == "dpo" else sum(lengths))
+        for name in ("confusion", "reward_accuracy"):
+            assert evaluation.get(name) == expected.get(name)
 
 
 @pytest.mark.parametrize(

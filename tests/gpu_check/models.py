@@ -56,6 +56,7 @@ REAL = {
         "num_hidden_layers": 18,
         "sliding_window": 512,
     },
+    "distilbert": {"model_type": "distilbert", "dim": 768, "hidden_dim": 3072, "n_heads": 12, "n_layers": 6},
 }
 # For the emulation. Heads keep their size.
 TINY = {
@@ -71,6 +72,10 @@ TINY = {
     "full_attention_interval": 2,
     "linear_num_key_heads": 1,
     "linear_num_value_heads": 1,
+    "dim": 64,
+    "hidden_dim": 72,
+    "n_heads": 1,
+    "n_layers": 2,
 }
 TOKENS_IN_USE = 500
 

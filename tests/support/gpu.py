@@ -3,7 +3,8 @@
 import pytest
 
 from support.service import BUILD
-from support.tiny import GEMMA4, GPT2, GPT_NEOX, LLAMA, QWEN3_5, tiny_spec
+from support.tasks import task_spec
+from support.tiny import BERT, DISTILBERT, GEMMA4, GPT2, GPT_NEOX, LLAMA, QWEN3_5
 
 EMULATED = BUILD / "emulated"
 needs_emulation = pytest.mark.skipif(not (EMULATED / "lockstep").exists(), reason="needs the CUDA Toolkit and NCCL")
@@ -53,6 +54,8 @@ MODELS = {
     "qwen3_5": {**QWEN3_5, "num_attention_heads": 2, "num_key_value_heads": 1},
     "gemma4": {**GEMMA4, "num_attention_heads": 2, "num_key_value_heads": 1},
     "gpt_neox": {**GPT_NEOX, "num_attention_heads": 2},
+    "bert": {**BERT, "num_attention_heads": 1},
+    "distilbert": {**DISTILBERT, "n_heads": 1},
 }
 
 
@@ -64,7 +67,8 @@ def gpu_spec(service, model="llama", precision="fp32", args=None, lengths=(9, 3,
     """Steps of 5, 2 and 5 rows, so that the second leaves two of four ranks idle."""
     usual = {"effective_batch_size": 5, "max_steps": 3, "learning_rate": 2e-3, "weight_decay": 0.1}
     usual |= {"save_strategy": "no", **precision_args(precision)}
-    return tiny_spec(service, lengths, MODELS[model], {**usual, **(args or {})}, **{"max_restarts": 0, **fields})
+    fields = {"task": "causal_lm", "max_restarts": 0, **fields}
+    return task_spec(service, lengths=lengths, config=MODELS[model], args={**usual, **(args or {})}, **fields)
 
 
 def train(service, spec, workers=1, device="cuda"):

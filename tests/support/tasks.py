@@ -1,10 +1,8 @@
-"""Specs for preferences and classes, on fresh weights and random tokens."""
+"""Specs for each task, on fresh weights and random tokens."""
 
 import random
 
-from support.tiny import GPT2, token_rows
-
-LABELS = ["blue", "green", "red"]
+from support.tiny import GPT2, labelled_rows, token_rows
 
 
 def pair_rows(lengths, vocabulary=256, seed=0):
@@ -23,12 +21,8 @@ def pair_rows(lengths, vocabulary=256, seed=0):
     return rows
 
 
-def labelled_rows(lengths, vocabulary=256, seed=0):
-    return [row | {"label": LABELS[index % 3]} for index, row in enumerate(token_rows(lengths, vocabulary, seed))]
-
-
 def task_spec(service, task, lengths=(12,) * 16, config=GPT2, args=None, **fields):
     """As tiny_spec. A classifier needs two rows."""
-    rows = (pair_rows if task == "dpo" else labelled_rows)(lengths)
+    rows = {"causal_lm": token_rows, "dpo": pair_rows, "classification": labelled_rows}[task](lengths)
     dataset = service.write(f"rows-{sum(1 for _ in service.files.iterdir())}.jsonl", rows)
     return {"task": task, "model": {"config": config}, "train_dataset": dataset, "args": args or {}, **fields}

@@ -64,8 +64,8 @@ def token_rows(lengths, vocabulary=256, seed=0):
     return [{"input_ids": [generator.randrange(vocabulary) for _ in range(length)]} for length in lengths]
 
 
-def labelled_rows(lengths, labels=("no", "yes", "maybe")):
-    return [{**row, "label": labels[index % len(labels)]} for index, row in enumerate(token_rows(lengths))]
+def labelled_rows(lengths, labels=("no", "yes", "maybe"), seed=0):
+    return [{**row, "label": labels[index % len(labels)]} for index, row in enumerate(token_rows(lengths, seed=seed))]
 
 
 def tiny_spec(service, lengths=(12,) * 16, config=GPT2, args=None, **fields):
