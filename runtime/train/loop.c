@@ -20,7 +20,7 @@ static bool has_steps_left(const Trainer *trainer) {
 // The reference is the model as the job starts, so what is missing of it comes before any checkpoint's weights.
 static bool load_weights(Trainer *trainer, bool *paused, Error *error) {
     const char *checkpoint;
-    Reference reference;
+    ReferenceScores reference;
     if (!checkpoint_choose(trainer, &checkpoint, error) || !reference_read(trainer, &reference, error))
         return false;
     if ((!checkpoint || !reference_is_whole(&reference)) &&

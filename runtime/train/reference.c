@@ -77,11 +77,11 @@ static bool read_part(const Trainer *trainer, ReferencePart *part, Error *error)
 }
 
 // A run of less than an epoch scores only the pairs that it will meet.
-bool reference_read(Trainer *trainer, Reference *reference, Error *error) {
+bool reference_read(Trainer *trainer, ReferenceScores *reference, Error *error) {
     const Plan *plan = &trainer->plan;
     bool is_short = plan->total_steps < plan->steps_per_epoch;
     ReferencePart *train = &reference->parts[0], *eval = &reference->parts[1];
-    *reference = (Reference){.trainer = trainer};
+    *reference = (ReferenceScores){.trainer = trainer};
     if (trainer->training.reference)
         *train =
             (ReferencePart){&trainer->training, "train.reference",
@@ -92,7 +92,7 @@ bool reference_read(Trainer *trainer, Reference *reference, Error *error) {
     return (!train->needed || read_part(trainer, train, error)) && (!eval->needed || read_part(trainer, eval, error));
 }
 
-bool reference_is_whole(const Reference *reference) {
+bool reference_is_whole(const ReferenceScores *reference) {
     const ReferencePart *parts = reference->parts;
     return parts[0].known == parts[0].needed && parts[1].known == parts[1].needed;
 }
@@ -100,7 +100,7 @@ bool reference_is_whole(const Reference *reference) {
 // Scoring
 
 typedef struct {
-    const Reference *reference;
+    const ReferenceScores *reference;
     ReferencePart *part;
     Path path;
     int descriptor; // the first rank's, or -1
@@ -176,7 +176,7 @@ static bool score_part(ReferenceScoring *scoring, bool *paused, Error *error) {
     return file_finish(scoring->descriptor, scoring->path.text, scored ? error : &(Error){0}) && scored;
 }
 
-bool reference_complete(Reference *reference, bool *paused, Error *error) {
+bool reference_complete(ReferenceScores *reference, bool *paused, Error *error) {
     if (reference_is_whole(reference))
         return true;
     const Team *team = &reference->trainer->team;

@@ -15,10 +15,10 @@ typedef struct {
 typedef struct {
     Trainer *trainer;
     ReferencePart parts[2];
-} Reference;
+} ReferenceScores;
 
 // Gives the feeds what earlier attempts have kept. A job that compares no pairs needs nothing. Collective.
-bool reference_read(Trainer *trainer, Reference *reference, Error *error);
-bool reference_is_whole(const Reference *reference);
+bool reference_read(Trainer *trainer, ReferenceScores *reference, Error *error);
+bool reference_is_whole(const ReferenceScores *reference);
 // Scores the rest, unless it is `paused` first. The engine must hold the starting weights. Collective.
-bool reference_complete(Reference *reference, bool *paused, Error *error);
+bool reference_complete(ReferenceScores *reference, bool *paused, Error *error);

@@ -78,7 +78,7 @@ def test_the_reference_shows_progress_and_survives_a_pause(faulty):
     undisturbed = faulty.run(**spec)
     job = hold_in_second_round(faulty, "slow_loss", spec)
     wanted = {"done": ROUND_BATCHES + 2, "total": 40, "unit": "pairs"}
-    job.when(lambda job: [(r["phase"], r["progress"]) for r in job["ranks"]] == [("reference", wanted)], "progress")
+    job.when(lambda job: (job["phase"], job["phase_progress"]) == ("reference", wanted), "its progress")
     job.post("pause")
     assert job.wait("paused")["progress"]["step"] == 0
     job.post("resume")

@@ -27,7 +27,7 @@ REWARDS = {
     "reward_rejected": "rewards/rejected",
     "reward_margin": "rewards/margins",
 }
-CONFIG = {**reference.LLAMA, "vocab_size": 290, "attention_dropout": 0.3}
+CONFIG = {**reference.LLAMA, "vocab_size": 290}
 
 
 def pairs(count, seed):
