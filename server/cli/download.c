@@ -1,6 +1,10 @@
 // Files arrive in a hidden folder and move into place together, so a download that fails leaves nothing behind.
+#include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "server/cli/commands.h"
@@ -23,24 +27,56 @@ static bool write_bytes(void *context, const char *bytes, size_t size, Error *er
     return file_write(target->descriptor, bytes, size, target->path.text, error);
 }
 
+// What is there already may only be a folder on the way. Through a link, a name could lead out of the download's.
+static bool check_place(const char *path, bool is_folder, Error *error) {
+    struct stat status;
+    if (lstat(path, &status) != 0)
+        return errno == ENOENT || fail_errno(error, ERROR_IO, "cannot look at %s", path);
+    return (is_folder && S_ISDIR(status.st_mode)) ||
+           fail(error, ERROR_CONFLICT, "%s exists already; choose another folder with --output", path);
+}
+
 static bool check_name(Download *download, const char *name, Error *error) {
-    if (!*name || strchr(name, '/') || text_equals(name, ".") || text_equals(name, ".."))
-        return fail(error, ERROR_INVALID_REQUEST, "\"%s\" is not the name of an artifact", name);
-    Path path;
-    return path_format(&path, error, "%s/%s", download->folder, name) &&
-           (faccessat(AT_FDCWD, path.text, F_OK, AT_SYMLINK_NOFOLLOW) != 0 ||
-            fail(error, ERROR_CONFLICT, "%s exists already; choose another folder with --output", path.text));
+    for (const char *part = name, *end;; part = end + 1) {
+        end = strchrnul(part, '/');
+        if (end - part <= 2 && strspn(part, ".") == (size_t)(end - part))
+            return fail(error, ERROR_INVALID_REQUEST, "\"%s\" is not the name of an artifact", name);
+        Path path;
+        if (!path_format(&path, error, "%s/%.*s", download->folder, (int)(end - name), name) ||
+            !check_place(path.text, *end, error))
+            return false;
+        if (!*end)
+            return true;
+    }
+}
+
+// Gives the name's path below `folder`, and makes the folders on the way.
+static bool prepare_place(const char *folder, const char *name, Path *path, Error *error) {
+    if (!path_format(path, error, "%s/%s", folder, name))
+        return false;
+    Path parent = *path;
+    return folder_create(dirname(parent.text), error);
+}
+
+// Slashes stay as they are, since proxies often refuse escaped ones.
+static void append_route(Buffer *route, const char *name) {
+    Path parts;
+    snprintf(parts.text, sizeof parts.text, "%s", name);
+    buffer_append_text(route, "/artifacts");
+    for (char *rest = parts.text; rest;) {
+        buffer_append_text(route, "/");
+        text_append_escaped(route, strsep(&rest, "/"));
+    }
 }
 
 static bool fetch(Download *download, const char *name, Error *error) {
     Target target;
-    if (!path_format(&target.path, error, "%s/%s", download->staging.text, name))
+    if (!prepare_place(download->staging.text, name, &target.path, error))
         return false;
     if ((target.descriptor = open(target.path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) < 0)
         return fail_errno(error, ERROR_IO, "cannot create %s", target.path.text);
     Buffer path = {0};
-    buffer_append_text(&path, "/artifacts/");
-    text_append_escaped(&path, name);
+    append_route(&path, name);
     ApiCall call = {.job_id = download->id, .path = path.data, .sink = write_bytes, .context = &target};
     bool fetched = path.failed ? fail_memory(error) : client_call(download->client, &call, error);
     buffer_free(&path);
@@ -52,7 +88,7 @@ static bool fetch(Download *download, const char *name, Error *error) {
 static bool publish(Download *download, const char *name, Error *error) {
     Path from, to;
     return path_format(&from, error, "%s/%s", download->staging.text, name) &&
-           path_format(&to, error, "%s/%s", download->folder, name) && file_publish(from.text, to.text, error);
+           prepare_place(download->folder, name, &to, error) && file_publish(from.text, to.text, error);
 }
 
 static bool for_each(Download *download, const cJSON *names, bool (*step)(Download *, const char *, Error *),
@@ -76,26 +112,73 @@ static bool save_all(Download *download, const cJSON *names, Error *error) {
     return saved;
 }
 
-// An array of strings, or NULL.
-static cJSON *list_names(Client *client, const char *id, const Words *given, Error *error) {
-    cJSON *page = client_fetch(client, (ApiCall){.job_id = id, .path = "/artifacts"}, error);
-    if (!page)
-        return NULL;
-    cJSON *names = cJSON_CreateStringArray(given->items, (int)given->count);
-    const cJSON *artifact;
-    cJSON_ArrayForEach(artifact, (given->count ? NULL : json_get(page, "data"))) {
-        cJSON_AddItemToArray(names, cJSON_CreateString(json_string(artifact, "name", "")));
+// Whether `word` is the name, or that of a folder above it.
+static bool selects(const char *word, const char *name) {
+    const char *rest = *word ? text_after(name, word) : NULL;
+    return rest && (!*rest || *rest == '/' || rest[-1] == '/');
+}
+
+static bool is_wanted(const Words *given, const char *name) {
+    for (size_t i = 0; i < given->count; i++)
+        if (selects(given->items[i], name))
+            return true;
+    return !given->count;
+}
+
+static cJSON *fetch_page(const Download *download, const char *after, Error *error) {
+    Buffer path = {0};
+    buffer_append_text(&path, "/artifacts?after=");
+    text_append_escaped(&path, after);
+    cJSON *page = NULL;
+    if (!path.failed || fail_memory(error))
+        page = client_fetch(download->client, (ApiCall){.job_id = download->id, .path = path.data}, error);
+    buffer_free(&path);
+    return page;
+}
+
+static bool list_names(const Download *download, const Words *given, cJSON *names, Error *error) {
+    Path after = {0};
+    int64_t left_out = 0;
+    bool listed = true;
+    for (bool more = true; listed && more;) {
+        cJSON *page = fetch_page(download, after.text, error);
+        listed = page;
+        more = false;
+        left_out += json_integer(page, "left_out", 0);
+        const cJSON *artifact;
+        cJSON_ArrayForEach(artifact, json_get(page, "data")) {
+            const char *name = json_string(artifact, "name", "");
+            more = json_bool(page, "has_more", false);
+            listed = listed && path_format(&after, error, "%s", name) &&
+                     (!is_wanted(given, name) || cJSON_AddItemToArray(names, cJSON_CreateString(name)) ||
+                      fail_memory(error));
+        }
+        cJSON_Delete(page);
     }
-    cJSON_Delete(page);
-    if (!names)
-        fail_memory(error);
-    return names;
+    if (left_out)
+        fprintf(stderr,
+                "lockstep: %lld of the job's files and folders cannot be served: they are unreadable, or their names "
+                "are too long, too deep or not UTF-8\n",
+                (long long)left_out);
+    return listed;
+}
+
+static bool check_found(const Download *download, const char *word, const cJSON *names, Error *error) {
+    for (const cJSON *name = names->child; name; name = name->next)
+        if (selects(word, name->valuestring))
+            return true;
+    return fail(error, ERROR_NOT_FOUND, "%s has no artifact \"%s\"", download->id, word);
 }
 
 bool download_artifacts(Client *client, const char *id, const Words *given, const char *folder, Error *error) {
     Download download = {.client = client, .id = id, .folder = folder};
-    cJSON *names = list_names(client, id, given, error);
-    bool saved = names && save_all(&download, names, error);
+    cJSON *names = cJSON_CreateArray();
+    if (!names)
+        return fail_memory(error);
+    bool listed = list_names(&download, given, names, error);
+    for (size_t i = 0; listed && i < given->count; i++)
+        listed = check_found(&download, given->items[i], names, error);
+    bool saved = listed && save_all(&download, names, error);
     cJSON_Delete(names);
     return saved;
 }

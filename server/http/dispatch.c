@@ -38,7 +38,7 @@ static bool match_path(const char *pattern, const char *url, Request *request) {
         }
         bool is_id = text_after(pattern, "{id}");
         char *value = is_id ? request->id : request->name;
-        size_t length = strcspn(url, text_after(pattern, "{path}") ? "" : "/");
+        size_t length = strcspn(url, is_id ? "/" : "");
         if (length == 0 || length >= (is_id ? sizeof request->id : sizeof request->name))
             return false;
         *(char *)mempcpy(value, url, length) = '\0';

@@ -135,14 +135,23 @@ void reply_list_end(Request *request, bool has_more) {
     buffer_append_text(&request->reply.body, has_more ? "],\"has_more\":true}" : "],\"has_more\":false}");
 }
 
-void reply_add_member(Request *request, const char *name, const char *text_or_null) {
+// Opens the body's object again, up to where the new member's value goes.
+static Buffer *begin_member(Request *request, const char *name) {
     Buffer *body = &request->reply.body;
-    if (body->failed)
-        return;
-    body->length--; // the closing brace
+    if (!body->failed)
+        body->length--; // the closing brace
     buffer_printf(body, ",\"%s\":", name);
+    return body;
+}
+
+void reply_add_member(Request *request, const char *name, const char *text_or_null) {
+    Buffer *body = begin_member(request, name);
     print_text_or_null(body, text_or_null);
     buffer_append_text(body, "}");
+}
+
+void reply_add_count(Request *request, const char *name, int64_t count) {
+    buffer_printf(begin_member(request, name), "%lld}", (long long)count);
 }
 
 void reply_deleted(Request *request, const char *object) {

@@ -20,6 +20,7 @@ void reply_list_item(void *request, const char *json, size_t length);
 void reply_list_end(Request *request, bool has_more);
 // Adds a member after the end of the list, or of any other object that the body holds.
 void reply_add_member(Request *request, const char *name, const char *text_or_null);
+void reply_add_count(Request *request, const char *name, int64_t count);
 
 // Says that the `object` with the request's id is gone.
 void reply_deleted(Request *request, const char *object);

@@ -6,7 +6,7 @@
 #include "server/http/route.h"
 #include "server/http/state.h"
 
-enum { MAX_REPLY_HEADERS = 6 };
+enum { MAX_REPLY_HEADERS = 6, REQUEST_NAME_BYTES = 1024 };
 
 typedef struct {
     unsigned status;
@@ -26,8 +26,8 @@ struct Request {
     double start_time;  // monotonic: of the last byte
     const char *method, *url;
     const Route *route;
-    WorkKind work;                    // the route's, until reply_later
-    char id[128], name[NAME_MAX + 1]; // the path's placeholders; {path} goes to `name`
+    WorkKind work;                          // the route's, until reply_later
+    char id[128], name[REQUEST_NAME_BYTES]; // the path's placeholders; {path} goes to `name`
     Access access;
     cJSON *json;             // the body of a route that takes JSON: an object, or NULL where that is optional
     cJSON *faults;           // for a handler that looks for more than one: an array, which a 422 lists

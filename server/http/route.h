@@ -38,7 +38,7 @@ typedef bool Handler(Request *request, Error *error);
 
 typedef struct {
     const char *method;
-    const char *path; // {id} and {name} each stand for one segment, and a last {path} for all the rest
+    const char *path; // {id} stands for one segment, and a last {name} or {path} for all the rest
     const char *operation, *summary;
     Handler *handle;
     WorkKind work;

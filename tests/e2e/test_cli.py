@@ -53,7 +53,7 @@ def test_a_job_from_submit_to_download(service):
     }
     assert "exists already" in lockstep(service, "download", job.id, status=2).stderr
     lockstep(service, "download", job.id, "config.json", "missing", "-o", "some", status=2)
-    assert list((service.files / "some").iterdir()) == []
+    assert not (service.files / "some").exists()
 
     (made.with_name("logs") / "rank-0.log").write_text("a\nb\nc\n")
     assert lockstep(service, "logs", job.id, "--tail", 2, "--follow").stdout == "b\nc\n"
