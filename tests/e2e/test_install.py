@@ -1,5 +1,7 @@
 import configparser
+import os
 import re
+import shlex
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -48,6 +50,26 @@ def test_the_unit_uses_cuda_once_as_root_and_starts_even_if_that_fails():
     *_, seconds, program, _ = command.split()
     assert program == "@PREFIX@/libexec/lockstep/lockstep-worker-cuda"
     assert int(re.search(r"TimeoutStartSec=(\d+)", UNIT.read_text())[1]) > int(seconds)
+
+
+@pytest.mark.skipif(os.geteuid() or not shutil.which("systemd-tmpfiles"), reason="it needs root, and systemd")
+def test_the_unit_lets_its_user_alone_write_in_the_working_folder(tmp_path):
+    text, service_user, other_user = UNIT.read_text(), 61234, 61235
+    assert {"WorkingDirectory=-/srv/lockstep", "ReadWritePaths=-/srv/lockstep", "RuntimeDirectory=lockstep"} <= set(
+        text.splitlines()
+    )
+    working, runtime = tmp_path / "srv", tmp_path / "run"
+    runtime.mkdir()
+    os.chown(runtime, service_user, service_user)
+    for line in re.findall(r"^ExecStartPre=[-+]*(.*/srv/lockstep.*)$", text, re.MULTILINE):
+        line = line.replace("/srv/lockstep", str(working)).replace("/run/lockstep", str(runtime))
+        subprocess.run(shlex.split(line.replace("$$", "$").replace("%%", "%")), check=True)
+
+    def can_write(user):
+        command = ["mkdir", f"by-{user}"]
+        return subprocess.run(command, cwd=working, user=user, group=user, extra_groups=[]).returncode == 0
+
+    assert (can_write(service_user), can_write(other_user), working.stat().st_uid) == (True, False, 0)
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
