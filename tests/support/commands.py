@@ -43,3 +43,15 @@ def sprawling_pids(job):
     strays = [job_folder(job) / f"stray-{rank['rank']}" for rank in ranks["ranks"]]
     job.when(lambda _: all(stray.exists() for stray in strays), "the strays")
     return [rank["pid"] for rank in job.show()["ranks"]] + [int(stray.read_text()) for stray in strays]
+
+
+def batch_counts(job):
+    """Each step's examples, tokens and targets."""
+    names = "batch_examples", "batch_tokens", "batch_target_tokens"
+    return [tuple(record[name] for name in names) for record in job.records("metrics")]
+
+
+def false_alarms(job):
+    """What a job with a steady batch and no duplicated rows must not be told."""
+    duplicated = [event for event in job.events("notice") if "duplicated" in event["data"]]
+    return [*job.show()["warnings"], *duplicated, *job.events("effective_batch_changed")]

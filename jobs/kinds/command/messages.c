@@ -2,11 +2,12 @@
 
 #include <string.h>
 
+#include "jobs/kinds/command/collectives.h"
 #include "jobs/kinds/command/steps.h"
 #include "jobs/run/reports.h"
 #include "jobs/run/verdict.h"
 
-// For the rank that failed first to exit too.
+// For the rank that failed first to exit too, or for the others' last reports to arrive.
 static const double FAILURE_GRACE_SECONDS = 2;
 
 static void take_phase(Run *run, int rank, const cJSON *report) {
@@ -36,6 +37,8 @@ static bool take_report(const Delivery *delivery, Error *error) {
         program_take_plan(run, report);
     } else if (strcmp(type, "evaluation") == 0) {
         program_take_evaluation(run, report);
+    } else if (strcmp(type, "collective") == 0) {
+        program_take_collective(run, rank, report);
     } else if (strcmp(type, "notice") == 0) {
         rations_offer_event(&program->rations, "notice", NULL, "%s", json_string(report, "message", ""));
     } else if (strcmp(type, "error") == 0 && program->first_to_fail == NO_RANK) {
@@ -97,7 +100,8 @@ static void take_failure(Run *run, int rank, const cJSON *message) {
         if (run->attempt.fault.error.code == ERROR_WORKER_DIED && !run->attempt.fault.host_lost)
             run->attempt.faulted = false; // this one takes its place
     }
-    run_blame_observed(run, &fault, is_first || program->first_to_fail == NO_RANK ? 0 : FAILURE_GRACE_SECONDS);
+    bool is_cause = (is_first || program->first_to_fail == NO_RANK) && !program_awaits_collective(run, rank);
+    run_blame_observed(run, &fault, is_cause ? 0 : FAILURE_GRACE_SECONDS);
 }
 
 static bool take_exit(const Delivery *delivery, Error *error) {

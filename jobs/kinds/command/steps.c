@@ -1,6 +1,7 @@
 #include "jobs/kinds/command/steps.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "jobs/state/history.h"
 #include "jobs/store/records.h"
@@ -18,8 +19,11 @@ static cJSON *last_record_until(Job *job, RecordKind kind, int64_t step) {
     return record;
 }
 
-static double total_with(const Job *job, int kind, double count) {
-    return job->notes.uncounted_from ? NAN : count_add(job->status.progress.seen[kind], count);
+// A total that lacks one step's count stays unknown.
+static double total_with(const Run *run, int kind, const StepSum *sum) {
+    const Job *job = run->job;
+    bool unknown = program_of(run)->total_unknown[kind] |= sum->unknown[kind];
+    return unknown || job->notes.uncounted_from ? NAN : count_add(job->status.progress.seen[kind], sum->counts[kind]);
 }
 
 // The totals at a step whose record was left out are gone, and a wrong number would be worse than none.
@@ -103,7 +107,7 @@ static void check_epoch(Run *run, const StepSum *sum) {
     bool whole_epoch = ended == program->epochs_ended + 1 && sum->epoch - ended < 1e-9;
     program->epochs_ended = ended;
     program->epoch_examples = 0;
-    if (!whole_epoch || !(computed > rows) || program->told_duplicates)
+    if (!whole_epoch || !(computed > rows) || program->total_unknown[COUNT_EXAMPLES] || program->told_duplicates)
         return;
     program->told_duplicates = true;
     cJSON *data = cJSON_CreateObject();
@@ -125,23 +129,31 @@ static cJSON *make_record(const Run *run, const StepSum *sum) {
     cJSON_AddNumberToObject(record, "learning_rate", sum->learning_rate);
     for (int kind = 0; kind < COUNT_KINDS; kind++) {
         cJSON_AddNumberToObject(record, BATCH_COUNT_NAMES[kind], sum->counts[kind]);
-        cJSON_AddNumberToObject(record, SEEN_COUNT_NAMES[kind], total_with(job, kind, sum->counts[kind]));
+        cJSON_AddNumberToObject(record, SEEN_COUNT_NAMES[kind], total_with(run, kind, sum));
     }
     cJSON_AddNumberToObject(record, "effective_batch_size", job->status.progress.effective_batch_size);
     cJSON_AddNumberToObject(record, "micro_batch_size", json_number(job->status.execution, "micro_batch_size", NAN));
     cJSON_AddNumberToObject(record, "workers", run->workers);
     // The first step has no known start, and steps that arrive together no duration of their own.
-    const Program *program = program_of(run);
+    Program *program = program_of(run);
     double seconds = program->recorded_step ? run->site->now - program->recorded_at : 0;
     cJSON_AddNumberToObject(record, "tokens_per_second", seconds > 0 ? sum->counts[COUNT_TOKENS] / seconds : NAN);
+    own_metrics_write(&program->metric_names, run->job, sum->own_metrics, record);
     return record;
+}
+
+static void go_on_from(Run *run, int64_t step) {
+    const Progress *progress = &run->job->status.progress;
+    program_go_back(run->job, step);
+    for (int kind = 0; kind < COUNT_KINDS; kind++)
+        program_of(run)->total_unknown[kind] = progress->step > 0 && isnan(progress->seen[kind]);
 }
 
 static void record_step(Run *run, const StepSum *sum) {
     Program *program = program_of(run);
     Job *job = run->job;
     if (!program->recorded_step)
-        program_go_back(job, sum->step - 1);
+        go_on_from(run, sum->step - 1);
     measure_batch(run, sum->counts[COUNT_EXAMPLES]);
     cJSON *record = make_record(run, sum);
     progress_take(&job->status.progress, record);
@@ -166,7 +178,7 @@ void program_record_steps(Run *run) {
     for (const ProgramRank *rank = program->ranks; rank < program->ranks + run->workers; rank++)
         if (!rank->succeeded)
             passed = min_i64(passed, rank->last_step || awaits_all ? rank->last_step : JSON_MAX_INTEGER);
-    for (StepSum sum; tally_take(&program->tally, passed, &sum);)
+    for (StepSum sum; tally_take(&program->tally, passed, &sum); free(sum.own_metrics))
         record_step(run, &sum);
 }
 
@@ -174,7 +186,7 @@ void program_record_steps(Run *run) {
 static void take_late_step(Run *run, int rank, const StepSum *late) {
     Program *program = program_of(run);
     for (int kind = 0; kind < COUNT_KINDS; kind++)
-        run->job->status.progress.seen[kind] = total_with(run->job, kind, late->counts[kind]);
+        run->job->status.progress.seen[kind] = total_with(run, kind, late);
     job_touch(run->job);
     if (!program->told_late)
         job_add_event(run->job, "notice", NULL,
@@ -196,10 +208,12 @@ void program_take_step(Run *run, int rank, const cJSON *report) {
     program->stepped_at = run->site->now;
     own->reports = true;
     run->attempt.crew.vitals[rank].step = own->last_step = max_i64(own->last_step, sum.step);
-    if (sum.step <= program->recorded_step)
+    if (sum.step <= program->recorded_step) {
         take_late_step(run, rank, &sum);
-    else
+    } else {
+        sum.own_metrics = own_metrics_read(&program->metric_names, run->job, report);
         job_require(run->job, tally_add(&program->tally, &sum));
+    }
     program_record_steps(run);
 }
 

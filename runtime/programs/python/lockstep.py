@@ -1,7 +1,7 @@
 """Reports from a training script to the Lockstep job that runs it. Outside a job, every call does nothing.
 
     import lockstep
-    lockstep.report(step=step, loss=loss, examples=len(batch))
+    lockstep.report(step=step, loss=loss, examples=len(batch), accuracy=accuracy)
 
 A Transformers Trainer reports by itself, unless LOCKSTEP_TRAINER_HOOK is 0. docs/commands.md has the protocol.
 """
@@ -21,17 +21,12 @@ from importlib.machinery import PathFinder
 
 TYPE_CHECKING = False  # importing `typing` would slow the start of every Python process in a job
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType, TracebackType
     from typing import Any
 
 __all__ = ["attach", "report"]
-
-_IGNORED_LABEL = -100
-# For phases that may rightly be silent for long: compiling, computing metrics, saving.
-_LONG_PATIENCE_SECONDS = 1800
-_ENDLESS_PATIENCE_SECONDS = 1e9
 
 
 def report(type: str = "step", **fields: object) -> None:
@@ -46,10 +41,10 @@ def report(type: str = "step", **fields: object) -> None:
 
 def attach(trainer: Any) -> None:
     """Has a Transformers Trainer report. Needed only where the hook is turned off."""
-    if not any(isinstance(callback, _Reporter) for callback in trainer.callback_handler.callbacks):
-        from transformers import TrainerCallback
+    if os.environ.get("LOCKSTEP_REPORT"):
+        import _lockstep_trainer
 
-        trainer.add_callback(type("LockstepCallback", (_Reporter, TrainerCallback), {})(trainer))
+        _lockstep_trainer.attach(trainer)
 
 
 def _plain(value: Any) -> Any:
@@ -65,126 +60,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no such numbers, and null would mean "not reported"
     return value if value is None or isinstance(value, (str, int, float)) else str(value)
-
-
-def _count(inputs: Mapping[str, Any], shifts_labels: bool) -> dict[str, Any]:
-    """What one micro-batch holds, less its padding. A count that the batch does not show is left out."""
-    tensors = {name: value for name, value in inputs.items() if getattr(value, "ndim", 0)}
-    ids, mask, labels, positions = map(tensors.get, ("input_ids", "attention_mask", "labels", "position_ids"))
-    counts: dict[str, Any] = {}
-    if mask is None and positions is not None and positions.ndim == 2 and len(positions) == 1 and ids is not None:
-        counts["examples"] = (positions == 0).sum().clamp(min=1) * len(ids)  # rows joined end to end
-    elif tensors:
-        counts["examples"] = len(next(rows for rows in (ids, labels, *tensors.values()) if rows is not None))
-    if ids is not None:
-        counts["tokens"] = (mask != 0).sum() if mask is not None and mask.shape == ids.shape else ids.numel()
-    if labels is not None and labels.ndim == 2 and not labels.is_floating_point():
-        counts["target_tokens"] = (labels[:, int(shifts_labels) :] != _IGNORED_LABEL).sum()
-    return counts
-
-
-def _length(dataset: Any) -> int | None:
-    try:
-        return len(dataset)
-    except TypeError:
-        return None
-
-
-class _Reporter:
-    """Callbacks see no batches, so this also wraps some of the trainer's methods. It joins no collective."""
-
-    last_step = 0  # of any trainer in this process: steps keep rising when training starts over
-
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
-        self.offset = 0
-        self.step: dict[str, Any] = {}
-        self.phase: dict[str, Any] = {"phase": "running", "patience_seconds": _ENDLESS_PATIENCE_SECONDS}
-        model = trainer.model
-        generates = getattr(model, "can_generate", lambda: False)()
-        self.shifts_labels = generates and not getattr(getattr(model, "config", None), "is_encoder_decoder", False)
-        self.wrap(trainer, "training_step", self.count_micro_batch)
-        self.wrap(trainer.accelerator, "clip_grad_norm_", self.note_grad_norm)
-        for method, phase in ("evaluate", "evaluating"), ("predict", "predicting"), ("_save_checkpoint", "saving"):
-            self.wrap(trainer, method, functools.partial(self.run_phase, phase))
-
-    @staticmethod
-    def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        if method := getattr(owner, name, None):
-            setattr(owner, name, functools.update_wrapper(functools.partial(wrapper, method), method))
-
-    def enter(self, phase: str, patience_seconds: float | None = None) -> None:
-        self.phase = {"phase": phase, "patience_seconds": patience_seconds}
-        report("phase", **self.phase)
-
-    def run_phase(self, phase: str, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        before = self.phase
-        self.enter(phase, _LONG_PATIENCE_SECONDS)
-        result = method(*args, **kwargs)
-        self.enter(**before)
-        return result
-
-    def count_micro_batch(self, method: Callable[..., Any], model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        counts = _count(inputs, self.shifts_labels) if hasattr(inputs, "items") else {}  # before labels are popped
-        loss = method(model, inputs, *args, **kwargs)
-        for name, amount in {**counts, "loss": loss}.items():
-            self.step[name] = self.step.get(name, 0) + amount
-        return loss
-
-    def note_grad_norm(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        self.step["grad_norm"] = norm = method(*args, **kwargs)
-        return norm
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.offset = max(0, _Reporter.last_step - state.global_step)
-        micro_batch = getattr(self.trainer, "_train_batch_size", args.train_batch_size)  # the one that auto-find cut
-        if state.is_world_process_zero:
-            report(
-                "plan",
-                num_examples=_length(self.trainer.train_dataset),
-                total_steps=self.offset + state.max_steps,
-                effective_batch_size=micro_batch * args.gradient_accumulation_steps * args.world_size,
-                micro_batch_size=micro_batch,
-                gradient_accumulation_steps=args.gradient_accumulation_steps,
-                precision="bf16" if args.bf16 else "fp16" if args.fp16 else "fp32",
-            )
-        if args.world_size == 1 and os.environ.get("RANK") == "1":
-            report("notice", message="Each rank's Trainer trains a model of its own. On the CPU, set use_cpu=True.")
-        self.enter("training", _LONG_PATIENCE_SECONDS)
-
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.enter("training", _LONG_PATIENCE_SECONDS)
-
-    def on_step_begin(self, args: Any, state: Any, control: Any, optimizer: Any = None, **_: Any) -> None:
-        groups = getattr(optimizer, "param_groups", None)
-        self.step = {"learning_rate": groups[0].get("lr")} if groups else {}
-
-    def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        report("alive")
-
-    on_prediction_step = on_substep_end
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        _Reporter.last_step = self.offset + state.global_step
-        reporters = args.world_size if args.world_size > 1 else None  # other ranks may have trainers of their own
-        report(step=_Reporter.last_step, epoch=state.epoch, reporters=reporters, **self.step)
-        if self.phase["patience_seconds"]:
-            self.enter("training")
-
-    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any = None, **_: Any) -> None:
-        if state.is_world_process_zero and metrics:
-            loss, accuracy = metrics.get("eval_loss"), metrics.get("eval_accuracy")
-            report("evaluation", step=self.offset + state.global_step, loss=loss, accuracy=accuracy, metrics=metrics)
-
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.is_world_process_zero:
-            report("notice", message=f"The script saved step {state.global_step} in {args.output_dir}.")
-
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.enter("training", _LONG_PATIENCE_SECONDS)  # the best model may be loaded next
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.enter("running", _ENDLESS_PATIENCE_SECONDS)
 
 
 def _hook_trainer(module: ModuleType) -> None:

@@ -3,7 +3,6 @@ TRANSFORMERS4 = $(PARITY_TOOLS)-transformers4
 
 .PHONY: transformers4-tools
 transformers4-tools: parity-tools
-	@tests/parity/transformers4/install $(PARITY_TOOLS)/bin/python $(TRANSFORMERS4) \
-		tests/parity/transformers4/requirements.txt
+	@tests/parity/install-overlay $(PARITY_TOOLS)/bin/python $(TRANSFORMERS4) tests/parity/transformers4/requirements.txt
 
 parity-programs: transformers4-tools
