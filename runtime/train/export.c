@@ -49,9 +49,16 @@ static bool exclude_other_towers(cJSON *adapter_config, const Wrapper *wrapper) 
     return json_set(adapter_config, "exclude_modules", cJSON_CreateString(pattern));
 }
 
+// A head's dense layer that trains whole may have a target's name.
+static bool exclude_pooler(cJSON *adapter_config, const Tensor *weight) {
+    StoredName module = name_of_module(weight);
+    return json_set(adapter_config, "exclude_modules", cJSON_CreateStringArray(&(const char *){module.text}, 1));
+}
+
 static bool write_adapter_config(const Inputs *inputs, const char *folder, Error *error) {
     const LoraSpec *lora = inputs->source.lora;
     const Layout *layout = &inputs->network.layout;
+    const Tensor *pooler = inputs->network.pooler.dense.weight;
     cJSON *json = cJSON_CreateObject();
     bool complete = json_set(json, "peft_type", cJSON_CreateString("LORA")) &&
                     json_set(json, "task_type", cJSON_CreateString(layout->classifies ? "SEQ_CLS" : "CAUSAL_LM")) &&
@@ -59,15 +66,15 @@ static bool write_adapter_config(const Inputs *inputs, const char *folder, Error
                     json_set(json, "inference_mode", cJSON_CreateTrue()) &&
                     json_set(json, "fan_in_fan_out", cJSON_CreateBool(layout->input_major)) &&
                     json_set(json, "target_modules", lora_target_modules(lora, layout)) &&
-                    (!inputs->config.wrapper || exclude_other_towers(json, inputs->config.wrapper));
+                    (!inputs->config.wrapper || exclude_other_towers(json, inputs->config.wrapper)) &&
+                    (!pooler || !pooler->trainable || exclude_pooler(json, pooler));
     complete = complete && json_set(json, "base_model_name_or_path", prepared_text(inputs, "base_model")) &&
                json_set(json, "revision", prepared_text(inputs, "base_revision"));
     complete = complete && json_set(json, "r", cJSON_CreateNumber((double)lora->r)) &&
                json_set(json, "lora_alpha", cJSON_CreateNumber(lora->lora_alpha)) &&
                json_set(json, "lora_dropout", cJSON_CreateNumber(lora->lora_dropout)) &&
                json_set(json, "use_rslora", cJSON_CreateBool(lora->use_rslora)) &&
-               ((!lora->modules_to_save && !layout->classifies) ||
-                json_set(json, "modules_to_save", lora_saved_modules(lora, layout)));
+               (!lora->modules_to_save || json_set(json, "modules_to_save", lora_saved_modules(lora, layout)));
     if (complete)
         return write_json(folder, "adapter_config.json", json, error);
     cJSON_Delete(json);

@@ -20,7 +20,7 @@ def classifier_spec(service, config, args=ARGS, **fields):
 
 
 def evaluate(service, spec, **fields):
-    ended = service.submit(**{**spec, "args": {"do_train": False}, **fields}).wait()
+    ended = service.submit(**{**spec, "train_dataset": None, "args": {"do_train": False}, **fields}).wait()
     assert ended["warnings"] == []
     assert (ended["plan"]["labels"], ended["plan"]["fresh_head"]) == (LABELS, False)
     return ended["last_evaluation"]["loss"]
@@ -48,7 +48,7 @@ def test_a_result_and_its_checkpoints_keep_their_head(service, config):
 
 def test_an_adapter_keeps_its_head_and_its_labels(service):
     spec = classifier_spec(service, BERT, SAVING)
-    base = service.submit(**{**spec, "args": ARGS}, model_config={"id2label": {"0": "a", "1": "b"}})
+    base = service.submit(**{**spec, "args": ARGS})
     base.wait()
     adapter = service.submit(**{**spec, "model": base.id}, lora=LORA)
     adapter.wait()

@@ -37,18 +37,13 @@ static const char *last_part(const char *module) {
     return dot ? dot + 1 : module;
 }
 
-// NULL for a module that is in none.
-static const char *classifier_around(const char *module) {
+bool lora_is_classifier_module(const char *module) {
     static const char *const NAMES[] = {"classifier", "pre_classifier", "score"};
     size_t length = strcspn(module, ".");
     for (size_t i = 0; i < COUNT_OF(NAMES); i++)
         if (strlen(NAMES[i]) == length && strncmp(module, NAMES[i], length) == 0)
-            return NAMES[i];
-    return NULL;
-}
-
-bool lora_is_classifier_module(const char *module) {
-    return classifier_around(module);
+            return true;
+    return false;
 }
 
 // The last parts of the adapted modules' names, or the full names of those that train whole.
@@ -71,15 +66,12 @@ cJSON *lora_target_modules(const LoraSpec *lora, const Layout *layout) {
 }
 
 cJSON *lora_saved_modules(const LoraSpec *lora, const Layout *layout) {
-    cJSON *names = layout->config.wrapper  ? list_modules(layout, false)
-                   : lora->modules_to_save ? cJSON_Duplicate(lora->modules_to_save, true)
-                                           : cJSON_CreateArray();
-    for (const Tensor *tensor = layout->tensors; names && tensor < layout->tensors + layout->tensor_count; tensor++) {
-        const char *classifier = classifier_around(tensor->name);
-        if (classifier && !add_once(names, classifier)) {
-            cJSON_Delete(names);
-            return NULL;
-        }
+    const char *dense = model_classifier(&layout->config).dense;
+    cJSON *names = layout->config.wrapper ? list_modules(layout, false) : cJSON_Duplicate(lora->modules_to_save, true);
+    for (cJSON *name = names ? names->child : NULL, *next; name; name = next) {
+        next = name->next;
+        if (lora_is_classifier_module(name->valuestring) || (dense && strcmp(name->valuestring, dense) == 0))
+            cJSON_Delete(cJSON_DetachItemViaPointer(names, name));
     }
     return names;
 }

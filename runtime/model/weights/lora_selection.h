@@ -21,7 +21,9 @@ bool lora_name_matches(const char *name, const char *module, bool whole_parts);
 bool lora_is_classifier_module(const char *module);
 // `target_modules` as PEFT's adapter_config.json takes it, with the default and "all-linear" spelled out.
 cJSON *lora_target_modules(const LoraSpec *lora, const Layout *layout);
-// Likewise `modules_to_save`, with a classifier's head. In a multimodal model it names no module of another tower.
+// Likewise `modules_to_save`, which must be set. In a multimodal model it names no module of another tower. Nor does it
+// name a classifier's head: PEFT adds that itself, and Transformers 5.17 loads only tensors of modules that are not
+// named.
 cJSON *lora_saved_modules(const LoraSpec *lora, const Layout *layout);
 
 // The modules with a row for each token: the embedding, a language model's head, and any table of per-layer inputs.

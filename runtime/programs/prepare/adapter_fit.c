@@ -91,7 +91,8 @@ static bool fit_target_name(const Fitter *fitter, const char *name, cJSON *fitte
     for (const cJSON *module = fitter->modules->child; module; module = module->next)
         if (lora_name_matches(name, module->valuestring, true) && !is_saved(fitter, module->valuestring))
             return add_name(fitted, name);
-    warn_of_idle_name(fitter->job, "target_modules", name);
+    if (!lora_is_classifier_module(name)) // "all-linear" lists it, though PEFT then trains it whole
+        warn_of_idle_name(fitter->job, "target_modules", name);
     return true;
 }
 

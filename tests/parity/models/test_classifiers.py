@@ -6,7 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSequenceClassification,
+)
 
 from parity.models import checks, classifiers, families, reference
 from parity.models.classifiers import BERT, DISTILBERT, ENCODERS, NAMES, ROBERTA
@@ -98,7 +104,7 @@ def save_pretrained(folder, name):
 @pytest.mark.parametrize("name", [*ENCODERS, "llama"])
 def test_a_fresh_head_works_in_the_pipeline(server, folder, name, how):
     base, rows = save_pretrained(folder, name), classifiers.text_rows(9)
-    lora = {} if how == "whole" else {"lora": {"merge": how == "merged"}}
+    lora = {} if how == "whole" else {"lora": {"merge": how == "merged", "target_modules": "all-linear"}}
     job = classifiers.submit(
         server, folder, base, rows, {**SHORT, "learning_rate": 0.02}, save_predictions=True, **lora
     )
@@ -106,8 +112,13 @@ def test_a_fresh_head_works_in_the_pipeline(server, folder, name, how):
     labels, result = ended["plan"]["labels"], ended["artifacts_path"]
     assert sorted(labels) == sorted(NAMES) and ended["plan"]["fresh_head"]
     assert ended["warnings"] == []
-    options = {"config": f"{result}/classifier_config.json"} if how == "adapter" else {}
+    options = {"config": AutoConfig.from_pretrained(f"{result}/classifier_config.json")} if how == "adapter" else {}
     classifiers.assert_pipeline_gives(result, rows, labels, predictions(job), **options)
+    if how == "adapter":
+        model = PeftModel.from_pretrained(AutoModelForSequenceClassification.from_pretrained(base, **options), result)
+        with torch.no_grad():
+            probabilities = classifiers.logits(model, classifiers.encode(result, rows, labels)).softmax(1)
+        torch.testing.assert_close(probabilities, torch.tensor(predictions(job)), rtol=0, atol=1e-4)
 
 
 def test_a_seeded_head_starts_as_transformers_would_and_trains_alike(server, folder):
