@@ -102,9 +102,8 @@ static bool settle_padding(Preparation *job, bool keeps_models_head, Error *erro
 static void tell_how_to_load(const Preparation *job) {
     if (job->lora && !job->lora->merge && job->model.name && job->spec.args.do_train)
         link_send_event(job->link, "notice", NULL,
-                        "Transformers takes an adapter's labels from its base, unless it is given others: load the "
-                        "result with config=AutoConfig.from_pretrained(\"FOLDER/" CLASSIFIER_CONFIG_FILE
-                        "\"), or set lora.merge");
+                        "Transformers takes an adapter's labels from its base. Pass from_pretrained "
+                        "config=AutoConfig.from_pretrained(\"FOLDER/" CLASSIFIER_CONFIG_FILE "\"), or set lora.merge");
 }
 
 bool classifier_set_labels(Preparation *job, const cJSON *labels, bool keeps_head, Error *error) {

@@ -119,10 +119,10 @@ def assert_same_logits(exported, model, rows):
         torch.testing.assert_close(logits(exported, rows), logits(model, rows), rtol=1e-4, atol=1e-4)
 
 
-def assert_pipeline_gives(folder, rows, labels, probabilities, **options):
+def assert_pipeline_gives(model, rows, labels, probabilities, **options):
     """In batches, which the pipeline pads."""
     inputs = [{key: value for key, value in row.items() if key != "label"} for row in rows]
-    outputs = pipeline("text-classification", model=folder, **options)(inputs, top_k=None, batch_size=4)
+    outputs = pipeline("text-classification", model=model, **options)(inputs, top_k=None, batch_size=4)
     for output, wanted in zip(outputs, probabilities, strict=True):
         scores = {entry["label"]: entry["score"] for entry in output}
         assert scores == pytest.approx(dict(zip(labels, wanted, strict=True)), abs=1e-4)

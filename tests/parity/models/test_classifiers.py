@@ -112,13 +112,14 @@ def test_a_fresh_head_works_in_the_pipeline(server, folder, name, how):
     labels, result = ended["plan"]["labels"], ended["artifacts_path"]
     assert sorted(labels) == sorted(NAMES) and ended["plan"]["fresh_head"]
     assert ended["warnings"] == []
-    options = {"config": AutoConfig.from_pretrained(f"{result}/classifier_config.json")} if how == "adapter" else {}
-    classifiers.assert_pipeline_gives(result, rows, labels, predictions(job), **options)
-    if how == "adapter":
-        model = PeftModel.from_pretrained(AutoModelForSequenceClassification.from_pretrained(base, **options), result)
-        with torch.no_grad():
-            probabilities = classifiers.logits(model, classifiers.encode(result, rows, labels)).softmax(1)
-        torch.testing.assert_close(probabilities, torch.tensor(predictions(job)), rtol=0, atol=1e-4)
+    if how != "adapter":
+        classifiers.assert_pipeline_gives(result, rows, labels, predictions(job))
+        return
+    config = AutoConfig.from_pretrained(f"{result}/classifier_config.json")
+    by_transformers = AutoModelForSequenceClassification.from_pretrained(result, config=config)
+    by_peft = PeftModel.from_pretrained(AutoModelForSequenceClassification.from_pretrained(base, config=config), result)
+    for model in (by_transformers, by_peft):
+        classifiers.assert_pipeline_gives(model, rows, labels, predictions(job), tokenizer=result)
 
 
 def test_a_seeded_head_starts_as_transformers_would_and_trains_alike(server, folder):
