@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import gpu
-from support.tasks import LABELS, task_spec
+from support.tasks import task_spec
 from support.tiny import BERT, DISTILBERT, GPT2, ROBERTA, assert_same_training, tiny_spec
 
 LENGTHS = (9, 1, 17, 6, 2, 11, 5)
@@ -22,7 +22,7 @@ def classifier_spec(service, config, args=ARGS, **fields):
 def evaluate(service, spec, **fields):
     ended = service.submit(**{**spec, "train_dataset": None, "args": {"do_train": False}, **fields}).wait()
     assert ended["warnings"] == []
-    assert (ended["plan"]["labels"], ended["plan"]["fresh_head"]) == (LABELS, False)
+    assert (ended["plan"]["labels"], ended["plan"]["fresh_head"]) == (["maybe", "no", "yes"], False)
     return ended["last_evaluation"]["loss"]
 
 
