@@ -84,6 +84,14 @@ static SqlRow *first_metrics_from(const Walk *walk, int64_t step) {
                           sql_integer(walk->job), sql_integer(step));
 }
 
+// Of the steps above `low`, up to `high`. Programs log their own metrics at round steps, which an even stride can miss.
+static int64_t roundest_step(int64_t low, int64_t high) {
+    int64_t step = high;
+    for (int64_t unit = 10; high - high % unit > low; unit *= 10)
+        step = high - high % (high - high % (5 * unit) > low ? 5 * unit : unit);
+    return step;
+}
+
 // The points depend on the range of steps but not on `after`, so that pages of one thinning fit together.
 static void walk_thinned(Walk *walk, int64_t first) {
     SqlRow *row = database_query(
@@ -94,6 +102,8 @@ static void walk_thinned(Walk *walk, int64_t first) {
     for (int64_t i = 0; i < points; i++) {
         int64_t from_end = walk->query->newest_first ? i : points - 1 - i;
         int64_t step = from_end ? last - from_end * (last - first) / (points - 1) : last;
+        if (first < step && step < last)
+            step = roundest_step(last - (from_end + 1) * (last - first) / (points - 1), step);
         int64_t id = row_integer_or(first_metrics_from(walk, step), 0);
         if (id <= walk->low || id >= walk->high)
             continue;
