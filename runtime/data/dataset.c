@@ -20,6 +20,8 @@ static bool check_some_used(const DatasetRequest *request, const RowCounts *rows
         return fail(error, ERROR_BAD_DATASET,
                     "%s has nothing to learn from: none of its %lld row(s) has a token to predict%s", name,
                     (long long)rows->without_targets, rows->truncated ? " within `max_length`" : "");
+    if (rows->labels_without_text)
+        return fail(error, ERROR_BAD_DATASET, "%s has labels, but none of its rows has a text", name);
     if (skipped)
         return fail(error, ERROR_BAD_DATASET, "%s has no rows left once `skip` has passed over %lld", name,
                     (long long)skipped);

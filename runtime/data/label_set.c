@@ -50,16 +50,26 @@ static size_t even_out_gaps(char *text) {
     return length;
 }
 
+// Passes over quotes around a word, and a full stop or the like after it. Punctuation alone is a label like any other.
+static char *strip_punctuation(char *text) {
+    char *start = text + strspn(text, "\"'");
+    size_t length = strlen(start);
+    while (length && strchr("\"'.,;", start[length - 1]))
+        length--;
+    if (!length)
+        return text;
+    start[length] = '\0';
+    return start;
+}
+
 static bool find_likeness(const char *name, Digest *likeness, Error *error) {
-    double number = label_number(name) + 0.0; // which has no negative zero
-    if (!isnan(number) && strlen(name) <= DBL_DIG) {
-        *likeness = hash_bytes(&number, sizeof number);
-        return true;
-    }
     char *folded = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)name);
     if (!folded)
         return fail_memory(error);
-    *likeness = hash_bytes(folded, even_out_gaps(folded));
+    char *core = strip_punctuation(folded);
+    double number = label_number(core) + 0.0; // which has no negative zero
+    bool is_number = !isnan(number) && strlen(core) <= DBL_DIG;
+    *likeness = is_number ? hash_bytes(&number, sizeof number) : hash_bytes(core, even_out_gaps(core));
     free(folded);
     return true;
 }

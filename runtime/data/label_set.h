@@ -20,8 +20,8 @@ int label_set_count(const LabelSet *set);
 const char *label_set_name(const LabelSet *set, int index);
 // Finds the name's index, adding it if it is new. It fails for one too many, and for one that looks like another.
 bool label_set_include(LabelSet *set, const char *name, int *index, Error *error);
-// Gives -1 unless the name looks like a label: it differs at most in case, Unicode form or spacing, or is a number of
-// the same value.
+// Gives -1 unless the name looks like a label: it differs at most in case, width, spacing or the punctuation around it,
+// or is a number of the same value.
 bool label_set_find_alike(const LabelSet *set, const char *name, int *index, Error *error);
 void label_set_free(LabelSet *set);
 

@@ -1,7 +1,9 @@
 // A row's label, as the text that names its class whichever format it was saved in.
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
+#include <utf8proc.h>
 
 #include "runtime/data/row_encoder.h"
 #include "runtime/data/sources/scan.h"
@@ -32,14 +34,32 @@ static bool refuse_list(const RowEncoder *encoder, Error *error) {
                 label->name, is_for_tokens ? row_other_task(TASK_CLASSIFICATION, ROW_HAS(INPUT_IDS)) : "");
 }
 
-// pandas writes 1.0 in a column that ever had a gap, and True where Excel writes TRUE.
-static void respell(char *name) {
-    char *digits = name + (*name == '-'), *point = digits + strspn(digits, "0123456789");
-    if (point > digits && point[0] == '.' && point[1] && !point[1 + strspn(point + 1, "0")])
+static bool is_exact_integer(double number) {
+    return number == trunc(number) && fabs(number) <= JSON_MAX_INTEGER;
+}
+
+// Makes one spelling of what programs write in several. A code such as 007 or 1E5 is left as it is.
+static bool respell(Label *label, Error *error) {
+    char *name = label->name, *digits = name + (*name == '-'), *point = digits + strspn(digits, "0123456789");
+    if (point > digits && point[0] == '.' && point[1] && !point[1 + strspn(point + 1, "0")]) // pandas
         *point = '\0';
+    if (strcasestr(name, "e+") && is_exact_integer(label_number(name))) // NumPy and Excel
+        snprintf(name, sizeof label->name, "%lld", (long long)label_number(name));
     if (strcasecmp(name, "true") == 0 || strcasecmp(name, "false") == 0)
         for (char *c = name; *c; c++)
             *c |= 'a' - 'A';
+    const char *beyond_ascii = name;
+    while (*beyond_ascii && !(*beyond_ascii & 0x80))
+        beyond_ascii++;
+    if (!*beyond_ascii)
+        return true;
+    char *composed = (char *)utf8proc_NFC((const utf8proc_uint8_t *)name);
+    if (!composed)
+        return fail_memory(error);
+    if (strlen(composed) <= MOST_LABEL_BYTES)
+        snprintf(name, sizeof label->name, "%s", composed);
+    free(composed);
+    return true;
 }
 
 // Leaves the name empty if the row has no label.
@@ -54,7 +74,7 @@ static bool read_label(RowEncoder *encoder, Error *error) {
         return fail(error, ERROR_BAD_DATASET, "`%.100s` is an object, and must be a string, a number or a boolean",
                     value->name);
     double number = value->kind == JSON_NUMBER ? json_view_number(value->json) : NAN;
-    if (number == trunc(number) && fabs(number) <= JSON_MAX_INTEGER) {
+    if (is_exact_integer(number)) {
         snprintf(name, sizeof encoder->label.name, "%lld", (long long)number);
         return true;
     }
@@ -70,8 +90,7 @@ static bool read_label(RowEncoder *encoder, Error *error) {
     if (memchr(text, '\0', length))
         return fail(error, ERROR_BAD_DATASET, "`%.100s` holds a NUL, which the name of a class cannot", value->name);
     snprintf(name, sizeof encoder->label.name, "%.*s", (int)length, text);
-    respell(name);
-    return true;
+    return respell(&encoder->label, error);
 }
 
 bool row_take_label(RowEncoder *encoder, EncodedRow *row, Error *error) {

@@ -25,9 +25,10 @@ def classes(job: Job, name: str = "train") -> tuple[list[str], list[int]]:
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_same_classes(service: Service, name: str) -> None:
     for spellings, expected in [
-        ([[10, -1, 9], [10.0, -1.0, 9.0], ["10", " -1", "9.00\xa0"]], (["-1", "9", "10"], [2, 0, 1])),
+        ([[10, -1, 9], [10.0, -1.0, 9.0], ["1.0e+01", " -1", "9.00\xa0"]], (["-1", "9", "10"], [2, 0, 1])),
         ([[True, False], ["TRUE", "False"]], (["false", "true"], [1, 0])),
-        ([["b", "[NEG]", "007", "é"]], (["007", "[NEG]", "b", "é"], [2, 1, 0, 3])),
+        ([["b", "[NEG]", ".", "e\u0301", ",", "é"]], ([",", ".", "[NEG]", "b", "é"], [3, 2, 1, 4, 0, 4])),
+        ([["1E5", "007"]], (["007", "1E5"], [1, 0])),
     ]:
         for job in [submit(service, labelled(*labels), name) for labels in spellings]:
             assert (classes(job), job.show()["warnings"]) == (expected, [])
@@ -97,6 +98,10 @@ def test_faults_name_their_place_and_cause(service: Service) -> None:
         (labelled([0, 1]), "rows.jsonl", "line 1: `label` is a list"),
         (labelled("['a', 'b']"), "rows.csv", "multi-label"),
         (labelled("Not spam", "x", "not_spam"), "rows.csv", 'line 4: the labels "Not spam" and "not_spam"'),
+        (labelled("good", "good."), "rows.csv", '"good" and "good."'),
+        (labelled("1", "\uff11"), "rows.csv", "differ only in how they are written"),
+        (labelled(True, False, "#DIV/0!"), "rows.csv", "stands for a missing one"),
+        ([{"text": "", "label": "a"}], "rows.csv", "none of its rows has a text"),
         (labelled("1.1", "1.10"), "rows.csv", '"1.1" and "1.10"'),
         (labelled(*range(2000)), "rows.jsonl", "line 1001: there are more than 1000 different labels"),
         (labelled("a" * 201), "rows.jsonl", "looks like free text"),
@@ -116,6 +121,8 @@ def test_faults_name_their_place_and_cause(service: Service) -> None:
 def test_doubtful_labels_are_warned_of(service: Service) -> None:
     for labels, doubt in [
         (["a", "None"], '"None" is a class of its own'),
+        ([0, "about 1"], "mix numbers and words"),
+        ([0, 1] * 30 + [30], 'one of 61 examples has the label "30"'),
         ([0.5, 1], "regression is not implemented"),
         (list("abcdefghij"), "10 labels for 10 examples"),
     ]:

@@ -6,7 +6,7 @@
 #include "runtime/common/base/utf8.h"
 #include "runtime/programs/prepare/preparation.h"
 
-enum { SHOWN_CLASSES = 8, SHOWN_BYTES = 40 };
+enum { SHOWN_CLASSES = 8, SHOWN_BYTES = 40, AMPLE_EXAMPLES = 20 /* of a class */ };
 
 void labels_print(const cJSON *names, const cJSON *counts, Buffer *text) {
     const cJSON *name = names->child, *count = counts ? counts->child : NULL;
@@ -25,51 +25,71 @@ void labels_print(const cJSON *names, const cJSON *counts, Buffer *text) {
 
 // As R, SQL, Excel and Python write a gap. Among words it may be meant.
 static bool spells_missing(const char *name) {
-    static const char *const WORDS[] = {"NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "\\N"};
+    static const char *const WORDS[] = {"NA",   "N/A", "#N/A",    "<NA>",    "NaN",   "null",
+                                        "None", "\\N", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?"};
     for (size_t i = 0; i < COUNT_OF(WORDS); i++)
         if (strcasecmp(name, WORDS[i]) == 0)
             return true;
     return false;
 }
 
-bool labels_check_plausible(const Preparation *job, Error *error) {
-    const char *missing = NULL, *fraction = NULL;
-    double examples = 0, missing_examples = 0;
-    bool has_words = false;
-    for (const cJSON *label = job->labels->child, *count = job->label_counts->child; label;
-         label = label->next, count = count->next) {
+// One label of each sort, or NULL.
+typedef struct {
+    const char *missing, *word, *number, *fraction, *rare;
+    double examples, missing_examples;
+} LabelSurvey;
+
+static LabelSurvey survey_labels(const Preparation *job) {
+    LabelSurvey survey = {0};
+    const cJSON *count = job->label_counts->child;
+    for (const cJSON *label = job->labels->child; label; label = label->next, count = count->next) {
         const char *name = label->valuestring;
         double number = label_number(name);
-        examples += count->valuedouble;
+        survey.examples += count->valuedouble;
+        if (count->valuedouble == 1)
+            survey.rare = name;
         if (spells_missing(name)) {
-            missing = name;
-            missing_examples = count->valuedouble;
+            survey.missing = name;
+            survey.missing_examples = count->valuedouble;
         } else if (isnan(number)) {
-            has_words |= strcmp(name, "true") != 0 && strcmp(name, "false") != 0;
-        } else if (number != trunc(number)) {
-            fraction = name;
+            survey.word = name;
+        } else {
+            *(number == trunc(number) ? &survey.number : &survey.fraction) = name;
         }
     }
-    if (missing && !has_words)
+    return survey;
+}
+
+bool labels_check_plausible(const Preparation *job, Error *error) {
+    LabelSurvey found = survey_labels(job);
+    int classes = cJSON_GetArraySize(job->labels);
+    if (found.missing && (!found.word || strcmp(found.word, "true") == 0))
         return fail_field(
             error, ERROR_BAD_DATASET, "train_dataset",
             "the label \"%s\" stands for a missing one, in %.0f example(s); give those rows labels, or remove them",
-            missing, missing_examples);
-    if (missing)
+            found.missing, found.missing_examples);
+    if (found.missing)
         link_send_event(job->link, "warning", NULL,
                         "The label \"%s\" is a class of its own, of %.0f example(s). If it stands for a missing label, "
                         "remove those rows",
-                        missing, missing_examples);
-    int classes = cJSON_GetArraySize(job->labels);
-    if (fraction)
+                        found.missing, found.missing_examples);
+    if (found.word && found.number)
+        link_send_event(job->link, "warning", NULL,
+                        "The labels mix numbers and words, such as %s and \"%s\", and each is a class of its own",
+                        found.number, found.word);
+    if (found.fraction)
         link_send_event(
             job->link, "warning", NULL,
             "Each number, such as %s, is a class of its own, with no order among them: regression is not implemented",
-            fraction);
-    else if (classes > SHOWN_CLASSES && classes > examples / 2)
+            found.fraction);
+    else if (classes > SHOWN_CLASSES && classes > found.examples / 2)
         link_send_event(job->link, "warning", NULL,
                         "There are %d labels for %.0f examples, so they look like free text or ids. If the column is "
                         "the wrong one, name the right one in `columns`",
-                        classes, examples);
+                        classes, found.examples);
+    else if (found.rare && found.examples >= AMPLE_EXAMPLES * classes)
+        link_send_event(job->link, "warning", NULL,
+                        "Only one of %.0f examples has the label \"%s\", which may be a slip or a row of totals",
+                        found.examples, found.rare);
     return true;
 }

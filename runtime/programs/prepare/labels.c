@@ -55,7 +55,8 @@ static bool match_names(JobLabels *labels, const cJSON *stored, Error *error) {
         if (!label_set_find_alike(&labels->set, name->valuestring, &alike, error))
             return false;
         SeenLabel *label = alike >= 0 ? &labels->seen[alike] : NULL;
-        if (label && (label->class_index == NO_CLASS || strcmp(label->name, name->valuestring) == 0))
+        if (label &&
+            (label->class_index == NO_CLASS || strcmp(label_set_name(&labels->set, alike), name->valuestring) == 0))
             label->class_index = index;
     }
     return true;
