@@ -75,7 +75,7 @@ bool prepare_config(Preparation *job, Error *error) {
           blame_model(job, error)))
         return false;
     warn_of_adapter_overrides(job);
-    return prepare_task_fit(job, error) && choose_max_length(job, error);
+    return choose_max_length(job, error);
 }
 
 bool prepare_weights(Preparation *job, Error *error) {
@@ -122,7 +122,7 @@ bool inspect_job_model(Preparation *job, Error *error) {
 }
 
 bool prepare_inspection(Preparation *job, Error *error) {
-    if (!prepare_seeded_modules(job, error) || !inspect_job_model(job, error))
+    if (!inspect_job_model(job, error))
         return false;
     if (job->weights.remote)
         return true;

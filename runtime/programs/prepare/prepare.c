@@ -47,7 +47,7 @@ static bool download_adapter(Preparation *job, Error *error) {
 static bool download_model(Preparation *job, Error *error) {
     return !job->weights.remote || job->spec.dry_run ||
            (weight_files_download(&job->weights, error) && prepare_weights(job, error) &&
-            prepare_quantization(job, error) && prepare_inspection(job, error));
+            prepare_quantization(job, error) && prepare_seeded_modules(job, error) && prepare_inspection(job, error));
 }
 
 // Of an earlier job's files, only those of a checkpoint (job-ID@step) come with a checksum.
@@ -86,6 +86,7 @@ static const struct {
     {"loading", clear_folder},
     {"loading", prepare_locate_datasets},
     {"loading", prepare_config},
+    {"loading", prepare_task_fit},
     {"loading", prepare_adapter},
     {"loading", prepare_weights},
     {"loading", prepare_quantization},
@@ -93,6 +94,7 @@ static const struct {
     {"loading", download_adapter},
     {"loading", prepare_adapter_fit},
     {"loading", prepare_new_token_modules},
+    {"loading", prepare_seeded_modules},
     {"loading", prepare_inspection},
     {"tokenizing", prepare_samples},
     {"tokenizing", prepare_datasets},
