@@ -41,7 +41,12 @@ static bool acquire(const Pass *pass, int stage, AcquireKind kind) {
     return pass->batch.tokens > 0;
 }
 
+static Pass pass_at_exit(const Pass *pass) {
+    return model_is_encoder(&pass->layout->config) ? pass_over_targets(pass) : *pass;
+}
+
 void body_forward(const Body *body, const Pass *pass) {
+    Pass leaving = pass_at_exit(pass);
     const Weights *weights = pass->weights;
     if (acquire(pass, EMBEDDING_STAGE, ACQUIRE_FORWARD))
         embedding_forward(pass, &body->embedding);
@@ -54,7 +59,7 @@ void body_forward(const Body *body, const Pass *pass) {
     }
 
     if (acquire(pass, stage_of(body->block_count), ACQUIRE_FORWARD))
-        junction_forward(pass, &body->exit, pass->activations->branch, false);
+        junction_forward(&leaving, &body->exit, pass->activations->branch, false);
     weights_release(weights, stage_of(body->block_count), RELEASE_READ);
 }
 
@@ -67,10 +72,11 @@ static void zero_shared_gradients(const Body *body, const Pass *pass) {
 void body_backward(const Body *body, const Pass *pass) {
     const Weights *weights = pass->weights;
     int last = body->block_count - 1, lowest = pass->layout->lowest_trained_stage;
+    Pass leaving = pass_at_exit(pass);
     const void *d_branch = NULL;
     zero_shared_gradients(body, pass);
     if (acquire(pass, stage_of(body->block_count), ACQUIRE_BACKWARD))
-        d_branch = junction_backward(pass, &body->exit, pass->activations->d_branch, true);
+        d_branch = junction_backward(&leaving, &body->exit, pass->activations->d_branch, true);
     weights_release(weights, stage_of(body->block_count), RELEASE_GRADIENTS);
 
     for (int layer = last; layer >= 0 && stage_of(layer) >= lowest; layer--) {

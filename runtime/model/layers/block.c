@@ -18,10 +18,14 @@ static bool add_sublayer(Block *block, NetworkBuilder *builder, const SublayerPl
     if (!(sublayer->state = calloc(1, sublayer->ops->state_size)))
         return fail_memory(builder->error);
     builder_enter_sublayer(builder);
+    // An encoder's head reads one token of each example, so the last MLP need not see the others.
+    builder->only_targets =
+        model_is_encoder(model) && builder->layer == model->layer_count - 1 && plan->kind == SUBLAYER_MLP;
     sublayer->entry = junction_add(builder, (JunctionPlan){.norm = plan->norm,
                                                            .inflow = *flow,
                                                            .lifetime = first ? LIFETIME_BLOCK_INPUT : LIFETIME_SAVED,
-                                                           .parallel = model->parallel && !first});
+                                                           .parallel = model->parallel && !first,
+                                                           .narrows = builder->only_targets});
     sublayer->input = sublayer->ops->add(sublayer->state, builder, plan, config);
     if (plan->output_norm) {
         sublayer->output_norm = norm_add_usual(builder, plan->output_norm);
@@ -57,6 +61,10 @@ void block_free(Block *block) {
         free(block->sublayers[i].state);
 }
 
+static Pass pass_of(const Pass *pass, const Sublayer *sublayer) {
+    return sublayer->entry.narrows ? pass_over_targets(pass) : *pass;
+}
+
 // Without `needs_branch`, only what backward reads is certain to be computed.
 static void sublayer_forward(const Pass *pass, const Sublayer *sublayer, bool needs_branch) {
     void *branch = pass->activations->branch, *output = pass_buffer(pass, sublayer->output);
@@ -69,7 +77,8 @@ static void run_sublayers(const Pass *pass, const Block *block, bool recomputing
     for (int i = 0; i < block->count; i++) {
         const Sublayer *sublayer = &block->sublayers[i];
         junction_forward(pass, &sublayer->entry, pass_buffer(pass, sublayer->input), recomputing && i == 0);
-        sublayer_forward(pass, sublayer, !recomputing || i + 1 < block->count);
+        Pass own = pass_of(pass, sublayer);
+        sublayer_forward(&own, sublayer, !recomputing || i + 1 < block->count);
     }
 }
 
@@ -108,7 +117,8 @@ const void *block_backward(const Pass *pass, const Block *block, const void *d_b
         const Sublayer *sublayer = &block->sublayers[i];
         bool reaches_norm = i > 0 || continues || pass_grads(pass, sublayer->entry.norm.weight);
         void *d_normed = reaches_norm ? pass->activations->branch : NULL;
-        sublayer_backward(pass, sublayer, d_branch, d_normed);
+        Pass own = pass_of(pass, sublayer);
+        sublayer_backward(&own, sublayer, d_branch, d_normed);
         d_branch = reaches_norm ? junction_backward(pass, &sublayer->entry, d_normed, false) : NULL;
     }
     return d_branch;

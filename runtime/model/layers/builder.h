@@ -28,6 +28,7 @@ typedef struct {
     bool failed;
 
     int stage, layer;
+    bool only_targets; // layers from here on have no other rows
     ModuleScope scope;
     int stage_tensors, block_buffers, scratch_buffers;     // so far in the stage, the block and the sublayer
     Tensor overflow;                                       // stands for every tensor beyond the limit

@@ -97,6 +97,7 @@ void head_forward(const Pass *pass, LogitsUse use) {
 }
 
 void head_train(const Pass *pass, LogitsUse use) {
-    pass_zero(pass, pass->activations->d_branch, pass->layout->config.width);
+    if (!pass->pooler)
+        pass_zero(pass, pass->activations->d_branch, pass->layout->config.width);
     run_slices(pass, use, true);
 }

@@ -9,7 +9,7 @@ static NormLayer add_inflows_norm(NetworkBuilder *builder, const Inflow *inflow)
 }
 
 Junction junction_add(NetworkBuilder *builder, JunctionPlan plan) {
-    Junction junction = {.inflow = plan.inflow, .parallel = plan.parallel};
+    Junction junction = {.inflow = plan.inflow, .parallel = plan.parallel, .narrows = plan.narrows};
     junction.stream = builder_add_buffer(builder, builder->layout->config.width, plan.lifetime);
     if (plan.inflow.norm.module)
         junction.norm = add_inflows_norm(builder, &plan.inflow);
@@ -52,12 +52,33 @@ static void add_and_normalize(const Pass *pass, const Junction *junction, void *
         pass_scale(pass, out, norm_input(pass, junction), pass->layout->config.width, 1);
 }
 
+static void gather_targets(const Pass *pass, void *to, const void *from) {
+    RUN(pass, gather, Gather, .out = to, .table = from, .indices = pass->batch.target_rows, .rows = pass->batch.targets,
+        .width = pass->layout->config.width);
+}
+
+static void narrow_and_normalize(const Pass *pass, const Junction *junction, void *out) {
+    Pass narrow = pass_over_targets(pass);
+    void *sum = pass_buffer(pass, junction->stream);
+    gather_targets(pass, sum, pass_buffer(pass, junction->inflow.stream));
+    gather_targets(pass, out, pass->activations->branch);
+    norm_forward(&narrow, &junction->norm,
+                 (Norm){.out = out,
+                        .sum = sum,
+                        .residual = sum,
+                        .branch = out,
+                        .dropout = pass_dropout(&narrow, junction->inflow.dropout)});
+}
+
 void junction_forward(const Pass *pass, const Junction *junction, void *out, bool has_sum) {
-    add_and_normalize(pass, junction, out, has_sum);
+    if (junction->narrows)
+        narrow_and_normalize(pass, junction, out);
+    else
+        add_and_normalize(pass, junction, out, has_sum);
     pass_drop(pass, out, junction->inflow.norm.dropout);
 }
 
-const void *junction_backward(const Pass *pass, const Junction *junction, void *d_out, bool is_last) {
+static void *differentiate(const Pass *pass, const Junction *junction, void *d_out, bool is_last) {
     bool norms_stream = junction->inflow.norm.module;
     Dropout dropout = pass_dropout(pass, junction->inflow.dropout);
     void *d_residual = pass->activations->d_residual;
@@ -81,4 +102,24 @@ const void *junction_backward(const Pass *pass, const Junction *junction, void *
             drop(pass, junction, d_branch, d_residual, false);
     }
     return d_branch ? d_branch : d_residual;
+}
+
+// Moves each target's gradient to its token's row, by way of `spare`.
+static void widen(const Pass *pass, void *gradient, void *spare) {
+    Pass narrow = pass_over_targets(pass);
+    int width = pass->layout->config.width;
+    pass_scale(&narrow, spare, gradient, width, 1);
+    pass_zero(pass, gradient, width);
+    pass->backend->ops->scatter(pass->backend, gradient, spare, pass->batch.target_rows, pass->batch.targets, width);
+}
+
+const void *junction_backward(const Pass *pass, const Junction *junction, void *d_out, bool is_last) {
+    if (!junction->narrows)
+        return differentiate(pass, junction, d_out, is_last);
+    Pass narrow = pass_over_targets(pass);
+    void *d_branch = differentiate(&narrow, junction, d_out, is_last);
+    widen(pass, pass->activations->d_residual, d_out);
+    if (d_branch != pass->activations->d_residual)
+        widen(pass, d_branch, d_out);
+    return d_branch;
 }

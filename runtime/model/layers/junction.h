@@ -23,12 +23,13 @@ typedef struct {
     Inflow inflow;
     Lifetime lifetime; // of the sum
     bool parallel;     // what comes next reads the stream without the branch
+    bool narrows;      // what comes next has a row for each target, and no others
 } JunctionPlan;
 
 typedef struct {
     NormLayer norm; // no weight for none
     Inflow inflow;
-    bool parallel;
+    bool parallel, narrows;
     BufferId stream; // [T, C] the sum
 } Junction;
 

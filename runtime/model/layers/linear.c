@@ -79,7 +79,8 @@ Linear linear_add(NetworkBuilder *builder, LinearPlan plan) {
     divide_outputs(&linear, &plan);
     add_tensors(builder, &linear, &plan);
     add_buffers(builder, &linear, &plan);
-    builder->cost->per_token += (double)linear.inputs * linear.outputs;
+    *(builder->only_targets ? &builder->cost->per_target : &builder->cost->per_token) +=
+        (double)linear.inputs * linear.outputs;
     return linear;
 }
 

@@ -47,6 +47,13 @@ static inline Dropout pass_dropout(const Pass *pass, Dropout dropout) {
     return (Dropout){keys ? dropout.probability : 0, dropout.site, keys};
 }
 
+// An encoder's pass as if its targets were its only tokens.
+static inline Pass pass_over_targets(const Pass *pass) {
+    Pass narrow = *pass;
+    narrow.batch = (MicroBatch){.tokens = pass->batch.targets, .dropout_keys = pass->batch.target_keys};
+    return narrow;
+}
+
 // NULL for NO_BUFFER.
 static inline void *pass_buffer(const Pass *pass, BufferId id) {
     return pass->activations->buffers[id];

@@ -2,7 +2,6 @@
 
 void pooler_add(Pooler *pooler, NetworkBuilder *builder, ClassifierPlan plan) {
     const ModelConfig *config = &builder->layout->config;
-    NetworkCost cost = *builder->cost;
     pooler->dense = linear_add(builder, (LinearPlan){.modules = (ModuleNames){plan.dense},
                                                      .inputs = config->width,
                                                      .parts = {config->width},
@@ -10,20 +9,11 @@ void pooler_add(Pooler *pooler, NetworkBuilder *builder, ClassifierPlan plan) {
                                                      .is_optional = true,
                                                      .deviation = config->deviation,
                                                      .site = SITE_LORA_POOLER});
-    cost.per_target += builder->cost->per_token - cost.per_token;
-    *builder->cost = cost;
     pooler->activation = plan.activation;
     pooler->input_dropout = dropout_at(plan.drops_input ? config->head_dropout : 0, builder->layer, SITE_POOLER_INPUT);
     pooler->output_dropout = dropout_at(config->head_dropout, builder->layer, SITE_POOLER_OUTPUT);
     pooler->inner = builder_add_buffer(builder, config->width, LIFETIME_SAVED);
     pooler->out = builder_add_buffer(builder, config->width, LIFETIME_SAVED);
-}
-
-// The pass as if its targets were its only tokens.
-static Pass over_targets(const Pass *pass) {
-    Pass narrow = *pass;
-    narrow.batch = (MicroBatch){.tokens = pass->batch.targets, .dropout_keys = pass->batch.target_keys};
-    return narrow;
 }
 
 static Activation activation_of(const Pass *narrow, const Pooler *pooler) {
@@ -36,11 +26,10 @@ static Activation activation_of(const Pass *narrow, const Pooler *pooler) {
 }
 
 void pooler_forward(const Pass *pass, const Pooler *pooler) {
-    Pass narrow = over_targets(pass);
+    Pass narrow = pass_over_targets(pass);
     Activation activation = activation_of(&narrow, pooler);
     void *input = pass_buffer(pass, pooler->dense.input);
-    RUN(pass, gather, Gather, .out = input, .table = pass->activations->branch, .indices = pass->batch.target_rows,
-        .rows = pass->batch.targets, .width = pooler->dense.inputs);
+    pass_scale(&narrow, input, pass->activations->branch, pooler->dense.inputs, 1);
     pass_drop(&narrow, input, pooler->input_dropout);
     linear_forward(&narrow, &pooler->dense, pass_buffer(pass, pooler->inner));
     pass->backend->ops->activation(pass->backend, &activation);
@@ -48,13 +37,11 @@ void pooler_forward(const Pass *pass, const Pooler *pooler) {
 }
 
 void pooler_backward(const Pass *pass, const Pooler *pooler) {
-    Pass narrow = over_targets(pass);
-    void *inner = pass_buffer(pass, pooler->inner), *gradient = pass_buffer(pass, pooler->out);
-    pass_drop(&narrow, gradient, pooler->output_dropout);
+    Pass narrow = pass_over_targets(pass);
+    void *inner = pass_buffer(pass, pooler->inner), *d_out = pass_buffer(pass, pooler->out);
+    pass_drop(&narrow, d_out, pooler->output_dropout);
     RUN(pass, activation_backward, ActivationBackward, .forward = activation_of(&narrow, pooler), .d_in = inner,
-        .d_out = gradient);
-    linear_backward(&narrow, &pooler->dense, inner, gradient);
-    pass_drop(&narrow, gradient, pooler->input_dropout);
-    pass->backend->ops->scatter(pass->backend, pass->activations->d_branch, gradient, pass->batch.target_rows,
-                                pass->batch.targets, pooler->dense.inputs);
+        .d_out = d_out);
+    linear_backward(&narrow, &pooler->dense, inner, pass->activations->d_branch);
+    pass_drop(&narrow, pass->activations->d_branch, pooler->input_dropout);
 }

@@ -14,5 +14,5 @@ typedef struct Pooler {
 void pooler_add(Pooler *pooler, NetworkBuilder *builder, ClassifierPlan plan);
 // From Activations.branch to `out`.
 void pooler_forward(const Pass *pass, const Pooler *pooler);
-// From a gradient in `out` to the targets' rows of Activations.d_branch.
+// From a gradient in `out` to Activations.d_branch.
 void pooler_backward(const Pass *pass, const Pooler *pooler);
