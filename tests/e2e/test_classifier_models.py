@@ -1,12 +1,13 @@
 """Encoders and classifiers' heads: what is refused, and how one job's result starts the next."""
 
 import json
+import math
 
 import pytest
 
 from support import gpu
 from support.tasks import task_spec
-from support.tiny import BERT, DISTILBERT, GPT2, ROBERTA, assert_same_training, tiny_spec
+from support.tiny import BERT, DISTILBERT, GEMMA4, GPT2, ROBERTA, assert_same_training, tiny_spec
 
 LENGTHS = (9, 1, 17, 6, 2, 11, 5)
 ARGS = {"effective_batch_size": 5, "max_steps": 3, "learning_rate": 2e-3, "weight_decay": 0.1}
@@ -67,6 +68,21 @@ def test_a_decoders_classifier_is_not_taken_for_a_language_model_in_silence(serv
     assert "is a classifier" in service.submit(**{**spec, "model": whole.id}).wait()["warnings"][0]
     error = service.submit(**spec, lora={"from": adapter.id}).failure()
     assert 'set task to "classification"' in error["message"]
+
+
+def test_a_family_that_transformers_cannot_classify_with_trains_and_says_so(service):
+    spec = classifier_spec(service, GEMMA4)
+    ended = service.submit(**spec).wait()
+    assert ["has no classifier of the type gemma4_text" in warning for warning in ended["warnings"]] == [True]
+    assert ended["last_evaluation"]["loss"] < math.log(3)
+
+
+def test_new_tokens_train_in_an_encoders_adapter(service):
+    added = {"tokenizer": "bytes", "special_tokens": {"additional_special_tokens": ["<url>"]}}
+    job = service.submit(**classifier_spec(service, BERT), **added, lora={})
+    job.wait()
+    assert json.loads(job.artifact("adapter_config.json"))["modules_to_save"] == ["embeddings.word_embeddings"]
+    assert json.loads(job.artifact("classifier_config.json"))["vocab_size"] == BERT["vocab_size"] + 1
 
 
 @pytest.mark.parametrize("task", ["causal_lm", "dpo"])

@@ -47,10 +47,11 @@ static const StoredTensor *adapters_head(const Preparation *job) {
     return names_find_in_adapter(&job->adapter_weights.tensors, &job->config, output, "weight");
 }
 
-// The architecture comes first, since a head that classifies tokens has the same name.
+// The architecture comes first, since a head that classifies tokens has the same name. A Hub model goes by that alone,
+// so that the answer does not depend on what is cached.
 static bool model_stores_head(const Preparation *job) {
     bool declared = classes_are_declared(job->config_json);
-    if (!weight_files_at_hand(&job->weights))
+    if (job->model.repo || !job->model.name)
         return declared && job->model.name;
     return (declared || !json_get(job->config_json, "architectures")) &&
            find_in_model(job, model_classifier(&job->config).output);
