@@ -53,6 +53,8 @@ interface Failure {
   log_tail?: string;
 }
 
+/** One of the things that a refusal finds wrong. */
+type Fault = { message: string; param?: string | null };
 type PhaseProgress = { done: number; total: number | null; unit: string };
 
 interface Plan {
@@ -68,6 +70,9 @@ interface Plan {
   parameters: number;
   trainable_parameters: number;
   evaluation: { num_examples: number } | null;
+  labels?: string[] | null;
+  label_counts?: number[] | null;
+  fresh_head?: boolean;
 }
 
 interface Execution {

@@ -88,29 +88,59 @@ static void describe_phase(Buffer *out, const cJSON *job) {
         buffer_printf(out, " (%.0f%%)", floor(100 * done / total));
 }
 
-void describe_progress(Buffer *out, const cJSON *job, int bar_width) {
+// The scores of a step or an evaluation, in the order in which they are printed. A record has those of its task.
+static const struct {
+    const char *member, *name;
+    int decimals;
+    bool is_share;
+} SCORES[] = {
+    {"loss", "loss", 4, false},
+    {"perplexity", "perplexity", 2, false},
+    {"accuracy", "accuracy", 1, true},
+    {"f1", "F1", 4, false},
+    {"reward_accuracy", "reward accuracy", 1, true},
+    {"reward_margin", "margin", 4, false},
+    {"reward_chosen", "chosen", 4, false},
+    {"reward_rejected", "rejected", 4, false},
+};
+
+static void describe_score(Buffer *out, const cJSON *record, const char *member) {
+    double value = json_number(record, member, NAN);
+    for (size_t i = 0; isfinite(value) && i < COUNT_OF(SCORES); i++)
+        if (text_equals(SCORES[i].member, member))
+            buffer_printf(out, "  %s %.*f%s", SCORES[i].name, SCORES[i].decimals,
+                          SCORES[i].is_share ? 100 * value : value, SCORES[i].is_share ? "%" : "");
+}
+
+static bool stopped_early(const cJSON *job) {
+    long long step = count_of(json_get(job, "progress"), "step");
+    return text_equals(json_string(job, "state", ""), "succeeded") && step > 0 && step < total_steps(job);
+}
+
+void describe_progress(Buffer *out, const cJSON *job, const cJSON *last_step, int bar_width) {
     const cJSON *progress = json_get(job, "progress");
     const char *state = json_string(job, "state", "");
     long long step = count_of(progress, "step"), total = total_steps(job);
-    bool running = text_equals(state, "running");
+    bool running = text_equals(state, "running"), early = stopped_early(job);
     if (step == 0 || text_equals(state, "queued")) {
         describe_phase(out, job);
         return;
     }
     if (bar_width && total) {
         for (int cell = 0; cell < bar_width; cell++)
-            buffer_append_text(out, cell < step * bar_width / total ? "█" : "░");
+            buffer_append_text(out, early || cell < step * bar_width / total ? "█" : "░");
         buffer_append_text(out, " ");
     }
     buffer_printf(out, "%s%sstep %lld", running ? "" : state, running ? "" : " at ", step);
     if (total)
-        buffer_printf(out, "/%lld", total);
-    if (json_get(progress, "loss"))
-        buffer_printf(out, "  loss %.4f", json_number(progress, "loss", 0));
+        buffer_printf(out, early ? ", stopping early (%lld planned)" : "/%lld", total);
+    describe_score(out, progress, "loss");
     if (running && json_get(progress, "tokens_per_second"))
         buffer_printf(out, "  %.0f tokens/s", json_number(progress, "tokens_per_second", 0));
     if (running && json_get(progress, "eta_seconds"))
         buffer_printf(out, "  %s left", short_duration(json_number(progress, "eta_seconds", 0)).text);
+    describe_score(out, last_step, "reward_accuracy");
+    describe_score(out, last_step, "reward_margin");
 }
 
 // Keeps the text's own lines, each under the first.
@@ -123,11 +153,25 @@ static void display_field(const char *label, const char *text) {
     } while (*text);
 }
 
+// A command's own. Transformers' evaluations repeat their loss and accuracy there, as eval_loss and eval_accuracy.
+static void describe_own_metrics(Buffer *out, const cJSON *evaluation) {
+    const cJSON *metric, *metrics = json_get(evaluation, "metrics");
+    cJSON_ArrayForEach(metric, metrics) {
+        const char *name = metric->string + (strncmp(metric->string, "eval_", 5) == 0 ? 5 : 0);
+        if (cJSON_IsNumber(metric) && json_number(evaluation, name, NAN) != metric->valuedouble)
+            buffer_printf(out, "  %s %.4g", name, metric->valuedouble);
+    }
+}
+
 static void display_evaluation(const char *label, const cJSON *evaluation) {
-    if (evaluation)
-        display_line("%-11s step %lld  loss %.4f  perplexity %.2f  accuracy %.1f%%", label,
-                     count_of(evaluation, "step"), json_number(evaluation, "loss", NAN),
-                     json_number(evaluation, "perplexity", NAN), 100 * json_number(evaluation, "accuracy", NAN));
+    if (!evaluation)
+        return;
+    Buffer scores = {0};
+    for (size_t i = 0; i < COUNT_OF(SCORES); i++)
+        describe_score(&scores, evaluation, SCORES[i].member);
+    describe_own_metrics(&scores, evaluation);
+    display_line("%-11s step %lld%s", label, count_of(evaluation, "step"), buffer_text(&scores));
+    buffer_free(&scores);
 }
 
 void display_record(const cJSON *record) {
@@ -159,6 +203,24 @@ static void display_mixture(const cJSON *given, const cJSON *counted) {
                      count_of(counts, "num_tokens"), json_string(dataset, "path", ""));
 }
 
+static void display_labels(const cJSON *plan) {
+    enum { MOST_NAMED = 20 };
+    const cJSON *labels = json_get(plan, "labels"), *counts = json_get(plan, "label_counts");
+    int total = cJSON_GetArraySize(labels);
+    Buffer list = {0};
+    for (int i = 0; i < total && i < MOST_NAMED; i++) {
+        const char *label = cJSON_GetStringValue(cJSON_GetArrayItem(labels, i));
+        const cJSON *examples = cJSON_GetArrayItem(counts, i);
+        buffer_printf(&list, "%s%s (%.0f)", i ? ", " : "", label ? label : "", examples ? examples->valuedouble : 0);
+    }
+    if (total > MOST_NAMED)
+        buffer_printf(&list, " and %d more", total - MOST_NAMED);
+    if (total)
+        display_line("labels      %s; %s head", buffer_text(&list),
+                     json_bool(plan, "fresh_head", false) ? "a new" : "the model's own");
+    buffer_free(&list);
+}
+
 static void display_memory(const cJSON *execution) {
     Buffer kinds = {0};
     const cJSON *kind, *memory = json_get(execution, "memory"), *fits = json_get(execution, "fits");
@@ -180,11 +242,16 @@ static void display_setup(const cJSON *job) {
     if (json_get(spec, "model"))
         display_line("model       %s%s%s", json_string(spec, "model", "fresh weights"),
                      json_get(spec, "quantization") ? ", in 4 bits" : "", json_get(spec, "lora") ? ", with LoRA" : "");
+    const char *task = json_string(spec, "task", "causal_lm");
+    if (!text_equals(task, "causal_lm"))
+        display_line("task        %s", task);
     if (plan)
-        display_line("plan        %lld examples, %lld tokens, %lld steps of %lld; %lld of %lld parameters train",
-                     count_of(plan, "num_examples"), count_of(plan, "num_tokens"), count_of(plan, "total_steps"),
+        display_line("plan        %lld %s, %lld tokens, %lld steps of %lld; %lld of %lld parameters train",
+                     count_of(plan, "num_examples"), text_equals(task, "dpo") ? "pairs" : "examples",
+                     count_of(plan, "num_tokens"), count_of(plan, "total_steps"),
                      count_of(plan, "effective_batch_size"), count_of(plan, "trainable_parameters"),
                      count_of(plan, "parameters"));
+    display_labels(plan);
     display_mixture(json_get(spec, "train_dataset"), json_get(plan, "datasets"));
     if (execution && !json_get(execution, "memory_bytes")) // a command's
         display_line("workers     %lld on %s", count_of(execution, "workers"), json_string(execution, "device", ""));
@@ -199,7 +266,7 @@ static void display_setup(const cJSON *job) {
 void display_job(const cJSON *job) {
     const cJSON *item, *progress = json_get(job, "progress"), *failure = json_get(job, "error");
     Buffer status = {0};
-    describe_progress(&status, job, 0);
+    describe_progress(&status, job, NULL, 0);
     display_line("job         %s  %s", json_string(job, "id", ""), json_string(job, "name", ""));
     display_line("state       %s", json_string(job, "state", ""));
     if (!text_equals(status.data, json_string(job, "state", "")))
@@ -241,7 +308,9 @@ void display_job_table(const cJSON *jobs) {
         const cJSON *progress = json_get(job, "progress");
         const char *state = json_string(job, "state", "");
         char steps[48] = "-", loss[32] = "-";
-        if (total_steps(job))
+        if (stopped_early(job))
+            snprintf(steps, sizeof steps, "%lld (early)", count_of(progress, "step"));
+        else if (total_steps(job))
             snprintf(steps, sizeof steps, "%lld/%lld", count_of(progress, "step"), total_steps(job));
         if (json_get(progress, "loss"))
             snprintf(loss, sizeof loss, "%.4f", json_number(progress, "loss", 0));

@@ -17,8 +17,8 @@ void display_json(const cJSON *value);
 // Prints the error on stderr, and gives the exit code for its kind.
 ExitCode display_error(const Error *error);
 
-// Appends what a job is doing, on one line. `bar_width` may be 0.
-void describe_progress(Buffer *out, const cJSON *job, int bar_width);
+// Appends what a job is doing, on one line. `last_step` is a metrics record or NULL, and `bar_width` may be 0.
+void describe_progress(Buffer *out, const cJSON *job, const cJSON *last_step, int bar_width);
 // An event or an evaluation.
 void display_record(const cJSON *record);
 // A new job's id on stdout, and its warnings on stderr.

@@ -18,10 +18,15 @@ typedef struct {
     const char *id;
     bool json, terminal;
     cJSON *job;
+    cJSON *steps; // a page with the job's last step, if that says more than its progress does
     int64_t last_event, last_evaluation, last_record; // ids
     Buffer line; // the last progress that was printed, or with --json the record that is arriving
     double start_time, line_time, contact_time;
 } Watch;
+
+static const cJSON *last_step(const Watch *watch) {
+    return cJSON_GetArrayItem(json_get(watch->steps, "data"), 0);
+}
 
 static void erase_bar(const Watch *watch) {
     if (watch->terminal)
@@ -32,7 +37,7 @@ static void draw_bar(const Watch *watch) {
     struct winsize window = {0};
     int columns = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
     Buffer bar = {0};
-    describe_progress(&bar, watch->job, columns >= 80 ? BAR_WIDTH : 0);
+    describe_progress(&bar, watch->job, last_step(watch), columns >= 80 ? BAR_WIDTH : 0);
     if (bar.data)
         utf8_make_printable(bar.data);
     int length = 0; // a line that wrapped could not be erased
@@ -47,7 +52,7 @@ static void draw_bar(const Watch *watch) {
 static void print_progress(Watch *watch) {
     double now = clock_monotonic(), pause = fmin(1 + (now - watch->start_time) / 10, MAX_LINE_SECONDS);
     Buffer line = {0};
-    describe_progress(&line, watch->job, 0);
+    describe_progress(&line, watch->job, last_step(watch), 0);
     if (job_has_ended(watch->job) || (now >= watch->line_time + pause && !text_equals(line.data, watch->line.data))) {
         display_line("%s", buffer_text(&line));
         buffer_clear(&watch->line);
@@ -61,6 +66,18 @@ static cJSON *fetch_after(Watch *watch, const char *kind, int64_t after, Error *
     char path[64];
     snprintf(path, sizeof path, "/%s?after=%lld", kind, (long long)after);
     return client_fetch(watch->client, (ApiCall){.job_id = watch->id, .path = path}, error);
+}
+
+// Only DPO's steps have scores beside the loss.
+static bool fetch_last_step(Watch *watch, Error *error) {
+    long long step = json_integer(json_get(watch->job, "progress"), "step", 0);
+    cJSON_Delete(watch->steps);
+    watch->steps = NULL;
+    if (step == 0 || !text_equals(json_string(json_get(watch->job, "spec"), "task", ""), "dpo"))
+        return true;
+    char path[64];
+    snprintf(path, sizeof path, "/metrics?after_step=%lld&limit=1", step - 1);
+    return (watch->steps = client_fetch(watch->client, (ApiCall){.job_id = watch->id, .path = path}, error));
 }
 
 // Prints two pages as one list, by id.
@@ -126,7 +143,7 @@ static bool look(Watch *watch, Error *error) {
     watch->contact_time = clock_monotonic();
     if (watch->json)
         return pass_stream(watch, error);
-    if (!print_new_records(watch, error))
+    if (!print_new_records(watch, error) || !fetch_last_step(watch, error))
         return false;
     if (watch->terminal)
         draw_bar(watch);
@@ -186,6 +203,7 @@ ExitCode watch_job(Client *client, const char *id, bool json) {
     interrupt_catch();
     ExitCode code = follow(&watch);
     cJSON_Delete(watch.job);
+    cJSON_Delete(watch.steps);
     buffer_free(&watch.line);
     return code;
 }

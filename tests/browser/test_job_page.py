@@ -234,11 +234,11 @@ def test_unknown_members_and_events_are_shown(browser, theatre):
     stage = theatre()
     job = stage.submit(args=LONG)
     (rank,) = stage.ranks(job)
-    report(rank, 1, 2, loss=None, reward_margin=0.25, note="text")
+    report(rank, 1, 2, loss=None, moon_share=0.25, note="text")
     rank.send("event", event="phase_of_the_moon", message="Full", data={"lit": 1})
     browser.open(stage.service, f"/jobs/{job.id}")
-    browser.until(lambda: browser.line("Reward margin") == [[1, 0.25], [2, 0.25]], "a chart of the unknown member")
-    assert browser.texts(".plot h2") == ["Reward margin"]
+    browser.until(lambda: browser.line("Moon share") == [[1, 0.25], [2, 0.25]], "a chart of the unknown member")
+    assert browser.texts(".plot h2") == ["Moon share"]
     browser.click("Events")
     browser.click("Phase of the moon")
     assert browser.texts(".events .message") == ["Full"]
@@ -261,7 +261,7 @@ def test_a_command_job_shows_what_it_reports(browser, launch):
     browser.open(service, f"/jobs/{job.id}")
     browser.fill("token", f"{TOKEN}\n")
     browser.until(lambda: browser.line("Loss", "Training") == [[10, 0.1], [20, 0.05]], "its steps")
-    browser.until(lambda: browser.line("Evaluation f1") == [[20, 0.75]], "its own metric")
+    browser.until(lambda: browser.line("Evaluation F1") == [[20, 0.75]], "its own metric")
     browser.see("56,403 examples", ".plan")
     assert not re.search("null|NaN|undefined", browser.texts("body")[0])
 

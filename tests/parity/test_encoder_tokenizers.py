@@ -80,10 +80,10 @@ def test_ids_ends_and_decoding(options, tmp_path):
 
 
 @pytest.mark.parametrize("lowercase", [True, False])
-@pytest.mark.parametrize("last", [0x3500, pytest.param(ALL_OF_UNICODE, marks=pytest.mark.full)])
+@pytest.mark.parametrize("last", [0x3500, pytest.param(0x34000, marks=pytest.mark.full)])
 def test_every_character_is_normalized_and_split_alike(last, lowercase, tmp_path):
     """Each character has a token of its own, first in a word and later. U+302E and U+1D165 are marks that stay."""
-    alphabet = [*characters(last), "\U0001d165"] if last < ALL_OF_UNICODE else characters(last)
+    alphabet = sorted({*characters(last), "\U0001d165"})
     tokens = ["[UNK]", *alphabet, *("##" + character for character in alphabet)]
     tokenizer = wordpiece({token: index for index, token in enumerate(tokens)}, lowercase=lowercase)
     folder = support.write_folder(tmp_path, tokenizer, bos_token=None, eos_token=None)

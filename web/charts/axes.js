@@ -1,5 +1,5 @@
 // Chart.js options for the axes.
-import { duration, tick } from "../lib/format.js";
+import { duration, percent, tick } from "../lib/format.js";
 import { themeColor } from "../lib/theme.js";
 
 const LOG_MARGIN = 1.03;
@@ -28,6 +28,19 @@ export function horizontalAxis(axis, { from, to }, mostTicks) {
 /** @param {(value: number) => string} format @param {number} mostTicks @param {boolean} beginAtZero */
 export function linearAxis(format, mostTicks, beginAtZero) {
   return { type: /** @type {const} */ ("linear"), beginAtZero, ...axisStyle(format, mostTicks) };
+}
+
+/**
+ * Chart.js widens the range of a flat line, which must not take a share below 0 or above 100%.
+ * @param {Point[]} points @param {number} mostTicks
+ */
+export function shareAxis(points, mostTicks) {
+  /** @param {import("chart.js").Scale} scale */
+  const afterDataLimits = (scale) => {
+    if (points.some(({ y }) => y < 0 || y > 1)) return;
+    Object.assign(scale, { min: Math.max(0, scale.min), max: Math.min(1, scale.max) });
+  };
+  return { ...linearAxis(percent, mostTicks, false), afterDataLimits };
 }
 
 /**

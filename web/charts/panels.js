@@ -1,55 +1,105 @@
 // Which charts there are, and their lines.
-import { count, isNumber, measure, percent, words } from "../lib/format.js";
+import { count, isNumber, measure, words } from "../lib/format.js";
 import { jobName } from "../lib/job.js";
+import { score } from "../lib/tasks.js";
 
+/** @typedef {"step" | "evaluation"} Source */
 /**
- * `step` and `evaluation` name the members to plot. A `noisy` one is smoothed, and can have a logarithmic scale.
- * @typedef {{title: string, step?: string, evaluation?: string, noisy?: boolean, fromZero?: boolean,
- *            format: (value: number) => string}} Panel
+ * A chart of one `member` of the records. A `noisy` one is smoothed, and unless it is `linear` can have a logarithmic
+ * scale. One that `expectsBoth` sources has its labels and its title before the first evaluation arrives.
+ * @typedef {{member: string, name: string, format: (value: number) => string, expectsBoth?: boolean, noisy?: boolean,
+ *            linear?: boolean, fromZero?: boolean}} Subject
+ * @typedef {Subject & {title: string, sources: Source[]}} Panel
+ * @typedef {{name: string, place: (record: Json) => number, step: Json[], evaluation: Json[]}} Records
  */
 
-/** @type {Panel[]} */
+/** @type {Source[]} */
+const SOURCES = ["step", "evaluation"];
+const REWARDS = ["reward_margin", "reward_accuracy", "reward_chosen", "reward_rejected"];
+
+/** @type {Subject[]} */
 const STANDARD = [
-  { title: "Loss", step: "loss", evaluation: "loss", noisy: true, format: measure },
-  { title: "Learning rate", step: "learning_rate", fromZero: true, format: measure },
-  { title: "Gradient norm", step: "grad_norm", noisy: true, format: measure },
-  { title: "Tokens per second", step: "tokens_per_second", noisy: true, fromZero: true, format: count },
-  { title: "Evaluation accuracy", evaluation: "accuracy", format: percent },
+  { ...score("loss"), expectsBoth: true, noisy: true },
+  ...REWARDS.map((member) => ({ ...score(member), expectsBoth: true, noisy: true, linear: true })),
+  score("accuracy"),
+  score("f1"),
+  { member: "learning_rate", name: "learning rate", fromZero: true, format: measure },
+  { member: "grad_norm", name: "gradient norm", noisy: true, format: measure },
+  { member: "tokens_per_second", name: "tokens per second", noisy: true, fromZero: true, format: count },
 ];
 
-/**
- * Several jobs' training and evaluation losses would be too many lines for one chart.
- * @type {Panel[]}
- */
-const COMPARED = [
-  { title: "Loss", step: "loss", noisy: true, format: measure },
-  { title: "Evaluation loss", evaluation: "loss", noisy: true, format: measure },
-  ...STANDARD.slice(1),
-];
-
-const BOOKKEEPING = new Set([
-  "id", "attempt", "time", "step", "epoch", "total_steps", "num_examples", "batch_examples", "batch_tokens",
-  "batch_target_tokens", "examples_seen", "tokens_seen", "target_tokens_seen", "effective_batch_size",
-  "micro_batch_size", "workers", "perplexity", "examples", "tokens", "target_tokens", "seconds",
-]);
-const MOST_EXTRA_PANELS = 12;
+const BOOKKEEPING = {
+  step: new Set([
+    "id", "attempt", "time", "step", "epoch", "total_steps", "num_examples", "batch_examples", "batch_tokens",
+    "batch_target_tokens", "examples_seen", "tokens_seen", "target_tokens_seen", "effective_batch_size",
+    "micro_batch_size", "workers",
+  ]),
+  evaluation: new Set([
+    "id", "attempt", "time", "step", "epoch", "perplexity", "examples", "tokens", "target_tokens", "seconds",
+    "runtime", "samples_per_second", "steps_per_second", "model_preparation_time", // Transformers' timings
+  ]),
+};
+const MOST_OWN_PANELS = 64;
 
 /**
- * Charts for the numbers that a user's own program reports.
- * @param {Measurement[]} records @param {"step" | "evaluation"} source @returns {Panel[]}
+ * An evaluation with a program's own metrics among its members. Transformers calls the evaluation's X `eval_X`, and
+ * here it becomes X, so that it shares a chart with the X of training.
+ * @param {Measurement} record @returns {Json}
  */
-function extraPanels(records, source) {
-  const prefix = source === "step" ? "" : "evaluation ";
-  const members = new Set();
-  for (const record of records)
-    for (const name in record) if (!BOOKKEEPING.has(name) && isNumber(record[name])) members.add(name);
-  return [...members]
-    .filter((name) => !STANDARD.some((panel) => panel[source] === name))
-    .slice(0, MOST_EXTRA_PANELS)
-    .map((name) => ({ title: words(prefix + name), [source]: name, format: measure }));
+function withOwnMetrics(record) {
+  const own = new Map(Object.entries(record.metrics || {}));
+  const renamed = [...own].map(([name, value]) => {
+    const bare = name.replace(/^eval_(?=.)/, "");
+    return [own.has(bare) ? name : bare, value];
+  });
+  return Object.fromEntries([...renamed, ...Object.entries(record).filter(([, value]) => value !== null)]);
 }
 
-/** @param {Measurement[]} records @param {string} member @param {(record: Json) => number} place @returns {Point[]} */
+/**
+ * The numbers that a user's own program reports.
+ * @param {Records[]} jobs @returns {Subject[]}
+ */
+function ownSubjects(jobs) {
+  /** @type {Set<string>} */
+  const members = new Set();
+  for (const source of SOURCES)
+    for (const record of jobs.flatMap((job) => job[source]))
+      for (const name in record) if (!BOOKKEEPING[source].has(name) && isNumber(record[name])) members.add(name);
+  return [...members]
+    .filter((member) => !STANDARD.some((subject) => subject.member === member))
+    .slice(0, MOST_OWN_PANELS)
+    .map((member) => ({ member, name: member.replace(/_/g, " ").trim() || member, format: measure }));
+}
+
+/**
+ * Several jobs' training and evaluation would be too many lines for one chart.
+ * @param {Subject} subject @param {Records[]} jobs @param {boolean} compared @returns {Panel[]}
+ */
+function panelsOf(subject, jobs, compared) {
+  const present = SOURCES.filter((source) => subject.expectsBoth ||
+    jobs.some((job) => job[source].some((record) => isNumber(record[subject.member]))));
+  return (compared ? present.map((source) => [source]) : [present]).map((sources) => ({
+    ...subject,
+    sources,
+    title: sources.includes("step") ? words(subject.name) : `Evaluation ${subject.name}`,
+  }));
+}
+
+/**
+ * A chart is known by its title, and a program may call its metrics "Loss", or both "a b" and "a_b".
+ * @param {Panel[]} panels
+ */
+function withDistinctTitles(panels) {
+  const taken = new Set();
+  return panels.map((panel) => {
+    let { title } = panel;
+    while (taken.has(title)) title += ` (${panel.member})`;
+    taken.add(title);
+    return { ...panel, title };
+  });
+}
+
+/** @param {Json[]} records @param {string} member @param {(record: Json) => number} place @returns {Point[]} */
 function toPoints(records, member, place) {
   return records
     .filter((record) => isNumber(record[member]))
@@ -63,22 +113,21 @@ function toPoints(records, member, place) {
  * @returns {{panel: Panel, lines: Line[]}[]}
  */
 export function fillPanels(histories, axis, compared) {
-  const sources = histories.map((history) => ({
+  const jobs = histories.map((history) => ({
     name: history.job ? jobName(history.job) : history.id,
     place: history.placer(axis),
     step: history.steps(),
-    evaluation: history.evaluations.map((record) => ({ ...record.metrics, ...record })),
+    evaluation: history.evaluations.map(withOwnMetrics),
   }));
-  const kinds = /** @type {const} */ (["step", "evaluation"]);
-  const extras = kinds.flatMap((kind) => extraPanels(sources.flatMap((source) => source[kind]), kind));
-  return [...(compared ? COMPARED : STANDARD), ...extras]
+  const panels = [...STANDARD, ...ownSubjects(jobs)].flatMap((subject) => panelsOf(subject, jobs, compared));
+  return withDistinctTitles(panels.filter(({ sources }) => sources.length))
     .map((panel) => ({
       panel,
-      lines: sources.flatMap((source, job) => kinds.map((kind, index) => ({
-        label: compared ? source.name : panel.step && panel.evaluation ? ["Training", "Evaluation"][index] : "",
-        color: compared ? job : index,
-        points: panel[kind] ? toPoints(source[kind], String(panel[kind]), source.place) : [],
-        sparse: kind === "evaluation",
+      lines: jobs.flatMap((job, index) => panel.sources.map((source) => ({
+        label: compared ? job.name : panel.sources.length < 2 ? "" : source === "step" ? "Training" : "Evaluation",
+        color: compared ? index : SOURCES.indexOf(source),
+        points: toPoints(job[source], panel.member, job.place),
+        sparse: source === "evaluation",
       }))).filter((line) => line.points.length),
     }))
     .filter(({ lines }) => lines.length);

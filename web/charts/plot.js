@@ -3,7 +3,7 @@
 import { h, patch } from "../lib/dom.js";
 import { count, percent, tick } from "../lib/format.js";
 import { themeColor } from "../lib/theme.js";
-import { horizontalAxis, linearAxis, logAxis } from "./axes.js";
+import { horizontalAxis, linearAxis, logAxis, shareAxis } from "./axes.js";
 import { nearestIndex, smooth, within } from "./series.js";
 
 /**
@@ -110,17 +110,18 @@ export class Plot {
 
   /** @param {Line[]} lines @param {Mark[]} marks @param {View} view @param {Span} span */
   draw(lines, marks, view, span) {
-    const { noisy, fromZero = false, format } = this.panel;
+    const { noisy, linear, fromZero = false, format } = this.panel;
     Object.assign(this, { lines, marks, span, leads: !this.element.previousElementSibling });
     this.chart.data.datasets = lines.flatMap((line) => toDatasets(line, noisy ? view.smoothing : 0, span));
-    const positive = noisy && view.log
-      ? lines.flatMap((line) => within(line.points, span)).filter(({ y }) => y > 0)
-      : [];
+    const shown = lines.flatMap((line) => within(line.points, span));
+    const positive = noisy && !linear && view.log ? shown.filter(({ y }) => y > 0) : [];
     const rows = this.leads ? 7 : 5;
     this.chart.options.layout = { padding: { top: this.leads && marks.length ? 18 : 4, right: 6 } };
     this.chart.options.scales = {
       x: horizontalAxis(view.axis, span, this.leads ? 9 : 6),
-      y: positive.length ? logAxis(positive, rows) : linearAxis(format === percent ? percent : tick, rows, fromZero),
+      y: positive.length ? logAxis(positive, rows)
+      : format === percent ? shareAxis(shown, rows)
+      : linearAxis(tick, rows, fromZero),
     };
     this.chart.update();
     this.showCursor(this.cursor);

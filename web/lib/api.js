@@ -4,9 +4,11 @@ const TOKEN_KEY = "lockstep.token";
 const READ_TIMEOUT_MS = 30000;
 
 export class ApiError extends Error {
-  /** @param {number} status 0 without a reply @param {{code: string, message: string, param?: string | null}} error */
-  constructor(status, { code, message, param }) {
-    super(message);
+  /** @param {number} status 0 without a reply @param {Fault & {code: string, errors?: Fault[]}} error */
+  constructor(status, { code, message, param, errors }) {
+    const faults = errors || [{ message, param }];
+    super(faults.map((fault) => fault.message).join("\n"));
+    this.faults = faults;
     this.status = status;
     this.code = code;
     this.param = param || "";

@@ -2,6 +2,7 @@
 import { h } from "./dom.js";
 import { bytes, count, words } from "./format.js";
 import { link } from "./route.js";
+import { taskOf } from "./tasks.js";
 
 /** @param {Job} job */
 export function hasEnded(job) {
@@ -34,11 +35,24 @@ export function subject({ spec }) {
 }
 
 /**
+ * The subject, after any task but the usual one.
+ * @param {Job} job
+ */
+export function taskAndSubject(job) {
+  return [taskOf(job.spec).tag, subject(job)].filter(Boolean).join(" · ");
+}
+
+/**
  * Null when it is not known.
  * @param {Job} job
  */
 export function totalSteps(job) {
   return (job.plan ? job.plan.total_steps : job.progress.total_steps) || null;
+}
+
+/** @param {Job} job */
+export function stoppedEarly(job) {
+  return job.state === "succeeded" && job.progress.step > 0 && job.progress.step < (totalSteps(job) || 0);
 }
 
 /** @param {Job} job */
@@ -49,7 +63,7 @@ export function stateBadge(job) {
 
 /** @param {Job} job */
 export function progressBar(job) {
-  const total = totalSteps(job);
+  const total = stoppedEarly(job) ? job.progress.step : totalSteps(job);
   return total && h("progress", { class: job.state, value: job.progress.step, max: total, "aria-label": "Steps done" });
 }
 
@@ -58,7 +72,8 @@ export function progressBar(job) {
  * @param {Job} job
  */
 export function activity({ phase, phase_progress: progress }) {
-  if (!phase || !progress) return words(phase || "");
+  const name = phase === "reference" ? "Reference pass" : words(phase || "");
+  if (!phase || !progress) return name;
   const [format, unit] = progress.unit === "bytes" ? [bytes, ""] : [count, ` ${progress.unit}`];
-  return `${words(phase)} ${format(progress.done)}${progress.total ? ` of ${format(progress.total)}` : ""}${unit}`;
+  return `${name} ${format(progress.done)}${progress.total ? ` of ${format(progress.total)}` : ""}${unit}`;
 }

@@ -1,4 +1,5 @@
 import { h } from "./dom.js";
+import { count } from "./format.js";
 
 /** @param {Child} title @param {...Child} body */
 export function card(title, ...body) {
@@ -46,6 +47,17 @@ export function numberCell(value) {
 export function segments(label, choices, chosen, choose) {
   return h("div", { class: "segments", role: "group", "aria-label": label }, choices.map(([value, text]) =>
     h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text)));
+}
+
+/**
+ * `choose` gets null for the last of the steps, which stands for whichever is the latest.
+ * @param {number[]} steps @param {number} shown @param {(step: number | null) => void} choose
+ */
+export function stepChooser(steps, shown, choose) {
+  /** @param {Event & {target: HTMLSelectElement}} event */
+  const onchange = ({ target }) => choose(target.selectedIndex === steps.length - 1 ? null : Number(target.value));
+  const options = steps.map((step) => h("option", { value: step, selected: step === shown }, count(step)));
+  return h("label", { class: "chooser" }, "After step ", h("select", { onchange }, options));
 }
 
 /** @param {string} name @param {string} text */

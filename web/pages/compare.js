@@ -3,23 +3,30 @@ import { JobHistory } from "../charts/history.js";
 import { PALETTE_SIZE, swatch } from "../charts/plot.js";
 import { h, patch } from "../lib/dom.js";
 import { compact, count, measure, NOTHING } from "../lib/format.js";
-import { jobLink, jobName, stateBadge } from "../lib/job.js";
+import { jobLink, jobName, stateBadge, stoppedEarly } from "../lib/job.js";
 import { poll, unlessMissing } from "../lib/poll.js";
 import { linkWith } from "../lib/route.js";
 import { flatten } from "../lib/spec.js";
+import { headlineScores, score, taskName } from "../lib/tasks.js";
 import { card, muted, notFound, notice, table } from "../lib/widgets.js";
 
 export const MOST_COMPARED = PALETTE_SIZE;
 
-/** @type {[string, (job: Job) => Child][]} */
-const RESULTS = [
-  ["State", stateBadge],
-  ["Steps", (job) => count(job.progress.step)],
-  ["Tokens seen", (job) => compact(job.progress.tokens_seen)],
-  ["Loss", (job) => measure(job.progress.loss)],
-  ["Evaluation loss", (job) => measure(job.last_evaluation && job.last_evaluation.loss)],
-  ["Tokens per second", (job) => count(job.progress.tokens_per_second)],
-];
+/** @param {Job[]} jobs @returns {[string, (job: Job) => Child][]} */
+function results(jobs) {
+  const scores = new Set([score("loss"), ...jobs.flatMap((job) => headlineScores(job.spec))]);
+  /** @type {[string, (job: Job) => Child][]} */
+  const judged = [...scores].map(({ member, name, format }) =>
+    [`Evaluation ${name}`, ({ last_evaluation: last }) => format(last && last[member])]);
+  return [
+    ["State", stateBadge],
+    ["Steps", (job) => [count(job.progress.step), stoppedEarly(job) && ", stopped early"]],
+    ["Tokens seen", (job) => compact(job.progress.tokens_seen)],
+    ["Loss", (job) => measure(job.progress.loss)],
+    ...judged,
+    ["Tokens per second", (job) => count(job.progress.tokens_per_second)],
+  ];
+}
 
 /** @param {Job[]} jobs @param {[string, Child[]][]} rows */
 function sideBySide(jobs, rows) {
@@ -58,7 +65,13 @@ function differencesCard(jobs) {
 
 /** @param {Job[]} jobs */
 function resultsCard(jobs) {
-  return card("Results", sideBySide(jobs, RESULTS.map(([name, read]) => [name, jobs.map(read)])));
+  return card("Results", sideBySide(jobs, results(jobs).map(([name, read]) => [name, jobs.map(read)])));
+}
+
+/** @param {Job[]} jobs */
+function mixedTasksNotice(jobs) {
+  const tasks = new Set(jobs.filter((job) => job.kind === "train").map((job) => taskName(job.spec)));
+  return tasks.size > 1 && notice("info", "These jobs have different tasks, so their losses are not comparable.");
 }
 
 /** @type {Page} */
@@ -83,6 +96,7 @@ export function comparePage(root, route, signal) {
     const jobs = found.flatMap(({ job }) => job || []);
     patch(top, h("div", { class: "toolbar" }, h("h1", null, "Compare"), chips(jobs)),
       missing.length > 0 && notice("warn", `There is no job ${missing.join(" or ")}.`),
+      mixedTasksNotice(jobs),
       jobs.length > 1 && differencesCard(jobs));
     board.show(found);
     patch(bottom, jobs.length > 0 && resultsCard(jobs));

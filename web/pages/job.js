@@ -70,7 +70,7 @@ export function jobPage(root, route, signal) {
     if (!history.job) return;
     document.title = windowTitle(history.job);
     tabs.hidden = false;
-    patch(summary, renderSummary(history.job));
+    patch(summary, renderSummary(history.job, history.events));
     tab.render(history.job);
   }
 

@@ -1,10 +1,13 @@
 import { api, jobPath } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { ago, count, duration, isNumber, measure, moment, words } from "../lib/format.js";
-import { activity, hasEnded, jobLink, progressBar, stateBadge, subject, totalSteps } from "../lib/job.js";
+import {
+  activity, hasEnded, jobLink, progressBar, stateBadge, stoppedEarly, taskAndSubject, totalSteps,
+} from "../lib/job.js";
 import { poll, refresh, unlessMissing } from "../lib/poll.js";
 import { link, linkWith, remember } from "../lib/route.js";
 import { flatten } from "../lib/spec.js";
+import { headlineScores } from "../lib/tasks.js";
 import { muted, numberCell, segments, table } from "../lib/widgets.js";
 import { MOST_COMPARED } from "./compare.js";
 import { fetchMachine, renderMachine } from "./machine.js";
@@ -60,31 +63,43 @@ function outlook(job) {
   return job.state === "running" && isNumber(left) ? `${duration(left)} left` : activity(job);
 }
 
+/** @param {Job} job */
+function stepsDone(job) {
+  const [{ step }, total] = [job.progress, totalSteps(job)];
+  if (stoppedEarly(job)) return `stopped early at ${count(step)}`;
+  return total ? `${count(step)} / ${count(total)}` : step > 0 && count(step);
+}
+
+/** @param {Job} job */
+function evaluationCell({ spec, last_evaluation: last }) {
+  const [first] = headlineScores(spec);
+  return numberCell([measure(last && last.loss),
+    last && first && h("small", { class: "name" }, `${first.name} ${first.format(last[first.member])}`)]);
+}
+
 /** @param {Job} job @param {() => void} onSelect */
 function jobRow(job, onSelect) {
-  const total = totalSteps(job);
   const onchange = () => {
     if (!selected.delete(job.id)) selected.add(job.id);
     onSelect();
   };
   const box = { type: "checkbox", checked: selected.has(job.id), "aria-label": `Select ${job.id}`, onchange };
-  const steps = total ? `${count(job.progress.step)} / ${count(total)}` : job.progress.step && count(job.progress.step);
   return h("tr", { "data-key": job.id, "data-job": job.id },
     h("td", null, h("input", box)),
-    h("td", { class: "title" }, jobLink(job), h("small", { class: "name" }, subject(job))),
+    h("td", { class: "title" }, jobLink(job), h("small", { class: "name" }, taskAndSubject(job))),
     h("td", null, stateBadge(job)),
     h("td", { class: "steps" }, progressBar(job),
-      h("small", null, h("span", null, steps || ""), h("span", null, outlook(job)))),
+      h("small", null, h("span", null, stepsDone(job)), h("span", null, outlook(job)))),
     h("td", null, sparkline(job)),
     numberCell(measure(job.progress.loss)),
-    numberCell(measure(job.last_evaluation && job.last_evaluation.loss)),
+    evaluationCell(job),
     h("td", { class: "muted number", title: moment(job.created_at) }, ago(job.created_at)));
 }
 
 /** @param {Job} job @param {string} filter */
 function matches(job, filter) {
   const pairs = [...flatten(job.spec.metadata || {})].map(([name, value]) => `${name}=${value}`);
-  const text = [job.id, job.name, subject(job), ...pairs].join("\n").toLowerCase();
+  const text = [job.id, job.name, taskAndSubject(job), ...pairs].join("\n").toLowerCase();
   return filter.toLowerCase().split(/\s+/).every((word) => text.includes(word));
 }
 
@@ -125,8 +140,8 @@ export function jobsPage(root, { query }, signal) {
   let page = null;
 
   const search = h("input", {
-    type: "search", value: query.get("q"), placeholder: "Filter by name, model or metadata", "aria-label": "Filter",
-    "aria-keyshortcuts": "/",
+    type: "search", value: query.get("q"), placeholder: "Filter by name, task, model or metadata",
+    "aria-label": "Filter", "aria-keyshortcuts": "/",
   });
   const [states, actions, list, side] = [h("div"), h("div", { class: "actions" }), h("div"), h("aside")];
   const toolbar = h("div", { class: "toolbar" }, states, search);

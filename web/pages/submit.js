@@ -6,9 +6,11 @@ import { jobName } from "../lib/job.js";
 import { poll, unlessMissing } from "../lib/poll.js";
 import { link } from "../lib/route.js";
 import { mayWrite } from "../lib/session.js";
-import { isObject, withoutUnset } from "../lib/spec.js";
+import { isObject, setPath, withoutUnset } from "../lib/spec.js";
+import { taskName } from "../lib/tasks.js";
 import { card, muted, notFound } from "../lib/widgets.js";
-import { GROUPS, makeField } from "./submit/fields.js";
+import { makeField } from "./submit/fields.js";
+import { GROUPS } from "./submit/groups.js";
 import { acceptUploads } from "./submit/upload.js";
 
 /** @typedef {import("./submit/fields.js").Field} Field */
@@ -37,6 +39,19 @@ function cloneOf(job) {
   delete spec.dry_run;
   if (spec.args && spec.args.max_steps < 0) delete spec.args.max_steps;
   return spec;
+}
+
+/**
+ * The start of a spec that goes on from a checkpoint. A LoRA job's holds only an adapter, which needs the same base.
+ * @param {Job} job @param {string} step @param {Json} fresh @returns {Json}
+ */
+function continuationOf({ id, spec }, step, fresh) {
+  const task = taskName(spec) === "causal_lm" ? null : spec.task;
+  if (!spec.lora) return withoutUnset({ task, model: `${id}@${step}`, ...fresh });
+  const { model, model_config: config, quantization } = spec;
+  const next = { task, model, model_config: config, quantization, lora: { from: `${id}@${step}` }, ...fresh };
+  if (isObject(model)) setPath(next, "args.seed", spec.args.seed); // which makes the fresh weights
+  return withoutUnset(next);
 }
 
 /**
@@ -100,7 +115,10 @@ class SpecForm {
     field.write(this.spec);
     draft = this.spec;
     field.complain("");
-    for (const other of this.fields) if (other.definition.needs === field.definition.path) other.read(this.spec);
+    for (const other of this.fields.filter((each) => each.follows(field))) {
+      other.read(this.spec);
+      other.complain("");
+    }
     this.showJson();
     this.changed();
   }
@@ -135,13 +153,21 @@ class SpecForm {
     for (const button of this.buttons) button.disabled = this.pending > 0;
   }
 
-  /** @param {ApiError} error */
-  complain({ param, message }) {
+  /**
+   * Each fault goes to the field that it names, or else below the JSON.
+   * @param {Fault[]} faults
+   */
+  complain(faults) {
     const visible = this.fields.filter(({ element }) => !element.hidden);
-    const field = visible.find((candidate) => candidate.answersFor(param));
-    if (field) field.complain(message);
-    else this.problem.textContent = message;
-    (field ? field.control : this.json).focus();
+    const owners = faults.map(({ param }) => visible.find((field) => field.answersFor(param || "")));
+    /** @param {Field | undefined} field */
+    const messages = (field) => faults.filter((_, index) => owners[index] === field).map(({ message }) => message);
+    const faulty = visible.filter((field) => owners.includes(field));
+    for (const field of faulty) field.complain(messages(field).join("\n"));
+    const labels = faulty.map(({ definition }) => definition.label).join(", ");
+    const pointer = faults.length > 1 && faulty.length > 0 ? [`Mend the marked fields: ${labels}.`] : [];
+    this.problem.textContent = [...pointer, ...messages(undefined)].join("\n");
+    (faulty.length ? faulty[0].control : this.json).focus();
   }
 
   /** @param {Json} extras */
@@ -155,7 +181,7 @@ class SpecForm {
       location.hash = link(["jobs", job.id]);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
-      this.complain(error);
+      this.complain(error.faults);
     } finally {
       this.hold(-1);
     }
@@ -182,7 +208,7 @@ async function fetchSuggestions(signal) {
 
 /** @type {Page} */
 export function submitPage(root, { query }, signal) {
-  const [from, model] = [query.get("from"), query.get("model")];
+  const [from, step, model] = ["from", "step", "model"].map((name) => query.get(name));
   const loaded = new AbortController();
   signal.addEventListener("abort", () => loaded.abort());
   document.title = "New job · Lockstep";
@@ -199,8 +225,12 @@ export function submitPage(root, { query }, signal) {
       return;
     }
     const fresh = newSpec(devices.data);
-    const spec = source ? cloneOf(source) : model ? { model, ...fresh } : draft || fresh;
+    const spec = source && step ? continuationOf(source, step, fresh)
+      : source ? cloneOf(source)
+      : model ? { model, ...fresh }
+      : draft || fresh;
     const form = new SpecForm(spec, schema, signal);
-    root.append(h("h1", null, source ? `New job, from ${jobName(source)}` : "New job"), form.element, ...suggestions);
+    const origin = source && [", from ", step && `step ${step} of `, jobName(source)];
+    root.append(h("h1", null, "New job", origin), form.element, ...suggestions);
   });
 }

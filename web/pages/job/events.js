@@ -13,6 +13,7 @@ const TONES = new Map([
   ["restarted", "paused"],
   ["micro_batch_reduced", "paused"],
   ["peer_to_peer_disabled", "paused"],
+  ["early_stopped", "succeeded"],
   ["state", "running"],
 ]);
 

@@ -1,7 +1,7 @@
 // What the model wrote before training, beside what it writes later.
 import { h, patch } from "../../lib/dom.js";
 import { count, isNumber } from "../../lib/format.js";
-import { card } from "../../lib/widgets.js";
+import { card, stepChooser } from "../../lib/widgets.js";
 
 /**
  * Each step's samples by their index, less those of steps that a restart took back.
@@ -62,16 +62,12 @@ export class Samples {
     const samples = samplesByStep(this.events);
     const [first, ...later] = [...samples.keys()].sort((a, b) => a - b);
     const before = samples.get(first);
-    const latest = later[later.length - 1];
-    const step = later.find((known) => known === this.chosen) || latest;
+    const step = later.find((known) => known === this.chosen) || later[later.length - 1];
     const after = samples.get(step);
-    /** @param {Event & {target: HTMLSelectElement}} event */
-    const onchange = ({ target }) => {
-      this.chosen = Number(target.value) === latest ? null : Number(target.value);
+    const chooser = stepChooser(later, step, (chosen) => {
+      this.chosen = chosen;
       this.render();
-    };
-    const options = later.map((value) => h("option", { value, selected: value === step }, count(value)));
-    const chooser = h("label", null, "After step ", h("select", { onchange }, options));
+    });
     patch(this.element, before && card("Samples", h("div", { class: "samples" },
       h("h3", null, first ? `At step ${count(first)}` : "Before training"),
       h("h3", null, after ? chooser : "After the next evaluation"),

@@ -1,73 +1,18 @@
 // The form's fields. Each edits one path of the spec, and an empty one leaves the server's default.
 // Defaults and choices come from the server's schema of the spec.
-import { h } from "../../lib/dom.js";
+import { h, patch } from "../../lib/dom.js";
 import { getPath, setPath } from "../../lib/spec.js";
+import { score, taskName, taskOf, TASKS } from "../../lib/tasks.js";
+import { PRECISION_FLAGS, QUANTIZATIONS } from "./groups.js";
 
-/**
- * `kind` is "text" unless given. A field with `needs` shows only while that path, or its own, is set. `defaultOf`
- * names the path whose default it follows.
- * @typedef {{path: string, label: string, kind?: "number" | "lines" | "switch" | "choice", placeholder?: string,
- *            hint?: string, choices?: string[], suggestions?: string, wide?: boolean, needs?: string,
- *            defaultOf?: string}} Definition
- */
-
-const PRECISION_FLAGS = ["bf16", "fp16", "tf32"];
-const PRECISION = "args.bf16";
-const QUANTIZATION = "quantization";
-const QUANTIZATIONS = ["as stored", "4 bits", "4 bits, double"];
-
-/** @type {[string, Definition[]][]} */
-export const GROUPS = [
-  ["Job", [
-    { path: "name", label: "Name", wide: true, placeholder: "optional" },
-    { path: "model", label: "Model", wide: true, suggestions: "models", placeholder: "distilbert/distilgpt2",
-      hint: "A Hugging Face id, a folder on the server, or an earlier job." },
-    { path: "lora", label: "Train a LoRA adapter only", kind: "switch", wide: true },
-    { path: "lora.r", label: "Rank", kind: "number", needs: "lora" },
-    { path: "lora.lora_alpha", label: "Alpha", kind: "number", needs: "lora" },
-    { path: "lora.target_modules", label: "Modules", placeholder: "attention, or all-linear", needs: "lora" },
-    { path: QUANTIZATION, label: "Base weights", kind: "choice", choices: QUANTIZATIONS, needs: "lora" },
-  ]],
-  ["Data", [
-    { path: "train_dataset.path", label: "Training data", wide: true, suggestions: "uploads",
-      hint: "Text, CSV, JSON or Parquet: upload or drop a file, or give a Hugging Face id or a path on the server." },
-    { path: "train_dataset.name", label: "Config", placeholder: "a Hub dataset's default" },
-    { path: "train_dataset.split", label: "Split", placeholder: "train" },
-    { path: "eval_dataset.path", label: "Evaluation data", wide: true, suggestions: "uploads",
-      placeholder: "optional" },
-    { path: "eval_dataset.split", label: "Or hold out a share", kind: "number", placeholder: "such as 0.05" },
-    { path: "train_dataset.text_field", label: "Text column", placeholder: "detected" },
-    { path: "train_dataset.columns", label: "Or several columns",
-      placeholder: '{"prompt": "question", "completion": "answer"}' },
-    { path: "max_length", label: "Tokens per example", kind: "number", placeholder: "the model's context" },
-    { path: "sample_prompts", label: "Sample prompts", kind: "lines", wide: true,
-      hint: "One a line. The model continues them before training and at each evaluation." },
-  ]],
-  ["Training", [
-    { path: "args.num_train_epochs", label: "Epochs", kind: "number" },
-    { path: "args.max_steps", label: "Or steps", kind: "number" },
-    { path: "args.effective_batch_size", label: "Examples per step", kind: "number",
-      defaultOf: "args.per_device_train_batch_size" },
-    { path: "args.learning_rate", label: "Learning rate", kind: "number" },
-    { path: "args.lr_scheduler_type", label: "Schedule", kind: "choice" },
-    { path: "args.warmup_steps", label: "Warm-up steps", kind: "number" },
-    { path: "args.eval_strategy", label: "Evaluate before the end", kind: "choice", needs: "eval_dataset" },
-    { path: "args.eval_steps", label: "Steps between evaluations", kind: "number", placeholder: "500",
-      needs: "eval_dataset" },
-  ]],
-  ["Hardware", [
-    { path: "device", label: "Device", kind: "choice" },
-    { path: "workers", label: "Workers", kind: "number" },
-    { path: PRECISION, label: "Precision", kind: "choice", choices: ["fp32", ...PRECISION_FLAGS],
-      hint: "On a GPU, bf16 is many times faster than fp32." },
-    { path: "sharding", label: "Sharding", kind: "choice" },
-    { path: "memory_limit_bytes", label: "Bytes for each worker", kind: "number", placeholder: "what is free",
-      hint: "Checking first tells whether it fits, on GPUs that are not here too." },
-    { path: "priority", label: "Priority", kind: "number" },
-  ]],
-];
+/** @typedef {import("./groups.js").Definition} Definition */
 
 const FOR_COMMANDS = ["name", "device", "workers", "priority"];
+// A clone spells these out, with values that another task would refuse.
+const OF_ONE_TASK = [
+  "args.beta", "args.loss_type", "args.loss_weights", "args.label_smoothing", "args.metric_for_best_model",
+  "args.greater_is_better", "args.completion_only_loss", "assistant_only_loss",
+];
 
 /**
  * What is not a number is sent as typed, for the server to explain.
@@ -107,6 +52,7 @@ export class Field {
     const { path, label, kind, placeholder, hint, wide } = definition;
     const id = `field-${path}`;
     this.definition = definition;
+    this.placeholder = placeholder || "";
     this.control = makeControl(definition, { id, name: path, placeholder, "aria-describedby": `${id}-problem` });
     this.row = h("div", { class: "control" }, this.control);
     this.hint = h("small", null, hint);
@@ -117,8 +63,9 @@ export class Field {
 
   /** @param {Json} spec */
   read(spec) {
-    const { control, definition: { path, kind, choices = [] } } = this;
+    const { control, definition: { path, kind, choices = [], placeholders } } = this;
     const value = getPath(spec, path);
+    if (placeholders) control.setAttribute("placeholder", placeholders[taskName(spec)] || this.placeholder);
     if (control instanceof HTMLInputElement && kind === "switch") control.checked = Boolean(value);
     else if (kind === "lines" && Array.isArray(value)) control.value = value.map(toText).join("\n");
     else control.value = toText(value) || choices[0] || "";
@@ -127,7 +74,8 @@ export class Field {
   value() {
     const { control, definition: { path, kind } } = this;
     const text = control.value.trim();
-    if (control instanceof HTMLInputElement && kind === "switch") return control.checked ? {} : undefined;
+    if (control instanceof HTMLInputElement && kind === "switch")
+      return !control.checked ? undefined : path === "lora" ? {} : true;
     if (!text || path === "name") return text || undefined;
     if (kind === "lines") return control.value.split("\n").filter(Boolean).map(jsonOrText);
     return kind === "number" ? numberOrText(text) : jsonOrText(text);
@@ -145,10 +93,19 @@ export class Field {
 
   /** @param {Json} spec */
   appliesTo(spec) {
-    const { path, needs } = this.definition;
+    const { path, needs, tasks } = this.definition;
     if (spec.command && !FOR_COMMANDS.includes(path)) return false;
     if (path.includes(".") && Array.isArray(spec[path.split(".")[0]])) return false; // a list is edited as JSON
-    return !needs || Boolean(spec[needs]) || getPath(spec, path) !== undefined;
+    const isSet = !["", "[]"].includes(toText(getPath(spec, path)));
+    return isSet || ((!needs || Boolean(getPath(spec, needs))) && (!tasks || tasks.includes(taskName(spec))));
+  }
+
+  /**
+   * Whether a change of the other field can change this one's value or form.
+   * @param {Field} other
+   */
+  follows(other) {
+    return other !== this && [this.definition.needs, "task"].includes(other.definition.path);
   }
 
   /** @param {string} text as if it were typed */
@@ -198,18 +155,77 @@ class QuantizationField extends Field {
     const level = QUANTIZATIONS.indexOf(this.control.value);
     const others = typeof spec.quantization === "object" ? spec.quantization : {};
     const settings = { ...others, bnb_4bit_quant_type: "nf4", bnb_4bit_use_double_quant: level === 2 };
-    setPath(spec, QUANTIZATION, level ? settings : undefined);
+    setPath(spec, "quantization", level ? settings : undefined);
   }
 }
 
+/**
+ * Gives a choice its options. A value that was typed as JSON is among them, whatever it is.
+ * @param {Field} field @param {string[]} values @param {string} chosen @param {(value: string) => string} [name]
+ */
+function offer({ control }, values, chosen, name = (value) => value) {
+  const options = values.map((value) => h("option", { value }, name(value)));
+  patch(control, options, chosen && !values.includes(chosen) && h("option", { value: chosen }, chosen));
+  control.value = chosen || values[0];
+}
+
+class TaskField extends Field {
+  /** @param {Json} spec */
+  read(spec) {
+    offer(this, Object.keys(TASKS), toText(spec.task), (task) => TASKS[task].title);
+  }
+
+  /** @param {Json} spec */
+  write(spec) {
+    if (this.control.value !== taskName(spec)) for (const path of OF_ONE_TASK) setPath(spec, path, undefined);
+    super.write(spec);
+  }
+}
+
+/** One of DPO's losses. A list of them, and its weights, are typed as JSON. */
+class LossField extends Field {
+  /** @param {Json} spec */
+  read(spec) {
+    const losses = [getPath(spec, this.definition.path)].flat();
+    offer(this, this.definition.choices || [], toText(losses.length === 1 ? losses[0] : losses));
+  }
+
+  /** @param {Json} spec */
+  write(spec) {
+    super.write(spec);
+    if (!Array.isArray(this.value())) setPath(spec, "args.loss_weights", undefined);
+  }
+}
+
+/** One of the task's scores. */
+class ScoreField extends Field {
+  /** @param {Json} spec */
+  read(spec) {
+    offer(this, taskOf(spec).scores, toText(getPath(spec, this.definition.path)), (member) => score(member).name);
+  }
+
+  /** @param {Json} spec */
+  write(spec) {
+    super.write(spec);
+    setPath(spec, "args.greater_is_better", undefined); // a clone has that of its own score
+  }
+}
+
+/** @type {Record<string, typeof Field>} */
+const SPECIAL_FIELDS = {
+  "task": TaskField,
+  "quantization": QuantizationField,
+  "args.bf16": PrecisionField,
+  "args.loss_type": LossField,
+  "args.metric_for_best_model": ScoreField,
+};
+
 /** @param {Definition} definition @param {Json} specSchema */
 export function makeField(definition, specSchema) {
-  if (definition.path === PRECISION) return new PrecisionField(definition);
-  if (definition.path === QUANTIZATION) return new QuantizationField(definition);
   const path = definition.defaultOf || definition.path;
   const schema = path.split(".").reduce((parent, name) => parent.properties[name], specSchema);
-  /** @type {string[]} */
-  const others = (schema.enum || []).filter((/** @type {unknown} */ choice) => choice && choice !== schema.default);
-  const choices = schema.enum && [schema.default, ...others];
-  return new Field({ placeholder: toText(schema.default) || undefined, choices, ...definition });
+  const known = [schema.default, schema.enum || schema.examples].flat();
+  const choices = definition.kind === "choice" ? [...new Set(known.filter(Boolean))] : undefined;
+  const Kind = SPECIAL_FIELDS[definition.path] || Field;
+  return new Kind({ placeholder: toText(schema.default) || undefined, choices, ...definition });
 }
