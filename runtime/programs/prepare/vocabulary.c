@@ -192,6 +192,8 @@ bool prepare_tokenizer(Preparation *job, Error *error) {
         job->no_chat = job->no_tokenizer;
         return (!added && !template) || refuse(&job->no_tokenizer, added ? "special_tokens" : "chat_template", error);
     }
+    if (job->config.token_types < 2 && !tokenizer_omit_token_types(job->tokenizer, error))
+        return false;
     int old_size = tokenizer_size(job->tokenizer);
     if (added && !tokenizer_add_special_tokens(job->tokenizer, added, error))
         return refuse(error, "special_tokens", error);
