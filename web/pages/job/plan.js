@@ -111,7 +111,7 @@ function howJudged({ evaluation, total_steps: steps }, { eval_strategy: strategy
 function whenItStops(spec) {
   const { early_stopping_patience: patience, early_stopping_threshold: threshold } = spec.args;
   const evaluations = patience === 1 ? "an evaluation does" : `${count(patience)} evaluations in a row do`;
-  return patience > 0 && [`It stops early once ${evaluations} not better the ${decidingScore(spec).name}`,
+  return patience > 0 && [`It stops early once ${evaluations} not improve the ${decidingScore(spec).name}`,
     threshold > 0 && ` by more than ${tick(threshold)}`, "."];
 }
 
