@@ -164,7 +164,7 @@ def test_the_form_shows_every_fault_of_a_refusal(browser, service):
     browser.click("Start the job")
     for name in "args.beta", "args.learning_rate":
         browser.see(name, f'[id="field-{name}-problem"]')
-    for words in "args.adam_beta1", "args.<b>", "Mend the marked fields: Learning rate, Beta.":
+    for words in "args.adam_beta1", "args.<b>", "Correct the marked fields: Learning rate, Beta.":
         browser.see(words, "aside .problem")
     assert browser.run("return document.activeElement.name") == "args.learning_rate"
 

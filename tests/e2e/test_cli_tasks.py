@@ -3,13 +3,13 @@
 import re
 
 from support.api import lockstep
-from support.commands import allow_commands, python
+from support.commands import TOKEN, allow_commands, python
 from support.text_tasks import STOPS_AT_STEP_4, classification_spec, dpo_spec
 
 
-def printed(service, job):
+def printed(service, job, *flags):
     """By `watch` and by `show`."""
-    outputs = [lockstep(service, command, job.id).stdout for command in ("watch", "show")]
+    outputs = [lockstep(service, command, job.id, *flags).stdout for command in ("watch", "show")]
     assert not re.search(r"\bnan\b|perplexity", "".join(outputs))
     return outputs
 
@@ -45,5 +45,5 @@ def test_a_classifier_that_stopped_early_prints_its_labels_and_scores(service):
 def test_a_commands_evaluation_prints_what_it_has_once(launch):
     service = allow_commands(launch)
     program = 'lockstep.report("evaluation", step=0, loss=2, metrics={"eval_loss": 2, "eval_bleu": 31.5})'
-    for output in printed(service, service.run(command=python(program))):
+    for output in printed(service, service.run(command=python(program)), "--token", TOKEN):
         assert "evaluation  step 0  loss 2.0000  bleu 31.5\n" in output

@@ -165,7 +165,7 @@ class SpecForm {
     const faulty = visible.filter((field) => owners.includes(field));
     for (const field of faulty) field.complain(messages(field).join("\n"));
     const labels = faulty.map(({ definition }) => definition.label).join(", ");
-    const pointer = faults.length > 1 && faulty.length > 0 ? [`Mend the marked fields: ${labels}.`] : [];
+    const pointer = faults.length > 1 && faulty.length > 0 ? [`Correct the marked fields: ${labels}.`] : [];
     this.problem.textContent = [...pointer, ...messages(undefined)].join("\n");
     (faulty.length ? faulty[0].control : this.json).focus();
   }

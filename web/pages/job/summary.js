@@ -38,7 +38,7 @@ function waitingNotice(job) {
 /** @param {Job} job @param {JobEvent[]} events */
 function earlyStopNotice(job, events) {
   const stop = events.filter((event) => event.type === "early_stopped").pop();
-  return stop && job.state === "succeeded" && notice("info", "Stopped early", h("p", null, stop.message));
+  return stop && job.state === "succeeded" && notice("info", stop.message);
 }
 
 /** @param {string} label @param {string} value @param {Child} note */
