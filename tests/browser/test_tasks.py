@@ -192,7 +192,7 @@ PROGRAM = """
 lockstep.report(step=1, loss=2, metrics={"rewards/margins": 0.5, "__proto__": 3, "<b>": 4, "Loss": 5})
 lockstep.report(step=2, loss=1)
 lockstep.report("evaluation", step=2, loss=7, metrics={"eval_loss": 7, "eval_rewards/margins": 1, "eval_runtime": 9})
-result = FOLDER / "artifacts" / "final model" / "a#b"
+result = FOLDER / "final model" / "a#b"
 result.mkdir(parents=True)
 (result / "weights.txt").write_text("nested")
 """

@@ -173,7 +173,8 @@ static void a_straddling_token_is_trained(void **state) {
     (void)state;
     static const char document[] = "{\"decoder\": {\"type\": \"Fuse\"}, \"model\": {\"merges\": [\"] b\"],"
                                    " \"vocab\": {\"x\": 0, \"]\": 1, \"b\": 2, \"y\": 3, \"]b\": 4}}}";
-    Tokenizer *tokenizer = tokenizer_parse(document, strlen(document), cJSON_Parse("{\"eos_token\": \"$\"}"), &error);
+    Tokenizer *tokenizer =
+        tokenizer_parse(document, strlen(document), cJSON_Parse("{\"eos_token\": \"$\"}"), NULL, &error);
     assert_ok(tokenizer, &error);
     assert_string_equal(show_with(tokenizer, "mistral-nemo", SAY("user", "x") "," SAY("assistant", "by")), "]x«]by$»");
 }

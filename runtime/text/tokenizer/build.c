@@ -4,6 +4,7 @@
 
 #include "runtime/text/tokenizer/internal.h"
 #include "runtime/text/tokenizer/model_file.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 
 // -1 if every id is a token's.
 static int32_t find_unknown_id(const Tokenizer *tokenizer, const TokenFrame *frame) {

@@ -1,11 +1,12 @@
 // Runs text through the pipeline's steps, depth first, so that no list of pieces is ever held.
+#include "runtime/text/tokenizer/encoder.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/text/tokenizer/bert_characters.h"
 #include "runtime/text/tokenizer/internal.h"
-#include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/text/unicode.h"
 
 enum { CACHE_ENTRIES = 1 << 14, CACHED_BYTES = 25, CACHED_TOKENS = 9, PIECES_PER_PULSE = 1 << 16 };

@@ -1,8 +1,8 @@
 // A classifier's input: one text or two, cut to a length and framed by the post-processor.
 #include <string.h>
 
+#include "runtime/text/tokenizer/encoder.h"
 #include "runtime/text/tokenizer/internal.h"
-#include "runtime/text/tokenizer/tokenizer.h"
 
 // Tokens by their place in a Tokens, which may move as it grows.
 typedef struct {

@@ -6,10 +6,9 @@
 #include "runtime/text/tokenizer/added.h"
 #include "runtime/text/tokenizer/classes.h"
 #include "runtime/text/tokenizer/pipeline.h"
-#include "runtime/text/tokenizer/tokenizer.h"
 
 // The two documents are kept as they will be exported, and say all that the tables do.
-struct Tokenizer {
+typedef struct Tokenizer {
     cJSON *document; // tokenizer.json
     cJSON *config;   // tokenizer_config.json, with special tokens as plain strings, and the chat template
     WordModel model;
@@ -20,7 +19,7 @@ struct Tokenizer {
     Buffer added;            // of AddedToken
     Vocabulary beyond_model; // the added tokens that the model's vocabulary lacks
     AddedFinder raw_finder, normalized_finder;
-};
+} Tokenizer;
 
 static inline AddedToken *added_tokens(const Tokenizer *tokenizer) {
     return (void *)tokenizer->added.data;
@@ -42,7 +41,3 @@ int32_t tokenizer_find(const Tokenizer *tokenizer, const char *text);
 // NULL if `text` is not an added token.
 const AddedToken *tokenizer_find_added(const Tokenizer *tokenizer, const char *text);
 TokenText tokenizer_text(const Tokenizer *tokenizer, int32_t id);
-
-const Tokenizer *encoder_tokenizer(const Encoder *encoder);
-// Makes room for `extra` more tokens.
-bool tokens_reserve(Tokens *tokens, size_t extra, bool with_ends, Error *error);

@@ -229,7 +229,7 @@ static bool read_kind(const cJSON *document, bool lists_pieces, WordModelKind *k
 // For a file whose vocabulary could not be found: the general parser can tell the line of a fault.
 static void explain(const char *text, size_t length, Error *error) {
     cJSON *document = json_parse(text, length, JSON_MAX_DEPTH, error);
-    if (document)
+    if (document && (!json_get(document, "model") || read_kind(document, false, &(WordModelKind){0}, error)))
         error_set(error, ERROR_BAD_MODEL, "expected a model with a \"vocab\"");
     cJSON_Delete(document);
 }
