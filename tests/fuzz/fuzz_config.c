@@ -15,8 +15,10 @@ static bool place(Layout *layout, Error *error) {
 static void build(cJSON *json, const ModelConfig *config, const LoraSpec *lora) {
     Error error;
     Network network;
-    if (network_build(config, lora, head_add_vocabulary, &network, &error) && place(&network.layout, &error))
-        model_config_complete(json, &network.layout.config, false, &error);
+    bool classifies = model_is_encoder(config) || json_get(json, "id2label");
+    if (network_build(config, lora, classifies ? head_add_classifier : head_add_vocabulary, &network, &error) &&
+        place(&network.layout, &error))
+        model_config_complete(json, &network.layout.config, classifies, &error);
     network_free(&network);
 }
 

@@ -138,6 +138,12 @@ def load(space: str, kind: str, grid: Grid, result: str, address: str) -> None:
     grid.write(result, values if result[0] == "{" else values[:, 0])
 
 
+@instruction(r"ld\.param\.u8")
+def load_flag(grid: Grid, result: str, address: str) -> None:
+    """No register is narrower than 16 bits."""
+    grid.write(result, grid.load("param", grid.address("param", address), np.uint8, 1)[:, 0].astype(np.uint16))
+
+
 @instruction(rf"st\.(global|shared)(?:\.v[24])?\.{ANY}")
 def store(space: str, kind: str, grid: Grid, address: str, source: str) -> None:
     values = grid.read(source, TYPES[kind]).reshape(len(grid.active), -1)

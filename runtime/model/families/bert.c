@@ -14,7 +14,7 @@ static const Anatomy BERT_ANATOMY = {
     .type_embedding = "embeddings.token_type_embeddings",
     .layers = "encoder.layer",
     .block = &BERT_BLOCK,
-    .classifier = {"bert.pooler.dense", "classifier", ACTIVATION_TANH},
+    .classifier = {.dense = "bert.pooler.dense", .activation = ACTIVATION_TANH, .output = "classifier"},
     .lora_targets = {"query", "value"},
 };
 

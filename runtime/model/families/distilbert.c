@@ -12,7 +12,7 @@ static const Anatomy DISTILBERT_ANATOMY = {
     .prefix = "distilbert.",
     .layers = "transformer.layer",
     .block = &DISTILBERT_BLOCK,
-    .classifier = {"pre_classifier", "classifier", ACTIVATION_RELU},
+    .classifier = {.dense = "pre_classifier", .activation = ACTIVATION_RELU, .output = "classifier"},
     .lora_targets = {"q_lin", "v_lin"},
 };
 

@@ -7,7 +7,10 @@ static const Anatomy ROBERTA_ANATOMY = {
     .layers = "encoder.layer",
     .block = &BERT_BLOCK,
     .counts_from_padding = true,
-    .classifier = {"classifier.dense", "classifier.out_proj", ACTIVATION_TANH, .drops_input = true},
+    .classifier = {.dense = "classifier.dense",
+                   .activation = ACTIVATION_TANH,
+                   .output = "classifier.out_proj",
+                   .drops_input = true},
     .lora_targets = {"query", "value"},
 };
 
