@@ -148,7 +148,7 @@ static void wordpiece_takes_the_longest_tokens_or_none(void **state) {
     tokenizer_free(tokenizer);
 }
 
-// The library's time grows with the square of a word's length, or faster.
+// Trying every length at every place would not end within any test's time limit.
 static void wordpiece_encodes_one_huge_word(void **state) {
     (void)state;
     enum { LENGTH = 1 << 18 };
