@@ -100,8 +100,10 @@ bool checkpoint_choose(Trainer *trainer, const char **folder, Error *error) {
     if ((team_is_first(&trainer->team) && !choose(trainer, &skipped, error)) ||
         !team_sum(&trainer->team, &skipped, 1, error))
         return false;
-    trainer->progress =
-        (TrainingProgress){.loss_scale = FIRST_LOSS_SCALE, .best_score = INFINITY, .best_checkpoint_score = INFINITY};
+    trainer->progress = (TrainingProgress){.loss_scale = FIRST_LOSS_SCALE,
+                                           .best_score = INFINITY,
+                                           .best_trained_score = INFINITY,
+                                           .best_checkpoint_score = INFINITY};
     const cJSON *entry = cJSON_GetArrayItem(offered_checkpoints(trainer), (int)skipped);
     trainer->resumed_step = trainer->saved_step = json_integer(entry, "step", 0);
     pulse_set_step(trainer->resumed_step);

@@ -30,6 +30,7 @@ cJSON *manifest_to_json(const CheckpointManifest *manifest) {
         cJSON_AddNumberToObject(state, "best_score", progress->best_score) &&
         cJSON_AddNumberToObject(state, "best_checkpoint_score", progress->best_checkpoint_score) &&
         cJSON_AddNumberToObject(state, "best_checkpoint_step", (double)progress->best_checkpoint_step) &&
+        cJSON_AddNumberToObject(state, "best_trained_score", progress->best_trained_score) &&
         cJSON_AddNumberToObject(state, "best_step", (double)progress->best_step) &&
         cJSON_AddNumberToObject(state, "evaluations_without_gain", (double)progress->evaluations_without_gain) &&
         cJSON_AddBoolToObject(state, "owes_evaluation", progress->owes_evaluation) &&
@@ -71,6 +72,7 @@ static bool read_manifest(const cJSON *json, CheckpointManifest *manifest, Error
                      .best_score = json_number(state, "best_score", INFINITY),
                      .best_checkpoint_score = json_number(state, "best_checkpoint_score", INFINITY),
                      .best_checkpoint_step = json_integer(state, "best_checkpoint_step", 0),
+                     .best_trained_score = json_number(state, "best_trained_score", INFINITY),
                      .best_step = json_integer(state, "best_step", 0),
                      .evaluations_without_gain = json_integer(state, "evaluations_without_gain", 0),
                      .owes_evaluation = json_bool(state, "owes_evaluation", false),

@@ -40,17 +40,21 @@ static bool may_be_last(const Trainer *trainer) {
            trainer->progress.evaluations_without_gain + 1 == trainer->spec->args.early_stopping_patience;
 }
 
+// As in Trainer, the evaluation before training sets no mark to beat: no checkpoint could give its weights.
 static void take_score(Trainer *trainer, double score) {
     TrainingProgress *progress = &trainer->progress;
-    if (is_gain(&trainer->spec->args, score, progress->best_score))
+    progress->owes_evaluation = false;
+    progress->best_score = fmin(progress->best_score, score);
+    if (progress->step == 0)
+        return;
+    if (is_gain(&trainer->spec->args, score, progress->best_trained_score))
         progress->evaluations_without_gain = 0;
     else
         progress->evaluations_without_gain++;
-    if (score < progress->best_score) {
-        progress->best_score = score;
+    if (score < progress->best_trained_score) {
+        progress->best_trained_score = score;
         progress->best_step = progress->step;
     }
-    progress->owes_evaluation = false;
 }
 
 static bool run_evaluation(Trainer *trainer, double *score, Error *error) {

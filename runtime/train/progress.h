@@ -9,7 +9,8 @@ typedef struct {
     int64_t steps_at_scale;
     // Scores are the best-model metric, signed so that lower is better; infinite until there is one.
     double best_score, best_checkpoint_score;
-    int64_t best_step;                  // that has `best_score`
+    double best_trained_score;          // which leaves out step 0
+    int64_t best_step;                  // that has `best_trained_score`
     int64_t best_checkpoint_step;       // 0 for none
     int64_t evaluations_without_gain;   // in a row
     bool owes_evaluation, owes_samples; // due at `step`, and not yet done

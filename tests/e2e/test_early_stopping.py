@@ -73,3 +73,9 @@ def test_a_pause_does_not_renew_the_patience(faulty):
 def test_patience_that_ends_with_the_plan_is_no_early_stop(service):
     job = service.run(**overfitting(service, learning_rate=0, max_steps=8))
     assert (job.show()["progress"]["step"], job.events("early_stopped")) == (8, [])
+
+
+def test_the_evaluation_before_training_sets_no_mark(service):
+    job = service.run(**overfitting(service, learning_rate=0, eval_on_start=True, load_best_model_at_end=True))
+    assert job.events("early_stopped")[0]["data"] == {"step": 8, "best_step": 2}
+    assert (job.show()["artifacts_step"], job.show()["best_evaluation"]["step"]) == (2, 0)
