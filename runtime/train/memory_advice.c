@@ -117,21 +117,48 @@ static bool try_rank(MemoryQuestion question, Buffer *changes) {
            find_nearest(&question, &lora.r, LEAST_USUAL_RANK) && offer(changes, "lora.r %lld", (long long)lora.r);
 }
 
-static int64_t examples_longer_than(const Lengths *lengths, int64_t tokens) {
+// What max_length cuts: each sequence of a pair, or else the whole example.
+typedef struct {
+    int64_t longer, shorter;
+} SequenceLengths;
+
+static SequenceLengths sequences_of(const Inputs *inputs, const TokenFile *file, int64_t example) {
+    int64_t second = inputs->objective->compares_pairs ? token_file_second(file, example) : 0;
+    int64_t rest = token_file_length(file, example) - second;
+    return (SequenceLengths){max_i64(second, rest), min_i64(second, rest)};
+}
+
+// Lowers `*max_length` until no example has more than `tokens`.
+static void bound_examples(const Inputs *inputs, const TokenFile *file, int64_t tokens, int64_t *max_length) {
+    for (int64_t example = 0; file && example < token_file_totals(file).examples; example++) {
+        SequenceLengths own = sequences_of(inputs, file, example);
+        if (own.longer + own.shorter > tokens)
+            *max_length = min_i64(*max_length, max_i64(tokens - own.shorter, tokens / 2));
+        pulse_advance();
+    }
+}
+
+static int64_t count_cut(const Inputs *inputs, const TokenFile *file, int64_t max_length) {
     int64_t count = 0;
-    for (int64_t length = tokens + 1; length <= lengths->longest; length++)
-        count += lengths->count_of[length];
+    for (int64_t example = 0; file && example < token_file_totals(file).examples; example++) {
+        count += sequences_of(inputs, file, example).longer > max_length;
+        pulse_advance();
+    }
     return count;
 }
 
-// To no less than half.
+// The longest example keeps at least half its tokens.
 static bool try_length(MemoryQuestion question, Buffer *changes) {
-    const Lengths *train = &question.train_lengths, *eval = &question.eval_lengths;
-    question.max_length = max_i64(train->longest, eval->longest);
-    if (!find_nearest(&question, &question.max_length, max_i64(2, question.max_length / 2)))
+    const Inputs *inputs = question.inputs;
+    const TokenFile *train = question.spec->args.do_train ? inputs->train : NULL;
+    question.example_tokens = max_i64(question.train_lengths.longest, question.eval_lengths.longest);
+    if (!find_nearest(&question, &question.example_tokens, max_i64(2, question.example_tokens / 2)))
         return false;
-    long long cut = examples_longer_than(train, question.max_length) + examples_longer_than(eval, question.max_length);
-    return offer(changes, "max_length %lld (which cuts %lld example%s)", (long long)question.max_length, cut,
+    int64_t max_length = question.example_tokens;
+    bound_examples(inputs, train, question.example_tokens, &max_length);
+    bound_examples(inputs, inputs->eval, question.example_tokens, &max_length);
+    long long cut = count_cut(inputs, train, max_length) + count_cut(inputs, inputs->eval, max_length);
+    return offer(changes, "max_length %lld (which cuts %lld example%s)", (long long)max_length, cut,
                  cut == 1 ? "" : "s");
 }
 

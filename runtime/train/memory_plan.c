@@ -17,7 +17,7 @@ bool memory_question_open(MemoryQuestion *question, const Spec *spec, Inputs *in
                                  .world = world,
                                  .sharding = spec->sharding,
                                  .may_shrink = spec->args.auto_find_batch_size,
-                                 .max_length = INT32_MAX};
+                                 .example_tokens = INT32_MAX};
     return lengths_count(spec->args.do_train ? inputs->train : NULL, &question->train_lengths, error) &&
            lengths_count(inputs->eval, &question->eval_lengths, error);
 }
@@ -65,7 +65,7 @@ int64_t memory_needed(const MemoryPlan *plan) {
 // rows are short, takes another micro-batch if it must.
 static Demand state_demand(const MemoryQuestion *question, const Lengths *lengths, PassKind kind, int64_t batch_size,
                            int64_t shared, SampleSize samples) {
-    int fewest = (int)max_i64(min_i64(lengths->longest, question->max_length), samples.longest);
+    int fewest = (int)max_i64(min_i64(lengths->longest, question->example_tokens), samples.longest);
     int64_t even_share = min_i64(batch_size, divide_up(shared, question->world));
     int64_t tokens = max_i64(lengths_most_tokens(lengths, even_share), samples.tokens);
     tokens = max_i64(min_i64(tokens, MAX_BATCH_TOKENS), fewest);

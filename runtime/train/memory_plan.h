@@ -18,7 +18,7 @@ typedef struct {
     int64_t limit;
     Sharding sharding;
     bool may_shrink;
-    int64_t max_length;          // longer examples count as this long
+    int64_t example_tokens;      // longer examples count as this long
     const cJSON *last_execution; // optional: where an earlier attempt settled
     Lengths train_lengths, eval_lengths;
 } MemoryQuestion;

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import statistics
 
 import pytest
@@ -64,6 +65,23 @@ def test_a_short_run_scores_only_the_pairs_that_it_meets(service):
     short, long = (service.run(**task_spec(service, "dpo", LENGTHS, args={**constant, "max_steps": n})) for n in (2, 6))
     assert (scorings(short), scorings(long)) == ([16], [40])
     assert short.column("loss") == pytest.approx(long.column("loss")[:2], rel=1e-6)
+
+
+@pytest.mark.parametrize(("chosen", "rejected"), [(139, 139), (139, 20), (20, 139)])
+def test_the_advised_max_length_is_that_of_one_sequence(service, chosen, rejected):
+    rows = [{"prompt_ids": [1], "chosen_ids": [2] * chosen, "rejected_ids": [3] * rejected}, *pair_rows([9] * 3)]
+    spec = task_spec(service, "dpo", args={"max_steps": 1}, train_dataset=service.write("long.jsonl", rows))
+    needed = re.search(r"needs (\d+) bytes", service.submit(**spec, memory_limit_bytes=100_000).failure()["message"])
+    spec["memory_limit_bytes"] = int(needed[1]) - 1
+    assert "max_length 139 (which cuts 1 example)" in service.submit(**spec).failure()["message"]
+    service.run(**spec, max_length=139)
+
+
+def test_a_job_that_only_evaluates_is_told_that_it_meets_itself(service):
+    spec = task_spec(service, "dpo", args={"do_train": False})
+    shown = service.run(eval_dataset=spec.pop("train_dataset"), **spec).show()
+    assert shown["last_evaluation"]["loss"] == pytest.approx(math.log(2))
+    assert ["its own reference" in warning for warning in shown["warnings"]] == [True]
 
 
 def hold_in_second_round(faulty, kind, spec):
