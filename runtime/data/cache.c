@@ -19,7 +19,7 @@
 enum {
     // Part of every key, so entries of other versions are never read. Raise it when a file would be read
     // differently, or when CacheManifest changes.
-    CACHE_VERSION = 5,
+    CACHE_VERSION = 6,
     MOST_ENTRIES = 256,
 };
 static const int64_t DEFAULT_LIMIT_BYTES = (int64_t)16 << 30;
@@ -29,8 +29,8 @@ typedef struct {
     DatasetReading reading;
     Digest contents; // of the local files that were read
     Digest parts[COUNT_OF(PARTS)];
-    Digest labels; // of the entry's file of them, if it has one
-    Digest own;    // of the bytes above
+    Digest labels, declared; // of the entry's files of a LabelSet, if it has one
+    Digest own;              // of the bytes above
 } CacheManifest;
 
 // Of the first `count` files together, or empty for a Hub dataset.
@@ -144,21 +144,31 @@ static EntryState fetch_part(const char *entry, size_t part, const CacheManifest
     return state;
 }
 
-static EntryState fetch_labels(const char *entry, const CacheManifest *manifest, LabelSet *set) {
+// Unmap it whatever its state.
+static EntryState map_checked(const char *entry, const char *name, const Digest *digest, MappedFile *file) {
     Error ignored;
     Path path;
-    MappedFile file;
-    if (!path_format(&path, &ignored, "%s/labels", entry))
+    if (!path_format(&path, &ignored, "%s/%s", entry, name))
         return ENTRY_UNREADABLE;
-    if (!file_map(path.text, ERROR_IO, &file, &ignored))
+    if (!file_map(path.text, ERROR_IO, file, &ignored))
         return is_missing(path.text) ? ENTRY_DAMAGED : ENTRY_UNREADABLE;
-    EntryState state =
-        strcmp(hash_bytes(file.data, file.size).hex, manifest->labels.hex) == 0 ? ENTRY_SOUND : ENTRY_DAMAGED;
-    for (size_t i = 0; state == ENTRY_SOUND && i < file.size / sizeof(Label); i++)
-        if (!label_set_include(set, ((const Label *)file.data)[i].name, &(int){0}, &ignored))
+    return strcmp(hash_bytes(file->data, file->size).hex, digest->hex) == 0 ? ENTRY_SOUND : ENTRY_DAMAGED;
+}
+
+static EntryState fetch_labels(const char *entry, const CacheManifest *manifest, LabelSet *set) {
+    MappedFile file = {0}, declared = {0};
+    EntryState state = map_checked(entry, "labels", &manifest->labels, &file);
+    if (state == ENTRY_SOUND)
+        state = map_checked(entry, "declared", &manifest->declared, &declared);
+    const Label *labels = (const Label *)file.data;
+    for (size_t i = 0; state == ENTRY_SOUND && i < file.size / sizeof *labels; i++)
+        if (!label_set_include(set, labels[i].name, labels[i].first, &(int){0}, &(Error){0}))
             state = ENTRY_UNREADABLE;
+    if (state == ENTRY_SOUND && declared.size)
+        buffer_append(&set->declared, declared.data, declared.size);
     file_unmap(&file);
-    return state;
+    file_unmap(&declared);
+    return set->declared.failed ? ENTRY_UNREADABLE : state;
 }
 
 bool cache_fetch(const DatasetRequest *request, const CacheKey *key, DatasetReading *reading) {
@@ -244,8 +254,11 @@ static bool make_manifest(const DatasetRequest *request, const CacheKey *key, co
     for (size_t part = 0; part < COUNT_OF(PARTS); part++)
         if (job_path(request, part) && !hash_file(job_path(request, part), ERROR_IO, &manifest->parts[part], error))
             return false;
-    if (request->labels)
-        manifest->labels = hash_bytes(request->labels->labels.data, request->labels->labels.length);
+    const LabelSet *set = request->labels;
+    if (set) {
+        manifest->labels = hash_bytes(set->labels.data, set->labels.length);
+        manifest->declared = hash_bytes(set->declared.data, set->declared.length);
+    }
     manifest->own = hash_bytes(manifest, offsetof(CacheManifest, own));
     return true;
 }
@@ -259,7 +272,9 @@ static bool fill_draft(const char *draft, const DatasetRequest *request, const C
     }
     const LabelSet *set = request->labels;
     if (set && !(path_format(&path, error, "%s/labels", draft) &&
-                 file_replace(path.text, set->labels.data, set->labels.length, error)))
+                 file_replace(path.text, set->labels.data, set->labels.length, error) &&
+                 path_format(&path, error, "%s/declared", draft) &&
+                 file_replace(path.text, set->declared.data, set->declared.length, error)))
         return false;
     return path_format(&path, error, "%s/manifest", draft) &&
            file_replace(path.text, manifest, sizeof *manifest, error);

@@ -13,8 +13,8 @@ typedef struct {
     size_t second;         // as in a TokenExample
     const char *label;     // for classification
     bool blank, chat, truncated;
-    bool equal_answers, empty_answer;  // of a pair
-    bool split_answer, null_arguments; // in a conversation
-    bool plain_alpaca;                 // an Alpaca row that no chat template was there for
-    bool bare_prompt;                  // a string that a chat template was there for, and did not wrap
+    bool equal_answers, empty_answer, empty_prompt; // of a pair
+    bool split_answer, null_arguments;              // in a conversation
+    bool plain_alpaca;                              // an Alpaca row that no chat template was there for
+    bool bare_prompt;                               // a string that a chat template was there for, and did not wrap
 } EncodedRow;

@@ -17,7 +17,12 @@ const char *label_set_name(const LabelSet *set, int index) {
     return ((const Label *)set->labels.data)[index].name;
 }
 
+RowPlace label_set_place(const LabelSet *set, int index) {
+    return ((const Label *)set->labels.data)[index].first;
+}
+
 void label_set_free(LabelSet *set) {
+    buffer_free(&set->declared);
     buffer_free(&set->labels);
     buffer_free(&set->likenesses);
     buffer_free(&set->by_name);
@@ -89,7 +94,7 @@ bool label_set_find_alike(const LabelSet *set, const char *name, int *index, Err
     return true;
 }
 
-static bool add_label(LabelSet *set, const char *name, int place, Error *error) {
+static bool add_label(LabelSet *set, const char *name, RowPlace first, int rank, Error *error) {
     int count = label_set_count(set);
     if (count == MOST_LABELS)
         return fail(
@@ -106,7 +111,7 @@ static bool add_label(LabelSet *set, const char *name, int place, Error *error) 
                     "the labels \"%s\" and \"%s\" differ only in how they are written. Spell them alike if they are "
                     "one class, and further apart if they are two",
                     label_set_name(set, alike), name);
-    Label label = {0};
+    Label label = {.first = first};
     snprintf(label.name, sizeof label.name, "%s", name);
     buffer_append(&set->labels, &label, sizeof label);
     buffer_append(&set->likenesses, &likeness, sizeof likeness);
@@ -114,12 +119,12 @@ static bool add_label(LabelSet *set, const char *name, int place, Error *error) 
     if (set->labels.failed || set->likenesses.failed || set->by_name.failed)
         return fail_memory(error);
     int *by_name = (int *)set->by_name.data;
-    memmove(by_name + place + 1, by_name + place, (size_t)(count - place) * sizeof *by_name);
-    by_name[place] = count;
+    memmove(by_name + rank + 1, by_name + rank, (size_t)(count - rank) * sizeof *by_name);
+    by_name[rank] = count;
     return true;
 }
 
-bool label_set_include(LabelSet *set, const char *name, int *index, Error *error) {
+bool label_set_include(LabelSet *set, const char *name, RowPlace place, int *index, Error *error) {
     int low = 0, high = label_set_count(set);
     while (low < high) {
         int middle = (low + high) / 2;
@@ -133,5 +138,5 @@ bool label_set_include(LabelSet *set, const char *name, int *index, Error *error
             low = middle + 1;
     }
     *index = label_set_count(set);
-    return add_label(set, name, low, error);
+    return add_label(set, name, place, low, error);
 }

@@ -107,9 +107,22 @@ static RowBatch *take_batch(Pipeline *pipeline) {
     return batch;
 }
 
+static const char *unit_of(const RowFile *file) {
+    return file->source->unit ? file->source->unit : "line";
+}
+
 static bool fail_in_row(const RowFile *file, int64_t line, Error *error) {
-    const char *unit = file->source->unit;
-    return fail_within(error, ERROR_BAD_DATASET, "%s, %s %lld", file->file.name, unit ? unit : "line", (long long)line);
+    return fail_within(error, ERROR_BAD_DATASET, "%s, %s %lld", file->file.name, unit_of(file), (long long)line);
+}
+
+static bool find_class(LabelSet *set, const RowFile *file, int64_t line, const char *name, int *index, Error *error) {
+    const Buffer *declared = &file->file.class_names;
+    if (declared->length && !set->declared.length)
+        buffer_append(&set->declared, declared->data, declared->length);
+    RowPlace place = {.file = file->index, .line = line};
+    strncpy(place.unit, unit_of(file), sizeof place.unit - 1);
+    return (!set->declared.failed || fail_memory(error)) &&
+           (label_set_include(set, name, place, index, error) || fail_in_row(file, line, error));
 }
 
 static void keep_row(const EncodedRow *row, int64_t line, RowBatch *batch) {
@@ -159,8 +172,8 @@ static bool write_batch(Pipeline *pipeline, const RowBatch *batch) {
         TokenExample row = {ids, kept.has_labels ? ids + kept.length : NULL, kept.length, kept.second, NO_CLASS};
         at += sizeof kept + (kept.has_labels ? 2 : 1) * (size_t)kept.length * sizeof *ids;
         if (kept.has_class) {
-            if (!label_set_include(pipeline->request->labels, name, &row.class_index, pipeline->error))
-                return fail_in_row(batch->file, kept.line, pipeline->error);
+            if (!find_class(pipeline->request->labels, batch->file, kept.line, name, &row.class_index, pipeline->error))
+                return false;
             name += strlen(name) + 1;
         }
         if (!examples_add_row(pipeline->examples, &row, pipeline->error))

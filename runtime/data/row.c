@@ -75,6 +75,7 @@ static void count_row(const RowEncoder *encoder, RowShape shape, EncodedRow *row
     counts->null_arguments += row->null_arguments;
     counts->equal_answers += row->equal_answers;
     counts->empty_answers += row->empty_answer && row->length;
+    counts->empty_prompts += row->empty_prompt && row->length;
     counts->plain_alpaca_rows += row->plain_alpaca;
     if (row->bare_prompt)
         count_bare_prompt(encoder->values, shape, counts);

@@ -19,6 +19,7 @@ void row_counts_add(RowCounts *total, const RowCounts *more) {
     total->bare_prompts += more->bare_prompts;
     total->equal_answers += more->equal_answers;
     total->empty_answers += more->empty_answers;
+    total->empty_prompts += more->empty_prompts;
     total->labels_without_text += more->labels_without_text;
     total->fields_unread |= more->fields_unread;
     total->fields_found |= more->fields_found;
@@ -46,6 +47,9 @@ static void warn_of_pairs(const RowCounts *counts, int max_length, Buffer *warni
     if (counts->empty_answers)
         buffer_printf(warnings, "%lld of %lld pairs have an empty answer, of which only the end is compared%c",
                       (long long)counts->empty_answers, read, '\0');
+    if (counts->empty_prompts)
+        buffer_printf(warnings, "%lld of %lld pairs have an empty prompt%c", (long long)counts->empty_prompts, read,
+                      '\0');
 }
 
 void row_counts_warnings(const RowCounts *counts, TaskKind task, int max_length, Buffer *warnings) {

@@ -10,17 +10,17 @@
 typedef struct {
     // read = used + held_out + blank + without_targets
     int64_t read, used, held_out, blank, without_targets, truncated;
-    int64_t answers_cut;                              // rows whose answer truncation shortened or removed
-    int64_t chat_rows, split_answers, null_arguments; // the last two count the conversations that have any
-    int64_t plain_alpaca_rows;                        // Alpaca rows that no chat template was there for
-    int64_t bare_prompts;                             // strings that a chat template was there for, and did not wrap
-    char wrapping_columns[512];                       // the option that would wrap the first of those
-    int64_t equal_answers, empty_answers;             // of the pairs that are used
-    int64_t labels_without_text;                      // of the blank rows
-    RowFieldSet fields_found;                         // in any row
-    RowFieldSet fields_unread;                        // of those, the ones that had a value and were passed over
-    NameList unread;                                  // the columns and keys that had a value, and were passed over
-    NameList unrendered;                              // what conversations had, and the chat template left out
+    int64_t answers_cut;                                 // rows whose answer truncation shortened or removed
+    int64_t chat_rows, split_answers, null_arguments;    // the last two count the conversations that have any
+    int64_t plain_alpaca_rows;                           // Alpaca rows that no chat template was there for
+    int64_t bare_prompts;                                // strings that a chat template was there for, and did not wrap
+    char wrapping_columns[512];                          // the option that would wrap the first of those
+    int64_t equal_answers, empty_answers, empty_prompts; // of the pairs that are used
+    int64_t labels_without_text;                         // of the blank rows
+    RowFieldSet fields_found;                            // in any row
+    RowFieldSet fields_unread;                           // of those, the ones that had a value and were passed over
+    NameList unread;                                     // the columns and keys that had a value, and were passed over
+    NameList unrendered;                                 // what conversations had, and the chat template left out
 } RowCounts;
 
 // `more` are rows that come after those of `total`.

@@ -68,6 +68,7 @@ bool row_encode_pair(RowEncoder *encoder, EncodedRow *row, Error *error) {
         row_is_empty(encoder, prompt) && row_is_empty(encoder, ROW_CHOSEN) && row_is_empty(encoder, ROW_REJECTED);
     if (row->blank)
         return true;
+    row->empty_prompt = prompt == ROW_PROMPT && row_is_empty(encoder, prompt);
     if (prompt == ROW_INPUT)
         return encode_request(encoder, row, error);
     bool is_chat = prompt == ROW_MESSAGES || row_answers_are_messages(encoder) ||

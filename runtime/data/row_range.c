@@ -25,6 +25,7 @@ RowFile *row_range_file(RowRange *range, Error *error) {
         return NULL;
     }
     range->current = file;
+    file->index = range->reading->files;
     const InputFile *input = &file->input;
     file->file = (DatasetFile){.name = input->name,
                                .descriptor = input->descriptor,
@@ -97,5 +98,6 @@ void row_file_free(RowFile *file) {
     input_file_close(&file->input);
     buffer_free(&file->file.notices);
     buffer_free(&file->file.warning);
+    buffer_free(&file->file.class_names);
     free(file);
 }

@@ -9,6 +9,7 @@
 
 // It outlasts its descriptor, for the sake of the rows that have yet to be parsed.
 typedef struct {
+    size_t index; // among the dataset's
     InputFile input;
     DatasetFile file;
     RowSource *source; // NULL for a file of no bytes

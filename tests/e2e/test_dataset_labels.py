@@ -1,11 +1,13 @@
 """Labelled rows, and the classes that their labels make."""
 
+import json
 from typing import Any
 
 import pytest
 
 from support.dry_runs import FORMATS, Rows, dataset, dry_run, examples, suggestion
 from support.model_files import adapter_files, model_files, random_tensors, tensors, write_folder
+from support.parquet import parquet
 from support.service import Job, Service
 from support.tiny import GPT2
 
@@ -94,7 +96,7 @@ def test_faults_name_their_place_and_cause(service: Service) -> None:
         ([*labelled("a"), {"text": "b"}], "rows.jsonl", 'line 2: there is no key "label"'),
         (labelled("a", " "), "rows.csv", "line 3: `label` is missing"),
         (labelled(1.0, float("nan")), "rows.parquet", "row 2: `label` is missing"),
-        (labelled(0, 1, "NA"), "rows.csv", '"NA" stands for a missing one'),
+        (labelled(0, 1, "NA"), "rows.csv", 'rows.csv, line 4: the label "NA" stands for a missing one'),
         (labelled([0, 1]), "rows.jsonl", "line 1: `label` is a list"),
         (labelled("['a', 'b']"), "rows.csv", "multi-label"),
         (labelled("Not spam", "x", "not_spam"), "rows.csv", 'line 4: the labels "Not spam" and "not_spam"'),
@@ -122,7 +124,7 @@ def test_doubtful_labels_are_warned_of(service: Service) -> None:
     for labels, doubt in [
         (["a", "None"], '"None" is a class of its own'),
         ([0, "about 1"], "mix numbers and words"),
-        ([0, 1] * 30 + [30], 'one of 61 examples has the label "30"'),
+        ([0, 1] * 30 + [30], 'line 61: only one of 61 examples has the label "30"'),
         ([0.5, 1], "regression is not implemented"),
         (list("abcdefghij"), "10 labels for 10 examples"),
     ]:
@@ -137,8 +139,8 @@ def test_doubtful_labels_are_warned_of(service: Service) -> None:
 def test_a_label_that_only_the_evaluation_has_is_refused(service: Service) -> None:
     train = dataset(service, labelled("a", "b", "c"))
     for evaluation, param, cause in [
-        (dataset(service, labelled("a", "d")), "eval_dataset", '"d" is only in the evaluation\'s rows'),
-        (dataset(service, labelled("A")), "eval_dataset", 'the labels "a" and "A"'),
+        (dataset(service, labelled("a", "d")), "eval_dataset", 'line 2: the label "d" is only in the evaluation'),
+        (dataset(service, labelled("A")), "eval_dataset", 'line 1, with the datasets before it: the labels "a" and'),
         ({"split": 0.3}, "train_dataset", "only in the rows that `split` holds out"),
     ]:
         error = dry_run(service, "classification", train, eval_dataset=evaluation).failure()
@@ -192,3 +194,40 @@ def test_the_spec_may_name_the_classes_of_a_fresh_head(service: Service) -> None
         job = dry_run(service, "classification", dataset(service, labelled(*labels)), **fields)
         assert classes(job) == (expected, [1, 0]) and job.show()["plan"]["fresh_head"]
         assert ["id2label gives way" in text for text in job.show()["warnings"]] == [True] * ("z" in labels)
+
+
+def test_a_stray_label_is_found_among_files_read_or_cached(service: Service) -> None:
+    service.write("parts/a.parquet", parquet(labelled("a", "b")))
+    service.write("parts/b.parquet", parquet(labelled("a", "b", "c", "c")))
+    for _ in ["read", "cached"]:
+        job = dry_run(service, "classification", dataset(service, labelled("a", "b")), eval_dataset="parts/*.parquet")
+        assert 'b.parquet, row 3: the label "c"' in job.failure()["message"]
+
+
+def class_labelled(service: Service, names: Any, *labels: int) -> str:
+    """As `datasets` saves a ClassLabel."""
+    features = {"topic": {"names": ["x", "y"]}, "label": {"names": names, "_type": "ClassLabel"}}
+    notes = [{1: "huggingface", 2: json.dumps({"info": {"features": features}})}]
+    content = parquet(labelled(*labels), footer={5: [{1: "pandas", 2: "{"}, *notes]})
+    name: str = service.write(f"{len(list(service.files.iterdir()))}.parquet", content)
+    return name
+
+
+def test_a_class_label_names_a_fresh_head(service: Service) -> None:
+    for names, expected in [(["z", "b", "a"],) * 2, (["1", "2", "3"],) * 2, ([7, 8, 9], ["1", "2"])]:
+        rows = class_labelled(service, names, 2, 1)
+        for _ in ["read", "cached"]:
+            job = dry_run(service, "classification", rows)
+            assert classes(job) == (expected, [len(expected) - 1, len(expected) - 2]) and not job.show()["warnings"]
+
+
+def test_a_class_label_that_does_not_fit_is_warned_of(service: Service) -> None:
+    rows = class_labelled(service, ["no", "yes"], 0, 1)
+    for train, fields, doubt in [
+        (rows, {"model": classifier(service, "YES", "NO")}, 'The label 0 is "no" to the dataset'),
+        (rows, {"eval_dataset": class_labelled(service, ["yes", "no"], 0)}, "eval_dataset: its ClassLabel has other"),
+        (class_labelled(service, ["no", "yes"], 0, -1), {}, "ClassLabel gives way"),
+    ]:
+        (warning,) = dry_run(service, "classification", train, **fields).wait()["warnings"]
+        assert doubt in warning
+    assert not dry_run(service, "classification", rows, model=classifier(service, "NO", "YES")).wait()["warnings"]

@@ -125,6 +125,11 @@ def test_pairs_that_teach_little_are_counted(service: Service) -> None:
         assert warning in warnings
 
 
+def test_an_empty_cell_for_a_prompt_is_warned_of(service: Service) -> None:
+    job = dry_run(service, "dpo", dataset(service, [PLAIN, PLAIN | {"prompt": ""}], "rows.csv"))
+    assert "train_dataset: 1 of 2 pairs have an empty prompt" in job.wait()["warnings"]
+
+
 def test_lists_repeats_and_splits_keep_pairs_whole(service: Service) -> None:
     parts = [dataset(service, [PLAIN] * 2, repeat=2), dataset(service, [PLAIN | {"prompt": "long"}] * 2)]
     short, long = "q[yes$]|q[no$]", "long[yes$]|long[no$]"

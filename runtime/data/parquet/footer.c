@@ -144,7 +144,7 @@ static bool read_schema(ParquetFooter *footer, ThriftField field, Error *error) 
 
 // Passes over the row groups, and then goes back to the first.
 static bool read_metadata(ParquetFooter *footer, Error *error) {
-    enum { SCHEMA = 2, ROWS, ROW_GROUPS, ENCRYPTION = 8 };
+    enum { SCHEMA = 2, ROWS, ROW_GROUPS, NOTES, ENCRYPTION = 8 };
     Thrift *thrift = &footer->thrift;
     ThriftField groups = {0};
     int64_t groups_offset = 0;
@@ -154,6 +154,10 @@ static bool read_metadata(ParquetFooter *footer, Error *error) {
         if (field.id == ROW_GROUPS) {
             groups = field;
             groups_offset = thrift->offset;
+        }
+        if (field.id == NOTES) {
+            footer->notes = field;
+            footer->notes_offset = thrift->offset;
         }
         if (field.id == ROWS)
             footer->rows_awaited = thrift_integer(thrift, field);
@@ -188,6 +192,29 @@ bool parquet_footer_read(ParquetFooter *footer, const ParquetFile *file, Error *
 void parquet_footer_free(ParquetFooter *footer) {
     buffer_free(&footer->elements);
     buffer_free(&footer->names);
+}
+
+bool parquet_footer_note(const ParquetFooter *footer, const char *key, Buffer *value, Error *error) {
+    enum { KEY = 1, VALUE };
+    if (!footer->notes.id)
+        return true;
+    Thrift thrift;
+    Buffer own = {0};
+    thrift_start(&thrift, footer->thrift.file, footer->notes_offset, footer->thrift.end);
+    for (int64_t count = thrift_list(&thrift, footer->notes); count > 0 && !thrift.failed && !value->length; count--) {
+        buffer_clear(&own);
+        for (ThriftField field = {0}; thrift_next(&thrift, &field);) {
+            if (field.id == KEY)
+                thrift_string(&thrift, field, &own, MAX_NAME_BYTES);
+            else if (field.id == VALUE && strcmp(buffer_text(&own), key) == 0)
+                thrift_string(&thrift, field, value, MAX_NAME_BYTES);
+            else
+                thrift_skip(&thrift, field);
+        }
+    }
+    bool is_whole = !own.failed && !value->failed;
+    buffer_free(&own);
+    return thrift_check(&thrift, error) && (is_whole || fail_memory(error));
 }
 
 // Row groups

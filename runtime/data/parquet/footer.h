@@ -25,6 +25,8 @@ typedef struct {
     int64_t groups_left;
     int64_t rows_awaited; // of those that the file states; some writers state too few
     int64_t start;
+    ThriftField notes; // the list of keys and values, if it has an id
+    int64_t notes_offset;
     Thrift thrift; // at the next row group
 } ParquetFooter;
 
@@ -33,5 +35,7 @@ bool parquet_footer_recognise(const ParquetFile *file, bool *is_parquet, Error *
 // Start from {0}, and free it after a failure too.
 bool parquet_footer_read(ParquetFooter *footer, const ParquetFile *file, Error *error);
 void parquet_footer_free(ParquetFooter *footer);
+// Appends what the file's writer has noted under `key`, if anything.
+bool parquet_footer_note(const ParquetFooter *footer, const char *key, Buffer *value, Error *error);
 // Fills in a chunk for each column. Only `bytes` is sure to be in range.
 bool parquet_footer_next_group(ParquetFooter *footer, int64_t *rows, ParquetChunk *chunks, Error *error);

@@ -42,6 +42,10 @@ void parquet_close(ParquetReader *reader) {
     free(reader);
 }
 
+bool parquet_note(const ParquetReader *reader, const char *key, Buffer *value, Error *error) {
+    return parquet_footer_note(&reader->footer, key, value, error);
+}
+
 static bool start_group(ParquetReader *reader, Error *error) {
     if (!parquet_footer_next_group(&reader->footer, &reader->rows_left, reader->chunks, error) ||
         !parquet_file_spend(&reader->file, reader->rows_left, error))

@@ -12,5 +12,7 @@ bool parquet_recognise(int descriptor, int64_t bytes, bool *is_parquet, Error *e
 ParquetReader *parquet_open(ParquetInput input, ColumnChoice choice, Error *error);
 void parquet_close(ParquetReader *reader);
 
+// Appends what the file's writer has noted under `key`, if anything.
+bool parquet_note(const ParquetReader *reader, const char *key, Buffer *value, Error *error);
 // Replaces `json` with the next row, or with nothing after the last. Must not be called again after a failure.
 bool parquet_next(ParquetReader *reader, Buffer *json, Error *error);

@@ -13,6 +13,7 @@ typedef struct {
     bool follows_open_line; // the last row that was taken before this file ends in no line break
     Buffer notices;         // sentences on how it was read, which also come while reading
     Buffer warning;         // the same, for a guess that would train on garbage if it were wrong
+    Buffer class_names;     // a JSON list, if the file says what its labels' numbers stand for
 } DatasetFile;
 
 // Adds a sentence to a list of notices.

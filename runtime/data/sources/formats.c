@@ -115,7 +115,7 @@ static RowSource *open_text(DatasetFile *file, Error *error) {
     return source;
 }
 
-static RowSource *open_parquet(const DatasetFile *file, Error *error) {
+static RowSource *open_parquet(DatasetFile *file, Error *error) {
     const FileFormat *stated = stated_format(file->spec);
     if (stated && stated != &FORMATS[PARQUET]) {
         error_set(error, ERROR_BAD_DATASET, "%s is a Parquet file, but `format` is \"%s\"; leave `format` out",

@@ -6,4 +6,4 @@
 
 // Goes by the file's bytes alone. Errors name the file.
 bool parquet_source_recognise(const DatasetFile *file, bool *is_parquet, Error *error);
-RowSource *parquet_source_open(const DatasetFile *file, Error *error);
+RowSource *parquet_source_open(DatasetFile *file, Error *error);

@@ -1,5 +1,6 @@
 // What there is to say of a classifier's labels.
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -21,6 +22,29 @@ void labels_print(const cJSON *names, const cJSON *counts, Buffer *text) {
     }
     if (name)
         buffer_printf(text, " and %d more", cJSON_GetArraySize(names) - SHOWN_CLASSES);
+}
+
+static bool find_first_in(const PreparedDataset *dataset, const char *name, LabelPlace *found) {
+    for (const DatasetPart *part = dataset->parts; part; part = part->next) {
+        for (int i = 0; i < label_set_count(&part->labels); i++) {
+            if (strcmp(label_set_name(&part->labels, i), name) != 0)
+                continue;
+            RowPlace row = label_set_place(&part->labels, i);
+            snprintf(found->text, sizeof found->text, "%.250s, %s %lld", part->files->names[row.file], row.unit,
+                     (long long)row.line);
+            utf8_repair(found->text, strlen(found->text));
+            found->param = part->param.text;
+            return true;
+        }
+    }
+    return false;
+}
+
+LabelPlace labels_find_first(const Preparation *job, const char *name) {
+    LabelPlace found = {.param = ""};
+    if (!find_first_in(&job->train, name, &found))
+        find_first_in(&job->eval, name, &found);
+    return found;
 }
 
 // As R, SQL, Excel and Python write a gap. Among words it may be meant.
@@ -63,11 +87,13 @@ static LabelSurvey survey_labels(const Preparation *job) {
 bool labels_check_plausible(const Preparation *job, Error *error) {
     LabelSurvey found = survey_labels(job);
     int classes = cJSON_GetArraySize(job->labels);
-    if (found.missing && (!found.word || strcmp(found.word, "true") == 0))
+    if (found.missing && (!found.word || strcmp(found.word, "true") == 0)) {
+        LabelPlace first = labels_find_first(job, found.missing);
         return fail_field(
-            error, ERROR_BAD_DATASET, "train_dataset",
-            "the label \"%s\" stands for a missing one, in %.0f example(s); give those rows labels, or remove them",
-            found.missing, found.missing_examples);
+            error, ERROR_BAD_DATASET, first.param,
+            "%s: the label \"%s\" stands for a missing one, in %.0f example(s); give those rows labels, or remove them",
+            first.text, found.missing, found.missing_examples);
+    }
     if (found.missing)
         link_send_event(job->link, "warning", NULL,
                         "The label \"%s\" is a class of its own, of %.0f example(s). If it stands for a missing label, "
@@ -89,7 +115,7 @@ bool labels_check_plausible(const Preparation *job, Error *error) {
                         classes, found.examples);
     else if (found.rare && found.examples >= AMPLE_EXAMPLES * classes)
         link_send_event(job->link, "warning", NULL,
-                        "Only one of %.0f examples has the label \"%s\", which may be a slip or a row of totals",
-                        found.examples, found.rare);
+                        "%s: only one of %.0f examples has the label \"%s\", which may be a slip or a row of totals",
+                        labels_find_first(job, found.rare).text, found.examples, found.rare);
     return true;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "runtime/model/families/classes.h"
 #include "runtime/programs/prepare/preparation.h"
@@ -21,6 +22,7 @@ typedef struct {
     LabelSet set;
     SeenLabel seen[MOST_LABELS]; // in the set's order
     int count;
+    cJSON *declared; // the names that a ClassLabel gives to the numbers 0, 1, ..., or NULL
 } JobLabels;
 
 // Leaves each part's `classes` as indexes of `seen`.
@@ -31,9 +33,10 @@ static bool gather(JobLabels *labels, const PreparedDataset *dataset, Error *err
             return fail_memory(error);
         for (int i = 0; i < label_set_count(&part->labels); i++) {
             const char *name = label_set_name(&part->labels, i);
-            if (!label_set_include(&labels->set, name, &part->classes[i], error)) {
+            if (!label_set_include(&labels->set, name, (RowPlace){0}, &part->classes[i], error)) {
                 snprintf(error->param, sizeof error->param, "%s", part->param.text);
-                return fail_within(error, ERROR_BAD_DATASET, "%s, with the datasets before it", part->spec->path);
+                return fail_within(error, ERROR_BAD_DATASET, "%s, with the datasets before it",
+                                   labels_find_first(labels->job, name).text);
             }
             if (part->classes[i] == labels->count)
                 labels->seen[labels->count++] = (SeenLabel){name, part, .class_index = NO_CLASS};
@@ -41,6 +44,28 @@ static bool gather(JobLabels *labels, const PreparedDataset *dataset, Error *err
             seen->trained += trains ? part->label_examples[i] * part->spec->repeat : 0;
             seen->is_held_out |= trains && !part->label_examples[i];
         }
+    }
+    return true;
+}
+
+static bool gather_declared(JobLabels *labels, const PreparedDataset *dataset, Error *error) {
+    for (const DatasetPart *part = dataset->parts; part; part = part->next) {
+        const Buffer *text = &part->labels.declared;
+        if (!text->length)
+            continue;
+        cJSON *names = json_parse(text->data, text->length, JSON_MAX_DEPTH, error);
+        if (!names)
+            return false;
+        if (!labels->declared) {
+            labels->declared = names;
+            continue;
+        }
+        if (!cJSON_Compare(names, labels->declared, true))
+            link_send_event(
+                labels->job->link, "warning", NULL,
+                "%s: its ClassLabel has other names than a dataset before it, yet equal numbers are one class",
+                part->param.text);
+        cJSON_Delete(names);
     }
     return true;
 }
@@ -72,10 +97,11 @@ static bool decides(const JobLabels *labels, const SeenLabel *label) {
     return label->trained || !labels->job->spec.args.do_train;
 }
 
-// A head that was trained on the labels 1 to 5 has those names, so numbers are its indexes only if some name no class.
+// A head that was trained on the labels 1 to 5 has those names, so numbers are its indexes only if some name no class,
+// or if they are a ClassLabel's.
 static void match_indexes(JobLabels *labels, int classes) {
     SeenLabel *end = labels->seen + labels->count;
-    bool numbers_are_indexes = false, has_numbers = false;
+    bool numbers_are_indexes = labels->declared, has_numbers = false;
     for (const SeenLabel *label = labels->seen; label < end; label++) {
         bool counts = decides(labels, label) && is_whole_number(label->name);
         has_numbers |= counts;
@@ -110,6 +136,7 @@ static bool match_classes(JobLabels *labels, const cJSON *names, Buffer *why, Er
                       "the label \"%s\" is neither an index of its %d classes nor one of their names: ", stray->name,
                       classes);
         labels_print(names, NULL, why);
+        buffer_printf(why, " (see %s)", labels_find_first(labels->job, stray->name).text);
     } else if (classes < 2 || classes > MOST_LABELS) {
         buffer_printf(why, "it has %d classes, and a job may have 2 to %d", classes, MOST_LABELS);
     }
@@ -129,6 +156,25 @@ static bool give_up_head(const JobLabels *labels, const char *why, Error *error)
                       job->spec.args.do_train ? "continues an adapter" : "only evaluates", why);
 }
 
+// Models and datasets of one task often order its classes differently, as those of MNLI do.
+static void warn_of_other_order(const JobLabels *labels, const cJSON *stored) {
+    for (const SeenLabel *label = labels->seen; label < labels->seen + labels->count; label++) {
+        if (label->class_index == NO_CLASS || label_number(label->name) != label->class_index)
+            continue;
+        const char *meant = cJSON_GetStringValue(cJSON_GetArrayItem(labels->declared, label->class_index));
+        const char *taken = cJSON_GetArrayItem(stored, label->class_index)->valuestring;
+        for (const cJSON *name = stored->child; meant && name && strcasecmp(meant, taken) != 0; name = name->next) {
+            if (strcasecmp(meant, name->valuestring) != 0)
+                continue;
+            link_send_event(labels->job->link, "warning", NULL,
+                            "The label %s is \"%s\" to the dataset, but is read as the stored head's \"%s\". To keep "
+                            "their meaning, give the rows names for labels",
+                            label->name, meant, taken);
+            return;
+        }
+    }
+}
+
 // Leaves the job's `labels` NULL if there is no head to keep.
 static bool keep_head(JobLabels *labels, Error *error) {
     Preparation *job = labels->job;
@@ -141,6 +187,8 @@ static bool keep_head(JobLabels *labels, Error *error) {
     Buffer why = {0};
     bool settled = match_classes(labels, stored, &why, error) && (!why.length || give_up_head(labels, why.data, error));
     job->labels = why.length ? NULL : stored;
+    if (settled && job->labels)
+        warn_of_other_order(labels, stored);
     buffer_free(&why);
     return settled;
 }
@@ -151,20 +199,21 @@ static int in_natural_order(const void *a, const void *b) {
     return label_compare((*(SeenLabel *const *)a)->name, (*(SeenLabel *const *)b)->name);
 }
 
-// The spec may name a fresh head's classes, as a script does for from_pretrained.
+// The spec may name a fresh head's classes, as a script does for from_pretrained, and else the datasets may.
 static bool take_named_classes(JobLabels *labels, Error *error) {
     Preparation *job = labels->job;
-    const cJSON *given = job->model.name ? job->spec.model_config : job->config_json;
-    if (!json_get(given, "id2label"))
+    bool is_given = json_get(job->model.name ? job->spec.model_config : job->config_json, "id2label");
+    if (!is_given && !labels->declared)
         return true;
-    cJSON *names = classes_read_names(job->config_json, classes_count(job->config_json), error);
+    cJSON *names =
+        is_given ? classes_read_names(job->config_json, classes_count(job->config_json), error) : labels->declared;
     if (!names)
         return blame_model(job, error);
     Buffer why = {0};
     bool matched = match_classes(labels, names, &why, error);
     if (matched && why.length)
-        link_send_event(job->link, "warning", NULL, "The spec's id2label gives way to the rows' own labels, since %s",
-                        why.data);
+        link_send_event(job->link, "warning", NULL, "The %s gives way to the rows' own labels, since %s",
+                        is_given ? "spec's id2label" : "dataset's ClassLabel", why.data);
     else
         job->labels = names;
     buffer_free(&why);
@@ -208,7 +257,7 @@ static bool check_evaluation(const JobLabels *labels, Error *error) {
     error_set_field(
         error, ERROR_BAD_DATASET, stray->part->param.text,
         "%s: the label \"%s\" is only in %s, so the model has no class for it; its classes are %s%s",
-        stray->part->spec->path, stray->name,
+        labels_find_first(labels->job, stray->name).text, stray->name,
         stray->is_held_out ? "the rows that `split` holds out" : "the evaluation's rows", buffer_text(&classes),
         stray->is_held_out ? ". Add more rows with that label, remove it, or give eval_dataset a file of its own" : "");
     buffer_free(&classes);
@@ -231,7 +280,9 @@ static bool count_classes(const JobLabels *labels, Error *error) {
 
 static bool settle_classes(JobLabels *labels, Error *error) {
     Preparation *job = labels->job;
-    if (!gather(labels, &job->train, error) || !gather(labels, &job->eval, error) || !keep_head(labels, error))
+    if (!gather(labels, &job->train, error) || !gather(labels, &job->eval, error) ||
+        !gather_declared(labels, &job->train, error) || !gather_declared(labels, &job->eval, error) ||
+        !keep_head(labels, error))
         return false;
     bool keeps_head = job->labels;
     if (!keeps_head && !take_named_classes(labels, error))

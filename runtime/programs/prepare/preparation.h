@@ -126,6 +126,13 @@ bool inspect_job_model(Preparation *job, Error *error);
 // Makes the error one of the spec's `model`, unless it is of another field. Returns false.
 bool blame_model(const Preparation *job, Error *error);
 
+typedef struct {
+    char text[300]; // its file and line
+    const char *param;
+} LabelPlace;
+
+// Of the first row that has the label, which must be one of the rows' own.
+LabelPlace labels_find_first(const Preparation *job, const char *name);
 // For labels that the rows alone made: refuses, or warns of, those that seem to be no classes.
 bool labels_check_plausible(const Preparation *job, Error *error);
 // Appends the first few of a list of names, each with its count unless `counts` is NULL.
