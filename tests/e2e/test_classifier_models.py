@@ -85,6 +85,13 @@ def test_new_tokens_train_in_an_encoders_adapter(service):
     assert json.loads(job.artifact("classifier_config.json"))["vocab_size"] == BERT["vocab_size"] + 1
 
 
+@pytest.mark.parametrize(("saved", "loader"), [("classifier", "Pass from_pretrained"), ("LayerNorm", "PeftModel")])
+def test_an_adapter_names_a_loader_that_reads_all_of_it(service, saved, loader):
+    spec = classifier_spec(service, BERT)
+    job = service.run(**{**spec, "model": service.run(**spec).id}, lora={"modules_to_save": [saved]}, dry_run=True)
+    assert [loader in event["message"] for event in job.events("notice")] == [True]
+
+
 @pytest.mark.parametrize("task", ["causal_lm", "dpo"])
 def test_an_encoder_only_classifies(service, task):
     spec = task_spec(service, task, config=BERT) if task == "dpo" else tiny_spec(service, config=BERT)
@@ -96,6 +103,38 @@ def test_robertas_context_leaves_out_the_positions_up_to_its_padding(service):
     spec = task_spec(service, "classification", (170, 158), ROBERTA, {"max_steps": 1})
     assert service.submit(**spec).wait()["plan"]["longest_example_tokens"] == 158
     assert "context is 158" in service.submit(**spec, max_length=159).failure()["message"]
+
+
+def test_another_padding_token_does_not_shift_robertas_positions(service):
+    spec = task_spec(service, "classification", (158, 9), ROBERTA, {"max_steps": 1}, tokenizer="bytes")
+    usual, padded = service.run(**spec), service.run(**spec, special_tokens={"pad_token": "a"})
+    assert padded.artifact("model.safetensors") == usual.artifact("model.safetensors")
+    assert padded.artifact("config.json") == usual.artifact("config.json")
+
+
+def test_what_the_spec_says_of_the_classes_is_not_dropped_in_silence(service):
+    spec = classifier_spec(service, DISTILBERT, dry_run=True)
+    regression = service.submit(**spec, model_config={"problem_type": "regression"})
+    assert 'problem_type is "regression"' in regression.failure()["message"]
+    assert service.submit(**spec, model_config={"num_labels": 3}).wait()["warnings"] == []
+    (warning,) = service.submit(**spec, model_config={"num_labels": 5}).wait()["warnings"]
+    assert "num_labels is 5, but the job has 3 classes" in warning
+
+
+def test_names_for_more_classes_than_the_stored_head_has_make_a_fresh_one(service):
+    spec, names = classifier_spec(service, DISTILBERT), ["yes", "no", "maybe", "never"]
+    spec["model"] = service.run(**spec).id
+    ended = service.submit(**spec, model_config={"id2label": dict(enumerate(names))}).wait()
+    assert (ended["plan"]["labels"], ended["plan"]["fresh_head"]) == (names, True)
+    assert ["has 3 classes and model_config gives 4" in warning for warning in ended["warnings"]] == [True]
+
+
+def test_a_stored_head_is_not_kept_after_a_seeded_pooler(service):
+    spec = classifier_spec(service, BERT)
+    first = service.run(**spec)
+    service.write("poolless/config.json", first.artifact("config.json"))
+    service.write("poolless/model.safetensors", first.artifact("model.safetensors").replace(b"pooler", b"unused"))
+    assert "lack the tensor bert.pooler.dense" in service.submit(**{**spec, "model": "poolless"}).failure()["message"]
 
 
 def test_a_head_for_several_labels_at_once_is_not_kept_unasked(service):

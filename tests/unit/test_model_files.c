@@ -65,7 +65,6 @@ static void refuses_by_name(void **state) {
         {"{\"model_type\": \"bert\", \"position_embedding_type\": \"relative_key\"}", NULL, "relative_key"},
         {"{\"model_type\": \"roberta\", \"pad_token_id\": null}", NULL, "pad_token_id"},
         {"{\"model_type\": \"roberta\", \"max_position_embeddings\": 2}", NULL, "max_position_embeddings"},
-        {"{\"model_type\": \"distilbert\", \"sinusoidal_pos_embds\": true}", NULL, "sinusoidal_pos_embds"},
         {"{\"model_type\": \"gpt2\", \"add_cross_attention\": true}", NULL, "add_cross_attention"},
         {"{\"model_type\": \"gpt2\", \"n_head\": 7}", NULL, "multiple of n_head"},
         {"{\"model_type\": \"gpt2\", \"attn_pdrop\": 1}", NULL, "attn_pdrop"},

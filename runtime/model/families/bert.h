@@ -16,4 +16,4 @@ extern const BlockPlan BERT_BLOCK;
     .output_bias = {NULL, true}, .mlp_bias = {NULL, true}, .embedding_dropout = {"hidden_dropout_prob", 0.1},          \
     .attention_dropout = {"attention_probs_dropout_prob", 0.1}, .residual_dropout = {"hidden_dropout_prob", 0.1},      \
     .head_dropout = {"classifier_dropout", AS_RESIDUAL}, .token_types = {"type_vocab_size", 2},                        \
-    .activation = {"hidden_act", "gelu"}, .refused_flag = "is_decoder"
+    .activation = {"hidden_act", "gelu"}

@@ -68,8 +68,8 @@ bool classes_check_exclusive(const cJSON *json, Error *error) {
     const char *type = json_string(json, "problem_type", ONE_OF_MANY);
     return strcmp(type, ONE_OF_MANY) == 0 ||
            fail(error, ERROR_BAD_MODEL,
-                "the config's problem_type is \"%.100s\", but only choosing one class is implemented. To use its head "
-                "for that, set model_config.problem_type to \"" ONE_OF_MANY "\"" COMMAND_JOB_ADVICE,
+                "the config's problem_type is \"%.100s\", but only choosing one class is implemented. For that, "
+                "set model_config.problem_type to \"" ONE_OF_MANY "\"" COMMAND_JOB_ADVICE,
                 type);
 }
 

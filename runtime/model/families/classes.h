@@ -18,7 +18,7 @@ bool classes_depend_on(const char *key);
 bool classes_are_declared(const cJSON *json);
 // The list of their names, in the head's order. A NULL config gives Transformers' default names.
 cJSON *classes_read_names(const cJSON *json, int count, Error *error);
-// Refuses a head that was trained for anything but choosing one class.
+// Refuses a config whose head is for anything but choosing one class.
 bool classes_check_exclusive(const cJSON *json, Error *error);
 
 // Transformers' class for the model as a classifier, or NULL if it has none.

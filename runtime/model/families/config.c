@@ -61,8 +61,10 @@ static void refuse_other_encoders(ConfigReader *reader) {
     const char *positions = config_look_up(reader, key) ? json_string(reader->json, key, "") : "absolute";
     if (strcmp(positions, "absolute") != 0)
         config_decline(reader, "the config's %s \"%.100s\" is not implemented; \"absolute\" is", key, positions);
-    if (config_flag(reader, (ConfigSetting){"is_causal", false}))
-        config_decline(reader, "the config's is_causal is not implemented for %s", reader->family->type);
+    static const char *const FLAGS[] = {"is_causal", "is_decoder"};
+    for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
+        if (config_flag(reader, (ConfigSetting){FLAGS[i], false}))
+            config_decline(reader, "the config's %s is not implemented for %s", FLAGS[i], reader->family->type);
 }
 
 static void refuse_extensions(ConfigReader *reader) {
@@ -75,8 +77,6 @@ static void refuse_extensions(ConfigReader *reader) {
     if (config_flag(reader, (ConfigSetting){reader->family->experts_key, false}))
         config_decline(reader, "the config's %s asks for a mixture of experts, which is not implemented",
                        reader->family->experts_key);
-    if (config_flag(reader, (ConfigSetting){reader->family->refused_flag, false}))
-        config_decline(reader, "the config's %s is not implemented", reader->family->refused_flag);
     (reader->family->anatomy->is_encoder ? refuse_other_encoders : refuse_seeing_ahead)(reader);
 }
 
@@ -115,6 +115,7 @@ static void read_encoder(ConfigReader *reader, ModelConfig *config) {
         dropout.fallback = config->residual_dropout;
     config->head_dropout = config_fraction(reader, dropout);
     config->token_types = config_count(reader, family->token_types, 1, MAX_TOKEN_TYPES);
+    config->sinusoids = config_flag(reader, family->sinusoids);
     if (!family->anatomy->counts_from_padding)
         return;
     config->first_position = config->padding_token + 1;

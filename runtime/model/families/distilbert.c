@@ -38,6 +38,6 @@ const Family DISTILBERT = {
     .head_dropout = {"seq_classif_dropout", 0.2},
     .padding = {"pad_token_id", 0},
     .activation = {"activation", "gelu"},
-    .refused_flag = "sinusoidal_pos_embds",
+    .sinusoids = {"sinusoidal_pos_embds", false},
     .aliases = {{"dim", "hidden_size"}, {"n_layers", "num_hidden_layers"}, {"n_heads", "num_attention_heads"}},
 };

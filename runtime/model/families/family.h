@@ -123,13 +123,13 @@ typedef struct {
     ConfigSetting embedding_dropout, attention_dropout, residual_dropout;
     ConfigSetting head_dropout; // of a classifier; AS_RESIDUAL for the residual dropout
     ConfigSetting token_types;
-    ConfigSetting padding;  // names a token whose embedding row does not train
-    ConfigSetting parallel; // every sublayer reads the stream as it entered the block
+    ConfigSetting sinusoids; // a fresh table of positions starts as those
+    ConfigSetting padding;   // names a token whose embedding row does not train
+    ConfigSetting parallel;  // every sublayer reads the stream as it entered the block
     struct {
         const char *key, *fallback;
     } activation;
     const char *soft_cap_key;      // on the logits
-    const char *refused_flag;      // asks for what is not implemented
     const char *experts_key;       // refused
     const char *bidirectional_key; // refused, unless only images see ahead
 

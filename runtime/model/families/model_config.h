@@ -51,7 +51,7 @@ typedef struct {
     int padding_token; // its embedding row starts at zero and gets no gradient as an input; or NO_TOKEN
     int classes;       // of the head, if the model is given a classifier's
     int filler_token;  // pad_token_id in any family: a decoder classifies by the last token that is another
-    bool tied, parallel;
+    bool tied, parallel, sinusoids;
     ActivationKind activation;
     float norm_epsilon, embedding_dropout, residual_dropout, head_dropout;
     float soft_cap;                    // 0 for none

@@ -28,9 +28,10 @@ Inflow embedding_add(Embedding *embedding, NetworkBuilder *builder) {
     layout->embedding = builder_add_tensor(builder, anatomy->embedding, "weight",
                                            token_table_shape(config, config->vocabulary, config->width));
     if (anatomy->position_embedding)
-        layout->position_embedding = builder_add_tensor(
-            builder, anatomy->position_embedding, "weight",
-            matrix_shape(config->first_position + config->context, config->width, START_NORMAL, config->deviation));
+        layout->position_embedding =
+            builder_add_tensor(builder, anatomy->position_embedding, "weight",
+                               matrix_shape(config->first_position + config->context, config->width,
+                                            config->sinusoids ? START_SINUSOIDS : START_NORMAL, config->deviation));
     if (anatomy->type_embedding) {
         layout->type_embedding =
             builder_add_tensor(builder, anatomy->type_embedding, "weight",

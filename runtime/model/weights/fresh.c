@@ -23,7 +23,14 @@ static float draw_uniform(uint64_t key, int64_t index) {
     return (float)(random_derive(key, (uint64_t)index) >> 40) * 0x1p-23F;
 }
 
+static float sinusoid(int64_t position, int64_t column, int width) {
+    double angle = (double)position / pow(10000, (double)(column - column % 2) / width);
+    return (float)(column % 2 ? cos(angle) : sin(angle));
+}
+
 static float draw_other(const Tensor *tensor, uint64_t key, int64_t index) {
+    if (tensor->start == START_SINUSOIDS)
+        return sinusoid(index / tensor->columns, index % tensor->columns, tensor->columns);
     if (tensor->start == START_UNIFORM)
         return tensor->start_scale * (draw_uniform(key, index) - 1);
     if (tensor->start == START_LOG_RATE)

@@ -13,7 +13,8 @@ typedef enum {
     START_ONES,
     START_NORMAL,
     START_UNIFORM,
-    START_LOG_RATE, // the logarithm of a uniform value from 0.01 to 16
+    START_LOG_RATE,  // the logarithm of a uniform value from 0.01 to 16
+    START_SINUSOIDS, // of the row's number: a sine and a cosine for each wavelength
 } StartKind;
 
 typedef struct Tensor Tensor;
@@ -25,7 +26,7 @@ struct Tensor {
     bool is_constant; // no parameter: it never gets a gradient, though it may lie and be saved among those that do
     bool per_token;   // a row for each token of the vocabulary
     bool per_class;   // of a classifier's output
-    bool is_optional; // fresh if the model's files lack it
+    bool is_optional; // fresh if the model's files lack it, unless their head is kept
     bool is_linear;   // the matrix of a linear layer in the body
     bool is_adapter, trainable;
     bool is_wrapped;               // the weight or bias of a module that has an adapter

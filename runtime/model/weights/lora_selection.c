@@ -46,6 +46,11 @@ bool lora_is_classifier_module(const char *module) {
     return false;
 }
 
+bool lora_is_head_module(const ModelConfig *config, const char *module) {
+    const char *dense = model_classifier(config).dense;
+    return lora_is_classifier_module(module) || (dense && strcmp(module, dense) == 0);
+}
+
 // The last parts of the adapted modules' names, or the full names of those that train whole.
 static cJSON *list_modules(const Layout *layout, bool adapted) {
     cJSON *names = cJSON_CreateArray();
@@ -66,11 +71,10 @@ cJSON *lora_target_modules(const LoraSpec *lora, const Layout *layout) {
 }
 
 cJSON *lora_saved_modules(const LoraSpec *lora, const Layout *layout) {
-    const char *dense = model_classifier(&layout->config).dense;
     cJSON *names = layout->config.wrapper ? list_modules(layout, false) : cJSON_Duplicate(lora->modules_to_save, true);
     for (cJSON *name = names ? names->child : NULL, *next; name; name = next) {
         next = name->next;
-        if (lora_is_classifier_module(name->valuestring) || (dense && strcmp(name->valuestring, dense) == 0))
+        if (lora_is_head_module(&layout->config, name->valuestring))
             cJSON_Delete(cJSON_DetachItemViaPointer(names, name));
     }
     return names;

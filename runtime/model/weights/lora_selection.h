@@ -19,6 +19,8 @@ bool lora_selection_check(LoraSelection *selection, bool classifies, Error *erro
 bool lora_name_matches(const char *name, const char *module, bool whole_parts);
 // Whether the module is, or lies in, one of those that PEFT trains whole in every classifier.
 bool lora_is_classifier_module(const char *module);
+// The same, or the dense layer of this model's classifier.
+bool lora_is_head_module(const ModelConfig *config, const char *module);
 // `target_modules` as PEFT's adapter_config.json takes it, with the default and "all-linear" spelled out.
 cJSON *lora_target_modules(const LoraSpec *lora, const Layout *layout);
 // Likewise `modules_to_save`, which must be set. In a multimodal model it names no module of another tower. Nor does it

@@ -80,8 +80,10 @@ bool origin_find(const ModelSource *source, const Layout *layout, const Tensor *
         return fail(error, ERROR_BAD_CHECKPOINT, "the checkpoint lacks the tensor %s", tensor->name);
     if (!*stored && source->adapter && tensor->is_adapter)
         return fail(error, ERROR_BAD_MODEL, "the adapter lacks the tensor " ADAPTER_PREFIX "%s", tensor->name);
+    // The model's own head means nothing after a seeded layer.
+    bool may_be_fresh = tensor->is_optional && (source->fresh_head || source->adapter);
     if (!*stored && source->weights && !tensor->is_adapter &&
-        !(*stored = origin_find_in_base(source, layout, tensor)) && !tensor->is_optional)
+        !(*stored = origin_find_in_base(source, layout, tensor)) && !may_be_fresh)
         return fail(error, ERROR_BAD_MODEL, "the weights lack the tensor %s, which the config calls for",
                     name_in_model(source->config, tensor->name).text);
     return !*stored || check_shape(source, layout, tensor, *stored, error);

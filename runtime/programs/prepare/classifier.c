@@ -6,6 +6,8 @@
 #include "runtime/programs/prepare/preparation.h"
 
 bool prepare_task_fit(Preparation *job, Error *error) {
+    if (job_classifies(job) && !classes_check_exclusive(job_given_config(job), error))
+        return blame_model(job, error);
     if (!job_classifies(job) && model_is_encoder(&job->config))
         return fail_field(error, ERROR_BAD_MODEL, "model",
                           "%s is an encoder, which sees its whole input and so cannot predict the next token: set task "
@@ -57,6 +59,14 @@ static bool model_stores_head(const Preparation *job) {
            find_in_model(job, model_classifier(&job->config).output);
 }
 
+// Whatever model_config makes of the config's count. 0 without a head.
+static int count_models_classes(const Preparation *job) {
+    if (!model_stores_head(job))
+        return 0;
+    const StoredTensor *head = job->model.repo ? NULL : find_in_model(job, model_classifier(&job->config).output);
+    return head && head->rows == job->config.classes ? job->config.classes : job->base_classes;
+}
+
 // PEFT's own adapters have no names. Those of the base's config then serve, as they would in Transformers.
 static cJSON *adapters_labels(const Preparation *job, int count, Error *error) {
     cJSON *own = NULL, *labels = cJSON_Duplicate(json_get(json_get(job->adapter_job, "plan"), "labels"), true);
@@ -71,9 +81,7 @@ static cJSON *adapters_labels(const Preparation *job, int count, Error *error) {
 // A head with one output gives a score, and has no classes to choose from.
 bool classifier_stored_labels(const Preparation *job, cJSON **labels, Error *error) {
     const StoredTensor *adapted = adapters_head(job);
-    int count = adapted                  ? (int)min_i64(adapted->rows, MAX_STORED_CLASSES)
-                : model_stores_head(job) ? job->config.classes
-                                         : 0;
+    int count = adapted ? (int)min_i64(adapted->rows, MAX_STORED_CLASSES) : count_models_classes(job);
     *labels = NULL;
     if (count == 1)
         link_send_event(job->link, "warning", NULL,
@@ -82,6 +90,13 @@ bool classifier_stored_labels(const Preparation *job, cJSON **labels, Error *err
                         adapted ? job->adapter.name : job->model.name);
     if (count < 2)
         return true;
+    if (!adapted && count != job->config.classes) {
+        link_send_event(job->link, "warning", NULL,
+                        "A fresh head takes the place of the stored one, since that has %d classes and model_config "
+                        "gives %d",
+                        count, job->config.classes);
+        return true;
+    }
     *labels = adapted ? adapters_labels(job, count, error) : classes_read_names(job->config_json, count, error);
     return *labels || blame_model(job, error);
 }
@@ -100,11 +115,33 @@ static bool settle_padding(Preparation *job, bool keeps_models_head, Error *erro
            (id == own || tokenizer_set_special_id(job->tokenizer, "pad_token", id, error));
 }
 
+static bool saves_more_than_head(const Preparation *job) {
+    const cJSON *name;
+    cJSON_ArrayForEach(name, job->lora->modules_to_save) {
+        if (!lora_is_head_module(&job->config, name->valuestring))
+            return true;
+    }
+    return false;
+}
+
 static void tell_how_to_load(const Preparation *job) {
     if (job->lora && !job->lora->merge && job->model.name && job->spec.args.do_train)
-        link_send_event(job->link, "notice", NULL,
-                        "Transformers takes an adapter's labels from its base. Pass from_pretrained "
-                        "config=AutoConfig.from_pretrained(\"FOLDER/" CLASSIFIER_CONFIG_FILE "\"), or set lora.merge");
+        link_send_event(
+            job->link, "notice", NULL,
+            "Transformers takes an adapter's labels from its base%s "
+            "config=AutoConfig.from_pretrained(\"FOLDER/" CLASSIFIER_CONFIG_FILE "\"), or set lora.merge",
+            saves_more_than_head(job)
+                ? ", and leaves out its modules_to_save. Call PeftModel.from_pretrained on a base that was loaded with"
+                : ". Pass from_pretrained");
+}
+
+static void warn_of_other_count(const Preparation *job, int count) {
+    int64_t given = json_integer(job_given_config(job), "num_labels", count);
+    if (given != count)
+        link_send_event(job->link, "warning", NULL,
+                        "The spec's num_labels is %lld, but the job has %d classes. To choose them, name them in "
+                        "model_config.id2label",
+                        (long long)given, count);
 }
 
 bool classifier_set_labels(Preparation *job, const cJSON *labels, bool keeps_head, Error *error) {
@@ -113,6 +150,7 @@ bool classifier_set_labels(Preparation *job, const cJSON *labels, bool keeps_hea
         return blame_model(job, error);
     job->keeps_head = keeps_head;
     tell_how_to_load(job);
+    warn_of_other_count(job, cJSON_GetArraySize(labels));
     return settle_padding(job, keeps_models_head, error) &&
            classes_write(job->config_json, &job->config, labels, error) && inspect_job_model(job, error);
 }

@@ -20,6 +20,7 @@ static bool read_config(Preparation *job, Error *error) {
     }
     if (!bundle_read_json(&job->model, "generation_config.json", &job->generation_json, error))
         return false;
+    job->base_classes = classes_count(job->config_json);
     const cJSON *stops =
         model_config_get(job->generation_json ? job->generation_json : job->config_json, "eos_token_id");
     return !stops || (job->base_stop_ids = cJSON_Duplicate(stops, true)) || fail_memory(error);

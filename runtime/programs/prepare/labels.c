@@ -202,7 +202,7 @@ static int in_natural_order(const void *a, const void *b) {
 // The spec may name a fresh head's classes, as a script does for from_pretrained, and else the datasets may.
 static bool take_named_classes(JobLabels *labels, Error *error) {
     Preparation *job = labels->job;
-    bool is_given = json_get(job->model.name ? job->spec.model_config : job->config_json, "id2label");
+    bool is_given = json_get(job_given_config(job), "id2label");
     if (!is_given && !labels->declared)
         return true;
     cJSON *names =

@@ -49,6 +49,7 @@ typedef struct {
     Bundle model, adapter; // `name` is NULL for fresh weights
     cJSON *config_json, *generation_json;
     cJSON *base_stop_ids; // the model's eos_token_id before this job changed it, or NULL
+    int base_classes;     // by its config, before model_config
     ModelConfig config;
     int max_length;
     LoraSpec *lora;                         // the spec's, once it is resolved; NULL without LoRA
@@ -110,6 +111,11 @@ bool prepare_stop_ids(Preparation *job, Error *error);
 bool prepare_untrained_warning(Preparation *job, Error *error);
 // vocabulary.c
 bool prepare_tokenizer(Preparation *job, Error *error);
+
+// What the spec itself says of the model's config. May be NULL.
+static inline const cJSON *job_given_config(const Preparation *job) {
+    return job->model.name ? job->spec.model_config : job->config_json;
+}
 
 static inline bool job_classifies(const Preparation *job) {
     return job->spec.task == TASK_CLASSIFICATION;

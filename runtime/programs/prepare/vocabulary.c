@@ -135,11 +135,13 @@ bool holds_token_id(const cJSON *value, int32_t id) {
     return false;
 }
 
-// Padding is left alone unless the spec names it, because in some families its id decides which row is frozen.
+// Padding is left alone unless the spec names it, because in some families its id decides which row is frozen. Where
+// positions count on from that id, another would shift them all, so it always stays.
 static bool align_roles(Preparation *job, bool foreign) {
     const cJSON *added = job->spec.special_tokens;
     cJSON *const files[] = {job->config_json, job->generation_json};
-    for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
+    size_t roles = job->config.first_position > 0 ? PAD_ROLE : COUNT_OF(ROLES);
+    for (size_t i = 0; i < roles; i++) {
         int32_t id = tokenizer_special_id(job->tokenizer, ROLES[i].role);
         bool known = id >= 0 && id < job->config.vocabulary;
         if (!json_get(added, ROLES[i].role) && (!foreign || i == PAD_ROLE || (!known && job->model.name)))

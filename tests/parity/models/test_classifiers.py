@@ -133,3 +133,15 @@ def test_a_seeded_head_starts_as_transformers_would_and_trains_alike(server, fol
     assert torch.equal(model.bert.embeddings.LayerNorm.bias, stored.embeddings.LayerNorm.bias)
     job = classifiers.submit(server, folder, base, rows, SHORT)
     classifiers.assert_trains_as(job, model, classifiers.encode(base, rows, unmoved["plan"]["labels"]), SHORT)
+
+
+def test_sinusoidal_positions_start_and_train_as_in_transformers(server, folder):
+    config, rows = {**DISTILBERT, "sinusoidal_pos_embds": True}, classifiers.id_rows()
+    spec = {"task": "classification", "train_dataset": reference.write_rows(folder / "first.jsonl", rows)}
+    unmoved = server.submit(**spec, model={"config": config}, args={**ARGS, "max_steps": 1})  # warming up from 0
+    base = unmoved.wait()["artifacts_path"]
+    ours = AutoModel.from_pretrained(base)
+    tables = (model.embeddings.position_embeddings.weight for model in (ours, AutoModel.from_config(ours.config)))
+    torch.testing.assert_close(*tables)
+    job = classifiers.submit(server, folder, unmoved.id, rows, SHORT)
+    classifiers.assert_trains_as(job, classifiers.load(base), rows, SHORT)
