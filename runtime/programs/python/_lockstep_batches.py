@@ -41,7 +41,7 @@ class ExampleCounter:
     """Marks only the batches that Trainer's loop fetches, and unmarks them as it does, so no program sees a mark."""
 
     def __init__(self) -> None:
-        self.collator: MarkingCollator | None = None
+        self.collator = MarkingCollator(list)  # until a loader is watched
         self.fetched: list[tuple[Any, Any]] = []  # this step's batches, with their shares
 
     def watch(self, loader: Any) -> None:
@@ -49,16 +49,17 @@ class ExampleCounter:
             loader.collate_fn = MarkingCollator(loader.collate_fn)
         self.collator = loader.collate_fn
 
+    def run_marking(self, marks: bool, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        before, self.collator.marks = self.collator.marks, marks
+        try:
+            return method(*args, **kwargs)
+        finally:
+            self.collator.marks = before
+
     def fetch(self, method: Callable[..., Any], epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         """Wraps Trainer.get_batch_samples."""
         self.fetched = []
-        if not self.collator:
-            return method(epoch_iterator, *args, **kwargs)
-        self.collator.marks = True
-        try:
-            return method(map(self.unmark, epoch_iterator), *args, **kwargs)
-        finally:
-            self.collator.marks = False
+        return self.run_marking(True, method, map(self.unmark, epoch_iterator), *args, **kwargs)
 
     def unmark(self, batch: Any) -> Any:
         if isinstance(batch, (dict, UserDict)) and SHARES in batch:
@@ -66,7 +67,8 @@ class ExampleCounter:
         return batch
 
     def take(self, batch: Any) -> Any:
-        """A sum of shares: see `whole`."""
+        """A sum of shares: see `whole`. The batch loses its mark, if it was not fetched through `fetch`."""
+        self.unmark(batch)
         shares = [shares for fetched, shares in self.fetched if fetched is batch]
         self.fetched = [pair for pair in self.fetched if pair[0] is not batch]
         return shares[0].sum() if shares else None

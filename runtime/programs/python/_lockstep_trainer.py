@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from _lockstep_batches import ExampleCounter, TokenCounter, tensors_of, whole
 from lockstep import report
-from transformers import TrainerCallback
+from transformers import Trainer, TrainerCallback
 
 COUNTS = ("examples", "tokens", "target_tokens")
 # Trainer logs these too, for several steps at once. A step's report has its own.
@@ -34,6 +34,10 @@ def attach(trainer: Any) -> None:
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     if method := getattr(owner, name, None):
         setattr(owner, name, functools.update_wrapper(functools.partial(wrapper, method), method))
+
+
+def overrides(trainer: Any, method: str) -> bool:
+    return getattr(type(trainer), method, None) is not getattr(Trainer, method, None)
 
 
 def length_of(dataset: Any) -> int | None:
@@ -73,8 +77,12 @@ class LockstepCallback(TrainerCallback):  # type: ignore[misc]
         self.phase: dict[str, Any] = {"phase": "running", "patience_seconds": ENDLESS_PATIENCE_SECONDS}
         self.examples, self.tokens = ExampleCounter(), TokenCounter(trainer)
         self.fetches_ahead = self.ranks_share_batches = False  # with either, a batch is not what this rank adds
-        wrap(trainer, "get_train_dataloader", self.watch_loader)
-        wrap(trainer, "get_batch_samples", self.examples.fetch)
+        if hasattr(Trainer, "get_batch_samples"):
+            wrap(trainer, "get_batch_samples", self.examples.fetch)
+        elif not overrides(trainer, "_inner_training_loop"):
+            # Before 4.46 the loop takes each batch straight to training_step, and lends its loader only to callbacks.
+            wrap(trainer, "_inner_training_loop", functools.partial(self.examples.run_marking, True))
+            wrap(trainer.callback_handler, "call_event", functools.partial(self.examples.run_marking, False))
         wrap(trainer, "training_step", self.count_micro_batch)
         wrap(trainer.accelerator, "clip_grad_norm_", self.note_grad_norm)
         wrap(trainer.accelerator, "gather", self.announce_gather)
@@ -102,18 +110,13 @@ class LockstepCallback(TrainerCallback):  # type: ignore[misc]
         self.enter(**before)
         return result
 
-    def watch_loader(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        loader = method(*args, **kwargs)
+    def watch_loader(self, loader: Any) -> None:
         base = getattr(loader, "base_dataloader", loader)
-        if (
-            self.trainer.is_in_train
-            and isinstance(base, torch.utils.data.DataLoader)
-            and base.batch_sampler is not None
-        ):
+        if isinstance(base, torch.utils.data.DataLoader) and base.batch_sampler is not None:
             # Trainers that generate fetch several micro-batches as one, again and again, and compute a part each time.
-            self.fetches_ahead = (getattr(base.batch_sampler, "batch_size", None) or 0) > self.micro_batch_size()
+            is_larger = (getattr(base.batch_sampler, "batch_size", None) or 0) > self.micro_batch_size()
+            self.fetches_ahead = is_larger and overrides(self.trainer, "_prepare_inputs")
             self.examples.watch(base)
-        return loader
 
     def count_micro_batch(self, method: Callable[..., Any], model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         counts = {"examples": self.examples.take(inputs), **self.tokens.count(inputs)}  # before labels are popped
@@ -141,10 +144,11 @@ class LockstepCallback(TrainerCallback):  # type: ignore[misc]
                 report("collective", description=description, reporters=ranks)
         return method(tensor)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         trainer = self.trainer
+        self.watch_loader(train_dataloader)
         self.offset = max(0, LockstepCallback.last_step - state.global_step)
-        self.ended_step, self.logged = {}, {}
+        self.step, self.ended_step, self.logged = {}, {}, {}
         self.tokens = TokenCounter(trainer)  # the model or the collator may have been replaced
         all_ranks = self.micro_batch_size() * args.gradient_accumulation_steps * args.world_size
         batch = getattr(trainer, "get_total_train_batch_size", lambda _: all_ranks)(args)
@@ -170,8 +174,8 @@ class LockstepCallback(TrainerCallback):  # type: ignore[misc]
 
     def on_step_begin(self, args: Any, state: Any, control: Any, optimizer: Any = None, **_: Any) -> None:
         self.send_step()
-        groups = getattr(optimizer, "param_groups", None)
-        self.step = {"learning_rate": groups[0].get("lr")} if groups else {}
+        if groups := getattr(optimizer, "param_groups", None):
+            self.step["learning_rate"] = groups[0].get("lr")
 
     def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         report("alive")
@@ -189,6 +193,7 @@ class LockstepCallback(TrainerCallback):  # type: ignore[misc]
             "epoch": state.epoch,
             "reporters": args.world_size if args.world_size > 1 else None,  # other ranks may have trainers of their own
         }
+        self.step = {}  # not as the next begins: before 4.46, a step that spans two epochs begins twice
         if not (state.is_world_process_zero and will_log(args, state, control)):
             self.send_step()
         if self.phase["patience_seconds"]:
