@@ -79,7 +79,7 @@ static void check_dpo(Spec *spec, Review *review) {
     const Arguments *args = &spec->args;
     if (spec->task != TASK_DPO)
         return;
-    if (!args->do_train)
+    if (args->has.do_train && !args->do_train)
         review_warn(review, "with args.do_train false the model is its own reference, so every reward is 0 whatever "
                             "the model. To score a tuned one, give eval_dataset to the job that tunes it");
     if (args->has.disable_dropout && !args->disable_dropout)
