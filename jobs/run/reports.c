@@ -75,6 +75,8 @@ static bool take_event(const Delivery *delivery, Error *error) {
     cJSON *own_data = cJSON_IsObject(data) ? cJSON_Duplicate(data, true) : NULL;
     if (strcmp(type, "warning") == 0)
         job_warn(job, own_data, message);
+    else if (strcmp(type, "no_effect") == 0)
+        job_warn_of_no_effect(job, own_data, message);
     else
         job_add_event(job, is_free_event_type(type) ? type : "notice", own_data, "%s", message);
     return true;

@@ -6,6 +6,7 @@
 
 #include "jobs/store/records.h"
 #include "runtime/common/base/clock.h"
+#include "runtime/common/spec/review.h"
 
 enum { MAX_WARNINGS = 100 };
 
@@ -76,6 +77,23 @@ void job_warn(Job *job, cJSON *data, const char *message) {
     if (warnings && cJSON_GetArraySize(warnings) < MAX_WARNINGS)
         cJSON_AddItemToArray(warnings, cJSON_CreateString(message));
     job_add_event(job, "notice", data, "%s", message);
+}
+
+void job_warn_of_no_effect(Job *job, cJSON *data, const char *message) {
+    cJSON *warning = job->status.warnings ? job->status.warnings->child : NULL;
+    while (warning && !strstr(warning->valuestring, REVIEW_UNUSED_HEADING))
+        warning = warning->next;
+    if (!warning) {
+        job_warn(job, data, message);
+    } else if (strstr(warning->valuestring, message)) {
+        cJSON_Delete(data);
+    } else {
+        Buffer joined = {0};
+        buffer_printf(&joined, "%s. %s", message, warning->valuestring);
+        job_require(job, !joined.failed && cJSON_SetValuestring(warning, joined.data));
+        buffer_free(&joined);
+        job_add_event(job, "notice", data, "%s", message);
+    }
 }
 
 void job_note_restart(Job *job, int64_t step, int64_t reached, bool dropped_results, const char *format, ...) {

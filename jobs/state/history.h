@@ -11,6 +11,8 @@ size_t job_add_record(Job *job, RecordKind kind, const char *type, const cJSON *
 void job_add_event(Job *job, const char *type, cJSON *data, const char *format, ...) PRINTF_LIKE(4);
 // Adds a line to the job's `warnings`, and a `notice` like the above, unless it has that line, as after a restart.
 void job_warn(Job *job, cJSON *data, const char *message);
+// Likewise, but all that has no effect is one warning: if the spec has given that, the message goes at its start.
+void job_warn_of_no_effect(Job *job, cJSON *data, const char *message);
 // For an attempt that goes on from `step`, where the job had `reached` another. Says so if results
 // were dropped, or the last one was cut short.
 void job_note_restart(Job *job, int64_t step, int64_t reached, bool dropped_results, const char *format, ...)

@@ -90,10 +90,9 @@ static bool apply_method(cJSON *spec, const cJSON *method, Error *error) {
     if (!dpo && !text_equals(type, "supervised"))
         return fail_request(error, "method.type",
                             "method.type must be \"supervised\" or \"dpo\": no other is implemented");
-    const char *other = dpo ? "supervised" : "dpo";
-    if (json_get(method, other))
-        return fail_request(error, "method.type", "method.type is \"%s\", but the settings are in method.%s", type,
-                            other);
+    // The other type's settings are ignored: clients rely on that for "supervised", and may send both.
+    if (dpo && !json_get(method, "dpo") && json_get(json_get(method, "supervised"), "hyperparameters"))
+        return fail_request(error, "method.type", "method.type is \"dpo\", but the settings are in method.supervised");
     if (json_get(spec, "task") && is_dpo(spec) != dpo)
         return fail_request(error, "method.type", "method.type \"%s\" contradicts task", type);
     return (!dpo || json_set(spec, "task", cJSON_CreateString("dpo")) || fail_memory(error)) &&

@@ -84,11 +84,12 @@ def test_faults_are_bounded_and_a_resume_lists_them_too(service):
 
 def test_a_hint_is_good_advice_or_absent(service):
     hints = {
-        "load_in_4bit": '; for 4 bits, use quantization "nf4"',
+        "quantization_bit": '; for 4 bits, use quantization "nf4"',
         "model_name_or_path": "; use model",
         "lora_r": "; use lora.r",
         "lora_alpha": "; use lora.lora_alpha",
         "cutoff_len": "; use max_length",
+        "label_column_name": '; use a dataset\'s columns, as in {"text": "review", "label": "stars"}',
         "output_dir": "; use args.output_dir",
         "min_lr": "; use args.lr_scheduler_kwargs.min_lr",
         "deepspeed": "; the nearest is args.deepspeed (set workers and sharding instead)",
@@ -146,6 +147,7 @@ def test_what_cannot_go_together_is_refused_with_the_reason(service):
         ),
         ("args.shuffle_dataset", "not implemented", {}, {"shuffle_dataset": True, "shuffle": False}),
         ("args.packing", "concatenate", {}, {"packing": True}),
+        ("load_in_4bit", 'use quantization "nf4"', {"load_in_4bit": True}, {}),
     ]:
         found = faults(service, {**BASE, **fields, "args": args})
         assert list(found) == [param] and words in found[param], found
@@ -154,6 +156,7 @@ def test_what_cannot_go_together_is_refused_with_the_reason(service):
 def test_arguments_take_their_libraries_meaning(service):
     for fields, args, settled in [
         ({}, {}, {"args.beta": None, "args.loss_type": None, "args.lr_scheduler_kwargs": None, "task": "causal_lm"}),
+        ({"load_in_4bit": False, "peft_config": None}, {}, {"quantization": None, "lora": None}),
         (DPO, {}, {"args.beta": 0.1, "args.loss_type": ["sigmoid"], "args.learning_rate": 5e-5}),
         (DPO, {"loss_type": "ipo", "loss_weights": [2]}, {"args.loss_type": ["ipo"]}),
         ({}, {"loss_type": "chunked_nll", "lr_scheduler_kwargs": {}}, {"args.lr_scheduler_kwargs": None}),
@@ -207,3 +210,31 @@ def test_all_that_has_no_effect_is_one_warning(service):
         '"steps"), args.report_to, args.hub_token, lora.peft_version, quantization.llm_int8_threshold'
     )
     assert accepted(service, **DPO, args={"loss_type": ["ipo", "robust"], "label_smoothing": 0.1})["warnings"] == []
+
+
+def test_a_precision_that_the_device_lacks_joins_that_warning_once(service):
+    line = "bf16 has no effect on this cpu device, which computes in fp32"
+    assert service.run(**tiny_spec(service, args={"max_steps": 1, "bf16": True})).show()["warnings"] == [line]
+    job = service.submit(**tiny_spec(service, args={**ENDLESS, "bf16": True, "report_to": []}))
+    for _ in range(2):
+        start = job.show()["progress"]["step"]
+        job.when(lambda job, start=start: job["progress"]["step"] > start, "a step")
+        job.post("pause")
+        paused = job.when(lambda job: job["state"] == "paused", "the pause")
+        assert paused["warnings"] == [f"{line}. These settings have no effect and are ignored: args.report_to"]
+        job.post("resume")
+    assert [event["message"] for event in job.events("notice")].count(line) == 1
+
+
+def test_an_openai_method_reads_the_settings_of_its_own_type(service):
+    path, request = "/v1/fine_tuning/jobs", {"model": "m", "training_file": "t.jsonl", "dry_run": True}
+    supervised, dpo = {"hyperparameters": {"n_epochs": 5}}, {"hyperparameters": {"n_epochs": 7, "beta": 0.2}}
+    for method, epochs in [
+        ({"type": "supervised", "dpo": dpo}, 3),
+        ({"type": "supervised", "supervised": supervised, "dpo": dpo}, 5),
+        ({"type": "dpo", "supervised": supervised, "dpo": dpo}, 7),
+    ]:
+        job = service.expect(200, "POST", path, {**request, "method": method})
+        assert (job["method"]["type"], job["hyperparameters"]["n_epochs"]) == (method["type"], epochs)
+    misplaced = {"type": "dpo", "supervised": supervised}
+    assert list(faults(service, {**request, "method": misplaced}, path)) == ["method.type"]

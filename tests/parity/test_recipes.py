@@ -6,16 +6,28 @@ import warnings
 
 import pytest
 import torch
+from datasets import Dataset
 from peft import LoraConfig
-from transformers import BitsAndBytesConfig, TrainingArguments, get_scheduler
-from trl import DPOConfig, SFTConfig
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    BitsAndBytesConfig,
+    TrainingArguments,
+    get_scheduler,
+)
+from trl import DPOConfig, SFTConfig, SFTTrainer
 
+from parity.tokenizer.support import family, write_folder
 from support.tiny import GPT2, LLAMA, tiny_spec
 
-TEMPLATE = "{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}"
+TEMPLATE = (
+    "{% for message in messages %}{% if message.role == 'user' %}{{ message.content + eos_token }}"
+    "{% else %}{% generation %}{{ message.content + eos_token }}{% endgeneration %}{% endif %}{% endfor %}"
+)
 PAIR = {"prompt": "1 + 1 =", "chosen": " 2", "rejected": " 11"}
 CHAT = {"messages": [{"role": "user", "content": "why"}, {"role": "assistant", "content": "so"}]}
-PROMPT = {"prompt": "why", "completion": "so"}
+PROMPT = {"prompt": "why", "completion": " so it goes"}
 
 
 def dump(config, **settings):
@@ -39,8 +51,8 @@ def test_a_config_at_its_defaults_trains_at_the_first_try(service, config, task,
     job = service.submit(**spec_for(service, row, task=task, args=args))
     done = job.wait()
     assert (done["progress"]["step"], job.column("learning_rate")[0]) == (3, args["learning_rate"])
-    [unused] = [warning for warning in done["warnings"] if "bf16" not in warning]
-    assert "args.hub_token" in unused
+    [unused] = done["warnings"]
+    assert "args.hub_token" in unused and ("bf16 has no effect" in unused) == args["bf16"]
     ours = done["spec"]["args"]
     assert {name for name in ours.keys() & args.keys() if args[name] not in (None, ours[name])} <= {"loss_type"}
     assert service.submit(**{**done["spec"], "dry_run": True}).show()["spec"] == {**done["spec"], "dry_run": True}
@@ -59,19 +71,37 @@ def test_a_dpo_config_without_its_task_is_one_fault(service):
     assert fault["message"].endswith('set task to "dpo"')
 
 
-def test_sft_config_decides_the_targets_and_the_length_as_in_trl(service):
-    def plan(row, **settings):
-        args = dump(SFTConfig, **settings)
-        return service.run(**spec_for(service, row, args=args, chat_template=TEMPLATE, dry_run=True)).show()["plan"]
+def test_sft_config_decides_the_tokens_and_the_targets_as_in_its_trainer(service):
+    folder = write_folder(service.files / "tokenizer", family("gpt2"))
+    tokenizer = AutoTokenizer.from_pretrained(folder, chat_template=TEMPLATE)
+    tokenizer.pad_token = tokenizer.eos_token
+    sizes = GPT2 | {"vocab_size": len(tokenizer), "n_positions": 1024}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**sizes))
+    turns = {"prompt": CHAT["messages"][:1], "completion": CHAT["messages"][1:]}
+    for row, settings in [
+        (CHAT, {}),
+        (CHAT, {"assistant_only_loss": True}),
+        (PROMPT, {}),
+        (PROMPT, {"completion_only_loss": False}),
+        (PROMPT, {"max_length": len(tokenizer(PROMPT["prompt"]).input_ids) + 1}),
+        (turns, {}),
+        (turns, {"completion_only_loss": False}),
+        ({"text": "the lazy dog"}, {}),
+        ({"review": "the lazy dog", "text": "no"}, {"dataset_text_field": "review"}),
+    ]:
+        config = SFTConfig(str(service.files / "out"), do_train=True, use_cpu=True, **settings)
+        spec = spec_for(service, row, sizes, tokenizer=str(folder), args=config.to_dict(), chat_template=TEMPLATE)
+        plan = service.run(**spec, dry_run=True).show()["plan"]
+        trainer = SFTTrainer(model, config, train_dataset=Dataset.from_list([row] * 2), processing_class=tokenizer)
+        [batch] = trainer.get_train_dataloader()
+        expected = batch["input_ids"].numel(), (batch["labels"][:, 1:] != -100).sum()
+        assert (plan["num_tokens"], plan["num_target_tokens"]) == expected, (row, settings)
 
-    # For two rows. A conversation is why, EOS, so, EOS; its first token is no target.
-    assert plan(CHAT)["num_target_tokens"] == 2 * 6
-    assert plan(CHAT, assistant_only_loss=True)["num_target_tokens"] == 2 * 3
-    assert plan(PROMPT)["num_target_tokens"] == 2 * 3
-    assert plan(PROMPT, completion_only_loss=False)["num_target_tokens"] == 2 * 5
-    assert plan({"review": "fine", "text": "no"}, dataset_text_field="review")["num_tokens"] == 2 * 5
-    assert plan(PROMPT, max_length=5)["max_length"] == 5
-    assert plan(PROMPT)["max_length"] == plan(PROMPT, max_length=None)["max_length"] == GPT2["n_positions"]
+
+@pytest.mark.parametrize("settings", [{}, {"max_length": None}])
+def test_the_context_bounds_the_length_of_a_pasted_config(service, settings):
+    spec = spec_for(service, PROMPT, args=dump(SFTConfig, **settings), dry_run=True)
+    assert service.run(**spec).show()["plan"]["max_length"] == GPT2["n_positions"]
 
 
 SCHEDULES = [

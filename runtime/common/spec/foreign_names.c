@@ -32,6 +32,8 @@ static const ForeignName NAMES[] = {
     {"max_eval_samples", "eval_dataset.limit", NULL},
     {"type ds_type formatting_func", NULL,
      "leave it out: rows are known by their columns, which a dataset's columns can name"},
+    {"text_column text_column_name text_column_names label_column label_column_name label_field", NULL,
+     "use a dataset's columns, as in {\"text\": \"review\", \"label\": \"stars\"}"},
     {"cutoff_len sequence_len block_size max_seq_len model_max_length", "max_length", NULL},
     {"template", "chat_template", "use chat_template, or leave it out for the tokenizer's own"},
     {"chat_template_jinja", "chat_template", NULL},

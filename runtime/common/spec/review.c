@@ -88,7 +88,7 @@ static void warn_of_unused_fields(Review *review) {
     Buffer *fields = &review->overruled, warning = {0};
     buffer_append_text(fields, buffer_text(&review->ignored));
     if (fields->length) {
-        buffer_printf(&warning, "These settings have no effect and are ignored: %s", fields->data + strlen(", "));
+        buffer_printf(&warning, REVIEW_UNUSED_HEADING "%s", fields->data + strlen(", "));
         review_warn(review, buffer_text(&warning));
     }
     review->out_of_memory |= warning.failed || fields->failed || review->ignored.failed;

@@ -5,6 +5,8 @@
 
 enum { REVIEW_MAX_FAULTS = 100 };
 
+#define REVIEW_UNUSED_HEADING "These settings have no effect and are ignored: "
+
 // Arrays to append to, either of which may be NULL.
 typedef struct {
     cJSON *faults;   // objects with `param` and `message`

@@ -179,6 +179,7 @@ const Field SPEC_FIELDS[] = {
     FIELD_REFUSE("packing", "[false]", "use train_dataset.concatenate; batches have no padding either way"),
     FIELD_REFUSE("max_seq_length", NULL, "use max_length"),
     FIELD_REFUSE("resume_from_checkpoint", "[false]", "use POST /v1/jobs/{id}/resume, or job-ID@step as the model"),
+    FIELD_REFUSE("load_in_4bit", "[false]", "use quantization \"nf4\""),
     {0},
 };
 

@@ -63,7 +63,7 @@ static void warn_of_precision(const Arguments *args, const Placement *placement,
     const char *asked = precision_name(placement->precision, placement->tf32);
     const char *given = precision_name(backend->dtype, backend->tf32);
     if (strcmp(asked, given) != 0)
-        link_send_event(placement->link, "warning", NULL, "%s has no effect on this %s device, which computes in %s",
+        link_send_event(placement->link, "no_effect", NULL, "%s has no effect on this %s device, which computes in %s",
                         asked, backend->device, given);
     else if (backend->dtype == DTYPE_F32 && backend->fastest_dtype != DTYPE_F32 && !args->has.tf32)
         link_send_event(placement->link, "warning", NULL,
