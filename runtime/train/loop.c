@@ -1,6 +1,7 @@
 #include "runtime/train/loop.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "runtime/common/base/clock.h"
 #include "runtime/common/base/pulse.h"
@@ -61,12 +62,15 @@ static void tell_of_early_stop(const Trainer *trainer) {
     cJSON *data = cJSON_CreateObject();
     cJSON_AddNumberToObject(data, "step", (double)progress->step);
     cJSON_AddNumberToObject(data, "best_step", (double)progress->best_step);
-    link_send_event(trainer->team.link, "early_stopped", data,
-                    "Stopped early, at step %lld of %lld: %s has not improved by more than %g in the last %lld "
-                    "evaluation(s). It was best at step %lld.",
-                    (long long)progress->step, (long long)trainer->plan.total_steps, args->metric_for_best_model,
-                    args->early_stopping_threshold, (long long)progress->evaluations_without_gain,
-                    (long long)progress->best_step);
+    char margin[48] = "";
+    if (args->early_stopping_threshold > 0)
+        snprintf(margin, sizeof margin, " by more than %g", args->early_stopping_threshold);
+    int64_t waited = progress->evaluations_without_gain;
+    link_send_event(
+        trainer->team.link, "early_stopped", data,
+        "Stopped early, at step %lld of %lld: %s has not improved%s for %lld evaluation%s. It was best at step %lld.",
+        (long long)progress->step, (long long)trainer->plan.total_steps, args->metric_for_best_model, margin,
+        (long long)waited, waited == 1 ? "" : "s", (long long)progress->best_step);
 }
 
 static bool run_steps(Trainer *trainer, bool *paused, Error *error) {
