@@ -78,7 +78,7 @@ static void ranks_share_by_cost(void **state) {
     for (int rank = 0; rank < 2; rank++) {
         ExampleRow rows[COUNT_OF(LENGTHS)];
         for (int i = 0; i < (int)COUNT_OF(rows); i++)
-            rows[i] = (ExampleRow){.example = i, .first_target = i, .length = LENGTHS[i], .cost = LENGTHS[i]};
+            rows[i] = (ExampleRow){.example = i, .first_result = i, .length = LENGTHS[i], .cost = LENGTHS[i]};
         int64_t count = share_rows(rows, COUNT_OF(rows), (Dealing){{9, 99}, 0, rank, 2}), tokens = 0;
         for (int64_t i = 0; i < count; i++) {
             tokens += rows[i].length;
