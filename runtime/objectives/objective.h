@@ -60,7 +60,8 @@ typedef struct {
     int64_t (*denominator)(ExampleCounts counts);
     // Adds the batch's terms to the step, and leaves their gradient for the body.
     bool (*train)(const ObjectiveBatch *batch, ObjectiveStep step, Error *error);
-    // Optional: adds to a step's record what it reports beside the loss.
+    // How many of the host's sums it uses, and what a step's record gains from them. Both are optional.
+    int step_sums;
     void (*add_step_metrics)(cJSON *record, ObjectiveTotals totals);
 
     // How many sums an evaluation has, and how many results an example with so many targets.

@@ -121,6 +121,7 @@ const Objective PREFERENCE = {
     .compares_pairs = true,
     .denominator = denominator,
     .train = train,
+    .step_sums = SUM_COUNT,
     .add_step_metrics = add_rewards,
     .count_sums = count_sums,
     .count_results = count_results,

@@ -118,9 +118,10 @@ static bool compute_gradients(Step *step, Wishes wishes) {
     optimizer_reduce(&step->trainer->optimizer, on_device + SUM_SQUARED_NORM);
     step->sums[SUM_PAUSE] = link_pause_requested(team->link);
     step->sums[SUM_RECOVERY] = wishes.save_recovery;
+    int count = SUM_OBJECTIVE + step->trainer->inputs->objective->step_sums;
     backend->ops->upload(backend, on_device + SUM_EXAMPLES, step->sums + SUM_EXAMPLES,
-                         (SUM_COUNT - SUM_EXAMPLES) * sizeof(double));
-    return team_sum_exchange(team, step->sums, SUM_COUNT, step->error);
+                         (count - SUM_EXAMPLES) * sizeof(double));
+    return team_sum_exchange(team, step->sums, count, step->error);
 }
 
 // In fp16 an overflow redoes the step at half the loss scale, so that no step's examples are ever skipped.
