@@ -33,8 +33,9 @@ struct Sight {
     int reach; // in positions, counting the one that it looks from
     bool both_ways;
 
+    // As a maximum, since choosing between the two for each query makes flash_backward_keys spill on sm_120.
     DEVICE int vantage(int query) const {
-        return both_ways ? reach - 1 : query;
+        return max(query, both_ways ? reach - 1 : 0);
     }
     DEVICE bool sees(int query, int key) const {
         return unsigned(vantage(query) - key) < unsigned(reach);
