@@ -176,19 +176,25 @@ static bool score_part(ReferenceScoring *scoring, bool *paused, Error *error) {
     return file_finish(scoring->descriptor, scoring->path.text, scored ? error : &(Error){0}) && scored;
 }
 
+static void announce(const ReferenceScores *reference) {
+    const ReferencePart *parts = reference->parts;
+    int64_t total = parts[0].needed + parts[1].needed, left = total - parts[0].known - parts[1].known;
+    cJSON *data = cJSON_CreateObject();
+    cJSON_AddNumberToObject(data, "pairs", (double)left);
+    link_send_event(reference->trainer->team.link, "reference", data,
+                    "Scoring %lld of the %lld pairs with the reference, which is the model as the job starts.",
+                    (long long)left, (long long)total);
+}
+
 bool reference_complete(ReferenceScores *reference, bool *paused, Error *error) {
     if (reference_is_whole(reference))
         return true;
-    const Team *team = &reference->trainer->team;
     ReferencePart *parts = reference->parts;
     ReferenceScoring *scoring = calloc(1, sizeof *scoring);
     if (!scoring)
         return fail_memory(error);
-    int64_t known = parts[0].known + parts[1].known, needed = parts[0].needed + parts[1].needed;
-    if (team_is_first(team))
-        link_send_event(team->link, "notice", NULL,
-                        "Scoring %lld of the %lld pairs with the reference, which is the model as the job starts.",
-                        (long long)(needed - known), (long long)needed);
+    if (team_is_first(&reference->trainer->team))
+        announce(reference);
     pulse_enter("reference");
     bool scored = true;
     scoring->reference = reference;

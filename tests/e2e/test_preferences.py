@@ -20,7 +20,7 @@ ARGS = {"per_device_train_batch_size": 1, "effective_batch_size": 8, "num_train_
 
 def scorings(job):
     """How many pairs each attempt set out to score."""
-    return [int(event["message"].split()[1]) for event in job.events("notice") if "reference" in event["message"]]
+    return [event["data"]["pairs"] for event in job.events("reference")]
 
 
 def test_an_example_is_a_pair(service):

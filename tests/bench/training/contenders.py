@@ -122,7 +122,7 @@ class Lockstep(Contender):
         memory, scoring_began = 0, None
         with self.opener.open(f"{self.jobs}{job}/stream?format=ndjson") as stream:
             for record in map(json.loads, stream):
-                if record["type"] == "notice" and "reference" in record["message"]:
+                if record["type"] == "reference":
                     scoring_began = record["time"]
                 if record["type"] != "metrics" or len(steps) > self.workload.steps:
                     continue
