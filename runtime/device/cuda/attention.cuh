@@ -30,12 +30,11 @@ template <int TILE> static DEVICE Work find_work(const Attention &op, int heads,
 
 // Which keys a query sees. It always looks back: from its own position, or to see both ways, from the example's last.
 struct Sight {
-    int reach; // in positions, counting the one that it looks from
-    bool both_ways;
+    int reach;         // in positions, counting the one that it looks from
+    int least_vantage; // 0, or the last position. With a flag in its place, some kernels spill
 
-    // As a maximum, since choosing between the two for each query makes flash_backward_keys spill on sm_120.
     DEVICE int vantage(int query) const {
-        return max(query, both_ways ? reach - 1 : 0);
+        return max(query, least_vantage);
     }
     DEVICE bool sees(int query, int key) const {
         return unsigned(vantage(query) - key) < unsigned(reach);
@@ -49,7 +48,7 @@ struct Sight {
         return vantage(work.end - 1) + 1;
     }
     DEVICE int first_query(const Work &work) const {
-        return both_ways ? 0 : work.first;
+        return max(0, work.first - least_vantage);
     }
     DEVICE int end_query(const Work &work) const {
         return min(work.length, work.end - 1 + reach);
@@ -57,7 +56,7 @@ struct Sight {
 };
 
 static DEVICE Sight sight_of(const Attention &op, const Work &work) {
-    return {op.window > 0 ? min(op.window, work.length) : work.length, op.bidirectional};
+    return {op.window > 0 ? min(op.window, work.length) : work.length, op.bidirectional ? work.length - 1 : 0};
 }
 
 // One head's vectors in an example: element d of position p has the index first + p * stride + d.
