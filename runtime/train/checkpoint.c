@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "runtime/common/base/pulse.h"
-#include "runtime/train/manifest.h"
 #include "runtime/train/state.h"
 
 static const double FIRST_LOSS_SCALE = 65536;
@@ -13,15 +12,11 @@ bool checkpoint_path(const Inputs *inputs, int64_t step, Path *path, Error *erro
     return path_format(path, error, "%s/checkpoints/step-%lld", inputs->folder, (long long)step);
 }
 
-static bool verify_weights(const Inputs *inputs, const char *folder, CheckpointManifest *manifest, Path *path,
-                           Error *error) {
+bool checkpoint_weights(const Inputs *inputs, const char *folder, CheckpointManifest *manifest, Path *path,
+                        Error *error) {
     return manifest_read(inputs, folder, manifest, error) &&
            path_format(path, error, "%s/%s", folder, inputs_trained_file(inputs)) &&
            manifest_verify(manifest, manifest->weights_hash, path->text, error);
-}
-
-bool checkpoint_weights(const Inputs *inputs, const char *folder, Path *path, Error *error) {
-    return verify_weights(inputs, folder, &(CheckpointManifest){0}, path, error);
 }
 
 static const cJSON *offered_checkpoints(const Trainer *trainer) {
@@ -40,7 +35,7 @@ bool checkpoint_is_kept(const Trainer *trainer, int64_t step) {
 static bool verify(const Inputs *inputs, const char *folder, Error *error) {
     CheckpointManifest manifest;
     Path path;
-    return verify_weights(inputs, folder, &manifest, &path, error) &&
+    return checkpoint_weights(inputs, folder, &manifest, &path, error) &&
            path_format(&path, error, "%s/" MOMENTS_FILE, folder) &&
            manifest_verify(&manifest, manifest.moments_hash, path.text, error);
 }

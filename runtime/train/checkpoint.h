@@ -1,6 +1,7 @@
 // Finding checkpoints, and resuming from one. saving.h writes them.
 #pragma once
 
+#include "runtime/train/manifest.h"
 #include "runtime/train/trainer.h"
 
 bool checkpoint_path(const Inputs *inputs, int64_t step, Path *path, Error *error);
@@ -12,5 +13,6 @@ bool checkpoint_load(Trainer *trainer, const char *folder, Error *error);
 bool checkpoint_load_start(Trainer *trainer, Error *error);
 // Whether the best checkpoint that `progress` names is still there: going back can revive one that was pruned.
 bool checkpoint_is_kept(const Trainer *trainer, int64_t step);
-// The path of a checkpoint's trainable tensors, once they are verified.
-bool checkpoint_weights(const Inputs *inputs, const char *folder, Path *path, Error *error);
+// A checkpoint's manifest, and the path of its trainable tensors, once they are verified.
+bool checkpoint_weights(const Inputs *inputs, const char *folder, CheckpointManifest *manifest, Path *path,
+                        Error *error);

@@ -25,8 +25,8 @@ static bool ranks_by_perplexity(const Arguments *args) {
 }
 
 static double score_of(const Arguments *args, const cJSON *record) {
-    double value = json_number(record, args->metric_for_best_model, NAN);
-    return (ranks_by_perplexity(args) ? json_number(record, "loss", NAN) : value) * (args->greater_is_better ? -1 : 1);
+    const char *member = ranks_by_perplexity(args) ? "loss" : args->metric_for_best_model;
+    return json_number(record, member, NAN) * (args->greater_is_better ? -1 : 1);
 }
 
 // As Transformers' callback, it measures from the best so far, which a gain below the threshold moves too.

@@ -14,9 +14,10 @@ typedef struct {
 
 static bool choose_checkpoint(const Trainer *trainer, int64_t step, Choice *choice, Error *error) {
     Path folder;
+    CheckpointManifest manifest;
     choice->step = step;
     return checkpoint_path(trainer->inputs, step, &folder, error) &&
-           checkpoint_weights(trainer->inputs, folder.text, &choice->weights, error);
+           checkpoint_weights(trainer->inputs, folder.text, &manifest, &choice->weights, error);
 }
 
 // No further attempt would mend a damaged best checkpoint, so it gives way to the last step.

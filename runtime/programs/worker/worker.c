@@ -10,7 +10,6 @@
 #include "runtime/train/evaluate.h"
 #include "runtime/train/export.h"
 #include "runtime/train/loop.h"
-#include "runtime/train/manifest.h"
 #include "runtime/train/saving.h"
 
 typedef struct {
@@ -111,9 +110,8 @@ static bool export_checkpoint(Worker *worker, Error *error) {
     if (!inputs_path(inputs, PREDICTIONS_FILE, &predictions, error) || !path_inspect(predictions.text, &kind, error) ||
         (export_reads_sources(inputs) && !inputs_open_weights(inputs, VERIFY_ALL, error)))
         return false;
-    const char *folder = json_string(checkpoint, "path", "");
     CheckpointManifest manifest;
-    if (!manifest_read(inputs, folder, &manifest, error))
+    if (!checkpoint_weights(inputs, json_string(checkpoint, "path", ""), &manifest, &path, error))
         return false;
     bool is_last = step == json_integer(json_get(inputs->prepared, "plan"), "total_steps", 0) ||
                    progress_stops_early(&manifest.progress, &worker->spec.args);
@@ -121,7 +119,7 @@ static bool export_checkpoint(Worker *worker, Error *error) {
                      .seed = (uint64_t)worker->spec.args.seed,
                      .trained_path = path.text,
                      .with_predictions = is_last && kind == PATH_FILE};
-    return checkpoint_weights(inputs, folder, &path, error) && export_artifacts(&export, error);
+    return export_artifacts(&export, error);
 }
 
 static void report_ending(Link *link, Ending ending) {
