@@ -61,7 +61,7 @@ static bool write_adapter_config(const Inputs *inputs, const char *folder, Error
     const Tensor *pooler = inputs->network.pooler.dense.weight;
     cJSON *json = cJSON_CreateObject();
     bool complete = json_set(json, "peft_type", cJSON_CreateString("LORA")) &&
-                    json_set(json, "task_type", cJSON_CreateString(layout->classifies ? "SEQ_CLS" : "CAUSAL_LM")) &&
+                    json_set(json, "task_type", cJSON_CreateString(lora_task_type(layout->classifies))) &&
                     json_set(json, "bias", cJSON_CreateString("none")) &&
                     json_set(json, "inference_mode", cJSON_CreateTrue()) &&
                     json_set(json, "fan_in_fan_out", cJSON_CreateBool(layout->input_major)) &&

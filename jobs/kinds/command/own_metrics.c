@@ -7,6 +7,7 @@
 
 #include "jobs/state/history.h"
 #include "runtime/common/base/utf8.h"
+#include "runtime/common/spec/fields.h"
 
 static const char *const REPORT_MEMBERS[] = {"type",      "step",          "epoch",     "examples",
                                              "tokens",    "target_tokens", "loss",      "weight",
@@ -14,12 +15,6 @@ static const char *const REPORT_MEMBERS[] = {"type",      "step",          "epoc
 // A record gets these as it is stored.
 static const char *const ENVELOPE[] = {"id", "type", "attempt", "time", NULL};
 static const char *const NOT_FINITE[] = {"nan", "inf", "-inf", "NaN", "Infinity", "-Infinity", NULL};
-
-static bool is_among(const char *text, const char *const *list) {
-    while (*list && strcmp(*list, text) != 0)
-        list++;
-    return *list;
-}
 
 static void leave_out(MetricNames *names, Job *job, MetricNameFault fault, const char *name) {
     static const char *const CAUSES[] = {
@@ -55,7 +50,7 @@ static int index_of(MetricNames *names, Job *job, const char *name) {
 }
 
 static void read_member(MetricNames *names, Job *job, const cJSON *member, OwnMetrics **metrics) {
-    if (!cJSON_IsNumber(member) && !(cJSON_IsString(member) && is_among(member->valuestring, NOT_FINITE)))
+    if (!cJSON_IsNumber(member) && choice_index(NOT_FINITE, cJSON_GetStringValue(member)) < 0)
         return;
     int index = index_of(names, job, member->string);
     if (index < 0)
@@ -73,7 +68,7 @@ OwnMetrics *own_metrics_read(MetricNames *names, Job *job, const cJSON *report) 
     OwnMetrics *metrics = NULL;
     const cJSON *member, *nested = json_get(report, "metrics");
     cJSON_ArrayForEach(member, report) {
-        if (!is_among(member->string, REPORT_MEMBERS))
+        if (choice_index(REPORT_MEMBERS, member->string) < 0)
             read_member(names, job, member, &metrics);
     }
     if (!cJSON_IsObject(nested))
@@ -101,7 +96,7 @@ void own_metrics_write(MetricNames *names, Job *job, const OwnMetrics *metrics, 
         const char *name = names->names[index];
         if (!metrics->counts[index])
             continue;
-        if (is_among(name, ENVELOPE) || cJSON_GetObjectItemCaseSensitive(record, name))
+        if (choice_index(ENVELOPE, name) >= 0 || cJSON_GetObjectItemCaseSensitive(record, name))
             leave_out(names, job, METRIC_NAME_OURS, name);
         else
             cJSON_AddNumberToObject(record, name, metrics->sums[index] / metrics->counts[index]);

@@ -63,3 +63,7 @@ const Field LORA_FIELDS[] = {
     FIELD_REFUSE("velora_config", NULL, NULL),
     {0},
 };
+
+const char *lora_task_type(bool classifies) {
+    return TASK_TYPES[classifies];
+}

@@ -13,3 +13,6 @@ typedef struct {
 } LoraSpec;
 
 extern const Field LORA_FIELDS[];
+
+// What an adapter_config.json calls the task.
+const char *lora_task_type(bool classifies);

@@ -201,7 +201,3 @@ int spec_max_length(const Spec *spec, int context) {
 bool spec_completion_only_loss(const Spec *spec) {
     return spec->assistant_only_loss || spec->args.completion_only_loss;
 }
-
-const char *spec_peft_task_type(const Spec *spec) {
-    return spec->task == TASK_CLASSIFICATION ? "SEQ_CLS" : "CAUSAL_LM";
-}

@@ -34,5 +34,3 @@ const char *spec_model_name(const Spec *spec);
 int spec_max_length(const Spec *spec, int context);
 // Whether rows with a prompt train on the completion alone. `assistant_only_loss` implies it.
 bool spec_completion_only_loss(const Spec *spec);
-// What an adapter_config.json calls the task.
-const char *spec_peft_task_type(const Spec *spec);

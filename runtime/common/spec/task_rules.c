@@ -142,7 +142,7 @@ static void check_datasets(Spec *spec, Review *review) {
 }
 
 static void check_peft_task_type(Spec *spec, Review *review) {
-    const char *given = spec->lora.task_type, *right = spec_peft_task_type(spec);
+    const char *given = spec->lora.task_type, *right = lora_task_type(spec->task == TASK_CLASSIFICATION);
     if (given && strcmp(given, right) != 0)
         review_refuse(review, "lora.task_type",
                       "lora.task_type is \"%s\", but that of task \"%s\" is \"%s\": change either", given,

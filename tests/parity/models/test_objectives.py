@@ -35,14 +35,8 @@ def pairs(count, seed):
     return [{"prompt": next(texts), "chosen": f" {next(texts)}", "rejected": f" {next(texts)}"} for _ in range(count)]
 
 
-def check_dpo(server, folder, settings, model, **fields):
-    trl = pytest.importorskip("trl")
-    from datasets import Dataset
-
-    tokenizer = reference.save_tokenizer(folder / "model")
-    rows, held_out = pairs(13, 1), pairs(4, 2)
-    job = server.submit(
-        task="dpo",
+def submit(server, folder, rows, held_out, settings, **fields):
+    return server.submit(
         model=str(folder / "model"),
         train_dataset=reference.write_rows(folder / "train.jsonl", rows),
         eval_dataset=reference.write_rows(folder / "eval.jsonl", held_out),
@@ -50,6 +44,15 @@ def check_dpo(server, folder, settings, model, **fields):
         args=OURS | settings,
         **fields,
     )
+
+
+def check_dpo(server, folder, settings, model, **fields):
+    trl = pytest.importorskip("trl")
+    from datasets import Dataset
+
+    tokenizer = reference.save_tokenizer(folder / "model")
+    rows, held_out = pairs(13, 1), pairs(4, 2)
+    job = submit(server, folder, rows, held_out, settings, task="dpo", **fields)
     trainer = trl.DPOTrainer(
         model,
         ref_model=None if "lora" in fields else reference.load_model(folder / "model"),
@@ -103,13 +106,7 @@ def test_label_smoothing_is_trainers(server, folder):
     model = reference.load_model(reference.save_model(folder / "model", reference.LLAMA))
     rows, held_out = reference.random_rows(13), reference.random_rows(1, 1)
     settings = {"label_smoothing_factor": 0.15}
-    job = server.submit(
-        model=str(folder / "model"),
-        train_dataset=reference.write_rows(folder / "train.jsonl", rows),
-        eval_dataset=reference.write_rows(folder / "eval.jsonl", held_out),
-        workers=2,
-        args=OURS | settings,
-    )
+    job = submit(server, folder, rows, held_out, settings)
     trainer = transformers.Trainer(
         model,
         transformers.TrainingArguments(str(folder / "output"), **THEIRS, **settings),

@@ -13,6 +13,7 @@ INLINE ActivatedVector sigmoid_of(Vector x) {
     return (ActivatedVector){value, value * (1 - value)};
 }
 
+// tanh(x) is 2 sigmoid(2 x) - 1.
 INLINE ActivatedVector tanh_of(Vector x) {
     ActivatedVector sigmoid = sigmoid_of(2 * x);
     return (ActivatedVector){2 * sigmoid.value - 1, 4 * sigmoid.slope};

@@ -8,10 +8,9 @@ INLINE Vector load_logits(const float *logits, int64_t count) {
     return keep_some(load_some(logits, count), count, -INFINITY);
 }
 
-// tanh(u) is 2 sigmoid(2 u) - 1.
 INLINE ActivatedVector soft_cap(Vector logits, float cap) {
-    ActivatedVector sigmoid = sigmoid_of(logits * (2 / cap));
-    return (ActivatedVector){(sigmoid.value - 0.5F) * (2 * cap), 4 * sigmoid.slope};
+    ActivatedVector unit = tanh_of(logits * (1 / cap));
+    return (ActivatedVector){unit.value * cap, unit.slope};
 }
 
 INLINE Vector capped(Vector logits, float cap) {
