@@ -259,3 +259,23 @@ def test_gpus_are_shared_out_among_the_servers_own(theatre):
     assert views(1, devices=[1, 3], gpus_per_worker=2) == ["5,1/"]
     assert views(1, device="cpu") == ["/0"]
     service.expect(422, "POST", "/v1/jobs", {"command": ["true"], "workers": 3, "gpus_per_worker": 2})
+
+
+def test_trainers_that_did_not_join_each_other_are_summed_and_pointed_out(service):
+    source = """
+        from unittest.mock import MagicMock, Mock
+        sys.modules["transformers"] = Mock(TrainerCallback=object)
+        sys.modules["torch"] = Mock(**{"utils.data.DataLoader": list})
+        trainer = MagicMock(_train_batch_size=4, training_step=lambda model, inputs: 1.0 + RANK)
+        trainer.get_total_train_batch_size.return_value = 4
+        lockstep.attach(trainer)
+        (hook,) = trainer.add_callback.call_args.args
+        args = Mock(world_size=1, gradient_accumulation_steps=1)
+        hook.on_train_begin(args, Mock(global_step=0, max_steps=1), None)
+        trainer.training_step(None, {})
+        hook.on_step_end(args, Mock(global_step=1, epoch=1), Mock(should_log=False))
+    """
+    job = service.run(command=python(source), workers=2)
+    assert job.column("loss") == [1.5]
+    (notice,) = job.events("notice")
+    assert "use_cpu" in notice["message"]

@@ -9,7 +9,7 @@ from transformers import TrainingArguments
 
 from parity.models import reference
 
-# Where Lockstep differs on purpose, or settles a value that Transformers leaves unset. What it lacks is null.
+# Where Lockstep differs on purpose, or settles a value that Transformers leaves unset.
 OUR_DEFAULTS = {
     "do_train": True,
     "auto_find_batch_size": True,
@@ -17,7 +17,10 @@ OUR_DEFAULTS = {
     "greater_is_better": False,
     "effective_batch_size": 8,
     "shuffle": True,
+    "warmup_ratio": None,
+    "early_stopping_patience": None,
     "early_stopping_threshold": 0,
+    **dict.fromkeys(["beta", "loss_type", "loss_weights", "label_smoothing", "completion_only_loss"]),  # TRL's
 }
 
 
@@ -33,7 +36,7 @@ def test_a_dump_of_training_arguments_is_accepted_and_the_defaults_agree(submit)
     assert dump.keys() == {field.name for field in dataclasses.fields(TrainingArguments) if field.init}
     assert submit(args=dump)["spec"]["args"]["do_train"] is False
     ours = submit()["spec"]["args"]
-    assert ours == {name: {**dump, **OUR_DEFAULTS}.get(name) for name in ours}
+    assert ours == {name: OUR_DEFAULTS[name] if name in OUR_DEFAULTS else dump[name] for name in ours}
 
 
 def test_a_dump_of_lora_config_is_accepted_and_the_defaults_agree(submit):
