@@ -29,8 +29,8 @@ typedef struct {
     const char *cache_folder;  // token files by content; NULL for no cache
     int64_t cache_limit_bytes; // 0 for the default
     int threads;
-    LabelSet *
-        labels; // empty for classification, and else NULL: gets the labels that the token files' classes are indexes of
+    // Empty for classification, and else NULL. It gets the labels that the token files' classes are indexes of.
+    LabelSet *labels;
 } DatasetRequest;
 
 static inline RowNaming dataset_naming(const DatasetRequest *request) {

@@ -1,8 +1,8 @@
 // What the programs that share a job's folder agree on. docs/protocol.md has its entries.
 #pragma once
 
-// Of prepared.json. Versions 1 to 4 lack `quantization`, 1 to 3 lack CARRIES_TENSORS, 1 and 2 name only safetensors as
-// weights, and 1 lacks LORA_REPLACES_FROZEN.
+// Of prepared.json. Versions 1 to 5 lack `task` and `fresh_head`, 1 to 4 lack `quantization`, 1 to 3 lack
+// CARRIES_TENSORS, 1 and 2 name only safetensors as weights, and 1 lacks LORA_REPLACES_FROZEN.
 enum { PREPARED_VERSION = 6 };
 // The base's files have tensors that the model does not use, such as other towers, and that a whole export keeps.
 #define CARRIES_TENSORS "carries_tensors"

@@ -76,8 +76,8 @@ typedef struct {
 
     Tensor *tensors; // in the order of their stages
     int tensor_count;
-    const Tensor *embedding, *position_embedding, *type_embedding, *layer_embedding,
-        *head;               // a tied head is the embedding
+    const Tensor *embedding, *position_embedding, *type_embedding, *layer_embedding;
+    const Tensor *head;      // a tied head is the embedding
     const Tensor *head_bias; // NULL for none
 
     // Set by weights_choose_storage.

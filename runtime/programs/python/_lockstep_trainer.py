@@ -90,9 +90,8 @@ class LockstepCallback(TrainerCallback):  # type: ignore[misc]
             wrap(trainer, method, functools.partial(self.run_phase, phase))
 
     def micro_batch_size(self) -> int:
-        return int(
-            getattr(self.trainer, "_train_batch_size", self.trainer.args.train_batch_size)
-        )  # as auto-find cut it
+        """As auto_find_batch_size has cut it."""
+        return int(getattr(self.trainer, "_train_batch_size", self.trainer.args.train_batch_size))
 
     def enter(self, phase: str, patience_seconds: float | None = None) -> None:
         self.phase = {"phase": phase, "patience_seconds": patience_seconds}
