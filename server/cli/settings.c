@@ -36,6 +36,10 @@ static const Flag FLAGS[] = {
      .fallback = "1", .minimum = 1, .maximum = 64},
     {"allow-commands", NULL, FLAGS_ENGINE, FLAG_SWITCH, AT(allow_commands),
      .help = "Let jobs run any program; needs a token"},
+    {"allow-webhook", "URL", FLAGS_ENGINE, FLAG_REPEATED, AT(allowed_webhooks),
+     .help = "Let jobs name a webhook that begins with this"},
+    {"webhook-secret-file", "FILE", FLAGS_ENGINE, FLAG_TEXT, AT(webhook_secret_file),
+     .help = "Sign webhooks with the secret in this file"},
     {"launcher", "NAME", FLAGS_ENGINE, FLAG_TEXT, AT(launcher),
      .help = "Start jobs that have nodes with slurm or mpirun"},
     {"launcher-arg", "WORD", FLAGS_ENGINE, FLAG_REPEATED, AT(launcher_arguments),
@@ -49,6 +53,8 @@ static const Flag FLAGS[] = {
      .help = "Keep the database here, on a local disk"},
     {"max-upload-bytes", "N", FLAGS_LISTEN, FLAG_COUNT, AT(max_upload_bytes), "Refuse larger uploads",
      .fallback = "8589934592", .minimum = 1},
+    {"model-idle-seconds", "N", FLAGS_LISTEN, FLAG_COUNT, AT(model_idle_seconds),
+     "Unload a model that has answered no one for this long", .fallback = "300"},
     {"url", "URL", FLAGS_CONNECT, FLAG_TEXT, AT(url), "The server", .fallback = "http://127.0.0.1:8642",
      .variable = "LOCKSTEP_URL"},
     {"token", "TOKEN", FLAGS_TOKEN, FLAG_SECRET, AT(token), "The server's token", .variable = "LOCKSTEP_TOKEN"},
@@ -165,6 +171,13 @@ static bool check_operands(const CliCommand *command, const Words *given, Error 
            fail(error, ERROR_INVALID_REQUEST, "%s does not expect \"%s\"", command->name, given->items[required]);
 }
 
+static bool read_secrets(CliSettings *settings, Error *error) {
+    return (!settings->token_file || input_read_token(settings->token_file, &settings->token, error)) &&
+           (!settings->read_token_file || input_read_token(settings->read_token_file, &settings->read_token, error)) &&
+           (!settings->webhook_secret_file ||
+            input_read_token(settings->webhook_secret_file, &settings->webhook_secret, error));
+}
+
 bool settings_parse(const CliCommand *command, char **words, CliSettings *settings, Error *error) {
     *settings = (CliSettings){0};
     for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
@@ -177,10 +190,7 @@ bool settings_parse(const CliCommand *command, char **words, CliSettings *settin
         else if (is_flag ? !read_flag(command, &words, settings, error) : !add_word(&settings->operands, *words, error))
             return false;
     }
-    return settings->help ||
-           (check_operands(command, &settings->operands, error) &&
-            (!settings->token_file || input_read_token(settings->token_file, &settings->token, error)) &&
-            (!settings->read_token_file || input_read_token(settings->read_token_file, &settings->read_token, error)));
+    return settings->help || (check_operands(command, &settings->operands, error) && read_secrets(settings, error));
 }
 
 static void print_flag(const Flag *flag) {

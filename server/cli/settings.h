@@ -43,12 +43,12 @@ typedef struct {
 typedef struct {
     Words operands;
     const char *host, *data_dir, *tls_cert, *tls_key;
-    int64_t port, max_upload_bytes, max_preparing, max_cpu_jobs;
-    Words allowed_paths, allowed_hosts;
+    int64_t port, max_upload_bytes, max_preparing, max_cpu_jobs, model_idle_seconds;
+    Words allowed_paths, allowed_hosts, allowed_webhooks;
     const char *database_dir, *launcher, *hostfile, *cluster_address;
     Words launcher_arguments;
     int64_t launch_timeout;
-    const char *token, *token_file, *read_token, *read_token_file;
+    const char *token, *token_file, *read_token, *read_token_file, *webhook_secret, *webhook_secret_file;
     const char *url, *ca_cert, *idempotency_key, *state, *rank, *device, *sharding, *output;
     Words metadata;
     int64_t limit, tail, workers, nodes, memory_limit_bytes;
@@ -69,6 +69,6 @@ typedef struct {
 } CliCommand;
 
 // Reads the words after the command's name, and the flags' environment variables. Tokens are wiped from both, where
-// other processes could read them and workers would inherit them. Token files are read here too.
+// other processes could read them and workers would inherit them. Files of secrets are read here too.
 bool settings_parse(const CliCommand *command, char **words, CliSettings *settings, Error *error);
 void settings_print_help(const CliCommand *command);
