@@ -207,7 +207,7 @@ def test_all_that_has_no_effect_is_one_warning(service):
     assert warning == (
         'These settings have no effect and are ignored: args.label_smoothing (as in TRL, only the "robust" loss uses '
         "it), lora.lora_dropout (as in TRL, DPO runs with dropout off), args.eval_steps (args.eval_strategy is not "
-        '"steps"), args.report_to, args.hub_token, lora.peft_version, quantization.llm_int8_threshold'
+        '"steps"), args.hub_token, lora.peft_version, quantization.llm_int8_threshold, args.report_to'
     )
     assert accepted(service, **DPO, args={"loss_type": ["ipo", "robust"], "label_smoothing": 0.1})["warnings"] == []
 

@@ -28,15 +28,17 @@ FOLDERS = {
     "runtime/model/layers": "runtime/common/base runtime/device runtime/model/*",
     "runtime/model": "runtime/common/* runtime/device runtime/model/*",
     "runtime/objectives": "runtime/common/base runtime/common/spec runtime/device runtime/model/layers",
+    "runtime/generate": "runtime/common/* runtime/device runtime/text* runtime/model*",
+    "runtime/export": "runtime/common/* runtime/device runtime/text* runtime/model*",
     "runtime/train": "runtime/common/* runtime/device runtime/collectives runtime/text/* runtime/data* runtime/model* "
-    "runtime/objectives",
+    "runtime/objectives runtime/generate runtime/export",
     # The programs, none of which uses another
     "runtime/programs/agent": "runtime/common/*",
     "runtime/programs/prepare/hub": "runtime/common/*",
     "runtime/programs/prepare/paths": "runtime/common/* runtime/programs/prepare/hub",
     "runtime/programs/prepare/discovery": "runtime/common/* runtime/data* runtime/programs/prepare/*",
     "runtime/programs/prepare": "runtime/common/* runtime/device runtime/text/* runtime/data* runtime/model* "
-    "runtime/objectives runtime/train runtime/programs/prepare/*",
+    "runtime/objectives runtime/export runtime/train runtime/programs/prepare/*",
     "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/model* runtime/train",
     # The jobs
     "jobs/common": "runtime/common/*",
@@ -44,6 +46,7 @@ FOLDERS = {
     "jobs/store": "runtime/common/* jobs/common",
     "jobs/queue": "runtime/common/* jobs/common jobs/launch",
     "jobs/state": "runtime/common/* jobs/common jobs/store jobs/queue",
+    "jobs/notify": "runtime/common/* jobs/common jobs/store jobs/queue jobs/state",
     "jobs/run": "runtime/common/* jobs/common jobs/launch jobs/store jobs/queue jobs/state",
     "jobs/kinds/command": "runtime/common/* jobs/common jobs/launch jobs/store jobs/state jobs/run",
     "jobs/kinds": "runtime/common/* jobs/common jobs/launch jobs/store jobs/state jobs/run jobs/kinds/command",

@@ -62,6 +62,20 @@ static void fold_output_dir(Spec *spec, Review *review) {
         review_ignore(review, "args.output_dir", "results are the job's artifacts");
 }
 
+static void fold_report_to(Spec *spec, Review *review) {
+    const cJSON *names = spec->args.report_to;
+    if (!names)
+        return;
+    bool wanted = json_has_string(names, "tensorboard") ||
+                  (cJSON_IsString(names) && strcmp(names->valuestring, "tensorboard") == 0);
+    if (!wanted)
+        review_ignore(review, "args.report_to", NULL);
+    else if (spec->has.tensorboard && !spec->tensorboard)
+        yield_to("tensorboard", "args.report_to", false, review);
+    else if (FIELD_SET(spec, tensorboard, true) && cJSON_GetArraySize(names) > 1)
+        review_ignore(review, "args.report_to", "all but \"tensorboard\"");
+}
+
 // Alone it stays in args, since the model's context bounds it: see spec_max_length.
 static void fold_max_length(Spec *spec, Review *review) {
     Arguments *args = &spec->args;
@@ -135,6 +149,7 @@ const SpecRule FOLDING_RULES[] = {
     {fold_save_limit, ""},
     {fold_run_name, ""},
     {fold_output_dir, ""},
+    {fold_report_to, ""},
     {fold_max_length, ""},
     {fold_loss_masks, "assistant_only_loss args.assistant_only_loss args.completion_only_loss"},
     {fold_text_field, "args.dataset_text_field"},

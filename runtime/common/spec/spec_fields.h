@@ -4,6 +4,7 @@
 #include "runtime/common/protocol/channel.h"
 #include "runtime/common/spec/arguments.h"
 #include "runtime/common/spec/dataset_spec.h"
+#include "runtime/common/spec/export_spec.h"
 #include "runtime/common/spec/lora_spec.h"
 #include "runtime/common/spec/quantization_spec.h"
 #include "runtime/common/spec/task_kind.h"

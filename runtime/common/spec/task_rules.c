@@ -15,6 +15,7 @@ static const struct {
     {"loss", NULL, 1U << TASK_CAUSAL_LM | 1U << TASK_DPO | 1U << TASK_CLASSIFICATION, true},
     {"perplexity", NULL, 1U << TASK_CAUSAL_LM, true},
     {"accuracy", "mean_token_accuracy", 1U << TASK_CAUSAL_LM, false},
+    {"exact_match", NULL, 1U << TASK_CAUSAL_LM, false},
     {"accuracy", NULL, 1U << TASK_CLASSIFICATION, false},
     {"f1", NULL, 1U << TASK_CLASSIFICATION, false},
     {"reward_accuracy", "rewards/accuracies", 1U << TASK_DPO, false},
@@ -106,6 +107,8 @@ static void check_classification(Spec *spec, Review *review) {
         return;
     if (cJSON_GetArraySize(spec->sample_prompts) > 0)
         refuse_for_task(spec, "sample_prompts", "a classifier writes no text; use save_predictions", review);
+    if (spec->export.has.gguf)
+        refuse_for_task(spec, "export.gguf", "GGUF is written only of models that write text", review);
     if (spec->has.chat_template)
         refuse_for_task(spec, "chat_template", NO_CHATS, review);
     if (cJSON_GetArraySize(spec->chat_template_kwargs) > 0)
@@ -177,6 +180,21 @@ static void settle_metric(Spec *spec, Review *review) {
     refuse_metric(spec, review);
 }
 
+static void settle_generation(Spec *spec, Review *review) {
+    const Arguments *args = &spec->args;
+    if (args->predict_with_generate && spec->task != TASK_CAUSAL_LM)
+        refuse_for_task(spec, "args.predict_with_generate", "its rows have no one answer to write", review);
+    if (args->predict_with_generate && spec->has.eval_dataset && !spec->has.save_predictions)
+        FIELD_SET(spec, save_predictions, true);
+    if (args->predict_with_generate)
+        return;
+    if (args->has.generation_max_new_tokens)
+        review_overrule(review, "args.generation_max_new_tokens", "args.predict_with_generate is false");
+    if (spec->task == TASK_CAUSAL_LM && args->metric_for_best_model &&
+        strcmp(args->metric_for_best_model, "exact_match") == 0)
+        review_refuse(review, METRIC, METRIC " \"exact_match\" needs args.predict_with_generate");
+}
+
 const SpecRule TASK_RULES[] = {
     {drop_likelihood_loss, "task"},
     {refuse_settings_of_dpo, "task"},
@@ -186,5 +204,6 @@ const SpecRule TASK_RULES[] = {
     {check_datasets, ""},
     {check_peft_task_type, "task"},
     {settle_metric, "task"},
+    {settle_generation, "task args.predict_with_generate"},
     {0},
 };

@@ -87,6 +87,7 @@ static void require_evaluation_rows(Spec *spec, Review *review) {
                  {"args.load_best_model_at_end", args->load_best_model_at_end},
                  {"args.save_strategy", args->save_strategy == STRATEGY_BEST},
                  {"args.early_stopping_patience", args->has.early_stopping_patience},
+                 {"args.predict_with_generate", args->predict_with_generate},
                  {"save_predictions", spec->save_predictions}};
     for (size_t i = 0; i < COUNT_OF(needy) && !spec->has.eval_dataset; i++)
         if (needy[i].set)
