@@ -28,18 +28,21 @@ FOLDERS = {
     "runtime/model/layers": "runtime/common/base runtime/device runtime/model/*",
     "runtime/model": "runtime/common/* runtime/device runtime/model/*",
     "runtime/objectives": "runtime/common/base runtime/common/spec runtime/device runtime/model/layers",
-    "runtime/generate": "runtime/common/* runtime/device runtime/text* runtime/model*",
+    "runtime/generate": "runtime/common/base runtime/device runtime/text/* runtime/model* runtime/objectives",
     "runtime/export": "runtime/common/* runtime/device runtime/text* runtime/model*",
     "runtime/train": "runtime/common/* runtime/device runtime/collectives runtime/text/* runtime/data* runtime/model* "
     "runtime/objectives runtime/generate runtime/export",
+    "runtime/answer": "runtime/common/* runtime/device runtime/text/* runtime/data runtime/model* runtime/generate "
+    "runtime/train",
     # The programs, none of which uses another
     "runtime/programs/agent": "runtime/common/*",
     "runtime/programs/prepare/hub": "runtime/common/*",
     "runtime/programs/prepare/paths": "runtime/common/* runtime/programs/prepare/hub",
     "runtime/programs/prepare/discovery": "runtime/common/* runtime/data* runtime/programs/prepare/*",
     "runtime/programs/prepare": "runtime/common/* runtime/device runtime/text/* runtime/data* runtime/model* "
-    "runtime/objectives runtime/export runtime/train runtime/programs/prepare/*",
-    "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/model* runtime/train",
+    "runtime/objectives runtime/generate runtime/export runtime/train runtime/programs/prepare/*",
+    "runtime/programs/worker": "runtime/common/* runtime/device* runtime/collectives* runtime/model* runtime/export "
+    "runtime/train runtime/answer",
     # The jobs
     "jobs/common": "runtime/common/*",
     "jobs/launch": "runtime/common/* jobs/common",
@@ -48,6 +51,7 @@ FOLDERS = {
     "jobs/state": "runtime/common/* jobs/common jobs/store jobs/queue",
     "jobs/notify": "runtime/common/* jobs/common jobs/store jobs/queue jobs/state",
     "jobs/run": "runtime/common/* jobs/common jobs/launch jobs/store jobs/queue jobs/state",
+    "jobs/models": "runtime/common/* jobs/common jobs/launch jobs/store jobs/queue jobs/state jobs/run",
     "jobs/kinds/command": "runtime/common/* jobs/common jobs/launch jobs/store jobs/state jobs/run",
     "jobs/kinds": "runtime/common/* jobs/common jobs/launch jobs/store jobs/state jobs/run jobs/kinds/command",
     "jobs/supervise": "runtime/common/* jobs/*",
@@ -70,6 +74,7 @@ LIBRARIES = [
 FAMILIES = "runtime/model/families"
 MAY_NAME_A_FAMILY = {
     "runtime/common/spec/spec_fields.c",  # chat templates are named after the models that they came with
+    "runtime/export/gguf_splitting.c",  # so are llama.cpp's ways of splitting text
     "runtime/text/tokenizer",  # so are tokenizers' classes, and the parts of tokenizer.json
     "server/cli/doctor.c",  # submits a job as a user would, and a job names its model
 }
