@@ -43,10 +43,11 @@ void reply_later(Request *request) {
 
 static unsigned status_of(ErrorCode code) {
     static const unsigned STATUSES[ERROR_CODE_COUNT] = {
-        [ERROR_INVALID_JSON] = 400, [ERROR_INVALID_REQUEST] = 400, [ERROR_FORBIDDEN] = 403,
-        [ERROR_NOT_FOUND] = 404,    [ERROR_CONFLICT] = 409,        [ERROR_TOO_LARGE] = 413,
-        [ERROR_INVALID_SPEC] = 422, [ERROR_BAD_DATASET] = 422,     [ERROR_BAD_MODEL] = 422,
-        [ERROR_QUEUE_FULL] = 429,   [ERROR_OUT_OF_MEMORY] = 503,   [ERROR_DISK_FULL] = 507,
+        [ERROR_INVALID_JSON] = 400,     [ERROR_INVALID_REQUEST] = 400, [ERROR_FORBIDDEN] = 403,
+        [ERROR_NOT_FOUND] = 404,        [ERROR_CONFLICT] = 409,        [ERROR_TOO_LARGE] = 413,
+        [ERROR_INVALID_SPEC] = 422,     [ERROR_BAD_DATASET] = 422,     [ERROR_BAD_MODEL] = 422,
+        [ERROR_QUEUE_FULL] = 429,       [ERROR_OUT_OF_MEMORY] = 503,   [ERROR_DISK_FULL] = 507,
+        [ERROR_NO_CHAT_TEMPLATE] = 422,
     };
     return STATUSES[code] ? STATUSES[code] : MHD_HTTP_INTERNAL_SERVER_ERROR;
 }

@@ -19,6 +19,7 @@ static const char *const CODE_NAMES[ERROR_CODE_COUNT] = {
     [ERROR_QUEUE_FULL] = "queue_full",
     [ERROR_BAD_DATASET] = "bad_dataset",
     [ERROR_BAD_MODEL] = "bad_model",
+    [ERROR_NO_CHAT_TEMPLATE] = "no_chat_template",
     [ERROR_BAD_CHECKPOINT] = "bad_checkpoint",
     [ERROR_INPUTS_CHANGED] = "inputs_changed",
     [ERROR_DOWNLOAD_FAILED] = "download_failed",
