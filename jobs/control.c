@@ -1,6 +1,7 @@
 // What users may ask of a job that exists. Each takes effect in memory at once, and returns when it is on disk.
 #include "jobs/internal.h"
 #include "jobs/jobs.h"
+#include "jobs/requests.h"
 #include "jobs/state/checkpoints.h"
 #include "jobs/state/lifecycle.h"
 #include "jobs/state/residence.h"
@@ -23,9 +24,9 @@ static bool act(Jobs *jobs, const char *id, Action *action, const void *argument
     return acted && (!out || jobs_get(jobs, id, out, error));
 }
 
-// For an action that calls `check_unused`.
-static bool act_on_weights(Jobs *jobs, const char *id, Action *action, const void *argument, Buffer *out,
-                           Error *error) {
+// For an action that calls `check_unused`, or that changes a ticket which a submission may have yet to queue.
+static bool act_between_submissions(Jobs *jobs, const char *id, Action *action, const void *argument, Buffer *out,
+                                    Error *error) {
     pthread_mutex_lock(&jobs->references_lock);
     bool acted = act(jobs, id, action, argument, out, error);
     pthread_mutex_unlock(&jobs->references_lock);
@@ -130,27 +131,66 @@ static bool resume(Job *job, const void *argument, Error *error) {
 
 bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, cJSON *faults, Error *error) {
     Resumption resumption = {&jobs->supervisor.devices, changes, faults};
-    return jobs_have_room(jobs, error) && act_on_weights(jobs, id, resume, &resumption, out, error);
+    return jobs_have_room(jobs, error) && act_between_submissions(jobs, id, resume, &resumption, out, error);
 }
 
-static bool export(Job *job, const void *argument, Error *error) {
-    int64_t step = *(const int64_t *)argument;
-    if (!is_at_rest(job))
-        return refuse(job, "export", job->export_step == NO_STEP ? "; pause or cancel it first" : "", error);
-    if (step < 0 && (!job->has_artifacts || (step = job->artifacts_step) == NO_STEP))
-        return fail_field(error, ERROR_INVALID_SPEC, "step",
-                          "step must be the step of one of the job's checkpoints, since it has no artifacts_step");
-    if (!checkpoint_find(job, step))
-        return fail_field(error, ERROR_NOT_FOUND, "step", "%s has no checkpoint at step %lld", job->id.text,
-                          (long long)step);
-    if (!check_unused(job, NO_STEP, error))
+typedef struct {
+    const cJSON *json;
+    cJSON *faults; // or NULL
+} Body;
+
+static bool edit(Job *job, const void *argument, Error *error) {
+    const Body *body = argument;
+    Spec spec;
+    if (!request_edit(&job->spec, body->json, &spec, body->faults, error))
         return false;
-    job_begin_export(job, step);
+    spec_free(&job->spec);
+    job->spec = spec;
+    bulletin_withdraw(&job->ledger->bulletin, &job->ticket); // a lane finds it by its priority
+    job->ticket.priority = spec.priority;
+    if (job->run)
+        job->run->ticket.priority = spec.priority;
+    job_update_queue(job);
+    job_write_spec(job);
+    job_touch(job);
     return true;
 }
 
-bool jobs_export(Jobs *jobs, const char *id, int64_t step, Buffer *out, Error *error) {
-    return store_has_room(jobs->ledger.store, error) && act_on_weights(jobs, id, export, &step, out, error);
+bool jobs_edit(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, cJSON *faults, Error *error) {
+    return store_has_room(jobs->ledger.store, error) &&
+           act_between_submissions(jobs, id, edit, &(Body){changes, faults}, out, error);
+}
+
+// The result stands in for a checkpoint of its own step.
+static bool settle_step(const Job *job, cJSON *order, Error *error) {
+    int64_t of_result = job->has_artifacts ? job->artifacts_step : NO_STEP;
+    int64_t step = json_integer(order, "step", of_result);
+    if (step == NO_STEP)
+        return fail_field(error, ERROR_INVALID_SPEC, "step",
+                          "step must be the step of one of the job's checkpoints, since it has no artifacts_step");
+    if (step != of_result && !checkpoint_find(job, step))
+        return fail_field(error, ERROR_NOT_FOUND, "step", "%s has no checkpoint at step %lld", job->id.text,
+                          (long long)step);
+    return json_set(order, "step", cJSON_CreateNumber((double)step)) || fail_memory(error);
+}
+
+static bool export(Job *job, const void *argument, Error *error) {
+    const Body *body = argument;
+    cJSON *order = request_export(&job->spec, body->json, body->faults, error);
+    bool accepted = order &&
+                    (is_at_rest(job) ||
+                     refuse(job, "export", job->export_step == NO_STEP ? "; pause or cancel it first" : "", error)) &&
+                    settle_step(job, order, error) && check_unused(job, NO_STEP, error);
+    if (accepted)
+        job_begin_export(job, order);
+    else
+        cJSON_Delete(order);
+    return accepted;
+}
+
+bool jobs_export(Jobs *jobs, const char *id, const cJSON *request, Buffer *out, cJSON *faults, Error *error) {
+    return store_has_room(jobs->ledger.store, error) &&
+           act_between_submissions(jobs, id, export, &(Body){request, faults}, out, error);
 }
 
 static bool delete_job(Job *job, const void *argument, Error *error) {
@@ -164,5 +204,5 @@ static bool delete_job(Job *job, const void *argument, Error *error) {
 }
 
 bool jobs_delete(Jobs *jobs, const char *id, Error *error) {
-    return act_on_weights(jobs, id, delete_job, NULL, NULL, error);
+    return act_between_submissions(jobs, id, delete_job, NULL, NULL, error);
 }

@@ -9,8 +9,9 @@
 typedef struct Jobs {
     Ledger ledger;
     Supervisor supervisor;
-    // Held by a submission while it checks and records what it names, and by a request that takes a job's weights away
-    // until that is committed, so that neither acts on a database that is about to change. Taken before the ledger's.
+    // Held by a submission until it has recorded what it names and is in the queue, and by a request that takes a job's
+    // weights away or changes its priority until that is committed, so that neither acts on a database that is about to
+    // change. Taken before the ledger's.
     pthread_mutex_t references_lock;
 } Jobs;
 

@@ -23,14 +23,19 @@ bool jobs_get(Jobs *jobs, const char *id, Buffer *out, Error *error);
 bool jobs_cancel(Jobs *jobs, const char *id, Buffer *out, Error *error);
 bool jobs_pause(Jobs *jobs, const char *id, Buffer *out, Error *error);
 bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, cJSON *faults, Error *error);
-// Starts making artifacts from the checkpoint at `step`, or if that is negative, at `artifacts_step`. `artifacts_path`
-// is null until an `export` event follows.
-bool jobs_export(Jobs *jobs, const char *id, int64_t step, Buffer *out, Error *error);
+// Replaces its `name`, `metadata` or `priority`, in any state.
+bool jobs_edit(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, cJSON *faults, Error *error);
+// Starts making artifacts as the request's `step`, `merge`, `dtype` and `gguf` say. `artifacts_path` is null until an
+// `export` event follows.
+bool jobs_export(Jobs *jobs, const char *id, const cJSON *request, Buffer *out, cJSON *faults, Error *error);
 // A job that has processes, or whose weights another has yet to read, is ERROR_CONFLICT.
 bool jobs_delete(Jobs *jobs, const char *id, Error *error);
 
 // Newest first.
 bool jobs_list(Jobs *jobs, const JobQuery *query, ItemVisitor *visit, void *context, bool *has_more, Error *error);
+// The newest `limit` jobs whose models continue text, and that have a result or a checkpoint: `id`, `name`,
+// `created_at`, `artifacts_step` (null without a result), and `checkpoints`, an array of their steps in order.
+bool jobs_list_models(Jobs *jobs, int limit, ItemVisitor *visit, void *context, Error *error);
 
 // In order of id. Takes time in proportion to the page, not to the history. Checkpoints are events too, so RECORD_EVENT
 // includes every one ever saved; RECORD_CHECKPOINT alone gives those that still exist, with `best` and `recovery` as

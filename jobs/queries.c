@@ -39,6 +39,10 @@ bool jobs_list(Jobs *jobs, const JobQuery *query, ItemVisitor *visit, void *cont
     return listed;
 }
 
+bool jobs_list_models(Jobs *jobs, int limit, ItemVisitor *visit, void *context, Error *error) {
+    return job_rows_models(jobs->ledger.store, limit, visit, context, error);
+}
+
 bool jobs_records(Jobs *jobs, const char *id, const RecordQuery *query, RecordVisitor *visit, void *context,
                   RecordPage *page, Error *error) {
     return records_page(jobs->ledger.store, id, query, visit, context, page, error);

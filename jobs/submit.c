@@ -99,11 +99,11 @@ static bool accept_job(Jobs *jobs, Job *job, const IdempotencyKey *key, Resource
     pthread_mutex_lock(&jobs->references_lock);
     bool looked = submission_find_earlier(jobs->ledger.store, key, id, error);
     bool stored = looked && !id->text[0] && store_job(jobs, job, key, error);
-    pthread_mutex_unlock(&jobs->references_lock);
     if (stored) {
         *id = job->id;
         enqueue(job);
     }
+    pthread_mutex_unlock(&jobs->references_lock);
     return looked && id->text[0];
 }
 

@@ -46,9 +46,12 @@ typedef struct {
 // Called for each item of a page. `json` is an object, valid during the call.
 typedef void ItemVisitor(void *context, const char *json, size_t length);
 
+typedef enum { DRY_RUNS_TOO, DRY_RUNS_ONLY, DRY_RUNS_LEFT_OUT } DryRunFilter;
+
 typedef struct {
-    const char *state, *after; // each optional; `after` is a job's id
-    const cJSON *metadata;     // optional: pairs that must all match
+    const char *state, *name, *id_prefix, *after; // each optional; `after` is a job's id
+    DryRunFilter dry_runs;
+    const cJSON *metadata; // optional: pairs that must all match
     int limit;
 } JobQuery;
 

@@ -17,6 +17,8 @@ static const Slot TIMES[] = {SLOT(Status, created_at), SLOT(Status, updated_at),
                              SLOT(Status, finished_at)};
 static const Slot DOCUMENTS[] = {SLOT(Status, plan), SLOT(Status, execution), SLOT(Status, error),
                                  SLOT(Status, warnings)};
+// These are left out where the others would be null.
+static const Slot RARITIES[] = {SLOT(Status, lost_hosts), SLOT(Status, pending_export)};
 static const Slot EVALUATIONS[] = {SLOT(Status, last_evaluation), SLOT(Status, best_evaluation)};
 static const Slot NOTES[] = {
     SLOT(Notes, last_record),          SLOT(Notes, last_result),       SLOT(Notes, launches),
@@ -92,8 +94,9 @@ static void print_status(const Job *job, Buffer *out) {
     for (const Slot *slot = DOCUMENTS; slot < DOCUMENTS + COUNT_OF(DOCUMENTS); slot++)
         print_document(out, slot->key, AT(cJSON *, status, slot));
     print_achieved(job, out);
-    if (status->lost_hosts)
-        print_document(out, "lost_hosts", status->lost_hosts);
+    for (const Slot *slot = RARITIES; slot < RARITIES + COUNT_OF(RARITIES); slot++)
+        if (AT(cJSON *, status, slot))
+            print_document(out, slot->key, AT(cJSON *, status, slot));
     buffer_append_text(out, "}");
 }
 
@@ -106,7 +109,8 @@ static void read_status(Job *job, cJSON *object) {
     for (const Slot *slot = DOCUMENTS; slot < DOCUMENTS + COUNT_OF(DOCUMENTS); slot++)
         AT(cJSON *, status, slot) = detach(object, slot->key);
     read_achieved(job, object);
-    status->lost_hosts = detach(object, "lost_hosts");
+    for (const Slot *slot = RARITIES; slot < RARITIES + COUNT_OF(RARITIES); slot++)
+        AT(cJSON *, status, slot) = detach(object, slot->key);
 }
 
 static void print_notes(const Notes *notes, Buffer *out) {
@@ -132,6 +136,8 @@ bool job_to_row(const Job *job, JobText *text, JobRow *row) {
                     .export_step = job->export_step,
                     .best_step = job->best_step,
                     .results = job->results,
+                    .created_at = job->status.created_at,
+                    .finished_at = job->status.finished_at,
                     .status = text->status.data,
                     .notes = text->notes.data};
     return !text->status.failed && !text->notes.failed;

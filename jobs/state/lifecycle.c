@@ -81,11 +81,11 @@ void job_interrupt(Job *job, const char *message) {
     job_set_aside(job, message);
 }
 
-void job_begin_export(Job *job, int64_t step) {
-    job->export_step = step;
+void job_begin_export(Job *job, cJSON *order) {
+    job->export_step = json_integer(order, "step", NO_STEP);
+    job_put(job, &job->status.pending_export, order);
     job->notes.had_artifacts = job->has_artifacts;
     job->has_artifacts = false;
-    job_touch(job);
     job_update_queue(job);
 }
 
@@ -93,14 +93,18 @@ void job_end_export(Job *job, cJSON *failure) {
     long long step = job->export_step;
     job->has_artifacts = !failure || (result_restore(job) && job->notes.had_artifacts);
     job->export_step = NO_STEP;
-    cJSON *data = cJSON_CreateObject();
-    cJSON_AddNumberToObject(data, "step", (double)step);
+    cJSON *data = job->status.pending_export ? job->status.pending_export : cJSON_CreateObject();
+    job->status.pending_export = NULL;
+    const char *gguf = json_string(data, "gguf", NULL);
+    json_set(data, "step", cJSON_CreateNumber((double)step));
     json_set(data, "error", failure ? cJSON_Duplicate(failure, true) : cJSON_CreateNull());
     if (failure)
         job_add_event(job, "export", data, "The export of step %lld failed: %s", step,
                       json_string(failure, "message", ""));
     else
-        job_add_event(job, "export", data, "Exported the checkpoint of step %lld.", step);
+        job_add_event(job, "export", data, "Exported step %lld%s in %s%s%s.", step,
+                      json_bool(data, "merge", false) ? ", merged," : "", json_string(data, "dtype", "fp32"),
+                      gguf ? ", and as GGUF in " : "", gguf ? gguf : "");
     cJSON_Delete(failure);
     job_update_queue(job);
 }

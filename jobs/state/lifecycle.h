@@ -23,7 +23,8 @@ void job_set_aside(Job *job, const char *message);
 // The same for one whose training was ended without a save, by the server's own end.
 void job_interrupt(Job *job, const char *message);
 
-void job_begin_export(Job *job, int64_t step);
+// Takes ownership of `order`, which becomes the job's `pending_export`.
+void job_begin_export(Job *job, cJSON *order);
 // `failure` is NULL on success; it takes ownership.
 void job_end_export(Job *job, cJSON *failure);
 

@@ -56,7 +56,7 @@ void ledger_unload_idle(Ledger *ledger) {
 void job_write_spec(Job *job) {
     JobText text = {0};
     job_require(job, job_print_spec(job, &text));
-    job_row_update_spec(&job->ledger->journal, &job->ticket, text.spec.data);
+    job_row_update_spec(&job->ledger->journal, &job->ticket, &job->spec, text.spec.data);
     job_text_free(&text);
 }
 

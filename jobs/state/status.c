@@ -29,8 +29,8 @@ void progress_take(Progress *progress, const cJSON *metrics) {
 
 void status_free(Status *status) {
     cJSON *documents[] = {
-        status->plan,     status->execution, status->error, status->last_evaluation, status->best_evaluation,
-        status->warnings, status->lost_hosts};
+        status->plan,     status->execution,  status->error,         status->last_evaluation, status->best_evaluation,
+        status->warnings, status->lost_hosts, status->pending_export};
     for (size_t i = 0; i < COUNT_OF(documents); i++)
         cJSON_Delete(documents[i]);
 }

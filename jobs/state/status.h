@@ -23,6 +23,7 @@ typedef struct {
     Progress progress;
     // Documents that are served as they came. NULL is null.
     cJSON *plan, *execution, *error, *last_evaluation, *best_evaluation;
+    cJSON *pending_export;        // `step`, `merge`, `dtype` and `gguf`. One that an earlier release began has none
     cJSON *warnings, *lost_hosts; // arrays of strings
 } Status;
 

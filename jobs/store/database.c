@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { MAX_STATEMENTS = 96, BUSY_TIMEOUT_MS = 3000 };
+enum { MAX_STATEMENTS = 128, BUSY_TIMEOUT_MS = 3000 };
 
 struct Database {
     sqlite3 *connection;

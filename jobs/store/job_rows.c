@@ -45,6 +45,15 @@ bool job_rows_find(Store *store, const char *id, int64_t number, JobRowVisitor *
     return store_end_read(store, database, found, error);
 }
 
+// Many ids share a short prefix, and the index has them in no useful order, so for those it walks the jobs instead.
+static int64_t next_with_prefix(Database *database, const char *prefix, int64_t bound) {
+    const char *sql = strlen(prefix) < strlen("job-123")
+                          ? "SELECT number FROM jobs WHERE number <= ?2 AND substr(id, 1, length(?1)) = ?1"
+                            " ORDER BY number DESC LIMIT 1"
+                          : "SELECT max(+number) FROM jobs WHERE id >= ?1 AND id < ?1 || '~' AND +number <= ?2";
+    return row_integer_or(database_query(database, sql, sql_text(prefix), sql_integer(bound)), 0);
+}
+
 // The newest job numbered `bound` or less that matches, or 0. Each condition's index lowers the bound in turn until all
 // agree, so a rare condition lets the common ones be skipped over.
 static int64_t next_match(Database *database, const JobQuery *query, int64_t bound) {
@@ -55,6 +64,16 @@ static int64_t next_match(Database *database, const JobQuery *query, int64_t bou
                                  sql_text(query->state), sql_integer(bound))
                 : database_query(database, "SELECT max(number) FROM jobs WHERE number <= ?", sql_integer(bound)),
             0);
+        if (query->name)
+            bound = row_integer_or(database_query(database, "SELECT max(job) FROM specs WHERE name = ? AND job <= ?",
+                                                  sql_text(query->name), sql_integer(bound)),
+                                   0);
+        if (query->dry_runs != DRY_RUNS_TOO)
+            bound = row_integer_or(database_query(database, "SELECT max(job) FROM specs WHERE dry_run = ? AND job <= ?",
+                                                  sql_integer(query->dry_runs == DRY_RUNS_ONLY), sql_integer(bound)),
+                                   0);
+        if (query->id_prefix)
+            bound = next_with_prefix(database, query->id_prefix, bound);
         const cJSON *pair;
         cJSON_ArrayForEach(pair, query->metadata) {
             SqlRow *row =
@@ -95,6 +114,27 @@ bool job_rows_list(Store *store, const JobQuery *query, JobRowVisitor *visit, vo
     return store_end_read(store, database, listed, error);
 }
 
+bool job_rows_models(Store *store, int limit, ItemVisitor *visit, void *context, Error *error) {
+    Database *database = store_begin_read(store, error);
+    if (!database)
+        return false;
+    SqlRow *row = database_query(
+        database,
+        "SELECT json_object('id', id, 'name', name, 'created_at', created_at,"
+        " 'artifacts_step', iif(has_artifacts AND artifacts_step >= 0, artifacts_step, NULL),"
+        " 'checkpoints', json((SELECT json_group_array(step) FROM (SELECT step FROM checkpoints"
+        " WHERE checkpoints.job = number ORDER BY step))))"
+        " FROM specs JOIN jobs ON number = job WHERE dry_run = 0 AND generates AND (has_artifacts AND artifacts_step "
+        ">= 0"
+        " OR EXISTS (SELECT 1 FROM checkpoints WHERE checkpoints.job = number)) ORDER BY job DESC LIMIT ?",
+        sql_integer(limit));
+    for (; row; row = database_next(database, row)) {
+        const char *json = row_text(row, 0);
+        visit(context, json, row_length(row, 0));
+    }
+    return store_end_read(store, database, true, error);
+}
+
 bool job_rows_unfinished(Store *store, TicketVisitor *visit, void *context, Error *error) {
     Database *database = store_begin_read(store, error);
     if (!database)
@@ -128,16 +168,24 @@ bool job_rows_count(Store *store, JobStatistics *statistics, Error *error) {
 void job_row_update(Journal *journal, const JobRow *row) {
     journal_write(journal,
                   "UPDATE jobs SET state = ?, has_artifacts = ?, needs_inputs = ?, artifacts_step = ?, export_step = ?,"
-                  " best_step = ?, results = ?, status = ?, notes = ? WHERE number = ?",
+                  " best_step = ?, results = ?, finished_at = ?, status = ?, notes = ? WHERE number = ?",
                   sql_text(job_state_name(row->state)), sql_integer(row->has_artifacts), sql_integer(row->needs_inputs),
                   sql_integer(row->artifacts_step), sql_integer(row->export_step), sql_integer(row->best_step),
-                  sql_integer(row->results), sql_text(row->status), sql_text(row->notes), sql_integer(row->ticket.job));
+                  sql_integer(row->results), sql_integer(row->finished_at), sql_text(row->status), sql_text(row->notes),
+                  sql_integer(row->ticket.job));
 }
 
-void job_row_update_spec(Journal *journal, const Ticket *ticket, const char *spec) {
-    journal_write(journal, "UPDATE specs SET device = ?, workers = ?, gpus = ?, spec = ? WHERE job = ?",
-                  sql_integer(ticket->device), sql_integer(ticket->workers), sql_integer((int64_t)ticket->gpus),
-                  sql_text(spec), sql_integer(ticket->job));
+void job_row_update_spec(Journal *journal, const Ticket *ticket, const Spec *spec, const char *text) {
+    SqlValue job = sql_integer(ticket->job);
+    journal_write(journal,
+                  "UPDATE specs SET priority = ?, device = ?, workers = ?, gpus = ?, name = ?, spec = ? WHERE job = ?",
+                  sql_integer(ticket->priority), sql_integer(ticket->device), sql_integer(ticket->workers),
+                  sql_integer((int64_t)ticket->gpus), sql_text(spec->name), sql_text(text), job);
+    journal_write(journal, "DELETE FROM metadata WHERE job = ?", job);
+    const cJSON *pair;
+    cJSON_ArrayForEach(pair, spec->metadata) {
+        journal_write(journal, INSERT_METADATA, sql_text(pair->string), sql_text(pair->valuestring), job);
+    }
 }
 
 static void discard_folder(Journal *journal, const SqlValue *values) {

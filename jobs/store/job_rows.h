@@ -4,6 +4,8 @@
 #include "jobs/common/ticket.h"
 #include "jobs/store/journal.h"
 
+#define INSERT_METADATA "INSERT INTO metadata (key, value, job) VALUES (?, ?, ?)"
+
 typedef struct {
     const char *id;
     Ticket ticket;
@@ -12,6 +14,7 @@ typedef struct {
     bool needs_inputs;                              // it has yet to read the uploads and jobs that it names
     int64_t artifacts_step, export_step, best_step; // or NO_STEP
     int64_t results;                                // how many have been put in place
+    int64_t created_at, finished_at;                // as in `status`; they are only written
     const char *status, *notes, *spec;
 } JobRow;
 
@@ -26,6 +29,8 @@ bool job_rows_find(Store *store, const char *id, int64_t number, JobRowVisitor *
 // Newest first.
 bool job_rows_list(Store *store, const JobQuery *query, JobRowVisitor *visit, void *context, bool *has_more,
                    Error *error);
+// As `jobs_list_models` describes it.
+bool job_rows_models(Store *store, int limit, ItemVisitor *visit, void *context, Error *error);
 // Those that were running, or waiting for anything, in the queue's order.
 bool job_rows_unfinished(Store *store, TicketVisitor *visit, void *context, Error *error);
 // Fills in `jobs`.
@@ -33,6 +38,6 @@ bool job_rows_count(Store *store, JobStatistics *statistics, Error *error);
 
 // All but the spec and the ticket, which seldom change.
 void job_row_update(Journal *journal, const JobRow *row);
-void job_row_update_spec(Journal *journal, const Ticket *ticket, const char *spec);
+void job_row_update_spec(Journal *journal, const Ticket *ticket, const Spec *spec, const char *text);
 // Its folder and its records follow.
 void job_row_delete(Journal *journal, int64_t number, const char *id);

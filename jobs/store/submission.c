@@ -30,15 +30,20 @@ bool submission_choose_id(Store *store, ResourceId *id, Error *error) {
     return true;
 }
 
-static void insert_job(Database *database, JobRow *row, const Record *event) {
+static void insert_job(Database *database, JobRow *row, const Spec *spec, const Record *event) {
     Ticket *ticket = &row->ticket;
-    database_query(database, "INSERT INTO jobs (id, state, needs_inputs, status, notes) VALUES (?, ?, ?, ?, ?)",
+    database_query(database,
+                   "INSERT INTO jobs (id, state, needs_inputs, created_at, status, notes) VALUES (?,?,?,?,?,?)",
                    sql_text(row->id), sql_text(job_state_name(row->state)), sql_integer(row->needs_inputs),
-                   sql_text(row->status), sql_text(row->notes));
+                   sql_integer(row->created_at), sql_text(row->status), sql_text(row->notes));
     ticket->job = row_integer_or(database_query(database, "SELECT last_insert_rowid()"), 0);
-    database_query(database, "INSERT INTO specs (job, priority, device, workers, gpus, spec) VALUES (?,?,?,?,?,?)",
+    database_query(database,
+                   "INSERT INTO specs (job, priority, device, workers, gpus, name, dry_run, generates, spec)"
+                   " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                    sql_integer(ticket->job), sql_integer(ticket->priority), sql_integer(ticket->device),
-                   sql_integer(ticket->workers), sql_integer((int64_t)ticket->gpus), sql_text(row->spec));
+                   sql_integer(ticket->workers), sql_integer((int64_t)ticket->gpus), sql_text(spec->name),
+                   sql_integer(spec->dry_run), sql_integer(!spec->has.command && spec->task != TASK_CLASSIFICATION),
+                   sql_text(row->spec));
     database_query(database, INSERT_RECORD, sql_integer(ticket->job), sql_integer(event->id), sql_integer(event->kind),
                    sql_integer(0), sql_text(event->type), sql_text(event->json));
 }
@@ -47,8 +52,7 @@ static void insert_indexes(Database *database, const Submission *submission) {
     SqlValue job = sql_integer(submission->row.ticket.job);
     const cJSON *pair;
     cJSON_ArrayForEach(pair, submission->referrer.spec->metadata) {
-        database_query(database, "INSERT INTO metadata (key, value, job) VALUES (?, ?, ?)", sql_text(pair->string),
-                       sql_text(pair->valuestring), job);
+        database_query(database, INSERT_METADATA, sql_text(pair->string), sql_text(pair->valuestring), job);
     }
     if (submission->key.text)
         database_query(database, "INSERT INTO idempotency_keys (job, key, fingerprint) VALUES (?, ?, ?)", job,
@@ -66,7 +70,7 @@ static bool insert(Database *database, void *context, Error *error) {
     cJSON *references = references_resolve(insertion->store, database, &submission->referrer, error);
     if (!references)
         return false;
-    insert_job(database, &submission->row, &submission->first_event);
+    insert_job(database, &submission->row, submission->referrer.spec, &submission->first_event);
     references_record(database, submission->row.ticket.job, references);
     insert_indexes(database, submission);
     cJSON_Delete(references);

@@ -26,7 +26,13 @@ bool list_jobs_with(Request *request, ItemVisitor *visit, Error *error) {
     cJSON *metadata = request_pairs(request, "metadata");
     if (!metadata)
         return fail_memory(error);
+    const char *dry_run = request_text(request, "dry_run");
     JobQuery query = {.state = request_text(request, "state"),
+                      .name = request_text(request, "name"),
+                      .id_prefix = request_text(request, "id_prefix"),
+                      .dry_runs = !dry_run                       ? DRY_RUNS_TOO
+                                  : text_equals(dry_run, "true") ? DRY_RUNS_ONLY
+                                                                 : DRY_RUNS_LEFT_OUT,
                       .after = request_text(request, "after"),
                       .metadata = metadata->child ? metadata : NULL,
                       .limit = (int)request_count(request, "limit")};
@@ -64,15 +70,14 @@ bool api_resume_job(Request *request, Error *error) {
            jobs_resume(request->jobs, request->id, request->json, &request->reply.body, request->faults, error);
 }
 
+bool api_edit_job(Request *request, Error *error) {
+    return collect_faults(request, error) &&
+           jobs_edit(request->jobs, request->id, request->json, &request->reply.body, request->faults, error);
+}
+
 bool api_export_job(Request *request, Error *error) {
-    for (const cJSON *member = request->json->child; member; member = member->next)
-        if (!text_equals(member->string, "step"))
-            return fail_field(error, ERROR_INVALID_SPEC, member->string,
-                              "unknown field \"%.100s\"; an export takes only step", member->string);
-    int64_t step = json_integer(request->json, "step", -1);
-    if (step < 0 && json_get(request->json, "step"))
-        return fail_field(error, ERROR_INVALID_SPEC, "step", "step must be the step of one of the job's checkpoints");
-    return jobs_export(request->jobs, request->id, step, &request->reply.body, error);
+    return collect_faults(request, error) &&
+           jobs_export(request->jobs, request->id, request->json, &request->reply.body, request->faults, error);
 }
 
 static void add_record(void *request, const Record *record) {

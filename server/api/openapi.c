@@ -1,6 +1,7 @@
 // The OpenAPI document: openapi.json, with paths from the route table and the spec's schema from its table of fields.
 #include "server/api/openapi.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 #include "runtime/common/base/hash.h"
@@ -98,9 +99,9 @@ static void describe_replies(cJSON *replies, const Route *route) {
 }
 
 static void describe_route(cJSON *paths, const Route *route) {
-    const char *method = text_equals(route->method, "GET")    ? "get"
-                         : text_equals(route->method, "POST") ? "post"
-                                                              : "delete";
+    char method[8] = "";
+    for (size_t i = 0; route->method[i] && i + 1 < sizeof method; i++)
+        method[i] = (char)tolower((unsigned char)route->method[i]);
     cJSON *operation = object_at(object_at(paths, route->path), method);
     cJSON_AddStringToObject(operation, "operationId", route->operation);
     cJSON_AddStringToObject(operation, "summary", route->summary);

@@ -388,4 +388,5 @@ def test_an_export_survives_the_server_and_reports_its_end(theatre):
     assert (exporter.start["task"], [offer["step"] for offer in exporter.start["checkpoints"]]) == ("export", [1])
     exporter.end()
     eventually(lambda: job.show()["artifacts_path"], "the artifacts")
-    assert job.show()["state"] == "cancelled" and job.events("export")[-1]["data"] == {"step": 1, "error": None}
+    made = {"step": 1, "merge": False, "dtype": "fp32", "gguf": None, "error": None}
+    assert job.show()["state"] == "cancelled" and job.events("export")[-1]["data"] == made

@@ -76,7 +76,8 @@ def test_every_operation_answers_as_described(service):
     ):
         audit.call(name, id=done.id)
     audit.call("getArtifact", id=done.id, name="config.json")
-    audit.call("exportJob", {"step": 2}, id=done.id)
+    audit.call("editJob", {"name": "other", "metadata": {"team": "a"}, "priority": None}, id=done.id)
+    audit.call("exportJob", {"step": 2, "merge": False, "dtype": "fp32", "gguf": None}, id=done.id)
     service.submit(**{**spec, "train_dataset": service.write("empty.txt", "")}).failure()
 
     request = {**spec, "training_file": file, "args": ENDLESS, "workers": 2, "hyperparameters": {"batch_size": 2}}

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from support.faults import KILL, WRITES, FailingCalls
+from support.old_schema import downgrade
 from support.puppets import await_end
 from support.saves import (
     EVERY_STEP,
@@ -127,7 +128,7 @@ def test_predictions_go_only_with_their_own_step(service):
     assert job.post("export", step=3)["artifacts_step"] in (None, 3)
     await_export(job, 1)
     assert job.show()["artifacts_step"] == 3 and result_of(job).keys() == last.keys() - {"predictions.jsonl"}
-    assert export(job) == {"step": 3, "error": None}
+    assert export(job) == {"step": 3, "merge": False, "dtype": "fp32", "gguf": None, "error": None}
     export(job, step=9)
     assert (job.show()["artifacts_step"], result_of(job)) == (9, last)
 
@@ -152,10 +153,7 @@ def test_a_database_of_version_1_learns_its_results_steps(faulty):
     finished.wait()
     jobs = [plain, exported, best, unfinished, partial, finished]
     faulty.stop()
-    with contextlib.closing(sqlite3.connect(faulty.data / "lockstep.db")) as database:
-        for column in "artifacts_step", "needs_inputs", "results":
-            database.execute(f"ALTER TABLE jobs DROP COLUMN {column}")
-        database.execute("PRAGMA user_version = 1")
+    downgrade(faulty, 1)
     faulty.start()
     assert [job.show()["artifacts_step"] for job in jobs] == [9, 4, best.show()["best_evaluation"]["step"], None, 2, 9]
 

@@ -231,23 +231,30 @@ static void pages_of_jobs_cost_what_they_hold(void **state) {
     (void)state;
     sql(NUMBERS(5000) " INSERT INTO jobs (id, state, status, notes) SELECT 'j' || n,"
                       " iif(n % 2000, 'succeeded', 'failed'), json_object('id', 'j' || n), '{}' FROM numbers;"
-                      "INSERT INTO specs SELECT number, 0, 0, 0, 0, '{}' FROM jobs;"
+                      "INSERT INTO specs SELECT number, 0, 0, 0, 0, '{}', iif(number % 1500, 'usual', 'odd'),"
+                      " number % 1000 > 0, 1 FROM jobs;"
                       "INSERT INTO metadata SELECT 'team', 'a', number FROM jobs;"
                       "INSERT INTO metadata SELECT 'tag', 'rare', number FROM jobs WHERE number IN (7, 2000, 4999)");
     static const struct {
         const char *state, *after, *metadata, *ids;
+        const char *name, *id_prefix;
+        DryRunFilter dry_runs;
     } CASES[] = {
-        {NULL, NULL, "{}", "j5000 j4999 ..."},
-        {NULL, "j3", "{}", "j2 j1 "},
-        {"failed", NULL, "{\"team\": \"a\"}", "j4000 j2000 "},
-        {"succeeded", NULL, "{\"team\": \"a\", \"tag\": \"rare\"}", "j4999 j7 "},
-        {NULL, "j4999", "{\"tag\": \"rare\"}", "j2000 j7 "},
-        {"succeeded", NULL, "{\"team\": \"b\"}", ""},
+        {NULL, NULL, "{}", .ids = "j5000 j4999 ..."},
+        {NULL, "j3", "{}", .ids = "j2 j1 "},
+        {"failed", NULL, "{\"team\": \"a\"}", .ids = "j4000 j2000 "},
+        {"succeeded", NULL, "{\"team\": \"a\", \"tag\": \"rare\"}", .ids = "j4999 j7 "},
+        {NULL, "j4999", "{\"tag\": \"rare\"}", .ids = "j2000 j7 "},
+        {"succeeded", NULL, "{\"team\": \"b\"}", .ids = ""},
+        {NULL, NULL, "{}", .ids = "j4500 j3000 ...", .name = "odd"},
+        {"failed", NULL, "{}", .ids = "j4000 j2000 ", .name = "usual", .dry_runs = DRY_RUNS_LEFT_OUT},
+        {NULL, NULL, "{}", .ids = "", .id_prefix = "job-123"},
     };
     show(resource_id("j1")); // reads the schema
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         cJSON *metadata = cJSON_Parse(CASES[i].metadata);
-        JobQuery query = {CASES[i].state, CASES[i].after, metadata, 2};
+        JobQuery query = {
+            CASES[i].state, CASES[i].name, CASES[i].id_prefix, CASES[i].after, CASES[i].dry_runs, metadata, 2};
         bool has_more;
         instructions = 0;
         assert_ok(jobs_list(jobs, &query, note_job, fresh_reply(), &has_more, &error), &error);

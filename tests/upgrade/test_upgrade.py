@@ -54,6 +54,18 @@ def test_all_that_the_release_served_is_served(home):
         assert service.request("POST", "/v1/jobs", KEYED, KEY).json()["id"] == jobs["command"].id
 
 
+def test_the_jobs_of_the_release_are_found_by_what_later_lists_ask(home):
+    with serving(home) as service:
+        shown = service.get("/v1/jobs")["data"]
+        for job in shown:
+            assert [found["id"] for found in service.get("/v1/jobs", name=job["name"])["data"]] == [job["id"]]
+        for wanted in True, False:
+            found = service.get("/v1/jobs", dry_run=json.dumps(wanted))["data"]
+            assert [job["id"] for job in found] == [
+                job["id"] for job in shown if bool(job["spec"]["dry_run"]) == wanted
+            ]
+
+
 def test_unfinished_jobs_end_as_if_nothing_had_happened(home):
     with serving(home) as service:
         jobs = jobs_by_name(service)
