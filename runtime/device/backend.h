@@ -227,6 +227,42 @@ typedef struct {
     const void *d_out;
 } DeltaRuleBackward;
 
+// A pass that generates has a piece of each of some sequences. What earlier passes left of a sequence lies in its
+// slot of a cache, in an order that is the back end's own. A cache need not be cleared: position 0 starts a slot anew.
+typedef struct {
+    const int32_t *starts;            // [count + 1]: piece p is rows starts[p] .. starts[p + 1]
+    const int32_t *slots, *positions; // [rows]; a piece has a slot to itself, and goes on where that one's last ended
+    int rows, count, longest;
+    int furthest; // the highest position
+} Pieces;
+
+enum { CACHE_PAGE = 64 };
+
+// Causal attention, as above, to the keys and values of a ring that has the last `capacity` positions of each slot.
+typedef struct {
+    void *out;
+    const void *qkv;
+    void *cache; // [slots, capacity * 2 * key_value * size]
+    bool stores; // the rows' keys and values go in first; without it, they must be there already
+    Pieces pieces;
+    int capacity; // a multiple of CACHE_PAGE, with room for all that a piece's rows see
+    int window;
+    float scale;
+    Heads heads;
+} CachedAttention;
+
+typedef struct {
+    Convolution convolution; // whose rows before a piece are not zero, but those of the slot
+    Pieces pieces;
+    void *history; // [slots, taps * width]
+} CachedConvolution;
+
+typedef struct {
+    DeltaRule rule; // whose states start from those of the slots; it needs no workspace
+    Pieces pieces;
+    float *states; // [slots, value * key_size * value_size]
+} CachedDeltaRule;
+
 // out = (accumulate ? out : 0) + dropout(in). `out` may be `in`.
 typedef struct {
     void *out;
@@ -282,6 +318,8 @@ typedef struct {
     void (*zero)(Backend *backend, void *memory, size_t bytes);
 
     void (*matmul)(Backend *backend, const Matmul *op);
+    // The same product, for a few rows and without `transpose_a`. It may round differently.
+    void (*thin_matmul)(Backend *backend, const Matmul *op);
     // sums[column] += in[0 .. rows, column]
     void (*column_sums)(Backend *backend, float *sums, const void *in, int rows, int width);
     void (*copy_columns)(Backend *backend, const CopyColumns *op);
@@ -302,6 +340,9 @@ typedef struct {
     void (*convolution_backward)(Backend *backend, const ConvolutionBackward *op);
     void (*delta_rule)(Backend *backend, const DeltaRule *op);
     void (*delta_rule_backward)(Backend *backend, const DeltaRuleBackward *op);
+    void (*cached_attention)(Backend *backend, const CachedAttention *op);
+    void (*cached_convolution)(Backend *backend, const CachedConvolution *op);
+    void (*cached_delta_rule)(Backend *backend, const CachedDeltaRule *op);
     void (*dropout)(Backend *backend, const ApplyDropout *op);
     void (*cross_entropy)(Backend *backend, const CrossEntropy *op);
     // *total += the sum of the values, or of their squares. Not finite if any value is not.

@@ -17,7 +17,7 @@ typedef struct {
     bool has_begun;
     Buffer stops;   // each with its NUL
     Buffer pending; // bytes that may yet become a character
-    Buffer text;    // valid UTF-8: U+FFFD stands for bytes that form none
+    Buffer text;    // valid UTF-8: U+FFFD stands for a NUL, and for bytes that form no character
     size_t settled; // what follows in `text` may begin a stop string
     bool is_stopped;
 } GeneratedText;

@@ -45,18 +45,18 @@ PassShape generator_shape(const Backend *device, int slots, int context);
 
 // `workspace` is device memory of that size, which nothing else may use while a slot is taken.
 Generator *generator_open(const Engine *engine, PassShape shape, void *workspace, Error *error);
-void generator_close(Generator *generator);
+void generator_close(Generator *self);
 
-bool generator_has_room(const Generator *generator);
+bool generator_has_room(const Generator *self);
 // Whether any sequence is unfinished.
-bool generator_has_work(const Generator *generator);
+bool generator_has_work(const Generator *self);
 
 // Takes a free slot. A prompt that is empty, is longer than a slot or has an id outside the vocabulary is
 // ERROR_INVALID_SPEC. A sequence may be finished at once.
-bool generator_add(Generator *generator, const GenerationRequest *request, int *slot, Error *error);
+bool generator_add(Generator *self, const GenerationRequest *request, int *slot, Error *error);
 // Makes exactly one pass of the model, which is an idle one if there is no work: the next token of each sequence that
 // is past its prompt, or a piece of the waiting prompts. The two take turns. A failure is the machine's, and final.
-bool generator_advance(Generator *generator, Error *error);
-Generation generator_view(const Generator *generator, int slot);
+bool generator_advance(Generator *self, Error *error);
+Generation generator_view(const Generator *self, int slot);
 // Frees a slot, finished or not.
-void generator_drop(Generator *generator, int slot);
+void generator_drop(Generator *self, int slot);

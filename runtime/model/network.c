@@ -38,6 +38,7 @@ bool network_build(const ModelConfig *config, const LoraSpec *lora, AddHead *add
 void network_free(Network *network) {
     body_free(&network->body);
     free(network->buffers.requests);
+    free(network->buffers.caches);
     layout_free(&network->layout);
 }
 

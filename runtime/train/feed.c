@@ -43,8 +43,8 @@ void feed_add(Feed *feed, const ExampleRow *row, uint64_t key) {
     BatchExample *example = &feed->examples[feed->count++];
     *example = (BatchExample){.class_index = token_file_class(feed->file, row->example)};
     if (!feed->reference) {
-        batch_add(feed->builder,
-                  (BatchEntry){row->length, random_derive(key, (uint64_t)row->example), second, example->class_index});
+        batch_add(feed->builder, (BatchEntry){row->length, random_derive(key, (uint64_t)row->example), second,
+                                              .class_index = example->class_index});
         return;
     }
     int lengths[PAIR] = {second, row->length - second};

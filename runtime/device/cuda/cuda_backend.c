@@ -210,6 +210,18 @@ static void delta_rule_backward(Backend *backend, const DeltaRuleBackward *op) {
     RUN(backend, launch_delta_rule_backward, op);
 }
 
+static void cached_attention(Backend *backend, const CachedAttention *op) {
+    RUN(backend, launch_cached_attention, op);
+}
+
+static void cached_convolution(Backend *backend, const CachedConvolution *op) {
+    RUN(backend, launch_cached_convolution, op);
+}
+
+static void cached_delta_rule(Backend *backend, const CachedDeltaRule *op) {
+    RUN(backend, launch_cached_delta_rule, op);
+}
+
 static void dropout(Backend *backend, const ApplyDropout *op) {
     RUN(backend, launch_dropout, op);
 }
@@ -255,6 +267,7 @@ static const BackendOps CUDA_OPS = {
     .copy = copy,
     .zero = zero,
     .matmul = matmul,
+    .thin_matmul = matmul,
     .column_sums = column_sums,
     .copy_columns = copy_columns,
     .gather = gather,
@@ -273,6 +286,9 @@ static const BackendOps CUDA_OPS = {
     .convolution_backward = convolution_backward,
     .delta_rule = delta_rule,
     .delta_rule_backward = delta_rule_backward,
+    .cached_attention = cached_attention,
+    .cached_convolution = cached_convolution,
+    .cached_delta_rule = cached_delta_rule,
     .dropout = dropout,
     .cross_entropy = cross_entropy,
     .sum = sum,

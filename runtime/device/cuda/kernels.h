@@ -38,6 +38,10 @@ void launch_delta_rule(const Launcher *on, const DeltaRule *op);
 void launch_delta_states(const Launcher *on, const DeltaRule *op);
 void launch_delta_rule_backward(const Launcher *on, const DeltaRuleBackward *op);
 
+void launch_cached_attention(const Launcher *on, const CachedAttention *op);
+void launch_cached_convolution(const Launcher *on, const CachedConvolution *op);
+void launch_cached_delta_rule(const Launcher *on, const CachedDeltaRule *op);
+
 void launch_column_sums(const Launcher *on, float *sums, const void *in, int rows, int width);
 void launch_sum(const Launcher *on, double *total, const float *values, int64_t count, bool squares);
 void launch_cross_entropy(const Launcher *on, const CrossEntropy *op);

@@ -43,12 +43,23 @@ static void place_requests(Activations *activations, const BufferTable *table, i
     }
 }
 
+static void place_caches(Activations *activations, const BufferTable *table, DType dtype, Arena *arena) {
+    PassShape shape = activations->shape;
+    for (CacheId id = 0; id < table->cache_count; id++) {
+        const CacheRequest *request = &table->caches[id];
+        size_t rows = (size_t)shape.slots * (request->per_position ? cache_capacity(shape, request->window) : 1);
+        activations->caches[id] =
+            arena_take(arena, rows * request->width * dtype_size(request->is_fp32 ? DTYPE_F32 : dtype));
+    }
+}
+
 size_t activations_place(Activations *activations, const Layout *layout, const BufferTable *table, DType dtype,
                          PassShape shape, void *memory) {
     Arena arena = {.memory = memory};
     size_t column = (size_t)shape.tokens * dtype_size(dtype), width = (size_t)layout->config.width;
     *activations = (Activations){.shape = shape, .batch = arena_take(&arena, batch_bytes(shape.tokens))};
     place_requests(activations, table, layout->config.layer_count, dtype, &arena);
+    place_caches(activations, table, dtype, &arena);
     activations->branch = arena_take(&arena, column * width);
     activations->expanded = arena_take(&arena, (size_t)layout->expanded_bytes);
 

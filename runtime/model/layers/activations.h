@@ -16,6 +16,8 @@ typedef struct {
     PassKind kind;
     int tokens;    // T
     int head_rows; // target positions per slice of the head
+    // Only in a forward pass that generates: how many sequences it has caches for, and the most tokens of each.
+    int slots, context;
 } PassShape;
 
 typedef enum {
@@ -45,16 +47,37 @@ typedef struct {
     BufferId values, gradient;
 } SharedBuffer;
 
+// What a layer keeps of each sequence from one pass to the next, while it generates.
+typedef struct {
+    int64_t width;
+    bool is_fp32;
+    bool per_position; // it has a row for each position that is still seen, and not just one
+    int window;
+} CacheRequest;
+
+// A place in BufferTable.caches and Activations.caches.
+typedef int CacheId;
+enum { MAX_CACHES = 2 * MODEL_MAX_LAYERS };
+
+// The rows of a cache that has one for each position.
+static inline int cache_capacity(PassShape shape, int window) {
+    return (int)round_up(window ? min_i64(shape.context, (int64_t)window - 1 + shape.tokens) : shape.context,
+                         CACHE_PAGE);
+}
+
 typedef struct {
     BufferRequest *requests; // the first stands for NO_BUFFER
     int count;
     int widest_input; // of a linear layer
+    CacheRequest *caches;
+    int cache_count;
 } BufferTable;
 
 typedef struct {
     PassShape shape;
     void *batch; // for batch_upload
     void *buffers[1 + (MODEL_MAX_LAYERS + 1) * MAX_BLOCK_BUFFERS];
+    void *caches[MAX_CACHES];
     void *branch;                // [T, C] what is about to join the residual stream, or has just left a norm
     void *d_residual, *d_branch; // [T, C]
     void *d_low_rank;            // [T, r]

@@ -12,6 +12,7 @@ typedef struct {
     BufferId qkv, d_qkv;            // [T, Q]; the first is `own.out` unless it borrows
     BufferId log_sum_exp, row_dots; // [T, query heads]
     BufferId attended, d_attended;  // [T, A]; the first is the output's input unless there are gates
+    CacheId cache;                  // the lender's, if it borrows
 } AttentionSublayer;
 
 static BufferId add(void *state, NetworkBuilder *builder, const SublayerPlan *plan, const LayerConfig *config) {
@@ -24,8 +25,12 @@ static BufferId add(void *state, NetworkBuilder *builder, const SublayerPlan *pl
     self->dropout = dropout_at(self->config.dropout, builder->layer, SITE_ATTENTION);
     self->own = qkv_add(builder, plan, &self->config, borrows ? LIFETIME_FORWARD : LIFETIME_SAVED);
     self->qkv = borrows ? builder_add_buffer(builder, width, LIFETIME_SAVED) : self->own.out;
-    if (self->config.sharing == KEYS_LENT)
+    CacheRequest cache = {width - queries, .per_position = true, .window = self->config.window};
+    self->cache = borrows ? builder->lent_caches[config->type] : builder_add_cache(builder, cache);
+    if (self->config.sharing == KEYS_LENT) {
         builder->lent_keys[config->type] = builder_add_shared(builder, width - queries);
+        builder->lent_caches[config->type] = self->cache;
+    }
     self->shared = builder->lent_keys[config->type];
     self->log_sum_exp = builder_add_floats(builder, heads.query, LIFETIME_SAVED);
     self->output = linear_add(builder, (LinearPlan){.modules = plan->output,
@@ -108,13 +113,23 @@ static void *share_backward(const AttentionSublayer *self, const Pass *pass) {
     return queries.to;
 }
 
+static void attend(const AttentionSublayer *self, const Pass *pass) {
+    Attention op = attention_of(self, pass);
+    if (pass_generates(pass))
+        RUN(pass, cached_attention, CachedAttention, .out = op.out, .qkv = op.qkv,
+            .cache = pass->activations->caches[self->cache], .stores = self->config.sharing != KEYS_BORROWED,
+            .pieces = pass_pieces(pass), .capacity = cache_capacity(pass->activations->shape, op.window),
+            .window = op.window, .scale = op.scale, .heads = op.heads);
+    else
+        pass->backend->ops->attention(pass->backend, &op);
+}
+
 static void forward(const void *state, const Pass *pass, void *out) {
     const AttentionSublayer *self = state;
-    Attention attention = attention_of(self, pass);
     Activation gating = gating_of(self, pass);
     qkv_forward(pass, &self->own);
     share_forward(self, pass);
-    pass->backend->ops->attention(pass->backend, &attention);
+    attend(self, pass);
     if (self->own.gates)
         pass->backend->ops->activation(pass->backend, &gating);
     linear_forward(pass, &self->output, out);

@@ -139,9 +139,17 @@ static void add_targets(BatchBuilder *builder, MicroBatch *batch) {
     int32_t *rows = take(builder, batch->tokens, &batch->target_rows);
     int32_t *labels = take(builder, batch->tokens, &batch->labels);
     for (int example = 0; example < batch->examples; example++) {
+        const BatchEntry *entry = &builder->entries[example];
+        bool is_piece = entry->piece.whole_length > 0;
+        if (is_piece && entry->piece.first_position + entry->length == entry->piece.whole_length) {
+            rows[batch->targets] = builder->starts[example + 1] - 1;
+            labels[batch->targets++] = 0;
+        }
+        if (is_piece)
+            continue;
         if (builder->layout->classifies) {
             rows[batch->targets] = pooled_row(builder, example);
-            labels[batch->targets++] = builder->entries[example].class_index;
+            labels[batch->targets++] = entry->class_index;
             continue;
         }
         for (int row = builder->starts[example]; row + 1 < builder->starts[example + 1]; row++)
@@ -159,11 +167,14 @@ static const int32_t *add_positions(BatchBuilder *builder, MicroBatch *batch) {
     int32_t *angle_rows = take(builder, batch->tokens, &batch->angle_rows);
     int uncounted = config->first_position > 0 ? config->padding_token : NO_TOKEN;
     for (int example = 0; example < batch->examples; example++) {
-        int begin = builder->starts[example], end = builder->starts[example + 1], next = config->first_position;
+        SequencePiece piece = builder->entries[example].piece;
+        int begin = builder->starts[example], end = builder->starts[example + 1];
+        int next = config->first_position + piece.first_position;
+        int first_angle = rope_first_row(&config->ropes[LAYER_FULL], (int)max_i64(end - begin, piece.whole_length));
         batch->longest = (int)max_i64(batch->longest, end - begin);
         for (int row = begin; row < end; row++) {
             positions[row] = builder->ids[row] == uncounted ? uncounted : next++;
-            angle_rows[row] = rope_first_row(&config->ropes[LAYER_FULL], end - begin) + row - begin;
+            angle_rows[row] = first_angle + piece.first_position + row - begin;
         }
     }
     return positions;
@@ -177,6 +188,16 @@ static const int32_t *add_types(BatchBuilder *builder, MicroBatch *batch) {
         for (int position = 0; position < entry->length; position++)
             *type++ = tells_apart && entry->second > 0 && position >= entry->second;
     return types;
+}
+
+static void add_slots(BatchBuilder *builder, MicroBatch *batch) {
+    int32_t *slot = take(builder, batch->tokens, &batch->slots);
+    batch->is_thin = builder->entries->piece.is_thin;
+    for (const BatchEntry *entry = builder->entries; entry < builder->entries + builder->examples; entry++) {
+        batch->furthest = (int)max_i64(batch->furthest, entry->piece.first_position + entry->length - 1);
+        for (int row = 0; row < entry->length; row++)
+            *slot++ = entry->piece.slot;
+    }
 }
 
 static bool trains(const Tensor *table) {
@@ -193,6 +214,8 @@ MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, b
     const int32_t *positions = add_positions(builder, &batch);
     const int32_t *types = layout->type_embedding ? add_types(builder, &batch) : NULL;
     add_targets(builder, &batch);
+    if (batch.examples > 0 && builder->entries->piece.whole_length > 0)
+        add_slots(builder, &batch);
     if (training) {
         batch.dropout_keys = add_dropout_keys(builder, batch.longest);
         if (model_is_encoder(&layout->config))

@@ -20,14 +20,26 @@ typedef struct {
     const int32_t *labels;          // [targets] tokens; or for a classifier, classes, of which an example has one
     const uint64_t *dropout_keys;   // [tokens], or NULL to run without dropout
     const uint64_t *target_keys;    // [targets] those of the targets' rows; only for an encoder
+    const int32_t *slots;           // [tokens], or NULL unless the examples are pieces of sequences
+    int furthest;                   // their highest position
+    bool is_thin;                   // its products are thin ones
     RowGroups by_id, by_position, by_type; // only for training, and only where that table trains
 } MicroBatch;
+
+// Where an example lies in a sequence that is being generated. It has no labels: its one target is its last token, if
+// that is the sequence's last so far.
+typedef struct {
+    int whole_length; // of the sequence so far; 0 for an example that is no piece
+    int slot, first_position;
+    bool is_thin; // the same for all of a batch
+} SequencePiece;
 
 typedef struct {
     int length;
     uint64_t key;        // names its dropout masks
     int second;          // the first token of a pair's second text, which has token type 1; or 0
     int32_t class_index; // only for a classifier
+    SequencePiece piece;
 } BatchEntry;
 
 typedef struct BatchBuilder BatchBuilder;

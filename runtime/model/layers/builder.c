@@ -20,9 +20,11 @@ static int most_buffers(const NetworkBuilder *builder) {
 bool builder_start(NetworkBuilder *builder) {
     size_t stages = (size_t)layout_stage_count(builder->layout);
     builder->layout->tensors = calloc(stages * MAX_TENSORS_PER_STAGE, sizeof(Tensor));
-    *builder->buffers = (BufferTable){calloc((size_t)most_buffers(builder), sizeof(BufferRequest)), .count = 1};
+    *builder->buffers = (BufferTable){calloc((size_t)most_buffers(builder), sizeof(BufferRequest)), .count = 1,
+                                      .caches = calloc(MAX_CACHES, sizeof(CacheRequest))};
     snprintf(builder->scope.text, sizeof builder->scope.text, "%s", model_prefix(&builder->layout->config));
-    return (builder->layout->tensors && builder->buffers->requests) || fail_memory(builder->error);
+    return (builder->layout->tensors && builder->buffers->requests && builder->buffers->caches) ||
+           fail_memory(builder->error);
 }
 
 static void enter_stage(NetworkBuilder *builder) {
@@ -107,4 +109,14 @@ BufferId builder_add_floats(NetworkBuilder *builder, int width, Lifetime lifetim
 SharedBuffer builder_add_shared(NetworkBuilder *builder, int width) {
     BufferId values = builder_add_buffer(builder, width, LIFETIME_PASS);
     return (SharedBuffer){values, builder_add_buffer(builder, width, LIFETIME_GRADIENT)};
+}
+
+CacheId builder_add_cache(NetworkBuilder *builder, CacheRequest request) {
+    BufferTable *table = builder->buffers;
+    if (table->cache_count == MAX_CACHES) {
+        builder_fail(builder, ERROR_INTERNAL, "", "layer %d is beyond the limit of caches", builder->layer);
+        return 0;
+    }
+    table->caches[table->cache_count] = request;
+    return table->cache_count++;
 }

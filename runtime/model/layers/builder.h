@@ -33,6 +33,7 @@ typedef struct {
     int stage_tensors, block_buffers, scratch_buffers;     // so far in the stage, the block and the sublayer
     Tensor overflow;                                       // stands for every tensor beyond the limit
     SharedBuffer layer_inputs, lent_keys[ATTENTION_TYPES]; // for the layers still to come
+    CacheId lent_caches[ATTENTION_TYPES];
 } NetworkBuilder;
 
 #define builder_fail(builder, ...)                                                                                     \
@@ -78,3 +79,4 @@ static inline Tensor token_table_shape(const ModelConfig *config, int tokens, in
 BufferId builder_add_buffer(NetworkBuilder *builder, int width, Lifetime lifetime);
 BufferId builder_add_floats(NetworkBuilder *builder, int width, Lifetime lifetime);
 SharedBuffer builder_add_shared(NetworkBuilder *builder, int width);
+CacheId builder_add_cache(NetworkBuilder *builder, CacheRequest request);

@@ -19,6 +19,7 @@ typedef struct {
     BufferId results, d_results; // [T, V]
     BufferId normed;             // [T, V]; backward puts its gradient here
     BufferId workspace;
+    CacheId history, states;
 } DeltaNetSublayer;
 
 static void add_tensors(DeltaNetSublayer *self, NetworkBuilder *builder) {
@@ -44,6 +45,9 @@ static void add_buffers(DeltaNetSublayer *self, NetworkBuilder *builder) {
     self->d_projected = builder_add_buffer(builder, self->projection.outputs, LIFETIME_SCRATCH);
     self->d_mixed = builder_add_buffer(builder, self->qkv_width, LIFETIME_SCRATCH);
     self->d_results = builder_add_buffer(builder, self->value_width, LIFETIME_SCRATCH);
+    self->history = builder_add_cache(builder, (CacheRequest){.width = (int64_t)self->config.taps * self->qkv_width});
+    self->states = builder_add_cache(
+        builder, (CacheRequest){(int64_t)self->config.heads.key_size * self->value_width, .is_fp32 = true});
 }
 
 static BufferId add(void *state, NetworkBuilder *builder, const SublayerPlan *plan, const LayerConfig *config) {
@@ -113,6 +117,19 @@ static void convolve(const DeltaNetSublayer *self, const Pass *pass) {
     pass->backend->ops->convolution(pass->backend, &convolution);
 }
 
+static void mix_and_recall(const DeltaNetSublayer *self, const Pass *pass) {
+    DeltaRule rule = rule_of(self, pass);
+    if (pass_generates(pass)) {
+        void *const *caches = pass->activations->caches;
+        RUN(pass, cached_convolution, CachedConvolution, convolution_of(self, pass), pass_pieces(pass),
+            caches[self->history]);
+        RUN(pass, cached_delta_rule, CachedDeltaRule, rule, pass_pieces(pass), caches[self->states]);
+    } else {
+        convolve(self, pass);
+        pass->backend->ops->delta_rule(pass->backend, &rule);
+    }
+}
+
 static void normalize(const DeltaNetSublayer *self, const Pass *pass) {
     norm_forward(pass, &self->norm,
                  (Norm){.out = pass_buffer(pass, self->normed), .residual = pass_buffer(pass, self->results)});
@@ -120,11 +137,9 @@ static void normalize(const DeltaNetSublayer *self, const Pass *pass) {
 
 static void forward(const void *state, const Pass *pass, void *out) {
     const DeltaNetSublayer *self = state;
-    DeltaRule rule = rule_of(self, pass);
     Activation gating = gating_of(self, pass);
     linear_forward(pass, &self->projection, pass_buffer(pass, self->projected));
-    convolve(self, pass);
-    pass->backend->ops->delta_rule(pass->backend, &rule);
+    mix_and_recall(self, pass);
     normalize(self, pass);
     pass->backend->ops->activation(pass->backend, &gating);
     linear_forward(pass, &self->output, out);

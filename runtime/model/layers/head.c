@@ -45,9 +45,19 @@ static Logits slice_forward(const Pass *pass, int first, int rows) {
     if (!pass->pooler)
         RUN(pass, gather, Gather, .out = input, .table = activations->branch,
             .indices = pass->batch.target_rows + first, .rows = rows, .width = width);
-    RUN(pass, matmul, Matmul, .out = activations->logits, .a = input, .b = pass_values(pass, head), .transpose_b = true,
-        .m = rows, .n = padded, .k = width, .out_stride = padded, .a_stride = width, .b_stride = width, .alpha = 1,
-        .bias = pass_values(pass, pass->layout->head_bias), .packed_b = pass_packed(pass, head, &packed));
+    pass_multiply(pass, &(Matmul){.out = activations->logits,
+                                  .a = input,
+                                  .b = pass_values(pass, head),
+                                  .transpose_b = true,
+                                  .m = rows,
+                                  .n = padded,
+                                  .k = width,
+                                  .out_stride = padded,
+                                  .a_stride = width,
+                                  .b_stride = width,
+                                  .alpha = 1,
+                                  .bias = pass_values(pass, pass->layout->head_bias),
+                                  .packed_b = pass_packed(pass, head, &packed)});
     float cap = pass->layout->classifies ? 0 : pass->layout->config.soft_cap;
     return (Logits){activations->logits, first, rows, head->rows, padded, cap};
 }

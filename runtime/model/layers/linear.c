@@ -115,7 +115,7 @@ static void multiply(const Pass *pass, Operand a, Operand b, Extent extent, Matm
     op.b = b.data, op.b_stride = b.stride, op.transpose_b = b.transposed;
     op.packed_b = b.packed, op.expanded = pass->activations->expanded;
     op.m = extent.m, op.n = extent.n, op.k = extent.k;
-    pass->backend->ops->matmul(pass->backend, &op);
+    pass_multiply(pass, &op);
 }
 
 // The gradient of a matrix of `rows` rows += alpha * left' right, summed over tokens.

@@ -54,6 +54,20 @@ static inline Pass pass_over_targets(const Pass *pass) {
     return narrow;
 }
 
+static inline bool pass_generates(const Pass *pass) {
+    return pass->batch.slots != NULL;
+}
+
+static inline Pieces pass_pieces(const Pass *pass) {
+    const MicroBatch *batch = &pass->batch;
+    return (Pieces){batch->starts,   batch->slots,   batch->positions, batch->tokens,
+                    batch->examples, batch->longest, batch->furthest};
+}
+
+static inline void pass_multiply(const Pass *pass, const Matmul *op) {
+    (pass->batch.is_thin ? pass->backend->ops->thin_matmul : pass->backend->ops->matmul)(pass->backend, op);
+}
+
 // NULL for NO_BUFFER.
 static inline void *pass_buffer(const Pass *pass, BufferId id) {
     return pass->activations->buffers[id];

@@ -54,21 +54,27 @@ static void join(const Decoder *decoder, TokenText *token, Buffer *text) {
     buffer_append_text(text, " ");
 }
 
-void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t count, Buffer *text) {
+void tokenizer_decode_next(const Tokenizer *tokenizer, int32_t id, bool *has_begun, Buffer *text) {
     const Decoder *decoder = &tokenizer->pipeline.decoder;
     size_t start = text->length;
-    for (size_t i = 0; i < count; i++) {
-        TokenText token = tokenizer_text(tokenizer, ids[i]);
-        if (!token.bytes)
-            continue;
-        if (decoder->join_with_spaces && text->length > start)
-            join(decoder, &token, text);
-        // Tokens beyond the model's vocabulary are plain text, even if they look like spelled bytes.
-        bool spelled = decoder->byte_level && ids[i] < tokenizer->model.vocabulary.size;
-        if (!(spelled && append_byte_level(token, text)) &&
-            !(decoder->byte_fallback && append_fallback_byte(token, text)))
-            append_replaced(decoder, token, text);
-    }
-    if (decoder->strip_space && text->length > start && text->data[start] == ' ')
+    TokenText token = tokenizer_text(tokenizer, id);
+    if (!token.bytes)
+        return;
+    if (decoder->join_with_spaces && *has_begun)
+        join(decoder, &token, text);
+    // Tokens beyond the model's vocabulary are plain text, even if they look like spelled bytes.
+    bool spelled = decoder->byte_level && id < tokenizer->model.vocabulary.size;
+    if (!(spelled && append_byte_level(token, text)) && !(decoder->byte_fallback && append_fallback_byte(token, text)))
+        append_replaced(decoder, token, text);
+    if (*has_begun || text->length == start)
+        return;
+    *has_begun = true;
+    if (decoder->strip_space && text->data[start] == ' ')
         memmove(text->data + start, text->data + start + 1, text->length-- - start);
+}
+
+void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t count, Buffer *text) {
+    bool has_begun = false;
+    for (size_t i = 0; i < count; i++)
+        tokenizer_decode_next(tokenizer, ids[i], &has_begun, text);
 }

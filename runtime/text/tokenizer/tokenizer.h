@@ -57,6 +57,8 @@ Digest tokenizer_digest(const Tokenizer *tokenizer);
 // Appends the text, special tokens included. Bytes that form no character are kept; unknown ids give nothing.
 // Where encoding prepends a space, as for Llama 2, one leading space is dropped.
 void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t count, Buffer *text);
+// The same for one token of a text. `*has_begun` starts false, or true for tokens that continue another text.
+void tokenizer_decode_next(const Tokenizer *tokenizer, int32_t id, bool *has_begun, Buffer *text);
 
 Encoder *encoder_create(const Tokenizer *tokenizer, Error *error);
 void encoder_free(Encoder *encoder);

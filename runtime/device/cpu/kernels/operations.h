@@ -4,6 +4,8 @@
 #include "runtime/device/cpu/kernels/activation.h"
 #include "runtime/device/cpu/kernels/attention.h"
 #include "runtime/device/cpu/kernels/attention_backward.h"
+#include "runtime/device/cpu/kernels/cached_attention.h"
+#include "runtime/device/cpu/kernels/cached_delta_net.h"
 #include "runtime/device/cpu/kernels/convolution.h"
 #include "runtime/device/cpu/kernels/delta_rule.h"
 #include "runtime/device/cpu/kernels/delta_rule_backward.h"
@@ -12,9 +14,11 @@
 #include "runtime/device/cpu/kernels/norm.h"
 #include "runtime/device/cpu/kernels/optimizer.h"
 #include "runtime/device/cpu/kernels/rows.h"
+#include "runtime/device/cpu/kernels/thin_matmul.h"
 
 const BackendOps OPERATIONS = {
     .matmul = matmul,
+    .thin_matmul = thin_matmul,
     .column_sums = column_sums,
     .copy_columns = copy_columns,
     .gather = gather,
@@ -33,6 +37,9 @@ const BackendOps OPERATIONS = {
     .convolution_backward = convolution_backward,
     .delta_rule = delta_rule,
     .delta_rule_backward = delta_rule_backward,
+    .cached_attention = cached_attention,
+    .cached_convolution = cached_convolution,
+    .cached_delta_rule = cached_delta_rule,
     .dropout = dropout,
     .cross_entropy = cross_entropy,
     .sum = sum,

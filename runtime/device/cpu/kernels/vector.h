@@ -46,6 +46,17 @@ INLINE Vector load(const float *from) {
     return *(const UnalignedVector *)from;
 }
 
+INLINE Vector load_bf16(const uint16_t *from) {
+#if defined(KERNELS_AVX512)
+    return (Vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)), 16);
+#elif defined(KERNELS_AVX2)
+    return (Vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)), 16);
+#else
+    typedef uint32_t Words __attribute__((vector_size(LANES * 4)));
+    return (Vector)((Words){from[0], from[1], from[2], from[3]} << 16);
+#endif
+}
+
 INLINE void store(float *to, Vector value) {
     *(UnalignedVector *)to = value;
 }
@@ -178,11 +189,30 @@ INLINE void transpose_square(Vector rows[LANES]) {
     }
 }
 
+// Adds the halves of each, and interleaves the two results.
+INLINE Vector fold_pair(Vector a, Vector b) {
+    return SHUFFLE(a, b, LOWER_PAIRS) + SHUFFLE(a, b, UPPER_PAIRS);
+}
+
 INLINE float sum_lanes(Vector value) {
     UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        value = SHUFFLE(value, value, LOWER_PAIRS) + SHUFFLE(value, value, UPPER_PAIRS);
+        value = fold_pair(value, value);
     }
     return value[0];
+}
+
+// The sums of four vectors, in the first four lanes.
+INLINE Vector sum_lanes_of_four(const Vector values[4]) {
+    typedef float Four __attribute__((vector_size(16)));
+    union {
+        Vector whole;
+        Four parts[LANES / 4];
+    } folded = {fold_pair(fold_pair(values[0], values[2]), fold_pair(values[1], values[3]))};
+    Four sums = folded.parts[0];
+    UNROLLED for (int i = 1; i < LANES / 4; i++) {
+        sums += folded.parts[i];
+    }
+    return (Vector){sums[0], sums[1], sums[2], sums[3]};
 }
 
 INLINE float largest_lane(Vector value) {
