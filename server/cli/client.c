@@ -33,6 +33,11 @@ void client_close(Client *client) {
     curl_easy_cleanup(client->curl);
 }
 
+int client_url_length(const Client *client) {
+    int length = (int)strlen(client->url);
+    return length - (length && client->url[length - 1] == '/');
+}
+
 static long status_of(const Client *client) {
     long status = 0;
     curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &status);
@@ -97,8 +102,7 @@ static bool attach_body(Transfer *transfer, Error *error) {
 static bool configure(Transfer *transfer, Error *error) {
     const Client *client = transfer->client;
     const ApiCall *call = transfer->call;
-    size_t length = strlen(client->url);
-    buffer_append(&transfer->url, client->url, length - (length && client->url[length - 1] == '/'));
+    buffer_append(&transfer->url, client->url, (size_t)client_url_length(client));
     if (call->job_id) {
         buffer_append_text(&transfer->url, "/v1/jobs/");
         text_append_escaped(&transfer->url, call->job_id);
@@ -111,6 +115,7 @@ static bool configure(Transfer *transfer, Error *error) {
         !add_header(transfer, "Idempotency-Key:", call->idempotency_key, error))
         return false;
     curl_easy_setopt(curl, CURLOPT_URL, buffer_text(&transfer->url));
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "lockstep/" LOCKSTEP_VERSION);
     if (strstr(client->url, "//127.") || strstr(client->url, "//localhost") || strstr(client->url, "//[::1]"))
@@ -131,22 +136,19 @@ static bool configure(Transfer *transfer, Error *error) {
     return !(transfer->url.failed || transfer->body.failed) || fail_memory(error);
 }
 
-// Shows all of a refusal's faults but the last, and gives that one's message, for the caller to show.
-static const char *last_fault(const cJSON *refusal) {
+// Shows all of a refusal's faults but the last, and gives that one, for the caller to show.
+static const cJSON *last_fault(const cJSON *refusal) {
     const cJSON *faults = json_get(refusal, "errors"), *fault = faults ? faults->child : NULL;
-    for (; fault && fault->next; fault = fault->next) {
-        Error error;
-        error_set(&error, ERROR_INVALID_SPEC, "%s", json_string(fault, "message", ""));
-        display_error(&error);
-    }
-    return json_string(fault ? fault : refusal, "message", NULL);
+    for (; fault && fault->next; fault = fault->next)
+        display_note("%s", json_string(fault, "message", ""));
+    return fault ? fault : refusal;
 }
 
 static bool fail_refused(const Transfer *transfer, Error *error) {
     long status = status_of(transfer->client);
     cJSON *reply = cJSON_Parse(buffer_text(&transfer->refusal));
-    const cJSON *refusal = json_get(reply, "error");
-    const char *message = last_fault(refusal);
+    const cJSON *refusal = json_get(reply, "error"), *fault = last_fault(refusal);
+    const char *message = json_string(fault, "message", NULL);
     ErrorCode code = error_code_from_name(json_string(refusal, "code", NULL));
     if (status == 401)
         error_set(error, ERROR_FORBIDDEN,
@@ -199,4 +201,37 @@ cJSON *client_fetch(Client *client, ApiCall call, Error *error) {
         error_wrap(error, ERROR_IO, "%s does not answer as Lockstep does", client->url);
     buffer_free(&body);
     return value;
+}
+
+cJSON *client_get(Client *client, Buffer *path, Error *error) {
+    cJSON *value =
+        !path->failed || fail_memory(error) ? client_fetch(client, (ApiCall){.path = path->data}, error) : NULL;
+    buffer_free(path);
+    return value;
+}
+
+typedef struct {
+    LineSink *sink;
+    void *context;
+    Buffer pending;
+} LineSplitter;
+
+static bool split_lines(void *context, const char *bytes, size_t size, Error *error) {
+    LineSplitter *splitter = context;
+    for (const char *end; (end = memchr(bytes, '\n', size)); size -= (size_t)(end + 1 - bytes), bytes = end + 1) {
+        if (!keep_body(&splitter->pending, bytes, (size_t)(end - bytes), error) ||
+            !splitter->sink(splitter->context, buffer_text(&splitter->pending), error))
+            return false;
+        buffer_clear(&splitter->pending);
+    }
+    return keep_body(&splitter->pending, bytes, size, error);
+}
+
+bool client_read_lines(Client *client, ApiCall call, LineSink *sink, void *context, Error *error) {
+    LineSplitter splitter = {.sink = sink, .context = context};
+    call.sink = split_lines;
+    call.context = &splitter;
+    bool read = client_call(client, &call, error);
+    buffer_free(&splitter.pending);
+    return read;
 }

@@ -16,11 +16,14 @@ struct Client {
 
 // Takes a successful reply's body as it arrives.
 typedef bool BodySink(void *context, const char *bytes, size_t size, Error *error);
+// Takes one line of it, without its end.
+typedef bool LineSink(void *context, const char *line, Error *error);
 
 typedef struct {
     const char *job_id; // if set, `path` follows /v1/jobs/ID
     const char *path;   // with any query, already escaped
-    const cJSON *body;  // makes it a POST
+    const cJSON *body;  // makes it a POST,
+    const char *method; // unless this says otherwise
     const char *upload; // a file to POST as a form
     const char *idempotency_key;
     BodySink *sink;
@@ -29,8 +32,14 @@ typedef struct {
 
 bool client_open(Client *client, const CliSettings *settings, Error *error);
 void client_close(Client *client);
+// Of the server's URL, less a slash at its end.
+int client_url_length(const Client *client);
 
 // Gives up, with an error, when the user interrupts.
 bool client_call(Client *client, const ApiCall *call, Error *error);
 // The same for a reply that is JSON, which the caller deletes. It needs no sink.
 cJSON *client_fetch(Client *client, ApiCall call, Error *error);
+// The same for a GET of a path that was built, which this frees.
+cJSON *client_get(Client *client, Buffer *path, Error *error);
+// For a stream. A connection that breaks leaves no half of a line.
+bool client_read_lines(Client *client, ApiCall call, LineSink *sink, void *context, Error *error);

@@ -7,6 +7,7 @@
 
 #include "runtime/common/base/clock.h"
 #include "runtime/common/base/utf8.h"
+#include "server/cli/scores.h"
 #include "server/text.h"
 
 Short short_bytes(double bytes) {
@@ -35,7 +36,7 @@ Short short_duration(double seconds) {
     return result;
 }
 
-void display_line(const char *format, ...) {
+void display_line_on(FILE *out, const char *format, ...) {
     char *line;
     va_list arguments;
     va_start(arguments, format);
@@ -44,8 +45,50 @@ void display_line(const char *format, ...) {
     if (length < 0)
         return;
     utf8_make_printable(line);
-    puts(line);
+    if (out != stdout)
+        fflush(stdout);
+    fprintf(out, "%s\n", line);
     free(line);
+}
+
+void display_text(const char *text) {
+    while (*text) {
+        size_t length = strcspn(text, "\n\t"), kept = strspn(text + length, "\n\t");
+        char *run = strndup(text, length);
+        if (!run)
+            return;
+        utf8_make_printable(run);
+        printf("%s%.*s", run, (int)kept, text + length);
+        free(run);
+        text += length + kept;
+    }
+}
+
+static int count_characters(const char *text) {
+    int count = 0;
+    for (; *text; text++)
+        count += (*text & 0xc0) != 0x80;
+    return count;
+}
+
+static int width_of(const cJSON *column) {
+    int width = 0;
+    for (const cJSON *cell = column->child; cell; cell = cell->next)
+        width = count_characters(cell->valuestring) > width ? count_characters(cell->valuestring) : width;
+    return width;
+}
+
+void display_columns(const cJSON *columns) {
+    for (int row = 0; row < cJSON_GetArraySize(cJSON_GetArrayItem(columns, 0)); row++) {
+        Buffer line = {0};
+        for (const cJSON *column = columns->child; column; column = column->next) {
+            const cJSON *cell = cJSON_GetArrayItem(column, row);
+            const char *text = cell ? cell->valuestring : "";
+            buffer_printf(&line, "%s%*s", text, column->next ? width_of(column) + 2 - count_characters(text) : 0, "");
+        }
+        display_line("%s", buffer_text(&line));
+        buffer_free(&line);
+    }
 }
 
 void display_json(const cJSON *value) {
@@ -55,14 +98,25 @@ void display_json(const cJSON *value) {
     buffer_free(&text);
 }
 
+bool display_flush(Error *error) {
+    return fflush(stdout) == 0 || fail_errno(error, ERROR_IO, "cannot write the output");
+}
+
 ExitCode display_error(const Error *error) {
-    Error shown = *error;
-    utf8_make_printable(shown.message);
-    fflush(stdout);
-    fprintf(stderr, "lockstep: %s\n", shown.message);
+    display_note("%s", error->message);
     bool machine = error->code == ERROR_IO || error->code == ERROR_INTERNAL || error->code == ERROR_DISK_FULL ||
                    error->code == ERROR_OUT_OF_MEMORY || error->code == ERROR_QUEUE_FULL;
     return machine ? EXIT_UNAVAILABLE : EXIT_USAGE;
+}
+
+ExitCode display_outcome(const cJSON *job) {
+    const char *state = json_string(job, "state", "");
+    const cJSON *failure = json_get(job, "error");
+    if (!text_equals(state, "failed"))
+        return text_equals(state, "cancelled") ? EXIT_JOB_CANCELLED : EXIT_DONE;
+    display_note("%s failed with %s: %s", json_string(job, "id", ""), json_string(failure, "code", ""),
+                 json_string(failure, "message", ""));
+    return EXIT_JOB_FAILED;
 }
 
 static long long count_of(const cJSON *object, const char *key) {
@@ -74,42 +128,18 @@ static long long total_steps(const cJSON *job) {
     return json_integer(json_get(job, "plan"), "total_steps", count_of(json_get(job, "progress"), "total_steps"));
 }
 
-static void describe_phase(Buffer *out, const cJSON *job) {
+void describe_phase(Buffer *out, const char *activity, const cJSON *job) {
     const cJSON *measure = json_get(job, "phase_progress");
     const char *reason = json_string(job, "queue_reason", json_string(job, "phase", NULL));
     const char *unit = json_string(measure, "unit", NULL);
     double done = json_number(measure, "done", 0), total = json_number(measure, "total", 0);
-    buffer_printf(out, "%s%s%s", json_string(job, "state", ""), reason ? ": " : "", reason ? reason : "");
+    buffer_printf(out, "%s%s%s", activity, reason ? ": " : "", reason ? reason : "");
     if (text_equals(unit, "bytes"))
         buffer_printf(out, " %s", short_bytes(done).text);
     else if (unit)
         buffer_printf(out, " %.0f %s", done, unit);
     if (total > 0)
         buffer_printf(out, " (%.0f%%)", floor(100 * done / total));
-}
-
-// The scores of a step or an evaluation, in the order in which they are printed. A record has those of its task.
-static const struct {
-    const char *member, *name;
-    int decimals;
-    bool is_share;
-} SCORES[] = {
-    {"loss", "loss", 4, false},
-    {"perplexity", "perplexity", 2, false},
-    {"accuracy", "accuracy", 1, true},
-    {"f1", "F1", 4, false},
-    {"reward_accuracy", "reward accuracy", 1, true},
-    {"reward_margin", "margin", 4, false},
-    {"reward_chosen", "chosen", 4, false},
-    {"reward_rejected", "rejected", 4, false},
-};
-
-static void describe_score(Buffer *out, const cJSON *record, const char *member) {
-    double value = json_number(record, member, NAN);
-    for (size_t i = 0; isfinite(value) && i < COUNT_OF(SCORES); i++)
-        if (text_equals(SCORES[i].member, member))
-            buffer_printf(out, "  %s %.*f%s", SCORES[i].name, SCORES[i].decimals,
-                          SCORES[i].is_share ? 100 * value : value, SCORES[i].is_share ? "%" : "");
 }
 
 static bool stopped_early(const cJSON *job) {
@@ -123,7 +153,7 @@ void describe_progress(Buffer *out, const cJSON *job, const cJSON *last_step, in
     long long step = count_of(progress, "step"), total = total_steps(job);
     bool running = text_equals(state, "running"), early = stopped_early(job);
     if (step == 0 || text_equals(state, "queued")) {
-        describe_phase(out, job);
+        describe_phase(out, state, job);
         return;
     }
     if (bar_width && total) {
@@ -134,13 +164,12 @@ void describe_progress(Buffer *out, const cJSON *job, const cJSON *last_step, in
     buffer_printf(out, "%s%sstep %lld", running ? "" : state, running ? "" : " at ", step);
     if (total)
         buffer_printf(out, early ? ", stopping early (%lld planned)" : "/%lld", total);
-    describe_score(out, progress, "loss");
+    describe_training_scores(out, job);
     if (running && json_get(progress, "tokens_per_second"))
         buffer_printf(out, "  %.0f tokens/s", json_number(progress, "tokens_per_second", 0));
     if (running && json_get(progress, "eta_seconds"))
         buffer_printf(out, "  %s left", short_duration(json_number(progress, "eta_seconds", 0)).text);
-    describe_score(out, last_step, "reward_accuracy");
-    describe_score(out, last_step, "reward_margin");
+    describe_step_scores(out, job, last_step);
 }
 
 // Keeps the text's own lines, each under the first.
@@ -153,31 +182,19 @@ static void display_field(const char *label, const char *text) {
     } while (*text);
 }
 
-// A command's own. Transformers' evaluations repeat their loss and accuracy there, as eval_loss and eval_accuracy.
-static void describe_own_metrics(Buffer *out, const cJSON *evaluation) {
-    const cJSON *metric, *metrics = json_get(evaluation, "metrics");
-    cJSON_ArrayForEach(metric, metrics) {
-        const char *name = metric->string + (strncmp(metric->string, "eval_", 5) == 0 ? 5 : 0);
-        if (cJSON_IsNumber(metric) && json_number(evaluation, name, NAN) != metric->valuedouble)
-            buffer_printf(out, "  %s %.4g", name, metric->valuedouble);
-    }
-}
-
-static void display_evaluation(const char *label, const cJSON *evaluation) {
+static void display_evaluation(const char *label, const cJSON *job, const cJSON *evaluation) {
     if (!evaluation)
         return;
     Buffer scores = {0};
-    for (size_t i = 0; i < COUNT_OF(SCORES); i++)
-        describe_score(&scores, evaluation, SCORES[i].member);
-    describe_own_metrics(&scores, evaluation);
+    describe_evaluation_scores(&scores, job, evaluation);
     display_line("%-11s step %lld%s", label, count_of(evaluation, "step"), buffer_text(&scores));
     buffer_free(&scores);
 }
 
-void display_record(const cJSON *record) {
+void display_record(const cJSON *job, const cJSON *record) {
     const char *type = json_string(record, "type", "");
     if (text_equals(type, "evaluation"))
-        display_evaluation(type, record);
+        display_evaluation(type, job, record);
     else
         display_field(type, json_string(record, "message", ""));
 }
@@ -189,9 +206,7 @@ void display_submitted(const cJSON *job, bool json) {
     }
     const cJSON *warning;
     cJSON_ArrayForEach(warning, json_get(job, "warnings")) {
-        Error note;
-        error_set(&note, ERROR_INVALID_SPEC, "warning: %s", cJSON_IsString(warning) ? warning->valuestring : "");
-        display_error(&note);
+        display_note("warning: %s", cJSON_IsString(warning) ? warning->valuestring : "");
     }
     display_line("%s", json_string(job, "id", ""));
 }
@@ -276,8 +291,8 @@ void display_job(const cJSON *job) {
     if (count_of(progress, "examples_seen"))
         display_line("seen        %lld examples, %lld tokens, %.2f epochs", count_of(progress, "examples_seen"),
                      count_of(progress, "tokens_seen"), json_number(progress, "epoch", 0));
-    display_evaluation("evaluation", json_get(job, "last_evaluation"));
-    display_evaluation("best", json_get(job, "best_evaluation"));
+    display_evaluation("evaluation", job, json_get(job, "last_evaluation"));
+    display_evaluation("best", job, json_get(job, "best_evaluation"));
     cJSON_ArrayForEach(item, json_get(job, "ranks")) {
         display_line("rank %-6lld %s%s, idle for %.1f s (pid %lld, %s on %s)", count_of(item, "rank"),
                      json_string(item, "phase", ""), json_bool(item, "waiting", false) ? ", waiting for others" : "",

@@ -183,8 +183,8 @@ bool download_artifacts(Client *client, const char *id, const Words *given, cons
     return saved;
 }
 
-ExitCode command_download(Client *client, const CliSettings *settings) {
-    const char *id = settings->operands.items[0], *folder = settings->output ? settings->output : id;
+ExitCode command_download(Client *client, const char *id, const CliSettings *settings) {
+    const char *folder = settings->output ? settings->output : id;
     Words names = {.count = settings->operands.count - 1};
     memcpy(names.items, settings->operands.items + 1, names.count * sizeof *names.items);
     Error error;

@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 #include "runtime/common/base/encoding.h"
+#include "runtime/common/base/utf8.h"
 #include "runtime/common/spec/spec.h"
+#include "server/cli/display.h"
 #include "server/cli/yaml_spec.h"
 #include "server/text.h"
 
@@ -35,20 +37,25 @@ static bool is_yaml(const char *path, const char *text) {
 static void warn_of_guess(const char *path, const Encoding *encoding, const Buffer *text) {
     Buffer warning = {0};
     encoding_explain_guess(encoding, buffer_text(text), text->length, &warning);
-    fprintf(stderr, "lockstep: %s: %s\n", path, buffer_text(&warning));
+    display_note("%s: %s", path, buffer_text(&warning));
     buffer_free(&warning);
 }
 
-static cJSON *parse_spec(const char *path, const Buffer *bytes, Error *error) {
+static bool decode(const char *path, const Buffer *bytes, Buffer *text, Error *error) {
     Encoding encoding;
+    if (!encoding_decode(buffer_text(bytes), bytes->length, ERROR_INVALID_JSON, &encoding, text, error))
+        return false;
+    if (encoding.guessed)
+        warn_of_guess(path, &encoding, text);
+    return true;
+}
+
+static cJSON *parse_spec(const char *path, const Buffer *bytes, Error *error) {
     Buffer text = {0};
     cJSON *spec = NULL;
-    if (encoding_decode(buffer_text(bytes), bytes->length, ERROR_INVALID_JSON, &encoding, &text, error)) {
-        if (encoding.guessed)
-            warn_of_guess(path, &encoding, &text);
+    if (decode(path, bytes, &text, error))
         spec = (is_yaml(path, buffer_text(&text)) ? yaml_spec_parse : text_parse_json)(buffer_text(&text), text.length,
                                                                                        error);
-    }
     buffer_free(&text);
     return spec;
 }
@@ -85,4 +92,19 @@ bool input_read_token(const char *path, const char **token, Error *error) {
         text.data[--text.length] = '\0';
     *token = text.data;
     return true;
+}
+
+bool input_read_piped(Buffer *text, Error *error) {
+    Buffer bytes = {0};
+    bool read = read_small_file("-", &bytes, error) && decode("standard input", &bytes, text, error);
+    buffer_free(&bytes);
+    if (read && strlen(buffer_text(text)) < text->length)
+        return fail(error, ERROR_INVALID_REQUEST, "standard input holds a NUL, so it is not text");
+    while (read && text->length && strchr("\r\n", text->data[text->length - 1]))
+        text->data[--text->length] = '\0';
+    return read;
+}
+
+bool input_is_utf8(const char *word) {
+    return utf8_valid_prefix(word, strlen(word)) == strlen(word);
 }

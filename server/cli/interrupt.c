@@ -7,9 +7,11 @@
 // Any thread may be the one that takes the signal, so a sleep need not be cut short by it.
 enum { POLL_MICROSECONDS = 200000 };
 
-static atomic_bool requested, interrupted;
+static atomic_bool requested, interrupted, must_end;
 
 static void on_interrupt(int number) {
+    if (number != SIGINT)
+        must_end = true;
     requested = true;
     if (atomic_exchange(&interrupted, true))
         _exit(128 + number);
@@ -18,7 +20,7 @@ static void on_interrupt(int number) {
 // A terminal that closes may say so twice, through the kernel and the shell, and neither is a user's impatience.
 static void on_hang_up(int number) {
     (void)number;
-    requested = true;
+    must_end = requested = true;
 }
 
 static void on_failed_write(int number) {
@@ -41,6 +43,14 @@ void interrupt_catch(void) {
 
 bool interrupt_requested(void) {
     return requested;
+}
+
+bool interrupt_dismiss(void) {
+    interrupted = false;
+    requested = false;
+    if (must_end)
+        requested = true;
+    return !requested;
 }
 
 void interrupt_wait(void) {

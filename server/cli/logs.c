@@ -37,8 +37,8 @@ static bool follow_log(Client *client, const char *id, const char *rank, int64_t
     }
 }
 
-ExitCode command_logs(Client *client, const CliSettings *settings) {
-    const char *id = settings->operands.items[0], *rank = settings->rank;
+ExitCode command_logs(Client *client, const char *id, const CliSettings *settings) {
+    const char *rank = settings->rank;
     Error error;
     // An offset belongs to one file, so following cannot leave the choice of it to the server.
     bool printed = settings->follow ? follow_log(client, id, rank ? rank : "0", settings->tail, &error)

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "server/cli/commands.h"
+#include "server/cli/lookup.h"
 #include "server/text.h"
 
 static const CliCommand COMMANDS[] = {
@@ -10,16 +11,25 @@ static const CliCommand COMMANDS[] = {
      FLAGS_DATA | FLAGS_ENGINE | FLAGS_OUTPUT | FLAGS_JSON, .run = command_run},
     {"submit", "SPEC", "Send a job to the server; a SPEC is JSON or YAML, and - is standard input",
      FLAGS_CLIENT | FLAGS_SUBMIT | FLAGS_FOLLOW | FLAGS_JSON, .ask = command_submit},
-    {"jobs", "", "List jobs, newest first", FLAGS_CLIENT | FLAGS_LIST | FLAGS_JSON, .ask = command_jobs},
-    {"show", "JOB", "Show a job's plan, progress and result", FLAGS_CLIENT | FLAGS_JSON, .ask = command_show},
-    {"watch", "JOB", "Follow a job until it ends", FLAGS_CLIENT | FLAGS_JSON, .ask = command_watch},
-    {"logs", "JOB", "Print a rank's output", FLAGS_CLIENT | FLAGS_LOGS | FLAGS_FOLLOW, .ask = command_logs},
-    {"cancel", "JOB", "Stop a job", FLAGS_CLIENT | FLAGS_JSON, .ask = command_cancel},
-    {"pause", "JOB", "Save a job and free its devices", FLAGS_CLIENT | FLAGS_JSON, .ask = command_pause},
+    {"jobs", "", "List jobs: those that have yet to end, and then the newest", FLAGS_CLIENT | FLAGS_LIST | FLAGS_JSON,
+     .ask = command_jobs},
+    {"show", "JOB", "Show a job's plan, progress and result", FLAGS_CLIENT | FLAGS_JSON, .act = command_show},
+    {"watch", "JOB", "Follow a job until it ends", FLAGS_CLIENT | FLAGS_JSON, .act = command_watch},
+    {"logs", "JOB", "Print a rank's output", FLAGS_CLIENT | FLAGS_LOGS | FLAGS_FOLLOW, .act = command_logs},
+    {"cancel", "JOB", "Stop a job", FLAGS_CLIENT | FLAGS_JSON, .act = command_cancel},
+    {"pause", "JOB", "Save a job and free its devices", FLAGS_CLIENT | FLAGS_JSON, .act = command_pause},
     {"resume", "JOB", "Go on with a paused, failed or cancelled job",
-     FLAGS_CLIENT | FLAGS_RESUME | FLAGS_FOLLOW | FLAGS_JSON, .ask = command_resume},
+     FLAGS_CLIENT | FLAGS_RESUME | FLAGS_FOLLOW | FLAGS_JSON, .act = command_resume},
+    {"chat", "JOB[@STEP] [QUESTION]",
+     "Ask a job's model; the question may be piped in, and with none it is a conversation",
+     FLAGS_CLIENT | FLAGS_CHAT | FLAGS_JSON, .ask = command_chat},
+    {"export", "JOB", "Make a job's result anew, in another form or from another step, and print its folder",
+     FLAGS_CLIENT | FLAGS_EXPORT | FLAGS_JSON, .act = command_export},
     {"download", "JOB [NAME...]", "Save a job's result, by default in a folder named after the job",
-     FLAGS_CLIENT | FLAGS_OUTPUT | FLAGS_JSON, .ask = command_download},
+     FLAGS_CLIENT | FLAGS_OUTPUT | FLAGS_JSON, .act = command_download},
+    {"rename", "JOB NAME", "Give a job another name", FLAGS_CLIENT | FLAGS_JSON, .act = command_rename},
+    {"delete", "JOB...", "Remove jobs, with their records, checkpoints and results", FLAGS_CLIENT | FLAGS_JSON,
+     .ask = command_delete},
     {"doctor", "", "Check this machine's devices, collectives and disk", FLAGS_DATA | FLAGS_JSON,
      .run = command_doctor},
 };
@@ -27,8 +37,15 @@ static const CliCommand COMMANDS[] = {
 static void print_overview(FILE *out) {
     fprintf(out, "Usage: lockstep COMMAND [FLAG...]\n\nTrains and fine-tunes language models on several workers.\n\n");
     for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
-        fprintf(out, "  %-8s %-14s %s\n", COMMANDS[i].name, COMMANDS[i].operands, COMMANDS[i].summary);
-    fprintf(out, "\n`lockstep COMMAND --help` lists a command's flags, and `lockstep --version` prints the version.\n");
+        fprintf(out, "  %-8s %-22s %s\n", COMMANDS[i].name, COMMANDS[i].operands, COMMANDS[i].summary);
+    fprintf(out, "\nA JOB is its id, the start of that, or its name.\n");
+    fprintf(out, "`lockstep COMMAND --help` lists a command's flags, and `lockstep --version` prints the version.\n");
+}
+
+static ExitCode act_on_job(const CliCommand *command, Client *client, const CliSettings *settings) {
+    JobId id;
+    ExitCode code = lookup_job(client, settings->operands.items[0], &id, NULL);
+    return code == EXIT_DONE ? command->act(client, id.text, settings) : code;
 }
 
 static ExitCode ask_server(const CliCommand *command, const CliSettings *settings) {
@@ -36,7 +53,7 @@ static ExitCode ask_server(const CliCommand *command, const CliSettings *setting
     Error error;
     if (!client_open(&client, settings, &error))
         return display_error(&error);
-    ExitCode code = command->ask(&client, settings);
+    ExitCode code = command->ask ? command->ask(&client, settings) : act_on_job(command, &client, settings);
     client_close(&client);
     return code;
 }

@@ -1,12 +1,13 @@
 #include "server/cli/settings.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "server/cli/input.h"
 #include "server/text.h"
 
-typedef enum { FLAG_SWITCH, FLAG_TEXT, FLAG_SECRET, FLAG_COUNT, FLAG_REPEATED } FlagType;
+typedef enum { FLAG_SWITCH, FLAG_TEXT, FLAG_SECRET, FLAG_COUNT, FLAG_NUMBER, FLAG_REPEATED } FlagType;
 
 typedef struct {
     const char *name, *value_name;
@@ -71,8 +72,11 @@ static const Flag FLAGS[] = {
     {"upload", NULL, FLAGS_SUBMIT, FLAG_SWITCH, AT(upload), .help = "Upload the spec's datasets from this machine"},
     {"idempotency-key", "KEY", FLAGS_SUBMIT, FLAG_TEXT, AT(idempotency_key),
      .help = "Make no second job if this key was used before"},
+    {"sweep", "FIELD=VALUES", FLAGS_SUBMIT, FLAG_REPEATED, AT(sweep),
+     .help = "Make a job for each value, as in args.learning_rate=1e-4,1e-3"},
     {"state", "STATE", FLAGS_LIST, FLAG_TEXT, AT(state), .help = "Only jobs in this state"},
     {"metadata", "KEY=VALUE", FLAGS_LIST, FLAG_REPEATED, AT(metadata), .help = "Only jobs with this metadata"},
+    {"dry-runs", NULL, FLAGS_LIST, FLAG_SWITCH, AT(dry_runs), .help = "Only dry runs, which the table otherwise omits"},
     {"limit", "N", FLAGS_LIST, FLAG_COUNT, AT(limit), "At most this many jobs", .fallback = "20", .minimum = 1,
      .maximum = 1000},
     {"rank", "RANK", FLAGS_LOGS, FLAG_TEXT, AT(rank), .help = "A rank's number, or prepare"},
@@ -83,6 +87,19 @@ static const Flag FLAGS[] = {
     {"sharding", "KIND", FLAGS_RESUME, FLAG_TEXT, AT(sharding), .help = "Go on with auto, optimizer or full"},
     {"memory-limit-bytes", "N", FLAGS_RESUME, FLAG_COUNT, AT(memory_limit_bytes), "Go on with this limit per worker",
      .minimum = 1},
+    {"base", NULL, FLAGS_CHAT, FLAG_SWITCH, AT(base), .help = "Ask the model as it was before the job"},
+    {"system", "TEXT", FLAGS_CHAT, FLAG_TEXT, AT(system), .help = "Begin with this system message"},
+    {"plain", NULL, FLAGS_CHAT, FLAG_SWITCH, AT(plain), .help = "Have the text continued, with no chat template"},
+    {"temperature", "X", FLAGS_CHAT, FLAG_NUMBER, AT(temperature), "Sample at this temperature; 0 takes the likeliest",
+     .fallback = "0"},
+    {"top-p", "X", FLAGS_CHAT, FLAG_NUMBER, AT(top_p), "Sample from the likeliest tokens that make up this share",
+     .fallback = "1"},
+    {"seed", "N", FLAGS_CHAT, FLAG_COUNT, AT(seed), .help = "Sample the same answer each time"},
+    {"max-tokens", "N", FLAGS_CHAT, FLAG_COUNT, AT(max_tokens), "The longest answer", .fallback = "512", .minimum = 1},
+    {"step", "N", FLAGS_EXPORT, FLAG_COUNT, AT(step), .help = "Use this checkpoint, in place of the result's"},
+    {"merge", NULL, FLAGS_EXPORT, FLAG_SWITCH, AT(merge), .help = "Merge the adapter into its base model"},
+    {"dtype", "TYPE", FLAGS_EXPORT, FLAG_TEXT, AT(dtype), .help = "Store the weights as fp32, bf16 or fp16"},
+    {"gguf", "TYPE", FLAGS_EXPORT, FLAG_TEXT, AT(gguf), .help = "Add model.gguf and a Modelfile: f16, bf16 or q8_0"},
     {"output", "DIR", FLAGS_OUTPUT, FLAG_TEXT, AT(output), "Save the job's result in this folder", .letter = 'o'},
     {"json", NULL, FLAGS_JSON, FLAG_SWITCH, AT(json), .help = "Print JSON, one value a line"},
     {"help", NULL, ~0U, FLAG_SWITCH, AT(help), "Print this help", .letter = 'h'},
@@ -103,6 +120,14 @@ static bool store_count(const Flag *flag, const char *text, int64_t *count, Erro
                 (long long)flag->minimum, flag->maximum ? (long long)flag->maximum : JSON_MAX_INTEGER, text);
 }
 
+// Its range is the server's to judge.
+static bool store_number(const Flag *flag, const char *text, double *number, Error *error) {
+    char *end;
+    *number = strtod(text, &end);
+    return (end != text && !*end && isfinite(*number)) ||
+           fail(error, ERROR_INVALID_REQUEST, "--%s takes a number, not \"%s\"", flag->name, text);
+}
+
 // `text` is writable if the flag is a secret.
 static bool store(const Flag *flag, const char *text, CliSettings *settings, Error *error) {
     void *place = (char *)settings + flag->offset;
@@ -119,6 +144,8 @@ static bool store(const Flag *flag, const char *text, CliSettings *settings, Err
         return *(char **)place || fail_memory(error);
     case FLAG_COUNT:
         return store_count(flag, text, place, error);
+    case FLAG_NUMBER:
+        return store_number(flag, text, place, error);
     default:
         return add_word(place, text, error);
     }
@@ -163,12 +190,17 @@ static bool read_flag(const CliCommand *command, char ***cursor, CliSettings *se
 }
 
 static bool check_operands(const CliCommand *command, const Words *given, Error *error) {
-    size_t required = *command->operands != '\0';
-    if (given->count < required)
-        return fail(error, ERROR_INVALID_REQUEST, "%s needs a %.*s", command->name,
-                    (int)strcspn(command->operands, " "), command->operands);
-    return given->count == required || strstr(command->operands, "...") ||
-           fail(error, ERROR_INVALID_REQUEST, "%s does not expect \"%s\"", command->name, given->items[required]);
+    size_t count = 0;
+    for (const char *name = command->operands; *name; count++) {
+        if (count >= given->count && *name != '[')
+            return fail(error, ERROR_INVALID_REQUEST, "%s needs a %.*s", command->name, (int)strcspn(name, " [."),
+                        name);
+        name += strcspn(name, " ");
+        name += *name == ' ';
+    }
+    return given->count <= count || strstr(command->operands, "...") ||
+           fail(error, ERROR_INVALID_REQUEST, "%s does not expect \"%s\"; words that belong together need quotes",
+                command->name, given->items[count]);
 }
 
 static bool read_secrets(CliSettings *settings, Error *error) {
@@ -198,7 +230,7 @@ static void print_flag(const Flag *flag) {
     snprintf(usage, sizeof usage, "%c%c%c --%s %s%s", flag->letter ? '-' : ' ', flag->letter ? flag->letter : ' ',
              flag->letter ? ',' : ' ', flag->name, flag->value_name ? flag->value_name : "",
              flag->type == FLAG_REPEATED ? "..." : "");
-    printf("  %-28s %s", usage, flag->help);
+    printf("  %-31s %s", usage, flag->help);
     if (flag->variable && flag->fallback)
         printf(" ($%s, else %s)", flag->variable, flag->fallback);
     else if (flag->variable || flag->fallback)

@@ -8,7 +8,7 @@
 
 typedef enum {
     EXIT_DONE = 0,
-    EXIT_JOB_FAILED = 1, // or, for `doctor`, a check did
+    EXIT_JOB_FAILED = 1, // or its export did, or a check of `doctor`
     EXIT_USAGE = 2,      // a bad command line, file or spec, or a request that the server refused
     EXIT_JOB_CANCELLED = 3,
     EXIT_UNAVAILABLE = 4, // no server could be reached or started, or the machine failed
@@ -29,10 +29,12 @@ typedef enum {
     FLAGS_LOGS = 1 << 9,
     FLAGS_RESUME = 1 << 10,
     FLAGS_OUTPUT = 1 << 11,
+    FLAGS_CHAT = 1 << 12,
+    FLAGS_EXPORT = 1 << 13,
     FLAGS_CLIENT = FLAGS_CONNECT | FLAGS_TOKEN,
 } FlagGroup;
 
-enum { MAX_WORDS = 64, NOT_GIVEN = -1 };
+enum { MAX_WORDS = 1024, NOT_GIVEN = -1 };
 
 typedef struct {
     const char *items[MAX_WORDS];
@@ -49,23 +51,26 @@ typedef struct {
     Words launcher_arguments;
     int64_t launch_timeout;
     const char *token, *token_file, *read_token, *read_token_file, *webhook_secret, *webhook_secret_file;
-    const char *url, *ca_cert, *idempotency_key, *state, *rank, *device, *sharding, *output;
-    Words metadata;
-    int64_t limit, tail, workers, nodes, memory_limit_bytes;
-    bool json, follow, upload, allow_commands, help;
+    const char *url, *ca_cert, *idempotency_key, *state, *rank, *device, *sharding, *output, *system, *dtype, *gguf;
+    Words metadata, sweep;
+    int64_t limit, tail, workers, nodes, memory_limit_bytes, seed, max_tokens, step;
+    double temperature, top_p;
+    bool json, follow, upload, allow_commands, dry_runs, base, plain, merge, help;
 } CliSettings;
 
 typedef struct Client Client;
 typedef ExitCode CommandFunction(const CliSettings *settings);
 typedef ExitCode ClientFunction(Client *client, const CliSettings *settings);
+typedef ExitCode JobFunction(Client *client, const char *id, const CliSettings *settings);
 
 typedef struct {
     const char *name;
-    const char *operands; // for the help, with the optional ones in brackets
+    const char *operands; // one word each: optional if it starts with a bracket, and any number with dots
     const char *summary;
     unsigned flags; // a mask of FlagGroup
     CommandFunction *run;
-    ClientFunction *ask; // in place of `run`, for a command that talks to a server
+    ClientFunction *ask; // in place of `run`, for a command that talks to a server,
+    JobFunction *act;    // or that does so about the job that its first operand names
 } CliCommand;
 
 // Reads the words after the command's name, and the flags' environment variables. Tokens are wiped from both, where

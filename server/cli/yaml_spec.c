@@ -3,6 +3,7 @@
 #include "server/cli/yaml_spec.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/common/base/yaml_reader.h"
@@ -149,5 +150,36 @@ cJSON *yaml_spec_parse(const char *text, size_t size, Error *error) {
         return spec;
     explain_slip(text, error);
     cJSON_Delete(spec);
+    return NULL;
+}
+
+static bool type_at(const Field *table, const char *path, cJSON *value, Error *error) {
+    size_t length = strcspn(path, ".");
+    char name[128];
+    snprintf(name, sizeof name, "%.*s", (int)length, path);
+    const Field *field = field_meant(table, fields_find(table, name));
+    if (!path[length])
+        return type_field(field, value, error);
+    if (field && field->section)
+        return type_at(field->section, path + length + 1, value, error);
+    // As type_value would on its way down.
+    bool is_direct = cJSON_IsRaw(value) && !strchr(path + length + 1, '.');
+    return type_value(value, use_of(field) == SCALAR_TEXT && !is_direct ? SCALAR_FREE : use_of(field), error);
+}
+
+cJSON *yaml_spec_parse_values(const char *path, const char *text, Error *error) {
+    Buffer list = {0};
+    buffer_printf(&list, "[%s]", text);
+    cJSON *values = NULL;
+    bool parsed = list.failed ? fail_memory(error) : yaml_read(list.data, list.length, &SPEC_YAML, &values, error);
+    buffer_free(&list);
+    for (cJSON *value = parsed ? values->child : NULL; parsed && value; value = value->next)
+        parsed = type_at(SPEC_FIELDS, path, value, error);
+    if (parsed)
+        return values;
+    const char *cause = text_after(error->message, "line 1: "); // of one
+    if (cause)
+        memmove(error->message, cause, strlen(cause) + 1);
+    cJSON_Delete(values);
     return NULL;
 }

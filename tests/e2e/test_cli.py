@@ -75,7 +75,7 @@ def test_exit_codes_follow_the_result(service):
     service.write("bad.json", [{**TEXT_SPEC, "train_dataset": service.write("bad.jsonl", '{"text": "a"}\n{oops\n')}])
     assert "bad_dataset" in lockstep(service, "submit", "bad.json", "-f", status=1).stderr
     assert "learning_rate" in lockstep(service, "submit", "-", stdin='{"args": {"learn_rate": 1}}', status=2).stderr
-    assert "job-0" in lockstep(service, "watch", "job-0", status=2).stderr
+    assert "job-000000000000" in lockstep(service, "watch", "job-000000000000", status=2).stderr
 
     job = service.submit(**tiny_spec(service, args=ENDLESS))
     job.pids_at(1)
@@ -211,6 +211,8 @@ def test_doctor_passes_a_sound_machine_and_fails_a_broken_one(tmp_path):
         ([], "Usage"),
         (["train"], 'no command "train"'),
         (["show"], "needs a JOB"),
+        (["rename", "a"], "needs a NAME"),
+        (["delete"], "needs a JOB\n"),
         (["show", "a", "b"], '"b"'),
         (["jobs", "--follow"], "no flag --follow"),
         (["jobs", "--limit"], "needs a value"),

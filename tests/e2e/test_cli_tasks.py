@@ -47,3 +47,14 @@ def test_a_commands_evaluation_prints_what_it_has_once(launch):
     program = 'lockstep.report("evaluation", step=0, loss=2, metrics={"eval_loss": 2, "eval_bleu": 31.5})'
     for output in printed(service, service.run(command=python(program)), "--token", TOKEN):
         assert "evaluation  step 0  loss 2.0000  bleu 31.5\n" in output
+
+
+def test_a_commands_own_training_metrics_are_watched_with_their_latest_values(launch):
+    program = """
+        lockstep.report(step=1, loss=3, metrics={"rewards/margins": 0.25, "kl": 9})
+        lockstep.report(step=2, loss=2, examples=4, learning_rate=0.1, kl=1.5, gap=float("nan"))
+    """
+    service = allow_commands(launch)
+    watched, _ = printed(service, service.run(command=python(program)), "--token", TOKEN)
+    scores = re.search(r"succeeded at step 2  loss 2.0000  (.*)\n", watched)[1]
+    assert sorted(scores.split("  ")) == ["kl 1.5", "rewards/margins 0.25"]

@@ -1,0 +1,51 @@
+"""Living with many jobs from the command line: finding, listing, renaming, deleting and exporting them."""
+
+import json
+import re
+
+from support.api import ENDLESS, lockstep
+from support.tiny import tiny_spec
+
+
+def listed(service, *flags):
+    result = lockstep(service, "jobs", *flags)
+    return re.findall(r"^job-\w+", result.stdout, re.MULTILINE), result.stderr
+
+
+def test_a_job_is_found_by_its_name_or_the_start_of_its_id(service):
+    spec = tiny_spec(service, dry_run=True)
+    job, twin, other = (service.run(**spec, name=name) for name in ("Jo's 100% & more", "twin", "twin"))
+    service.run(**spec, name=job.id)
+    for word in (job.id, job.id[:12], job.id[4:12], job.id[4:], "Jo's 100% & more"):
+        assert json.loads(lockstep(service, "show", word, "--json").stdout)["id"] == job.id
+    for word in ("Jo", "TWIN", "", "job-", "%", f"{job.id}0"):
+        assert "no job has the name" in lockstep(service, "show", word, status=2).stderr
+
+    assert lockstep(service, "rename", other.id[4:12], job.id[4:12]).stdout == f"{other.id} is named {job.id[4:12]}\n"
+    refusal = lockstep(service, "delete", "twin", job.id[4:12], status=2).stderr
+    assert "could mean 2 jobs" in refusal
+    assert set(re.findall(r"^  (job-\w+) +succeeded .*\(a dry run\)$", refusal, re.MULTILINE)) == {job.id, other.id}
+    assert len(service.get("/v1/jobs")["data"]) == 4
+    assert lockstep(service, "delete", "twin", twin.id, job.id).stdout == f"{twin.id} is deleted\n{job.id} is deleted\n"
+    assert len(service.get("/v1/jobs")["data"]) == 2
+    assert "limit is 256" in lockstep(service, "rename", other.id, "x" * 257, status=2).stderr
+
+
+def test_jobs_that_have_yet_to_end_come_first_and_dry_runs_only_when_asked(service):
+    running = service.submit(**tiny_spec(service, args=ENDLESS))
+    running.pids_at(1)
+    waiting, cancelled = (service.submit(**tiny_spec(service)) for _ in range(2))
+    cancelled.post("cancel")
+    dry = [service.run(**tiny_spec(service, dry_run=True)).id for _ in range(2)][::-1]
+
+    ids, notes = listed(service)
+    assert (ids, notes) == ([running.id, waiting.id, cancelled.id], "Dry runs are left out: --dry-runs lists them.\n")
+    ids, notes = listed(service, "--limit", 1)
+    assert ids == [running.id] and "There are more" in notes
+    assert listed(service, "--dry-runs") == (dry, "")
+    assert listed(service, "--state", "cancelled") == ([cancelled.id], "")
+    page = json.loads(lockstep(service, "jobs", "--json").stdout)
+    assert [job["id"] for job in page["data"]] == [*dry, cancelled.id, waiting.id, running.id]
+
+    refused = lockstep(service, "delete", running.id, waiting.id, status=2)
+    assert "cancel it first" in refused.stderr and refused.stdout == f"{waiting.id} is deleted\n"
