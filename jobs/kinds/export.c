@@ -1,4 +1,4 @@
-// An export: one worker makes artifacts from a checkpoint. The job keeps its state, however that ends.
+// An export: one worker makes the artifacts anew. The job keeps its state, however that ends.
 #include "jobs/kinds/kinds.h"
 #include "jobs/kinds/workers.h"
 #include "jobs/run/briefing.h"
@@ -7,7 +7,8 @@
 
 static bool brief(const Run *run, int rank, cJSON *start, Error *error) {
     start_add_place(run, rank, start);
-    return start_add_checkpoints(run, run->job->export_step, start, error);
+    return (json_set(start, "export", result_form(run->job, run->job->export_step)) || fail_memory(error)) &&
+           start_add_checkpoints(run, run->job->export_step, start, error);
 }
 
 static bool succeed(Job *job, const Run *run, Error *error) {

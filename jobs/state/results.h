@@ -7,7 +7,9 @@
 
 #include "jobs/state/job.h"
 
-// After a failure, call `result_restore`.
+// What an export of that step is asked for, or else the spec: {step, merge, dtype, gguf}. NULL for lack of memory.
+cJSON *result_form(const Job *job, int64_t step);
+// Adds the model card first. After a failure, call `result_restore`.
 bool result_publish(Job *job, int64_t step, Error *error);
 // Undoes a swap that failed or was never committed, if there is one. If the old artifacts have to stay aside, it tells
 // the user where, and returns false.

@@ -3,22 +3,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/common/protocol/job_folder.h"
+#include "runtime/export/gguf.h"
 #include "runtime/model/families/classes.h"
 #include "runtime/model/families/config_edit.h"
 #include "runtime/model/weights/lora_selection.h"
 #include "runtime/model/weights/weights_file.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/train/evaluate.h"
+#include "runtime/train/trained.h"
 
-// A hard link costs no time or space, and neither name is ever written to again.
-static bool link_or_copy(const char *from, const char *folder, const char *name, Error *error) {
-    Path to;
-    return path_format(&to, error, "%s/%s", folder, name) &&
-           (link(from, to.text) == 0 || file_copy(from, to.text, error));
+static DType dtype_of(const Export *export) {
+    static const DType TYPES[] = {[EXPORT_FP32] = DTYPE_F32, [EXPORT_BF16] = DTYPE_BF16, [EXPORT_FP16] = DTYPE_F16};
+    return TYPES[export->form.dtype];
 }
 
 static bool write_json(const char *folder, const char *name, cJSON *json, Error *error) {
@@ -28,10 +27,12 @@ static bool write_json(const char *folder, const char *name, cJSON *json, Error 
     return written;
 }
 
-static bool write_config(const Inputs *inputs, const char *folder, const char *name, Error *error) {
+static bool write_config(const Export *export, const char *folder, const char *name, Error *error) {
+    const Inputs *inputs = export->inputs;
     const Layout *layout = &inputs->network.layout;
     cJSON *config = cJSON_Duplicate(inputs->config_json, true);
-    if (model_config_complete(config, &layout->config, layout->classifies, error))
+    if (model_config_complete(config, &layout->config, layout->classifies, error) &&
+        (dtype_of(export) == DTYPE_F32 || model_config_round(config, dtype_of(export)) || fail_memory(error)))
         return write_json(folder, name, config, error);
     cJSON_Delete(config);
     return false;
@@ -100,46 +101,77 @@ static bool write_model_files(const Inputs *inputs, const char *folder, Error *e
     return written;
 }
 
-bool export_merges(const Inputs *inputs) {
-    return inputs->source.lora && inputs->source.lora->merge;
+static bool is_whole(const Export *export) {
+    return !export->inputs->source.lora || export->merges;
 }
 
-bool export_reads_sources(const Inputs *inputs) {
-    return export_merges(inputs) || inputs->replaces_frozen || (inputs->carries && !inputs->source.lora);
+bool export_alters_weights(const Export *export) {
+    return (export->inputs->source.lora && export->merges) || dtype_of(export) != DTYPE_F32;
 }
 
-static bool write_weights(const Export *export, const char *folder, bool whole, Error *error) {
+// For the file of safetensors.
+static bool needs_more_than_trained(const Export *export) {
     const Inputs *inputs = export->inputs;
-    const char *name = export_merges(inputs) ? "model.safetensors" : inputs_trained_file(inputs);
-    if (export->trained_path && !export_reads_sources(inputs))
+    return !export->trained_path || (inputs->source.lora ? export->merges || inputs->replaces_frozen : inputs->carries);
+}
+
+bool export_reads_sources(const Export *export) {
+    return needs_more_than_trained(export) || (export->inputs->source.lora && export->form.has.gguf);
+}
+
+static bool write_safetensors(const Export *export, ModelValues model, const char *folder, Error *error) {
+    const char *name = is_whole(export) ? WHOLE_MODEL_FILE : inputs_trained_file(export->inputs);
+    if (!needs_more_than_trained(export) && dtype_of(export) == DTYPE_F32)
         return link_or_copy(export->trained_path, folder, name, error);
+    Path path;
+    return path_format(&path, error, "%s/%s", folder, name) &&
+           weights_file_write(path.text, model, is_whole(export) ? WEIGHTS_OF_MODEL : WEIGHTS_OF_ADAPTER,
+                              dtype_of(export), error);
+}
+
+static bool write_gguf(const Export *export, ModelValues model, const char *folder, Error *error) {
+    Path tokenizer_file;
+    bool has_tokenizer;
+    Tokenizer *tokenizer = NULL;
+    bool written = path_format(&tokenizer_file, error, "%s/tokenizer.json", folder) &&
+                   file_exists(tokenizer_file.text, &has_tokenizer, error) &&
+                   (!has_tokenizer || (tokenizer = tokenizer_load(folder, error)));
+    GgufSubject subject = {&model.layout->config, tokenizer, json_get(export->inputs->prepared, "stop_ids"),
+                           export->link};
+    written = written && gguf_write(folder, &subject, model, export->form.gguf, error);
+    tokenizer_free(tokenizer);
+    return written;
+}
+
+// GGUF comes first, since it may yet be refused.
+static bool write_weights(const Export *export, const char *folder, Error *error) {
+    const Inputs *inputs = export->inputs;
     TensorSet trained = {0};
     ModelSource source = inputs->source;
     source.trained = export->trained_path ? &trained : NULL;
-    Path path;
+    ModelValues model = {&source, &inputs->network.layout, export->seed};
+    bool reads = export_reads_sources(export);
     // Checked first as well, since reading a file that was cut short would end the process.
-    bool written = inputs_check_mapped(inputs, error) && path_format(&path, error, "%s/%s", folder, name) &&
+    bool written = (!reads || inputs_check_mapped(inputs, error)) &&
                    (!export->trained_path || tensor_set_add_file(&trained, export->trained_path, error)) &&
-                   weights_file_write(path.text, &source, &inputs->network.layout, export->seed,
-                                      whole ? WEIGHTS_OF_MODEL : WEIGHTS_OF_ADAPTER, error) &&
-                   inputs_check_mapped(inputs, error);
+                   (!export->form.has.gguf || write_gguf(export, model, folder, error)) &&
+                   write_safetensors(export, model, folder, error) && (!reads || inputs_check_mapped(inputs, error));
     tensor_set_free(&trained);
     return written;
 }
 
-static bool write_configs(const Inputs *inputs, const char *folder, bool whole, Error *error) {
-    if (whole)
-        return write_config(inputs, folder, "config.json", error);
-    return write_adapter_config(inputs, folder, error) &&
-           (!inputs->network.layout.classifies || write_config(inputs, folder, CLASSIFIER_CONFIG_FILE, error));
+static bool write_configs(const Export *export, const char *folder, Error *error) {
+    if (is_whole(export))
+        return write_config(export, folder, "config.json", error);
+    return write_adapter_config(export->inputs, folder, error) &&
+           (!export->inputs->network.layout.classifies || write_config(export, folder, CLASSIFIER_CONFIG_FILE, error));
 }
 
 static bool fill_folder(const Export *export, const char *folder, Error *error) {
     const Inputs *inputs = export->inputs;
-    bool whole = !inputs->source.lora || export_merges(inputs);
     Path predictions;
-    return folder_create(folder, error) && write_weights(export, folder, whole, error) &&
-           write_configs(inputs, folder, whole, error) && write_model_files(inputs, folder, error) &&
+    return folder_create(folder, error) && write_configs(export, folder, error) &&
+           write_model_files(inputs, folder, error) && write_weights(export, folder, error) &&
            (!export->with_predictions || (inputs_path(inputs, PREDICTIONS_FILE, &predictions, error) &&
                                           link_or_copy(predictions.text, folder, PREDICTIONS_FILE, error))) &&
            folder_sync(folder, error);

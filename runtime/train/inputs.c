@@ -16,7 +16,7 @@ bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *erro
 }
 
 const char *inputs_trained_file(const Inputs *inputs) {
-    return inputs->source.lora ? "adapter_model.safetensors" : "model.safetensors";
+    return inputs->source.lora ? "adapter_model.safetensors" : WHOLE_MODEL_FILE;
 }
 
 static bool is_before(struct timespec a, struct timespec b) {
@@ -158,6 +158,15 @@ bool inputs_build_network(const Inputs *inputs, const LoraSpec *lora, Network *n
     if (!lora && json_integer(json_get(inputs->prepared, "plan"), "total_steps", 0) == 0)
         layout_freeze(&network->layout);
     return true;
+}
+
+bool inputs_drop_adapter(Inputs *inputs, Error *error) {
+    inputs->config.tied = inputs->network.layout.config.tied;
+    inputs->source.lora = NULL;
+    inputs->source.quantization = NULL;
+    inputs->replaces_frozen = false;
+    network_free(&inputs->network);
+    return inputs_build_network(inputs, NULL, &inputs->network, error);
 }
 
 static bool describe_model(Inputs *inputs, Error *error) {

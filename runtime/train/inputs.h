@@ -57,7 +57,11 @@ bool inputs_check_base(const Inputs *inputs, Error *error);
 // A network like that of the inputs, or with another adapter. Free it on failure too.
 bool inputs_build_network(const Inputs *inputs, const LoraSpec *lora, Network *network, Error *error);
 
+// For trained weights that have their adapter merged in: the inputs become those of a job that trained every weight.
+bool inputs_drop_adapter(Inputs *inputs, Error *error);
+
 // Resolves a path that may be relative to the job's folder.
 bool inputs_path(const Inputs *inputs, const char *name, Path *path, Error *error);
 // The name of the file that holds the trainable tensors, in checkpoints and in artifacts.
 const char *inputs_trained_file(const Inputs *inputs);
+#define WHOLE_MODEL_FILE "model.safetensors"

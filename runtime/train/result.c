@@ -6,6 +6,7 @@
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/export.h"
 #include "runtime/train/saving.h"
+#include "runtime/train/trained.h"
 
 typedef struct {
     int64_t step;
@@ -48,7 +49,7 @@ static void tell_of(const Trainer *trainer, const Export *export, int64_t step) 
                         "save_predictions scores the last step, %lld, and not the best checkpoint, that of step %lld",
                         last, (long long)step);
     Error change;
-    if (trainer->inputs->source.lora && !export_merges(trainer->inputs) && !inputs_check_base(trainer->inputs, &change))
+    if (trainer->inputs->source.lora && !export->merges && !inputs_check_base(trainer->inputs, &change))
         link_send_event(
             trainer->team.link, "warning", NULL,
             "the adapter fits the base weights that the job began with, and may not fit those there now: %s",
@@ -57,10 +58,15 @@ static void tell_of(const Trainer *trainer, const Export *export, int64_t step) 
 
 static bool export_choice(const Trainer *trainer, const Choice *choice, Error *error) {
     Export export = {.inputs = trainer->inputs,
+                     .link = trainer->team.link,
                      .seed = trainer->spec->args.seed,
+                     .merges = trainer->inputs->lora.merge,
+                     .form = trainer->spec->export,
                      .trained_path = choice->weights.text[0] ? choice->weights.text : NULL,
                      .with_predictions = trainer->spec->save_predictions && trainer->inputs->eval};
-    if (!export_artifacts(&export, error))
+    bool must_keep = export.trained_path && export_alters_weights(&export);
+    if ((must_keep && !trained_keep(trainer->inputs, choice->step, export.trained_path, error)) ||
+        !export_artifacts(&export, error))
         return false;
     tell_of(trainer, &export, choice->step);
     return true;

@@ -27,12 +27,29 @@ cJSON *model_config_take(cJSON *json, const char *key) {
     return value;
 }
 
+static const char *const TORCH_DTYPES[DTYPE_COUNT] = {
+    [DTYPE_F32] = "float32", [DTYPE_BF16] = "bfloat16", [DTYPE_F16] = "float16"};
+
 DType model_config_dtype(const cJSON *json) {
     const cJSON *value = model_config_get(json, "dtype");
     const char *name = cJSON_GetStringValue(value ? value : model_config_get(json, "torch_dtype"));
-    return name && strcmp(name, "bfloat16") == 0  ? DTYPE_BF16
-           : name && strcmp(name, "float16") == 0 ? DTYPE_F16
-                                                  : DTYPE_F32;
+    for (int type = 0; name && type < DTYPE_COUNT; type++)
+        if (strcmp(name, TORCH_DTYPES[type]) == 0)
+            return (DType)type;
+    return DTYPE_F32;
+}
+
+static bool set_dtype(cJSON *object, DType type) {
+    return json_set(object, "dtype", cJSON_CreateString(TORCH_DTYPES[type])) &&
+           json_set(object, "torch_dtype", cJSON_CreateString(TORCH_DTYPES[type]));
+}
+
+bool model_config_round(cJSON *json, DType type) {
+    bool set = set_dtype(json, type);
+    for (cJSON *tower = json->child; set && tower; tower = tower->next)
+        if (cJSON_IsObject(tower) && (json_get(tower, "dtype") || json_get(tower, "torch_dtype")))
+            set = set_dtype(tower, type);
+    return set;
 }
 
 // NULL for a config that will be refused.
@@ -113,9 +130,7 @@ static void make_floats(cJSON *object, const Family *family) {
 }
 
 static bool set_type_and_tie(cJSON *object, const ModelConfig *config) {
-    return json_set(object, config->family->tied.key, cJSON_CreateBool(config->tied)) &&
-           json_set(object, "dtype", cJSON_CreateString("float32")) &&
-           json_set(object, "torch_dtype", cJSON_CreateString("float32"));
+    return json_set(object, config->family->tied.key, cJSON_CreateBool(config->tied)) && set_dtype(object, DTYPE_F32);
 }
 
 bool model_config_complete(cJSON *json, const ModelConfig *config, bool classifies, Error *error) {

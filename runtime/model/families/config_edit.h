@@ -25,3 +25,5 @@ bool model_config_resize(cJSON *json, ModelConfig *config, int vocabulary);
 // Adds what an exported config.json needs for Transformers 4 and 5 to build the same model from fp32 weights.
 // A classifier's has its architecture already.
 bool model_config_complete(cJSON *json, const ModelConfig *config, bool classifies, Error *error);
+// Afterwards, for weights that are all rounded to a narrower type, those of other towers too.
+bool model_config_round(cJSON *json, DType type);

@@ -106,11 +106,33 @@ typedef struct {
     ConfigSetting gap;      // without that list, every so many layers lack them
 } RopeSettings;
 
+// How llama.cpp runs the family. Its code for each architecture fixes much that a config may set.
+typedef struct {
+    const char *architecture; // NULL if it does not
+    ActivationKind activation;
+    const char *mlp_norm;   // the name of that tensor, if it is not the usual one
+    bool needs_head;        // even a tied one
+    bool heads_fill_width;  // it takes the heads together to be as wide as the stream
+    bool takes_any_bias;    // otherwise only those that the family has by default
+    bool has_unit_scale;    // of attention's scores, which is otherwise one over the root of the head's size
+    int width_scale_layers; // but in a model of so many layers, of the width over the query heads
+    // What it is told of the layers' types. With nothing, it ignores any window.
+    enum { GGUF_TYPES_IGNORED, GGUF_TYPES_BY_PERIOD, GGUF_TYPES_LISTED } layer_types;
+    struct {
+        bool pairs_neighbours; // where Transformers pairs the halves of a head
+        bool takes_two_sets;   // of divisors, as LongRoPE has
+        enum { GGUF_DIVISORS_IGNORED, GGUF_DIVISORS_OPTIONAL, GGUF_DIVISORS_REQUIRED } divisors; // one for each pair
+        enum { GGUF_ONE_AXIS, GGUF_AXES_IN_RUNS, GGUF_AXES_INTERLEAVED } axes; // time, and an image's rows and columns
+        int gap;                                                               // every so many layers lack positions
+    } rope;
+} GgufFacts;
+
 typedef struct {
     const char *type;
     const char *architecture, *classifier; // Transformers' classes, where it has them
     const Anatomy *anatomy;
     Wrapper wrapper;
+    GgufFacts gguf;
     const char *query_norm, *key_norm; // modules that normalize each head
     const char *carried[MAX_GLOBS];    // globs for tensors that the text model does not use, and an export keeps
     const char *discarded[MAX_GLOBS];  // and for those of pretraining's heads, which a classifier leaves behind

@@ -28,6 +28,8 @@ static const Anatomy GEMMA4_ANATOMY = {
     .query_norm = "self_attn.q_norm", \
     .key_norm = "self_attn.k_norm", \
     .carried = {"*vision*", "*audio*", "*.self_attn.[kv]_*"}, \
+    .gguf = {.architecture = "gemma4", .activation = ACTIVATION_GELU_TANH, .has_unit_scale = true, \
+             .layer_types = GGUF_TYPES_LISTED, .rope.divisors = GGUF_DIVISORS_REQUIRED}, \
     .vocabulary = {"vocab_size", 262144}, \
     .width = {"hidden_size", 2304}, \
     .layers = {"num_hidden_layers", 30}, \

@@ -23,6 +23,7 @@ const Family GPT2 = {
     .architecture = "GPT2LMHeadModel",
     .classifier = "GPT2ForSequenceClassification",
     .anatomy = &GPT2_ANATOMY,
+    .gguf = {.architecture = "gpt2", .activation = ACTIVATION_GELU_TANH},
     .vocabulary = {"vocab_size", 50257},
     .context = {"n_positions", 1024},
     .width = {"n_embd", 768},

@@ -24,6 +24,7 @@ const Family GPT_NEOX = {
     .architecture = "GPTNeoXForCausalLM",
     .classifier = "GPTNeoXForSequenceClassification",
     .anatomy = &GPT_NEOX_ANATOMY,
+    .gguf = {.architecture = "gptneox", .activation = ACTIVATION_GELU_TANH, .needs_head = true},
     .vocabulary = {"vocab_size", 50432},
     .context = {"max_position_embeddings", 2048},
     .width = {"hidden_size", 6144},

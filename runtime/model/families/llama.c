@@ -16,6 +16,7 @@ const Family LLAMA = {
     .architecture = "LlamaForCausalLM",
     .classifier = "LlamaForSequenceClassification",
     .anatomy = &LLAMA_ANATOMY,
+    .gguf = LLAMA_GGUF,
     .vocabulary = {"vocab_size", 32000},
     .context = {"max_position_embeddings", 2048},
     .width = {"hidden_size", 4096},

@@ -5,6 +5,7 @@ const Family MISTRAL = {
     .architecture = "MistralForCausalLM",
     .classifier = "MistralForSequenceClassification",
     .anatomy = &LLAMA_ANATOMY,
+    .gguf = LLAMA_GGUF,
     .vocabulary = {"vocab_size", 32000},
     .context = {"max_position_embeddings", 131072},
     .width = {"hidden_size", 4096},

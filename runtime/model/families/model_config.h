@@ -5,11 +5,18 @@
 
 enum { MODEL_MAX_LAYERS = 512, NO_ROPE = -1 };
 
+// The scalings that a factor describes in full. YaRN is one only with its usual ramp.
+typedef enum { ROPE_UNSCALED, ROPE_LINEAR, ROPE_YARN, ROPE_OTHER } RopeScalingKind;
+
 typedef struct {
     int size;        // how much of a head it rotates; 0 if the model has no such positions
     float amplitude; // of the cosines and sines
     int long_after;  // an example with more tokens than this has the second frequencies; 0 if none does
     float frequencies[2][MAX_HEAD_SIZE / 2];
+    // What those were made from, for formats that store this instead.
+    RopeScalingKind kind;
+    float theta, factor;
+    int original_context;
 } RopeConfig;
 
 // Where attention's keys and values come from, and who else reads them.

@@ -5,6 +5,7 @@ const Family QWEN2 = {
     .architecture = "Qwen2ForCausalLM",
     .classifier = "Qwen2ForSequenceClassification",
     .anatomy = &LLAMA_ANATOMY,
+    .gguf = {.architecture = "qwen2", .activation = ACTIVATION_SILU, .heads_fill_width = true},
     .vocabulary = {"vocab_size", 151936},
     .context = {"max_position_embeddings", 32768},
     .width = {"hidden_size", 4096},

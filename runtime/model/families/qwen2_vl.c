@@ -10,6 +10,7 @@ const Family QWEN2_VL = {
                 .stored_prefix = "model.",
                 .may_be_flat = true},
     .carried = {"visual.*", "model.visual.*"},
+    .gguf = {.architecture = "qwen2vl", .activation = ACTIVATION_SILU, .rope.axes = GGUF_AXES_IN_RUNS},
     .vocabulary = {"vocab_size", 152064},
     .context = {"max_position_embeddings", 32768},
     .width = {"hidden_size", 8192},

@@ -7,6 +7,7 @@ const Family QWEN3 = {
     .anatomy = &LLAMA_ANATOMY,
     .query_norm = "self_attn.q_norm",
     .key_norm = "self_attn.k_norm",
+    .gguf = {.architecture = "qwen3", .activation = ACTIVATION_SILU},
     .vocabulary = {"vocab_size", 151936},
     .context = {"max_position_embeddings", 32768},
     .width = {"hidden_size", 4096},

@@ -14,7 +14,9 @@ typedef struct {
 } Scaling;
 
 static double read_factor(Scaling *scaling, double fallback) {
-    return config_positive(&scaling->reader, (ConfigSetting){"factor", fallback});
+    double factor = config_positive(&scaling->reader, (ConfigSetting){"factor", fallback});
+    scaling->rope.factor = (float)factor;
+    return factor;
 }
 
 static double read_optional(Scaling *scaling, const char *key, double fallback) {
@@ -27,10 +29,11 @@ static void divide_frequencies(Scaling *scaling, double factor) {
 }
 
 static void keep(Scaling *scaling) {
-    (void)scaling;
+    scaling->rope.kind = ROPE_UNSCALED;
 }
 
 static void scale_linearly(Scaling *scaling) {
+    scaling->rope.kind = ROPE_LINEAR;
     divide_frequencies(scaling, read_factor(scaling, 0));
 }
 
@@ -56,7 +59,7 @@ static double pair_turning(const Scaling *scaling, double turns) {
     return scaling->rope.size * log(scaling->original_context / (2 * M_PI * turns)) / (2 * log(scaling->theta));
 }
 
-static double yarn_amplitude(double factor, double weight) {
+double rope_yarn_amplitude(double factor, double weight) {
     return factor > 1 ? 0.1 * weight * log(factor) + 1 : 1;
 }
 
@@ -68,16 +71,18 @@ static void scale_by_yarn(Scaling *scaling) {
     // Transformers does not look for it in a layer type's object.
     bool truncates =
         scaling->reader.family->rope.by_layer_type || config_flag(&scaling->reader, (ConfigSetting){"truncate", true});
-    double low = pair_turning(scaling, read_optional(scaling, "beta_fast", 32));
-    double high = pair_turning(scaling, read_optional(scaling, "beta_slow", 1));
+    double fast = read_optional(scaling, "beta_fast", 32), slow = read_optional(scaling, "beta_slow", 1);
+    double low = pair_turning(scaling, fast), high = pair_turning(scaling, slow);
+    if (truncates && fast == 32 && slow == 1)
+        rope->kind = ROPE_YARN;
     low = fmax(truncates ? floor(low) : low, 0);
     high = fmin(truncates ? ceil(high) : high, rope->size - 1);
     for (int pair = 0; pair < rope->size / 2; pair++)
         rope->frequencies[0][pair] =
             blend(rope->frequencies[0][pair], 1 - (pair - low) / (high == low ? 0.001 : high - low), factor);
     double above = json_number(json, "mscale", 0), below = json_number(json, "mscale_all_dim", 0);
-    double usual = above != 0 && below != 0 ? yarn_amplitude(factor, above) / yarn_amplitude(factor, below)
-                                            : yarn_amplitude(factor, 1);
+    double usual = above != 0 && below != 0 ? rope_yarn_amplitude(factor, above) / rope_yarn_amplitude(factor, below)
+                                            : rope_yarn_amplitude(factor, 1);
     rope->amplitude = (float)read_optional(scaling, "attention_factor", usual);
     scaling->context = (int)fmin(MAX_CONTEXT, fmax(scaling->context, factor * scaling->original_context));
 }
@@ -143,18 +148,25 @@ static int read_rotated_size(ConfigReader *reader, int head_size, bool spans_hea
     return size;
 }
 
+float rope_unscaled_frequency(const RopeConfig *rope, int pair) {
+    return 1 / powf(rope->theta, (float)(2 * pair) / (float)rope->size);
+}
+
 RopeConfig rope_config_read(ConfigReader *reader, LayerType type, int head_size, int *context) {
     cJSON *resolved = rope_settings_resolve(reader, type);
     if (!resolved && !reader->failed)
         reader->failed = !fail_memory(reader->error);
-    Scaling scaling = {config_enter(reader, resolved, ""), .rope.amplitude = 1, .context = *context};
+    Scaling scaling = {config_enter(reader, resolved, ""), .rope = {.amplitude = 1, .kind = ROPE_OTHER},
+                       .context = *context};
     Scale *scale = find_scale(&scaling.reader);
     int size = scaling.rope.size = read_rotated_size(&scaling.reader, head_size, scale == scale_proportionally);
     scaling.theta = config_positive(&scaling.reader, (ConfigSetting){ROPE_THETA, 0});
     scaling.original_context =
         config_count(&scaling.reader, (ConfigSetting){ROPE_ORIGINAL_CONTEXT, *context}, 2, MAX_CONTEXT);
+    scaling.rope.theta = (float)scaling.theta;
+    scaling.rope.original_context = (int)scaling.original_context;
     for (int pair = 0; pair < size / 2; pair++)
-        scaling.rope.frequencies[0][pair] = 1 / powf((float)scaling.theta, (float)(2 * pair) / (float)size);
+        scaling.rope.frequencies[0][pair] = rope_unscaled_frequency(&scaling.rope, pair);
     scale(&scaling);
     config_leave(reader, &scaling.reader);
     cJSON_Delete(resolved);

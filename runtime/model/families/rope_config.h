@@ -6,3 +6,7 @@
 
 // YaRN may lengthen `context`.
 RopeConfig rope_config_read(ConfigReader *reader, LayerType type, int head_size, int *context);
+
+float rope_unscaled_frequency(const RopeConfig *rope, int pair);
+// With a weight of 1, what YaRN has by default.
+double rope_yarn_amplitude(double factor, double weight);

@@ -5,6 +5,7 @@ const Family SMOLLM3 = {
     .architecture = "SmolLM3ForCausalLM",
     .classifier = "SmolLM3ForSequenceClassification",
     .anatomy = &LLAMA_ANATOMY,
+    .gguf = {.architecture = "smollm3", .activation = ACTIVATION_SILU, .rope = {.pairs_neighbours = true, .gap = 4}},
     .vocabulary = {"vocab_size", 128256},
     .context = {"max_position_embeddings", 32768},
     .width = {"hidden_size", 2048},

@@ -56,13 +56,12 @@ bool tensor_writer_add(TensorWriter *writer, const void *bytes, size_t size, Err
     return flush_behind(writer, error);
 }
 
-// The name, the type and the shape.
+// The name and the shape.
 static StoredTensor describe(const TensorEntry *entry) {
     const Tensor *tensor = entry->tensor;
     if (!tensor)
         return *entry->stored;
     StoredTensor described = {.name = (char *)entry->name.text,
-                              .dtype = DTYPE_F32,
                               .dimensions = tensor->dimensions,
                               .shape = {tensor->rows, 1},
                               .rows = tensor->rows,
@@ -78,10 +77,10 @@ void tensor_header_print(Buffer *header, const TensorEntry *entries, int count) 
     long long offset = 0;
     for (int i = 0; i < count; i++) {
         StoredTensor tensor = describe(&entries[i]);
-        long long end = offset + tensor.rows * tensor.columns * (long long)dtype_size(tensor.dtype);
+        long long end = offset + tensor.rows * tensor.columns * (long long)dtype_size(entries[i].dtype);
         buffer_append_text(header, ",");
         json_print_string(header, tensor.name, strlen(tensor.name));
-        buffer_printf(header, ":{\"dtype\":\"%s\",\"shape\":[", DTYPE_TRAITS[tensor.dtype].safetensors_name);
+        buffer_printf(header, ":{\"dtype\":\"%s\",\"shape\":[", DTYPE_TRAITS[entries[i].dtype].safetensors_name);
         for (int axis = 0; axis < tensor.dimensions; axis++)
             buffer_printf(header, "%s%lld", axis ? "," : "", (long long)tensor.shape[axis]);
         buffer_printf(header, "],\"data_offsets\":[%lld,%lld]}", offset, end);
@@ -105,14 +104,9 @@ bool tensor_writer_open_shared(TensorWriter *writer, const char *path, int64_t f
            (ftruncate(writer->descriptor, file_bytes) == 0 || fail_errno(error, ERROR_IO, "cannot write %s", path));
 }
 
-bool tensor_writer_start(TensorWriter *writer, const char *path, const TensorEntry *entries, int count, Error *error) {
-    if (!create(writer, path, O_EXCL, error))
-        return false;
-    Buffer header = {0};
-    tensor_header_print(&header, entries, count);
-    bool written = header.failed ? fail_memory(error) : tensor_writer_add(writer, header.data, header.length, error);
-    buffer_free(&header);
-    return written;
+bool tensor_writer_start(TensorWriter *writer, const char *path, const Buffer *header, Error *error) {
+    return create(writer, path, O_EXCL, error) &&
+           (header->failed ? fail_memory(error) : tensor_writer_add(writer, header->data, header->length, error));
 }
 
 bool tensor_writer_finish(TensorWriter *writer, Error *error) {

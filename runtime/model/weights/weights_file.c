@@ -10,97 +10,56 @@
 enum { PIECE_FLOATS = 1 << 18 };
 
 typedef struct {
-    const ModelSource *source;
-    const Layout *layout;
-    uint64_t seed;
+    ModelValues model;
+    bool merges;
     TensorWriter writer;
 } WeightsFile;
 
-// What an adapter adds to its matrix, as stored: scale * left [rows, r] * right [r, columns].
-typedef struct {
-    float *left, *right;
-} Factors;
-
-static bool read_whole(const WeightsFile *file, const Tensor *tensor, bool transpose, float **out, Error *error) {
-    Origin origin = {0};
-    float *row = malloc(tensor->columns * sizeof *row);
-    *out = calloc((size_t)tensor_elements(tensor), sizeof **out);
-    bool opened =
-        row && *out ? origin_open(file->source, file->layout, tensor, file->seed, &origin, error) : fail_memory(error);
-    for (int64_t i = 0; opened && i < tensor->rows; i++) {
-        origin_read(&origin, i * tensor->columns, tensor->columns, row);
-        for (int64_t j = 0; j < tensor->columns; j++)
-            (*out)[transpose ? j * tensor->rows + i : i * tensor->columns + j] = row[j];
-    }
-    origin_close(&origin);
-    free(row);
-    return opened;
+// `values` has room for as many again.
+static bool add_piece(WeightsFile *file, const TensorEntry *entry, float *values, int64_t count, Error *error) {
+    const char *name = entry->tensor ? entry->name.text : entry->stored->name;
+    return final_values_round(values + count, entry->dtype, values, (size_t)count, name, error) &&
+           tensor_writer_add(&file->writer, values + count, count * dtype_size(entry->dtype), error);
 }
 
-static bool read_factors(const WeightsFile *file, const Tensor *tensor, Factors *factors, Error *error) {
-    bool transposed = file->layout->input_major; // (B A)' = A' B'
-    return !tensor->lora_a ||
-           (read_whole(file, transposed ? tensor->lora_a : tensor->lora_b, transposed, &factors->left, error) &&
-            read_whole(file, transposed ? tensor->lora_b : tensor->lora_a, transposed, &factors->right, error));
-}
-
-static void merge_row(const Layout *layout, const Factors *factors, int64_t row, int columns, float *restrict values) {
-    for (int64_t i = 0; i < layout->lora_rank; i++) {
-        float factor = layout->lora_scale * factors->left[row * layout->lora_rank + i];
-        const float *restrict right = factors->right + i * columns;
-        for (int column = 0; column < columns; column++)
-            values[column] += factor * right[column];
-    }
-}
-
-static bool write_rows(WeightsFile *file, const Tensor *tensor, const Origin *origin, const Factors *factors,
-                       Error *error) {
+static bool write_tensor(WeightsFile *file, const TensorEntry *entry, Error *error) {
+    const Tensor *tensor = entry->tensor;
     int64_t at_once = divide_up(PIECE_FLOATS, tensor->columns);
-    float *values = malloc(at_once * tensor->columns * sizeof *values);
-    bool written = values || fail_memory(error);
+    float *piece = malloc(2 * at_once * tensor->columns * sizeof *piece);
+    FinalValues values;
+    bool written =
+        final_values_open(file->model, tensor, file->merges, &values, error) && (piece || fail_memory(error));
     for (int64_t first = 0; written && first < tensor->rows; first += at_once) {
         int64_t rows = min_i64(at_once, tensor->rows - first);
-        origin_read(origin, first * tensor->columns, rows * tensor->columns, values);
-        for (int64_t row = 0; factors->left && factors->right && row < rows; row++)
-            merge_row(file->layout, factors, first + row, tensor->columns, values + row * tensor->columns);
-        written = tensor_writer_add(&file->writer, values, rows * tensor->columns * sizeof *values, error);
+        final_values_read(&values, first, rows, piece);
+        written = add_piece(file, entry, piece, rows * tensor->columns, error);
     }
-    free(values);
-    return written;
-}
-
-static bool write_tensor(WeightsFile *file, const Tensor *tensor, Error *error) {
-    Origin origin;
-    Factors factors = {0};
-    bool written = origin_open(file->source, file->layout, tensor, file->seed, &origin, error) &&
-                   read_factors(file, tensor, &factors, error) && write_rows(file, tensor, &origin, &factors, error);
-    origin_close(&origin);
-    free(factors.left);
-    free(factors.right);
+    final_values_close(&values);
+    free(piece);
     return written;
 }
 
 // It passes through fp32, which changes no value.
-static bool copy_stored(WeightsFile *file, const StoredTensor *stored, Error *error) {
-    float *values = malloc(2 * sizeof *values * PIECE_FLOATS);
-    bool written = values || fail_memory(error);
+static bool copy_stored(WeightsFile *file, const TensorEntry *entry, Error *error) {
+    const StoredTensor *stored = entry->stored;
+    float *piece = malloc(2 * sizeof *piece * PIECE_FLOATS);
+    bool written = piece || fail_memory(error);
     for (int64_t first = 0, total = stored->rows * stored->columns; written && first < total; first += PIECE_FLOATS) {
-        size_t count = (size_t)min_i64(PIECE_FLOATS, total - first);
-        stored_tensor_read(stored, first, (int64_t)count, values);
-        dtype_from_floats(values + PIECE_FLOATS, stored->dtype, values, count);
-        written = tensor_writer_add(&file->writer, values + PIECE_FLOATS, count * dtype_size(stored->dtype), error);
+        int64_t count = min_i64(PIECE_FLOATS, total - first);
+        stored_tensor_read(stored, first, count, piece);
+        written = add_piece(file, entry, piece, count, error);
     }
     stored_tensor_release(stored);
-    free(values);
+    free(piece);
     return written;
 }
 
 static bool is_replaced(const WeightsFile *file, const Tensor *tensor) {
-    return !tensor->trainable && origin_find_in_adapter(file->source, file->layout, tensor);
+    return !tensor->trainable && origin_find_in_adapter(file->model.source, file->model.layout, tensor);
 }
 
 static int list_adapter(const WeightsFile *file, TensorEntry *entries) {
-    const Layout *layout = file->layout;
+    const Layout *layout = file->model.layout;
     int count = 0;
     for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++)
         if (tensor->trainable || is_replaced(file, tensor))
@@ -125,16 +84,18 @@ static int list_carried(const TensorList *carried, TensorEntry *entries) {
     for (int wide = 1; wide >= 0; wide--)
         for (size_t i = 0; i < carried->count; i++)
             if ((carried->tensors[i]->dtype == DTYPE_F32) == wide)
-                entries[count++] = (TensorEntry){.stored = carried->tensors[i]};
+                entries[count++] = (TensorEntry){.stored = carried->tensors[i], .dtype = carried->tensors[i]->dtype};
     return count;
 }
 
 static bool write_entries(WeightsFile *file, const char *path, const TensorEntry *entries, int count, Error *error) {
-    bool written = tensor_writer_start(&file->writer, path, entries, count, error);
+    Buffer header = {0};
+    tensor_header_print(&header, entries, count);
+    bool written = tensor_writer_start(&file->writer, path, &header, error);
+    buffer_free(&header);
     for (int i = 0; written && i < count; i++) {
         pulse_set_progress(i, count, "tensors");
-        written = entries[i].tensor ? write_tensor(file, entries[i].tensor, error)
-                                    : copy_stored(file, entries[i].stored, error);
+        written = (entries[i].tensor ? write_tensor : copy_stored)(file, &entries[i], error);
     }
     if (written)
         return tensor_writer_finish(&file->writer, error);
@@ -142,18 +103,20 @@ static bool write_entries(WeightsFile *file, const char *path, const TensorEntry
     return false;
 }
 
-bool weights_file_write(const char *path, const ModelSource *source, const Layout *layout, uint64_t seed,
-                        WeightsChoice choice, Error *error) {
-    WeightsFile file = {.source = source, .layout = layout, .seed = seed};
+bool weights_file_write(const char *path, ModelValues model, WeightsChoice choice, DType dtype, Error *error) {
+    const Layout *layout = model.layout;
+    WeightsFile file = {.model = model, .merges = choice == WEIGHTS_OF_MODEL};
     Leftovers leftovers = {0};
     TensorEntry *entries = NULL;
     bool written =
-        (choice == WEIGHTS_OF_ADAPTER || leftovers_find(source, layout, &leftovers, error)) &&
+        (choice == WEIGHTS_OF_ADAPTER || leftovers_find(model.source, layout, &leftovers, error)) &&
         ((entries = calloc(layout->tensor_count + 1 + leftovers.carried.count, sizeof *entries)) || fail_memory(error));
     if (written) {
         int count = choice == WEIGHTS_OF_MODEL ? list_model(layout, entries) : 0;
         count += choice == WEIGHTS_OF_ADAPTER ? list_adapter(&file, entries)
                                               : list_carried(&leftovers.carried, entries + count);
+        for (int i = 0; dtype != DTYPE_F32 && i < count; i++)
+            entries[i].dtype = dtype;
         written = write_entries(&file, path, entries, count, error);
     }
     free(entries);

@@ -95,6 +95,8 @@ bool prepare_locate_datasets(Preparation *job, Error *error);
 bool prepare_datasets(Preparation *job, Error *error);
 // dry_run.c
 bool prepare_dry_run(Preparation *job, Error *error);
+// gguf_fit.c
+bool prepare_gguf_fit(Preparation *job, Error *error);
 // labels.c
 bool prepare_labels(Preparation *job, Error *error); // within prepare_datasets, once every part is read
 // quantization.c

@@ -31,11 +31,12 @@ static bool inherit(Path *path, const char *name, const char *job_folder, Error 
 
 static bool extract_carried(const Bundle *bundle, const char *job_folder, Path *path, Error *error) {
     Inputs earlier;
-    bool extracted =
-        inputs_open(bundle->job_folder, &earlier, error) && inputs_open_weights(&earlier, VERIFY_TOUCHED, error) &&
-        path_format(path, error, "%s/" INHERITED_FOLDER "/" CARRIED_FILE, job_folder) &&
-        weights_file_write(path->text, &earlier.source, &earlier.network.layout, 0, WEIGHTS_CARRIED, error) &&
-        inputs_check_mapped(&earlier, error);
+    bool extracted = inputs_open(bundle->job_folder, &earlier, error) &&
+                     inputs_open_weights(&earlier, VERIFY_TOUCHED, error) &&
+                     path_format(path, error, "%s/" INHERITED_FOLDER "/" CARRIED_FILE, job_folder) &&
+                     weights_file_write(path->text, (ModelValues){&earlier.source, &earlier.network.layout, 0},
+                                        WEIGHTS_CARRIED, DTYPE_F32, error) &&
+                     inputs_check_mapped(&earlier, error);
     inputs_close(&earlier);
     if (!extracted)
         snprintf(error->param, sizeof error->param, "%s", bundle->param);

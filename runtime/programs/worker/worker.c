@@ -6,9 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/common/base/pulse.h"
-#include "runtime/train/checkpoint.h"
-#include "runtime/train/evaluate.h"
-#include "runtime/train/export.h"
+#include "runtime/train/export_task.h"
 #include "runtime/train/loop.h"
 #include "runtime/train/saving.h"
 
@@ -99,27 +97,9 @@ static bool train(Worker *worker, Error *error) {
     return team->group && training_loop(trainer, &worker->ending, error);
 }
 
-// The base is opened only at need, so that most checkpoints can be exported when it is long gone.
-static bool export_checkpoint(Worker *worker, Error *error) {
-    Inputs *inputs = &worker->inputs;
-    const cJSON *start = link_start(worker->placement.link);
-    const cJSON *checkpoint = cJSON_GetArrayItem(json_get(start, "checkpoints"), 0);
-    int64_t step = worker->ending.artifacts_step = json_integer(checkpoint, "step", 0);
-    Path path, predictions;
-    PathKind kind;
-    if (!inputs_path(inputs, PREDICTIONS_FILE, &predictions, error) || !path_inspect(predictions.text, &kind, error) ||
-        (export_reads_sources(inputs) && !inputs_open_weights(inputs, VERIFY_ALL, error)))
-        return false;
-    CheckpointManifest manifest;
-    if (!checkpoint_weights(inputs, json_string(checkpoint, "path", ""), &manifest, &path, error))
-        return false;
-    bool is_last = step == json_integer(json_get(inputs->prepared, "plan"), "total_steps", 0) ||
-                   progress_stops_early(&manifest.progress, &worker->spec.args);
-    Export export = {.inputs = inputs,
-                     .seed = (uint64_t)worker->spec.args.seed,
-                     .trained_path = path.text,
-                     .with_predictions = is_last && kind == PATH_FILE};
-    return export_artifacts(&export, error);
+static bool export(Worker *worker, Error *error) {
+    return export_task_run(worker->placement.link, &worker->spec, &worker->inputs, &worker->ending.artifacts_step,
+                           error);
 }
 
 static void report_ending(Link *link, Ending ending) {
@@ -155,7 +135,7 @@ int worker_main(const Platform *platform) {
     bool succeeded = spec_load(json_get(link_start(link), "spec"), &worker.spec, &error) &&
                      read_placement(link, &worker.spec, &worker.placement, &error) &&
                      inputs_open(json_string(link_start(link), "job_folder", "."), &worker.inputs, &error) &&
-                     (exports ? export_checkpoint : train)(&worker, &error);
+                     (exports ? export : train)(&worker, &error);
     // The outcome goes first: closing a broken device or communicator may never return.
     if (succeeded) {
         report_ending(link, worker.ending);

@@ -1,4 +1,4 @@
-// The inside of a Tokenizer, for the files of runtime/text.
+// The inside of a Tokenizer, for the files of runtime/text, and for runtime/export, which translates all of it.
 #pragma once
 
 #include <string.h>
