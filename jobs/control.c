@@ -137,10 +137,10 @@ bool jobs_resume(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, 
 typedef struct {
     const cJSON *json;
     cJSON *faults; // or NULL
-} Body;
+} RequestBody;
 
 static bool edit(Job *job, const void *argument, Error *error) {
-    const Body *body = argument;
+    const RequestBody *body = argument;
     Spec spec;
     if (!request_edit(&job->spec, body->json, &spec, body->faults, error))
         return false;
@@ -158,7 +158,7 @@ static bool edit(Job *job, const void *argument, Error *error) {
 
 bool jobs_edit(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, cJSON *faults, Error *error) {
     return store_has_room(jobs->ledger.store, error) &&
-           act_between_submissions(jobs, id, edit, &(Body){changes, faults}, out, error);
+           act_between_submissions(jobs, id, edit, &(RequestBody){changes, faults}, out, error);
 }
 
 // The result stands in for a checkpoint of its own step.
@@ -175,7 +175,7 @@ static bool settle_step(const Job *job, cJSON *order, Error *error) {
 }
 
 static bool export(Job *job, const void *argument, Error *error) {
-    const Body *body = argument;
+    const RequestBody *body = argument;
     cJSON *order = request_export(&job->spec, body->json, body->faults, error);
     bool accepted = order &&
                     (is_at_rest(job) ||
@@ -190,7 +190,7 @@ static bool export(Job *job, const void *argument, Error *error) {
 
 bool jobs_export(Jobs *jobs, const char *id, const cJSON *request, Buffer *out, cJSON *faults, Error *error) {
     return store_has_room(jobs->ledger.store, error) &&
-           act_between_submissions(jobs, id, export, &(Body){request, faults}, out, error);
+           act_between_submissions(jobs, id, export, &(RequestBody){request, faults}, out, error);
 }
 
 static bool delete_job(Job *job, const void *argument, Error *error) {

@@ -5,16 +5,19 @@
 
 #include "jobs/internal.h"
 #include "jobs/state/residence.h"
+#include "jobs/store/notification_rows.h"
 
-static bool start(Jobs *jobs, Error *error) {
+static bool start(Jobs *jobs, const JobsOptions *options, Error *error) {
     Ledger *ledger = &jobs->ledger;
     if (!supervisor_take_over(&jobs->supervisor, error) || !ledger_start(ledger, error))
         return false;
     // So that no reader sees a job running that is not. On a full disk the server starts regardless.
     pthread_mutex_lock(&ledger->lock);
+    notification_rows_hasten(&ledger->journal); // a restart is often what mends their cause
     journal_wait(&ledger->journal, &(Error){0});
     pthread_mutex_unlock(&ledger->lock);
-    if (!supervisor_start(&jobs->supervisor, error))
+    if (!(jobs->courier = courier_start(ledger, options->webhooks.parting_seconds, error)) ||
+        !(jobs->plotter = plotter_start(ledger, error)) || !supervisor_start(&jobs->supervisor, error))
         return false;
     // So that a job submitted straight away is checked against the real number of GPUs. No request waits for a probe.
     supervisor_await_probe(&jobs->supervisor);
@@ -27,10 +30,10 @@ Jobs *jobs_open(const JobsOptions *options, Error *error) {
         fail_memory(error);
         return NULL;
     }
-    jobs->references_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    *jobs = (Jobs){.references_lock = PTHREAD_MUTEX_INITIALIZER};
     ledger_init(&jobs->ledger, options);
     if (supervisor_init(&jobs->supervisor, &jobs->ledger, options, error) &&
-        ledger_open(&jobs->ledger, options, error) && start(jobs, error))
+        ledger_open(&jobs->ledger, options, error) && start(jobs, options, error))
         return jobs;
     jobs_close(jobs);
     return NULL;
@@ -44,6 +47,8 @@ void jobs_close(Jobs *jobs) {
     if (!jobs)
         return;
     supervisor_stop(&jobs->supervisor);
+    courier_stop(jobs->courier);
+    plotter_stop(jobs->plotter);
     ledger_close(&jobs->ledger);
     supervisor_free(&jobs->supervisor);
     free(jobs);

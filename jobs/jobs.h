@@ -36,12 +36,23 @@ bool jobs_list(Jobs *jobs, const JobQuery *query, ItemVisitor *visit, void *cont
 // The newest `limit` jobs whose models continue text, and that have a result or a checkpoint: `id`, `name`,
 // `created_at`, `artifacts_step` (null without a result), and `checkpoints`, an array of their steps in order.
 bool jobs_list_models(Jobs *jobs, int limit, ItemVisitor *visit, void *context, Error *error);
+// Those that are running, and then those that ended at `ended_since` or later, the latest first, but no dry run. Each
+// has only the members that are stored with its state, such as `id`, `name`, `plan` and `progress`.
+bool jobs_list_recent(Jobs *jobs, int64_t ended_since, int limit, ItemVisitor *visit, void *context, bool *has_more,
+                      Error *error);
 
 // In order of id. Takes time in proportion to the page, not to the history. Checkpoints are events too, so RECORD_EVENT
 // includes every one ever saved; RECORD_CHECKPOINT alone gives those that still exist, with `best` and `recovery` as
 // they are now.
 bool jobs_records(Jobs *jobs, const char *id, const RecordQuery *query, RecordVisitor *visit, void *context,
                   RecordPage *page, Error *error);
+
+// The submissions, changes of state and deletions of all jobs, by the query's `after` and `limit`. They have a sequence
+// of ids of their own. Only the latest are kept, and a record of the type `gap` stands for any that are gone.
+bool jobs_changes(Jobs *jobs, const RecordQuery *query, RecordVisitor *visit, void *context, RecordPage *page,
+                  Error *error);
+// 0 before the first.
+bool jobs_last_change(Jobs *jobs, int64_t *id, Error *error);
 
 enum { LOG_OF_PREPARATION = -1 };
 

@@ -3,6 +3,7 @@
 #include "jobs/jobs.h"
 #include "jobs/kinds/kinds.h"
 #include "jobs/state/job_text.h"
+#include "jobs/store/change_rows.h"
 #include "jobs/store/records.h"
 
 typedef struct {
@@ -41,6 +42,20 @@ bool jobs_list(Jobs *jobs, const JobQuery *query, ItemVisitor *visit, void *cont
 
 bool jobs_list_models(Jobs *jobs, int limit, ItemVisitor *visit, void *context, Error *error) {
     return job_rows_models(jobs->ledger.store, limit, visit, context, error);
+}
+
+bool jobs_list_recent(Jobs *jobs, int64_t ended_since, int limit, ItemVisitor *visit, void *context, bool *has_more,
+                      Error *error) {
+    return job_rows_recent(jobs->ledger.store, ended_since, limit, visit, context, has_more, error);
+}
+
+bool jobs_changes(Jobs *jobs, const RecordQuery *query, RecordVisitor *visit, void *context, RecordPage *page,
+                  Error *error) {
+    return change_rows_page(jobs->ledger.store, query, visit, context, page, error);
+}
+
+bool jobs_last_change(Jobs *jobs, int64_t *id, Error *error) {
+    return change_rows_last(jobs->ledger.store, id, error);
 }
 
 bool jobs_records(Jobs *jobs, const char *id, const RecordQuery *query, RecordVisitor *visit, void *context,

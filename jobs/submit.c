@@ -6,6 +6,7 @@
 #include "jobs/state/history.h"
 #include "jobs/state/job_text.h"
 #include "jobs/state/lifecycle.h"
+#include "jobs/state/news.h"
 #include "jobs/store/submission.h"
 #include "jobs/supervise/dispatch.h"
 #include "runtime/common/base/clock.h"
@@ -50,6 +51,8 @@ static bool draft(Job *job, const cJSON *request, cJSON *faults, Error *error) {
 }
 
 static bool admit(Jobs *jobs, const Job *job, Error *error) {
+    if (job->spec.webhook && !receivers_match(&jobs->ledger.receivers, job->spec.webhook, error))
+        return false;
     if (job->spec.dry_run)
         return true;
     pthread_mutex_lock(&jobs->ledger.lock);
@@ -64,10 +67,13 @@ static bool store_job(Jobs *jobs, Job *job, const IdempotencyKey *key, Error *er
     Submission submission = {.referrer = {&job->spec, jobs->supervisor.site.base_folder, job->status.created_at},
                              .key = *key};
     JobText text = {0};
-    Buffer event_text = {0};
+    Buffer event_text = {0}, change = {0};
     cJSON *event = event_create(job_state_json(job->state), "Accepted.");
     record_print(&event_text, job->notes.last_record, "state", job->status.attempt, event);
-    bool printed = event && !event_text.failed && job_to_row(job, &text, &submission.row) && job_print_spec(job, &text);
+    news_print_change(job, "state", json_string(event, "message", ""), &change);
+    bool printed = event && !event_text.failed && !change.failed && job_to_row(job, &text, &submission.row) &&
+                   job_print_spec(job, &text);
+    submission.first_change = change.data;
     submission.row.spec = text.spec.data;
     submission.first_event =
         (Record){job->notes.last_record, RECORD_EVENT, "state", event_text.data, event_text.length};
@@ -75,6 +81,7 @@ static bool store_job(Jobs *jobs, Job *job, const IdempotencyKey *key, Error *er
     job->ticket.job = submission.row.ticket.job;
     cJSON_Delete(event);
     buffer_free(&event_text);
+    buffer_free(&change);
     job_text_free(&text);
     return stored;
 }
@@ -92,6 +99,7 @@ static void enqueue(const Job *job) {
     ledger_wake_supervisor(ledger);
     if (ledger->on_change)
         ledger->on_change(ledger->context, job->id.text);
+    news_spread(ledger);
 }
 
 // Sets `id`, which is another's if a request with the same key got there first.

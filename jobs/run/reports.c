@@ -57,8 +57,9 @@ static bool take_pulse(const Delivery *delivery, Error *error) {
 
 // A type goes unescaped into streams, and clients act on the supervisor's own.
 static bool is_free_event_type(const char *type) {
-    static const char *const RESERVED[] = {"metrics", "evaluation", "checkpoint", "state",
-                                           "plan",    "restarted",  "export",     "warning"};
+    static const char *const RESERVED[] = {
+        "metrics",   "evaluation", "checkpoint", "state",           "plan",
+        "restarted", "export",     "warning",    "webhook_delayed", "webhook_failed"};
     for (size_t i = 0; i < COUNT_OF(RESERVED); i++)
         if (strcmp(type, RESERVED[i]) == 0)
             return false;

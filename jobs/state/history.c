@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "jobs/state/news.h"
 #include "jobs/store/records.h"
 #include "runtime/common/base/clock.h"
 #include "runtime/common/spec/review.h"
@@ -105,6 +106,8 @@ void job_note_restart(Job *job, int64_t step, int64_t reached, bool dropped_resu
     cJSON_AddNumberToObject(data, "reached_step", (double)reached);
     va_list arguments;
     va_start(arguments, format);
-    add_event(job, "restarted", event_format(data, format, arguments));
+    cJSON *event = event_format(data, format, arguments);
     va_end(arguments);
+    news_of_restart(job, json_string(event, "message", ""));
+    add_event(job, "restarted", event);
 }

@@ -39,6 +39,11 @@ static void print_document(Buffer *out, const char *key, const cJSON *document) 
     json_print(out, document);
 }
 
+static void print_artifacts(const Ledger *ledger, const char *id, bool exist, int64_t step, Buffer *out) {
+    json_print_text_member(out, "artifacts_path", exist ? store_artifacts_path(ledger->store, id).text : NULL);
+    print_number(out, "artifacts_step", exist && step != NO_STEP ? (double)step : NAN);
+}
+
 // NULL for null.
 static cJSON *detach(cJSON *object, const char *key) {
     return json_get(object, key) ? cJSON_DetachItemFromObjectCaseSensitive(object, key) : NULL;
@@ -81,6 +86,7 @@ static void read_achieved(Job *job, cJSON *object) {
     progress->eta_seconds = json_number(stored, "eta_seconds", NAN);
 }
 
+// Leaves the object open.
 static void print_status(const Job *job, Buffer *out) {
     const Status *status = &job->status;
     buffer_printf(out, "{\"id\":\"%s\",\"object\":\"job\"", job->id.text);
@@ -97,6 +103,13 @@ static void print_status(const Job *job, Buffer *out) {
     for (const Slot *slot = RARITIES; slot < RARITIES + COUNT_OF(RARITIES); slot++)
         if (AT(cJSON *, status, slot))
             print_document(out, slot->key, AT(cJSON *, status, slot));
+}
+
+void job_print_summary(const Job *job, const char *message, Buffer *out) {
+    print_status(job, out);
+    json_print_text_member(out, "message", message);
+    print_document(out, "metadata", job->spec.metadata);
+    print_artifacts(job->ledger, job->id.text, job->has_artifacts, job->artifacts_step, out);
     buffer_append_text(out, "}");
 }
 
@@ -126,6 +139,7 @@ static void read_notes(Notes *notes, const cJSON *object) {
 
 bool job_to_row(const Job *job, JobText *text, JobRow *row) {
     print_status(job, &text->status);
+    buffer_append_text(&text->status, "}");
     print_notes(&job->notes, &text->notes);
     *row = (JobRow){.id = job->id.text,
                     .ticket = job->ticket,
@@ -188,10 +202,7 @@ void job_row_print(Ledger *ledger, const JobRow *row, Buffer *out) {
     size_t length = strlen(row->status);
     buffer_append(out, row->status, length ? length - 1 : 0); // leaves the object open
     bulletin_print(&ledger->bulletin, &row->ticket, row->state, row->export_step != NO_STEP, out);
-    json_print_text_member(out, "artifacts_path",
-                           row->has_artifacts ? store_artifacts_path(ledger->store, row->id).text : NULL);
-    print_number(out, "artifacts_step",
-                 row->has_artifacts && row->artifacts_step != NO_STEP ? (double)row->artifacts_step : NAN);
+    print_artifacts(ledger, row->id, row->has_artifacts, row->artifacts_step, out);
     buffer_append_text(out, ",\"spec\":");
     buffer_append_text(out, row->spec);
     buffer_append_text(out, "}");

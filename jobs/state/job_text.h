@@ -17,6 +17,8 @@ void job_text_free(JobText *text);
 bool job_from_row(Job *job, const JobRow *row, Error *error);
 // Appends the job as the API serves it: the row, and what the bulletin has of it. Needs no lock.
 void job_row_print(Ledger *ledger, const JobRow *row, Buffer *out);
+// For a webhook: the job without its spec and what is live, but with its `metadata` and a `message`.
+void job_print_summary(const Job *job, const char *message, Buffer *out);
 
 // What going back to a checkpoint restores: the progress, the evaluations and the best step. The caller frees it.
 char *job_take_snapshot(const Job *job, int64_t best_step);

@@ -4,6 +4,7 @@
 
 #include <sys/eventfd.h>
 
+#include "jobs/common/receivers.h"
 #include "jobs/queue/bulletin.h"
 #include "jobs/store/journal.h"
 
@@ -16,7 +17,8 @@ typedef struct {
     bool quiet;
     void (*on_change)(void *context, const char *job_id); // see JobsOptions
     void *context;
-    int wake; // an eventfd that the supervisor polls
+    Receivers receivers;
+    int wake, wake_courier, wake_plotter; // eventfds that the supervisor and the threads of notify/ poll
     // Brings the bulletin's devices up to date, since whoever reads a job's new state must find them no older.
     void (*publish_devices)(void *publisher);
     void *publisher;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "jobs/state/history.h"
+#include "jobs/state/news.h"
 #include "jobs/state/results.h"
 #include "jobs/store/job_rows.h"
 #include "runtime/common/base/clock.h"
@@ -51,6 +52,7 @@ void job_set_state(Job *job, JobState state, const char *message) {
         status->started_at = (int64_t)clock_unix();
     status->progress.eta_seconds = state == JOB_SUCCEEDED ? 0 : NAN;
     job_add_event(job, "state", job_state_json(state), "%s", message);
+    news_of_state(job, message);
     if (!job->ledger->quiet)
         log_line("%s %s: %s", job->id.text, job_state_name(state), message);
     job_update_queue(job);
@@ -67,8 +69,8 @@ cJSON *job_error_json(const Error *error) {
 }
 
 void job_fail(Job *job, cJSON *failure) {
-    job_set_state(job, JOB_FAILED, json_string(failure, "message", "Failed."));
     job_put(job, &job->status.error, failure);
+    job_set_state(job, JOB_FAILED, json_string(failure, "message", "Failed."));
 }
 
 void job_set_aside(Job *job, const char *message) {
@@ -116,5 +118,6 @@ void job_delete(Job *job) {
     job->deleted = true;
     job_touch(job);
     job_update_queue(job);
+    news_of_deletion(job);
     job_row_delete(&job->ledger->journal, job->ticket.job, job->id.text);
 }

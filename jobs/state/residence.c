@@ -97,15 +97,23 @@ void ledger_init(Ledger *ledger, const JobsOptions *options) {
                        .on_change = options->on_change,
                        .context = options->context,
                        .wake = -1,
+                       .wake_courier = -1,
+                       .wake_plotter = -1,
                        .bulletin = {.lock = PTHREAD_MUTEX_INITIALIZER},
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .queue_changed = true};
     journal_init(&ledger->journal, (JournalOwner){&ledger->lock, ledger, gather, settle});
 }
 
+static bool open_eventfd(int *descriptor, Error *error) {
+    return (*descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0 ||
+           fail_errno(error, ERROR_INTERNAL, "cannot create an eventfd");
+}
+
 bool ledger_open(Ledger *ledger, const JobsOptions *options, Error *error) {
-    if ((ledger->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
-        return fail_errno(error, ERROR_INTERNAL, "cannot create an eventfd");
+    if (!receivers_open(&ledger->receivers, &options->webhooks, error) || !open_eventfd(&ledger->wake, error) ||
+        !open_eventfd(&ledger->wake_courier, error) || !open_eventfd(&ledger->wake_plotter, error))
+        return false;
     if (options->database_folder && !store_link_database(options->data_folder, options->database_folder, error))
         return false;
     ledger->store = store_open(options->data_folder, error);
@@ -126,6 +134,9 @@ void ledger_close(Ledger *ledger) {
     }
     bulletin_free(&ledger->bulletin);
     store_close(ledger->store);
-    if (ledger->wake >= 0)
-        close(ledger->wake);
+    receivers_free(&ledger->receivers);
+    int descriptors[] = {ledger->wake, ledger->wake_courier, ledger->wake_plotter};
+    for (size_t i = 0; i < COUNT_OF(descriptors); i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
 }

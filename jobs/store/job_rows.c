@@ -114,6 +114,30 @@ bool job_rows_list(Store *store, const JobQuery *query, JobRowVisitor *visit, vo
     return store_end_read(store, database, listed, error);
 }
 
+// Visits the first column of up to `*room` rows, and returns whether there are more.
+static bool visit_texts(Database *database, SqlRow *row, int *room, ItemVisitor *visit, void *context) {
+    for (; row && *room > 0; --*room, row = database_next(database, row)) {
+        const char *json = row_text(row, 0);
+        visit(context, json, row_length(row, 0));
+    }
+    return row;
+}
+
+bool job_rows_recent(Store *store, int64_t ended_since, int limit, ItemVisitor *visit, void *context, bool *has_more,
+                     Error *error) {
+    Database *database = store_begin_read(store, error);
+    if (!database)
+        return false;
+    SqlRow *running = database_query(database, "SELECT status FROM jobs WHERE state = 'running' ORDER BY number");
+    SqlRow *ended = database_query(database,
+                                   "SELECT status FROM jobs CROSS JOIN specs ON job = number WHERE finished_at > 0"
+                                   " AND finished_at >= ? AND NOT dry_run ORDER BY finished_at DESC, number DESC",
+                                   sql_integer(ended_since));
+    *has_more =
+        visit_texts(database, running, &limit, visit, context) || visit_texts(database, ended, &limit, visit, context);
+    return store_end_read(store, database, true, error);
+}
+
 bool job_rows_models(Store *store, int limit, ItemVisitor *visit, void *context, Error *error) {
     Database *database = store_begin_read(store, error);
     if (!database)
@@ -126,12 +150,8 @@ bool job_rows_models(Store *store, int limit, ItemVisitor *visit, void *context,
         " WHERE checkpoints.job = number ORDER BY step))))"
         " FROM specs JOIN jobs ON number = job WHERE dry_run = 0 AND generates AND (has_artifacts AND artifacts_step "
         ">= 0"
-        " OR EXISTS (SELECT 1 FROM checkpoints WHERE checkpoints.job = number)) ORDER BY job DESC LIMIT ?",
-        sql_integer(limit));
-    for (; row; row = database_next(database, row)) {
-        const char *json = row_text(row, 0);
-        visit(context, json, row_length(row, 0));
-    }
+        " OR EXISTS (SELECT 1 FROM checkpoints WHERE checkpoints.job = number)) ORDER BY job DESC");
+    visit_texts(database, row, &limit, visit, context);
     return store_end_read(store, database, true, error);
 }
 

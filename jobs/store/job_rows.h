@@ -29,7 +29,9 @@ bool job_rows_find(Store *store, const char *id, int64_t number, JobRowVisitor *
 // Newest first.
 bool job_rows_list(Store *store, const JobQuery *query, JobRowVisitor *visit, void *context, bool *has_more,
                    Error *error);
-// As `jobs_list_models` describes it.
+// As `jobs_list_recent` and `jobs_list_models` describe them.
+bool job_rows_recent(Store *store, int64_t ended_since, int limit, ItemVisitor *visit, void *context, bool *has_more,
+                     Error *error);
 bool job_rows_models(Store *store, int limit, ItemVisitor *visit, void *context, Error *error);
 // Those that were running, or waiting for anything, in the queue's order.
 bool job_rows_unfinished(Store *store, TicketVisitor *visit, void *context, Error *error);

@@ -1,5 +1,6 @@
 #include "jobs/store/submission.h"
 
+#include "jobs/store/change_rows.h"
 #include "jobs/store/records.h"
 
 enum { JOB_ID_DIGITS = 12 };
@@ -73,6 +74,7 @@ static bool insert(Database *database, void *context, Error *error) {
     insert_job(database, &submission->row, submission->referrer.spec, &submission->first_event);
     references_record(database, submission->row.ticket.job, references);
     insert_indexes(database, submission);
+    database_query(database, INSERT_CHANGE, sql_text(submission->first_event.type), sql_text(submission->first_change));
     cJSON_Delete(references);
     return true;
 }

@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
     JobRow row; // storing it sets `ticket.job`
     Record first_event;
+    const char *first_change; // as change_rows.h has it
     Referrer referrer;
     IdempotencyKey key;
 } Submission;

@@ -1,8 +1,9 @@
-// Uploaded datasets.
+// Uploaded datasets, and the result files that share their routes.
 #include <fcntl.h>
 #include <stdio.h>
 
 #include "server/api/handlers.h"
+#include "server/api/result_files.h"
 #include "server/http/upload_form.h"
 #include "server/text.h"
 
@@ -42,10 +43,14 @@ bool api_list_files(Request *request, Error *error) {
 }
 
 bool api_get_file(Request *request, Error *error) {
+    if (is_result_file(request->id))
+        return result_file_show(request, error);
     return uploads_get(request->jobs, request->id, &request->reply.body, error);
 }
 
 bool api_get_file_content(Request *request, Error *error) {
+    if (is_result_file(request->id))
+        return result_file_send(request, error);
     Path path;
     if (!uploads_path(request->jobs, request->id, &path, error))
         return false;
@@ -55,6 +60,8 @@ bool api_get_file_content(Request *request, Error *error) {
 }
 
 bool api_delete_file(Request *request, Error *error) {
+    if (is_result_file(request->id))
+        return fail(error, ERROR_CONFLICT, "a result file is its job's records, and goes when the job is deleted");
     reply_deleted(request, "file");
     return uploads_delete(request->jobs, request->id, error);
 }

@@ -10,7 +10,7 @@ enum { INSTANT_RECORDS = 64 };
 Handler api_submit_job, api_list_jobs, api_get_job, api_delete_job, api_cancel_job, api_pause_job, api_resume_job,
     api_edit_job, api_export_job, api_list_metrics, api_list_evaluations, api_list_events, api_list_checkpoints;
 // stream.c
-Handler api_stream_job;
+Handler api_stream_job, api_stream_changes;
 // logs.c
 Handler api_get_logs;
 // artifacts.c

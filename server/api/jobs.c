@@ -1,5 +1,6 @@
 // Jobs and their pages of records.
 #include "runtime/common/base/utf8.h"
+#include "server/api/csv.h"
 #include "server/api/handlers.h"
 #include "server/text.h"
 
@@ -84,6 +85,16 @@ static void add_record(void *request, const Record *record) {
     reply_list_item(request, record->json, record->length);
 }
 
+static bool send_csv(Request *request, const RecordQuery *query, Error *error) {
+    const char *paging = request_text(request, "limit") ? "limit" : query->max_points ? "max_points" : NULL;
+    if (paging)
+        return fail_field(error, ERROR_INVALID_REQUEST, paging, "a CSV has every record, so it takes no %s", paging);
+    if (request->work != WORK_INSTANT)
+        return csv_reply(request, &(CsvSource){.job_id = request->id, .query = *query}, error);
+    reply_later(request);
+    return true;
+}
+
 static bool list_records(Request *request, RecordKind kind, Error *error) {
     RecordQuery query = {.kinds = kind,
                          .after = request_count(request, "after"),
@@ -91,6 +102,8 @@ static bool list_records(Request *request, RecordKind kind, Error *error) {
                          .before_step = request_count(request, "before_step"),
                          .max_points = (int)request_count(request, "max_points"),
                          .limit = (int)request_count(request, "limit")};
+    if (text_equals(request_text(request, "format"), "csv"))
+        return send_csv(request, &query, error);
     if (query.max_points && !request_text(request, "limit"))
         query.limit = query.max_points;
     bool shortened = request->work == WORK_INSTANT && query.limit > INSTANT_RECORDS;

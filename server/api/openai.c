@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "server/api/result_files.h"
 #include "server/text.h"
 
 // What a learning_rate_multiplier of 1 stands for: the defaults of TrainingArguments and of DPOConfig.
@@ -204,7 +205,7 @@ static void add_outcome(cJSON *view, const cJSON *job) {
     put(view, "trained_tokens", json_get(job, "finished_at") ? json_get(progress, "tokens_seen") : NULL);
     double finish = json_number(job, "updated_at", 0) + json_number(progress, "eta_seconds", NAN);
     cJSON_AddNumberToObject(view, "estimated_finish", text_equals(state, "running") ? ceil(finish) : NAN);
-    cJSON_AddArrayToObject(view, "result_files");
+    json_set(view, "result_files", result_files_of(job));
     put(view, "error", failure);
 }
 

@@ -89,12 +89,15 @@ static void describe_replies(cJSON *replies, const Route *route) {
     if (route->gives || route->gives_list_of)
         json_set(content, "schema",
                  route->gives ? reference("schemas", route->gives) : list_schema(route->gives_list_of));
-    if (route->handle == api_stream_job) {
-        object_at(object_at(success, "content"), "application/x-ndjson");
+    Handler *handle = route->handle;
+    if (handle == api_list_metrics || handle == api_list_evaluations || handle == api_get_file_content)
+        object_at(object_at(success, "content"), "text/csv");
+    if (handle == api_stream_job)
         json_set(replies, "204", reference("responses", "NothingLeft"));
-    } else if (text_equals(route->method, "GET") && route->handle != api_get_logs) {
+    if (handle == api_stream_job || handle == api_stream_changes)
+        object_at(object_at(success, "content"), "application/x-ndjson");
+    else if (text_equals(route->method, "GET") && handle != api_get_logs)
         json_set(replies, "304", reference("responses", "NotModified"));
-    }
     json_set(replies, "default", reference("responses", "Error"));
 }
 

@@ -17,6 +17,10 @@
     { .name = "after", .description = "Only records with a higher id.", .type = PARAMETER_COUNT }
 #define METADATA                                                                                                       \
     { .name = "metadata", .description = "Pairs that the job's metadata must all hold.", .type = PARAMETER_PAIRS }
+#define TABLE_FORMAT                                                                                                   \
+    { "format", "A page of JSON, the default, or all records as CSV.", CHOICES("json", "csv") }
+#define STREAM_FORMAT                                                                                                  \
+    { "format", "Server-sent events, the default, or JSON lines.", CHOICES("sse", "ndjson") }
 
 static const Parameter JOB_PAGE[] = {
     {"state", "Only jobs in this state.",
@@ -36,6 +40,8 @@ static const Parameter RECORD_PAGE[] = {
     {0},
 };
 
+static const Parameter EVALUATION_PAGE[] = {TABLE_FORMAT, AFTER_RECORD, LIMIT(1000, 10000), {0}};
+
 static const Parameter ARTIFACT_PAGE[] = {
     {.name = "after", .description = "The name of the last artifact of the page before."},
     LIMIT(10000, 10000),
@@ -43,6 +49,7 @@ static const Parameter ARTIFACT_PAGE[] = {
 };
 
 static const Parameter METRICS_PAGE[] = {
+    TABLE_FORMAT,
     AFTER_RECORD,
     {"after_step", "Only later steps.", .type = PARAMETER_COUNT},
     {"before_step", "Only earlier steps.", PARAMETER_COUNT, .minimum = 1},
@@ -52,9 +59,11 @@ static const Parameter METRICS_PAGE[] = {
     {0},
 };
 
-static const Parameter STREAM[] = {
-    {"format", "Server-sent events, the default, or JSON lines.", CHOICES("sse", "ndjson")},
-    AFTER_RECORD,
+static const Parameter STREAM[] = {STREAM_FORMAT, AFTER_RECORD, {0}};
+
+static const Parameter STREAM_OF_CHANGES[] = {
+    STREAM_FORMAT,
+    {"after", "Only changes with a higher id. By default those from now on.", .type = PARAMETER_COUNT},
     {0},
 };
 
@@ -103,13 +112,15 @@ const Route ROUTES[] = {
     {"GET", "/v1/jobs/{id}/metrics", "listMetrics", "List a job's steps", api_list_metrics, WORK_READ,
      .parameters = METRICS_PAGE, .gives_list_of = "Metrics"},
     {"GET", "/v1/jobs/{id}/evaluations", "listEvaluations", "List a job's evaluations", api_list_evaluations,
-     WORK_INSTANT, .parameters = RECORD_PAGE, .gives_list_of = "Evaluation"},
+     WORK_INSTANT, .parameters = EVALUATION_PAGE, .gives_list_of = "Evaluation"},
     {"GET", "/v1/jobs/{id}/events", "listEvents", "List a job's events", api_list_events, WORK_INSTANT,
      .parameters = RECORD_PAGE, .gives_list_of = "Event"},
     {"GET", "/v1/jobs/{id}/checkpoints", "listCheckpoints", "List a job's checkpoints", api_list_checkpoints,
      WORK_INSTANT, .parameters = RECORD_PAGE, .gives_list_of = "Checkpoint"},
     {"GET", "/v1/jobs/{id}/stream", "streamJob", "Follow a job's metrics, evaluations and events until it ends",
      api_stream_job, WORK_INSTANT, .parameters = STREAM, .header = "Last-Event-ID", .media_type = "text/event-stream"},
+    {"GET", "/v1/stream", "streamChanges", "Follow every job's changes of state", api_stream_changes, WORK_INSTANT,
+     .parameters = STREAM_OF_CHANGES, .header = "Last-Event-ID", .media_type = "text/event-stream"},
     {"GET", "/v1/jobs/{id}/logs", "getLogs", "Read a rank's output", api_get_logs, WORK_SCAN, .parameters = LOG_PART,
      .media_type = TEXT},
     {"GET", "/v1/jobs/{id}/artifacts", "listArtifacts", "List the files of a job's result", api_list_artifacts,
@@ -121,9 +132,10 @@ const Route ROUTES[] = {
      .takes = "Upload", .gives = "File"},
     {"GET", "/v1/files", "listFiles", "List uploads", api_list_files, WORK_READ, .parameters = FILE_PAGE,
      .gives_list_of = "File"},
-    {"GET", "/v1/files/{id}", "getFile", "Show an upload", api_get_file, WORK_INSTANT, .gives = "File"},
-    {"GET", "/v1/files/{id}/content", "getFileContent", "Download an upload", api_get_file_content, WORK_READ,
-     .media_type = BYTES},
+    {"GET", "/v1/files/{id}", "getFile", "Show an upload or a result file", api_get_file, WORK_INSTANT,
+     .gives = "File"},
+    {"GET", "/v1/files/{id}/content", "getFileContent", "Download an upload or a result file", api_get_file_content,
+     WORK_READ, .media_type = BYTES},
     {"DELETE", "/v1/files/{id}", "deleteFile", "Delete an upload", api_delete_file, WORK_CHANGE, .gives = "Deleted"},
 
     {"POST", "/v1/fine_tuning/jobs", "createFineTuningJob", "Submit a job, in OpenAI's terms", api_create_fine_tuning,

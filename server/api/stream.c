@@ -1,5 +1,6 @@
-// A stream is a cursor over a job's stored records. It holds one page, and reads the next only when the client has
-// taken that, so a slow client costs the same as a fast one and misses nothing.
+// A stream is a cursor over a job's stored records, or over all jobs' changes. It holds one page, and reads the next
+// only when the client has taken that, so a slow client costs the same as a fast one and misses nothing.
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/common/base/arithmetic.h"
@@ -12,8 +13,8 @@ enum { BLOCK_BYTES = 16 << 10, HEARTBEAT_SECONDS = 15 };
 
 typedef struct {
     Server *server;
-    char job_id[sizeof((Request *)NULL)->id];
-    bool ndjson;
+    char job_id[sizeof((Request *)NULL)->id]; // or EVERY_JOB
+    bool of_changes, ndjson;
     int64_t after; // the last record read
     Buffer page;
     size_t sent; // bytes of the page
@@ -37,8 +38,22 @@ static bool read_page(Stream *stream, Error *error) {
     waker_watch(stream->server->waker, &stream->sleeper, stream->job_id);
     RecordQuery query = {
         .kinds = RECORD_METRICS | RECORD_EVALUATION | RECORD_EVENT, .after = stream->after, .limit = INSTANT_RECORDS};
-    return jobs_records(stream->server->jobs, stream->job_id, &query, add_record, stream, &stream->rest, error) &&
+    Jobs *jobs = stream->server->jobs;
+    return (stream->of_changes
+                ? jobs_changes(jobs, &query, add_record, stream, &stream->rest, error)
+                : jobs_records(jobs, stream->job_id, &query, add_record, stream, &stream->rest, error)) &&
            (!stream->page.failed || fail_memory(error));
+}
+
+// Among changes it says where the stream stands, or a client that began with the present could not resume.
+static void add_heartbeat(Stream *stream) {
+    long long id = stream->after;
+    if (!stream->of_changes)
+        buffer_append_text(&stream->page, stream->ndjson ? "{\"type\":\"heartbeat\"}\n" : ": heartbeat\n\n");
+    else if (stream->ndjson)
+        buffer_printf(&stream->page, "{\"id\":%lld,\"type\":\"heartbeat\"}\n", id);
+    else
+        buffer_printf(&stream->page, ": heartbeat\nid: %lld\n\n", id);
 }
 
 static bool is_exhausted(const Stream *stream) {
@@ -73,7 +88,7 @@ static ssize_t send_more(void *context, uint64_t position, char *out, size_t roo
         return MHD_CONTENT_READER_END_OF_STREAM;
     double now = clock_monotonic();
     if (stream->page.length == 0 && now >= stream->sleeper.wake_at)
-        buffer_append_text(&stream->page, stream->ndjson ? "{\"type\":\"heartbeat\"}\n" : ": heartbeat\n\n");
+        add_heartbeat(stream);
     if (stream->page.length == 0)
         return suspend(stream);
     size_t size = (size_t)min_i64((int64_t)room, (int64_t)(stream->page.length - stream->sent));
@@ -98,20 +113,35 @@ static bool find_start(const Request *request, int64_t *after, Error *error) {
            fail(error, ERROR_INVALID_REQUEST, "Last-Event-ID must be a record's id, not \"%.100s\"", last);
 }
 
-bool api_stream_job(Request *request, Error *error) {
+// With no start given it is the present.
+static bool find_first_change(const Request *request, int64_t *after, Error *error) {
+    const char *header = request_header(request, "Last-Event-ID");
+    int64_t last;
+    if (!jobs_last_change(request->jobs, &last, error))
+        return false;
+    if (!(header && *header) && !request_text(request, "after"))
+        *after = last;
+    return *after <= last || fail(error, ERROR_INVALID_REQUEST,
+                                  "there has been no change %lld: the last is %lld. Is this another database?",
+                                  (long long)*after, (long long)last);
+}
+
+static bool open_stream(Request *request, bool of_changes, Error *error) {
     Stream *stream = malloc(sizeof *stream);
     if (!stream)
         return fail_memory(error);
     *stream = (Stream){.server = request->server,
+                       .of_changes = of_changes,
                        .ndjson = text_equals(request_text(request, "format"), "ndjson"),
                        .sleeper = {.connection = request->connection}};
-    memcpy(stream->job_id, request->id, sizeof stream->job_id);
-    stream->sleeper.wake_at = clock_monotonic() + HEARTBEAT_SECONDS;
+    snprintf(stream->job_id, sizeof stream->job_id, "%s", of_changes ? EVERY_JOB : request->id);
+    stream->sleeper.wake_at = clock_monotonic() + (of_changes ? 0 : HEARTBEAT_SECONDS);
     request->server->traffic.open_streams++;
 
     Reply *reply = &request->reply;
     bool opened = connection_claim(request->client, USE_LASTING, 0, error) &&
-                  find_start(request, &stream->after, error) && read_page(stream, error);
+                  find_start(request, &stream->after, error) &&
+                  (!of_changes || find_first_change(request, &stream->after, error)) && read_page(stream, error);
     if (opened && is_exhausted(stream)) { // the one answer that stops a browser from reconnecting
         reply->status = MHD_HTTP_NO_CONTENT;
     } else if (opened) {
@@ -126,4 +156,12 @@ bool api_stream_job(Request *request, Error *error) {
     }
     close_stream(stream);
     return opened;
+}
+
+bool api_stream_job(Request *request, Error *error) {
+    return open_stream(request, false, error);
+}
+
+bool api_stream_changes(Request *request, Error *error) {
+    return open_stream(request, true, error);
 }

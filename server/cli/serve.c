@@ -12,6 +12,8 @@
 #include "server/cli/interrupt.h"
 #include "server/text.h"
 
+enum { LAST_WEBHOOK_SECONDS = 10 };
+
 // The result lasts as long as the program, which the server needs.
 static const char *resolve_folder(const char *path, Error *error) {
     char *resolved = realpath(path, NULL);
@@ -37,7 +39,8 @@ static bool resolve_folders(const Words *given, JobsOptions *options, Error *err
     return true;
 }
 
-static Server *start_server(const CliSettings *settings, bool quiet, Error *error) {
+// A server that is `private` lives only as long as its one job.
+static Server *start_server(const CliSettings *settings, bool private, Error *error) {
     if (settings->allow_commands && !settings->token) {
         error_set(error, ERROR_INVALID_REQUEST, "--allow-commands lets clients run any program, so it needs --token");
         return NULL;
@@ -48,6 +51,10 @@ static Server *start_server(const CliSettings *settings, bool quiet, Error *erro
                               .arguments = settings->launcher_arguments.items,
                               .argument_count = settings->launcher_arguments.count,
                               .launch_seconds = (double)settings->launch_timeout};
+    WebhookOptions webhooks = {.allowed = settings->allowed_webhooks.items,
+                               .allowed_count = settings->allowed_webhooks.count,
+                               .secret = settings->webhook_secret,
+                               .parting_seconds = private ? LAST_WEBHOOK_SECONDS : 0};
     ServerOptions options = {.host = settings->host,
                              .port = (int)settings->port,
                              .token = settings->token,
@@ -57,10 +64,11 @@ static Server *start_server(const CliSettings *settings, bool quiet, Error *erro
                              .certificate_path = settings->tls_cert,
                              .key_path = settings->tls_key,
                              .max_upload_bytes = settings->max_upload_bytes,
-                             .jobs = {.quiet = quiet,
+                             .jobs = {.quiet = private,
                                       .data_folder = settings->data_dir,
                                       .database_folder = settings->database_dir,
                                       .cluster = cluster,
+                                      .webhooks = webhooks,
                                       .allow_commands = settings->allow_commands,
                                       .max_preparing = (int)settings->max_preparing,
                                       .max_cpu_jobs = (int)settings->max_cpu_jobs}};

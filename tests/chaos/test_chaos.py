@@ -3,6 +3,7 @@ job must end as if nothing had happened."""
 
 import collections
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -12,9 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.commands import allow_commands
+from support.event_files import scalars
 from support.faults import PASSING_ERRORS, READS, REMOVES, WRITES, FailingCalls
 from support.ledger import Ledger, Reference, attempt, await_success, evaluations, mended
-from support.service import eventually, is_running
+from support.receiver import Receiver, webhook_flags
+from support.service import FINAL_STATES, eventually, is_running
 from support.tasks import task_spec
 from support.tiny import BERT, GEMMA4, GPT2, QWEN3_5, mixed_data, tiny_spec
 
@@ -28,10 +31,16 @@ def send(pid, how):
         os.kill(pid, how)
 
 
+def news_of(job):
+    kinds = (event["data"]["state"] if event["type"] == "state" else event["type"] for event in job.records("events"))
+    return [kind for kind in kinds if kind in (*FINAL_STATES, "restarted")]
+
+
 class Chaos:
     """Each fault takes the training job and its live ranks' process ids, and returns whether it struck."""
 
-    def __init__(self, service, calls, draw):
+    def __init__(self, service, calls, receiver, draw):
+        self.receiver, self.owed = receiver, {}
         self.service, self.calls, self.draw, self.ledger = service, calls, draw, Ledger(service)
         self.evaluation = tiny_spec(service, args={"do_train": False})
         self.evaluation["eval_dataset"] = tiny_spec(service, [100] * 400)["train_dataset"]
@@ -199,9 +208,17 @@ class Chaos:
         self.ledger.settle()
         reference.check(job)
         self.ledger.keep(job, reference)
+        self.owed[job] = news_of(job)
+        every_step = list(range(1, STEPS + 1))
+        eventually(lambda: [step for step, _ in scalars(job).get("train/loss", [])] == every_step, "its event file")
+
+    def check_webhooks(self):
+        for job, types in self.owed.items():
+            posts = self.receiver.await_taken(job, len(types))
+            assert [post.json["type"] for post in posts] == [f"job.{type}" for type in types]
 
 
-def job_specs(service):
+def job_specs(service, webhook):
     lengths = [8 + i * 11 % 90 for i in range(61)]
     args = {
         "max_steps": STEPS,
@@ -211,6 +228,7 @@ def job_specs(service):
         "save_total_limit": 2,
     }
     common = {"eval_dataset": {"split": 0.1}, "stall_timeout_seconds": 2, "max_restarts": 1000}
+    common |= {"webhook": webhook, "tensorboard": True}
     # Its reference takes several rounds.
     pairs = {**args, "save_steps": 20, "per_device_train_batch_size": 1, "effective_batch_size": 3}
     return [
@@ -245,14 +263,18 @@ def job_specs(service):
 @pytest.fixture
 def chaos(launch, tmp_path):
     calls = FailingCalls(tmp_path)
-    yield Chaos(allow_commands(launch, "--max-cpu-jobs", "3", env=calls.env), calls, random.Random(SEED))
+    answers = itertools.cycle([204, 204, 500, 204])
+    with contextlib.closing(Receiver(lambda: next(answers))) as receiver:
+        service = allow_commands(launch, "--max-cpu-jobs", "3", *webhook_flags(tmp_path, receiver), env=calls.env)
+        yield Chaos(service, calls, receiver, random.Random(SEED))
     calls.disarm()
 
 
 def test_nothing_is_lost_and_every_job_has_the_same_bits(chaos):
-    references = [Reference(chaos.service, spec) for spec in job_specs(chaos.service)]
+    references = [Reference(chaos.service, spec) for spec in job_specs(chaos.service, chaos.receiver.url)]
     struck, jobs = collections.Counter(), 0
     while struck.total() < FAULTS:
         struck.update(chaos.harass(references[jobs % len(references)]))
         jobs += 1
+    chaos.check_webhooks()
     print(f"\n{jobs} jobs came through {struck.total()} faults unchanged: {dict(struck)}")

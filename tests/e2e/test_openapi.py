@@ -99,6 +99,10 @@ def test_every_operation_answers_as_described(service):
     audit.call("getAsset", path="vendor/chart.js")
     for name in ("getFile", "getFileContent", "deleteFile"):
         audit.call(name, id=file)
+    [result, _] = audit.call("getFineTuningJob", id=done.id).json()["result_files"]
+    for name in ("getFile", "getFileContent"):
+        audit.call(name, id=result)
+    audit.call("streamChanges", status=400, headers={"Last-Event-ID": "x"})  # it would never end
     audit.call("deleteJob", id=service.get("/v1/jobs", state="failed")["data"][0]["id"])
     audit.call("submitJob", {"modle": "x"}, status=422)
     assert audit.unused == set()
@@ -125,6 +129,8 @@ def test_the_manual_lists_every_route(service):
 @pytest.mark.skipif("PROMTOOL" not in os.environ, reason="`make test` provides promtool")
 def test_promtool_accepts_the_metrics(service):
     service.request("GET", "/v1/jobs/none")
+    spec = tiny_spec(service, args={"max_steps": 2}, name='a\\"b", é')
+    service.run(**spec, eval_dataset=spec["train_dataset"])
     text = service.request("GET", "/metrics").body
     result = subprocess.run([os.environ["PROMTOOL"], "check", "metrics"], input=text, capture_output=True)
     assert (result.returncode, result.stdout + result.stderr) == (0, b"")
@@ -144,7 +150,10 @@ def test_metrics_count_exactly_and_have_bounded_labels(service):
         'http_requests_total{operation="unknown",status="4xx"}': 20,
     }.items():
         assert gauge(service, f"lockstep_{series}") == value
-    assert not re.search(f"private|{job.id}", service.request("GET", "/metrics").body.decode())
+    lines = service.request("GET", "/metrics").body.decode().splitlines()
+    assert all(line.startswith("lockstep_job_") for line in lines if job.id in line)
+    info = f'lockstep_job_info{{job_id="{job.id}",name="private",state="succeeded"}} 1'
+    assert [line for line in lines if "private" in line] == [info]
 
 
 def test_a_command_job_has_the_described_shapes(launch):
