@@ -306,6 +306,8 @@ void display_job(const cJSON *job) {
         display_field("error", json_string(failure, "code", ""));
         display_field("", json_string(failure, "message", ""));
     }
+    if (json_get(job, "pending_export"))
+        display_line("export      of step %lld is under way", count_of(json_get(job, "pending_export"), "step"));
     if (json_get(job, "artifacts_path"))
         display_field("artifacts", json_string(job, "artifacts_path", ""));
     if (json_get(job, "artifacts_step")) {

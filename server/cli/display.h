@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "runtime/common/base/json.h"
-#include "server/cli/settings.h"
+#include "server/cli/exit_code.h"
 
 typedef struct {
     char text[24];

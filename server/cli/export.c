@@ -63,12 +63,13 @@ static bool begin(ExportWait *wait, const CliSettings *settings, Error *error) {
         return fail_memory(error);
     if (settings->step != NOT_GIVEN)
         cJSON_AddNumberToObject(body, "step", (double)settings->step);
-    if (settings->merge)
-        cJSON_AddTrueToObject(body, "merge");
+    if (settings->merge || settings->no_merge)
+        cJSON_AddBoolToObject(body, "merge", settings->merge);
     if (settings->dtype)
         cJSON_AddStringToObject(body, "dtype", settings->dtype);
     if (settings->gguf)
-        cJSON_AddStringToObject(body, "gguf", settings->gguf);
+        json_set(body, "gguf",
+                 text_equals(settings->gguf, "none") ? cJSON_CreateNull() : cJSON_CreateString(settings->gguf));
     wait->job = client_fetch(wait->client, (ApiCall){.job_id = wait->id, .path = "/export", .body = body}, error);
     cJSON_Delete(body);
     return wait->job;
@@ -87,6 +88,8 @@ static ExitCode conclude(const ExportWait *wait, bool json) {
 }
 
 ExitCode command_export(Client *client, const char *id, const CliSettings *settings) {
+    if (settings->merge && settings->no_merge)
+        return refuse_usage("give either --merge or --no-merge");
     Error error;
     ExportWait wait = {.client = client, .id = id};
     ExitCode code =

@@ -1,4 +1,4 @@
-// The commands that make one request about a job.
+// The commands that make one request about each job.
 #include "server/cli/commands.h"
 #include "server/cli/input.h"
 #include "server/cli/lookup.h"
@@ -32,31 +32,34 @@ ExitCode command_submit(Client *client, const CliSettings *settings) {
     return code;
 }
 
-ExitCode command_show(Client *client, const char *id, const CliSettings *settings) {
+// Makes the call and prints its reply, which `tell` does for people.
+static ExitCode request(Client *client, ApiCall call, bool json, void (*tell)(const cJSON *reply)) {
     Error error;
-    cJSON *job = client_fetch(client, (ApiCall){.job_id = id}, &error);
-    if (!job)
+    cJSON *reply = client_fetch(client, call, &error);
+    if (!reply)
         return display_error(&error);
-    (settings->json ? display_json : display_job)(job);
-    cJSON_Delete(job);
+    (json ? display_json : tell)(reply);
+    cJSON_Delete(reply);
     return EXIT_DONE;
+}
+
+ExitCode command_show(Client *client, const char *id, const CliSettings *settings) {
+    return request(client, (ApiCall){.job_id = id}, settings->json, display_job);
+}
+
+static void tell_state(const cJSON *job) {
+    display_line("%s is %s", json_string(job, "id", ""),
+                 json_bool(job, "pausing", false) ? "pausing" : json_string(job, "state", ""));
 }
 
 // Deletes `body`.
 static ExitCode act(Client *client, const char *id, const CliSettings *settings, const char *action, cJSON *body) {
     Error error;
-    cJSON *job = body || fail_memory(&error)
-                     ? client_fetch(client, (ApiCall){.job_id = id, .path = action, .body = body}, &error)
-                     : NULL;
+    ApiCall call = {.job_id = id, .path = action, .body = body};
+    ExitCode code =
+        body || fail_memory(&error) ? request(client, call, settings->json, tell_state) : display_error(&error);
     cJSON_Delete(body);
-    if (!job)
-        return display_error(&error);
-    if (settings->json)
-        display_json(job);
-    else
-        display_line("%s is %s", id, json_bool(job, "pausing", false) ? "pausing" : json_string(job, "state", ""));
-    cJSON_Delete(job);
-    return settings->follow ? watch_job(client, id, settings->json) : EXIT_DONE;
+    return code == EXIT_DONE && settings->follow ? watch_job(client, id, settings->json) : code;
 }
 
 ExitCode command_cancel(Client *client, const char *id, const CliSettings *settings) {
@@ -82,36 +85,26 @@ ExitCode command_resume(Client *client, const char *id, const CliSettings *setti
     return act(client, id, settings, "/resume", changes);
 }
 
+static void tell_name(const cJSON *job) {
+    display_line("%s is named %s", json_string(job, "id", ""), json_string(job, "name", ""));
+}
+
 ExitCode command_rename(Client *client, const char *id, const CliSettings *settings) {
     const char *name = settings->operands.items[1];
     if (!input_is_utf8(name))
         return refuse_usage("the name is not UTF-8");
     Error error;
-    cJSON *body = cJSON_CreateObject(), *job = NULL;
-    if (cJSON_AddStringToObject(body, "name", name) || fail_memory(&error))
-        job = client_fetch(client, (ApiCall){.job_id = id, .method = "PATCH", .body = body}, &error);
+    cJSON *body = cJSON_CreateObject();
+    ExitCode code =
+        cJSON_AddStringToObject(body, "name", name) || fail_memory(&error)
+            ? request(client, (ApiCall){.job_id = id, .method = "PATCH", .body = body}, settings->json, tell_name)
+            : display_error(&error);
     cJSON_Delete(body);
-    if (!job)
-        return display_error(&error);
-    if (settings->json)
-        display_json(job);
-    else
-        display_line("%s is named %s", id, json_string(job, "name", ""));
-    cJSON_Delete(job);
-    return EXIT_DONE;
+    return code;
 }
 
-static ExitCode delete_job(Client *client, const char *id, bool json) {
-    Error error;
-    cJSON *reply = client_fetch(client, (ApiCall){.job_id = id, .method = "DELETE"}, &error);
-    if (!reply)
-        return display_error(&error);
-    if (json)
-        display_json(reply);
-    else
-        display_line("%s is deleted", id);
-    cJSON_Delete(reply);
-    return EXIT_DONE;
+static void tell_deleted(const cJSON *reply) {
+    display_line("%s is deleted", json_string(reply, "id", ""));
 }
 
 // Nothing is deleted until every word is understood. Then, as with rm, one that is refused does not stop the rest.
@@ -129,7 +122,8 @@ ExitCode command_delete(Client *client, const CliSettings *settings) {
     }
     ExitCode worst = EXIT_DONE;
     for (size_t i = 0; i < count && worst != EXIT_UNAVAILABLE; i++) {
-        ExitCode code = delete_job(client, ids[i].text, settings->json);
+        ExitCode code =
+            request(client, (ApiCall){.job_id = ids[i].text, .method = "DELETE"}, settings->json, tell_deleted);
         worst = code > worst ? code : worst;
     }
     return worst;

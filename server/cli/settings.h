@@ -5,15 +5,7 @@
 #include <stdint.h>
 
 #include "runtime/common/base/error.h"
-
-typedef enum {
-    EXIT_DONE = 0,
-    EXIT_JOB_FAILED = 1, // or its export did, or a check of `doctor`
-    EXIT_USAGE = 2,      // a bad command line, file or spec, or a request that the server refused
-    EXIT_JOB_CANCELLED = 3,
-    EXIT_UNAVAILABLE = 4, // no server could be reached or started, or the machine failed
-    EXIT_INTERRUPTED = 130,
-} ExitCode;
+#include "server/cli/exit_code.h"
 
 // A command takes the flags of its groups.
 typedef enum {
@@ -55,7 +47,7 @@ typedef struct {
     Words metadata, sweep;
     int64_t limit, tail, workers, nodes, memory_limit_bytes, seed, max_tokens, step;
     double temperature, top_p;
-    bool json, follow, upload, allow_commands, dry_runs, base, plain, merge, help;
+    bool json, follow, upload, allow_commands, dry_runs, base, plain, merge, no_merge, help;
 } CliSettings;
 
 typedef struct Client Client;

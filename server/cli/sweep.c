@@ -14,10 +14,10 @@ typedef struct {
     Grid grid;
     char group[32];
     cJSON *specs, *jobs; // arrays in the grid's order; `jobs` has those that were accepted
-} Sweep;
+} SweepGroup;
 
 // A command that is repeated with its key must make the same specs again.
-static bool name_group(Sweep *sweep, Error *error) {
+static bool name_group(SweepGroup *sweep, Error *error) {
     const char *key = sweep->settings->idempotency_key;
     unsigned char noise[16];
     if (getentropy(noise, sizeof noise) != 0)
@@ -27,7 +27,7 @@ static bool name_group(Sweep *sweep, Error *error) {
     return true;
 }
 
-static bool blame_job(const Sweep *sweep, int job, Error *error) {
+static bool blame_job(const SweepGroup *sweep, int job, Error *error) {
     Buffer values = {0};
     grid_describe(&values, &sweep->grid, job);
     error_wrap(error, error->code, "with %.200s", buffer_text(&values));
@@ -35,14 +35,14 @@ static bool blame_job(const Sweep *sweep, int job, Error *error) {
     return false;
 }
 
-static bool make_specs(Sweep *sweep, const cJSON *base, Error *error) {
+static bool make_specs(SweepGroup *sweep, const cJSON *base, Error *error) {
     for (int job = 0; job < sweep->grid.job_count; job++)
         if (!cJSON_AddItemToArray(sweep->specs, grid_spec(&sweep->grid, job, base, sweep->group, error)))
             return blame_job(sweep, job, error);
     return true;
 }
 
-static bool upload_all(const Sweep *sweep, Error *error) {
+static bool upload_all(const SweepGroup *sweep, Error *error) {
     cJSON *uploaded = cJSON_CreateObject();
     bool sent = true;
     for (cJSON *spec = sweep->specs->child; sent && spec; spec = spec->next)
@@ -52,7 +52,7 @@ static bool upload_all(const Sweep *sweep, Error *error) {
 }
 
 // An interrupt waits for the request in hand, so that no job is made after the group has been taken back.
-static bool submit_all(Sweep *sweep, Error *error) {
+static bool submit_all(SweepGroup *sweep, Error *error) {
     int job = 0;
     for (const cJSON *spec = sweep->specs->child; spec; spec = spec->next, job++) {
         if (interrupt_requested())
@@ -79,7 +79,7 @@ static bool withdraw_job(Client *client, const char *id, Error *error) {
 
 // The server is asked what there is, since a request whose reply was lost may have made a job. It lists the newest
 // first, so that none starts in the place of one that was withdrawn.
-static bool withdraw(const Sweep *sweep, Error *error) {
+static bool withdraw(const SweepGroup *sweep, Error *error) {
     Buffer path = {0};
     buffer_printf(&path, "/v1/jobs?limit=%d&metadata%%5Bsweep%%5D=%s", GRID_MAX_JOBS, sweep->group);
     cJSON *page = client_get(sweep->client, &path, error);
@@ -93,7 +93,7 @@ static bool withdraw(const Sweep *sweep, Error *error) {
 }
 
 // With a key, the jobs may be an earlier command's, and far along. So they stay, and a repeat adds the rest.
-static ExitCode give_up(const Sweep *sweep, const Error *cause) {
+static ExitCode give_up(const SweepGroup *sweep, const Error *cause) {
     ExitCode code = interrupt_requested() ? EXIT_INTERRUPTED : display_error(cause);
     Error error;
     if (!sweep->settings->idempotency_key && withdraw(sweep, &error))
@@ -105,7 +105,7 @@ static ExitCode give_up(const Sweep *sweep, const Error *cause) {
 }
 
 // Only ids go to stdout, for `lockstep cancel` and `delete`. A warning is given once, though most jobs will have it.
-static void announce(const Sweep *sweep) {
+static void announce(const SweepGroup *sweep) {
     cJSON *warned = cJSON_CreateArray();
     for (const cJSON *job = sweep->jobs->child; job; job = job->next) {
         if (sweep->settings->json) {
@@ -127,7 +127,7 @@ static void announce(const Sweep *sweep) {
                         sweep->client->url, sweep->group);
 }
 
-static ExitCode run_sweep(Sweep *sweep, const cJSON *base) {
+static ExitCode run_sweep(SweepGroup *sweep, const cJSON *base) {
     const CliSettings *settings = sweep->settings;
     Error error;
     if (!((sweep->specs && sweep->jobs) || fail_memory(&error)) ||
@@ -144,7 +144,7 @@ static ExitCode run_sweep(Sweep *sweep, const cJSON *base) {
 }
 
 ExitCode submit_sweep(Client *client, const CliSettings *settings, const cJSON *base) {
-    Sweep sweep = {client, settings, .specs = cJSON_CreateArray(), .jobs = cJSON_CreateArray()};
+    SweepGroup sweep = {client, settings, .specs = cJSON_CreateArray(), .jobs = cJSON_CreateArray()};
     ExitCode code = run_sweep(&sweep, base);
     grid_free(&sweep.grid);
     cJSON_Delete(sweep.specs);
