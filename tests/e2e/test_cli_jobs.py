@@ -2,9 +2,12 @@
 
 import json
 import re
+import shutil
+import struct
+from pathlib import Path
 
 from support.api import ENDLESS, lockstep
-from support.tiny import tiny_spec
+from support.tiny import LLAMA, tiny_spec
 
 
 def listed(service, *flags):
@@ -49,3 +52,27 @@ def test_jobs_that_have_yet_to_end_come_first_and_dry_runs_only_when_asked(servi
 
     refused = lockstep(service, "delete", running.id, waiting.id, status=2)
     assert "cancel it first" in refused.stderr and refused.stdout == f"{waiting.id} is deleted\n"
+
+
+def stored_types(path):
+    data = path.read_bytes()
+    header = json.loads(data[8 : 8 + struct.unpack_from("<Q", data)[0]])
+    return {entry["dtype"] for name, entry in header.items() if name != "__metadata__"}
+
+
+def test_an_export_prints_its_folder_once_it_is_there(service):
+    base = service.run(**tiny_spec(service, config=LLAMA, args={"max_steps": 1}))
+    args = {"max_steps": 4, "save_strategy": "steps", "save_steps": 2}
+    job = service.run(**tiny_spec(service, args=args, lora={"r": 2, "merge": True}, name="tuned") | {"model": base.id})
+    apart = json.loads(lockstep(service, "export", "tuned", "--no-merge", "--gguf", "none", "--json").stdout)
+    assert stored_types(Path(apart["artifacts_path"]) / "adapter_model.safetensors") == {"F32"}
+    printed = lockstep(service, "export", "tuned", "--step", 2, "--merge", "--dtype", "bf16").stdout
+    shown = job.show()
+    assert (printed, shown["artifacts_step"]) == (f"{shown['artifacts_path']}\n", 2)
+    assert stored_types(Path(shown["artifacts_path"]) / "model.safetensors") == {"BF16"}
+    assert "q8_0" in lockstep(service, "export", "tuned", "--gguf", "q4", status=2).stderr
+    assert "step 3" in lockstep(service, "export", "tuned", "--step", 3, status=2).stderr
+
+    shutil.rmtree(job.records("checkpoints")[-1]["path"])
+    failed = lockstep(service, "export", "tuned", "--step", 4, status=1)
+    assert "The export of step 4 failed" in failed.stderr and failed.stdout == ""

@@ -2,11 +2,12 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
-from support.api import json_lines, lockstep
-from support.service import Job
+from support.api import command_environment, json_lines, lockstep
+from support.service import BUILD, Job
 from support.tiny import tiny_spec
 
 
@@ -96,3 +97,17 @@ def test_one_failure_fails_the_sweep_and_each_file_is_uploaded_once(service, fla
         assert json_lines(result.stdout)[2:] == [Job(service, job["id"]).show() for job in (bad, good)]
     else:
         assert re.search(rf"{bad['id']} +failed +bad.jsonl +- +- .*\n{good['id']} +succeeded", result.stdout)
+
+
+def test_a_sweep_is_followed_past_a_job_that_is_deleted(service):
+    (service.files / "spec.json").write_text(json.dumps(tiny_spec(service, args={"save_strategy": "no"})))
+    command = [BUILD / "lockstep", "submit", "spec.json", "-f", "--sweep", "args.max_steps=10000000,2,1"]
+    options = {"cwd": service.files, "env": command_environment(service), "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **options) as follower:
+        endless, waiting, last = (Job(service, follower.stdout.readline().strip()) for _ in range(3))
+        waiting.wait("queued")
+        service.expect(200, "DELETE", waiting.path)
+        endless.post("cancel")
+        states = re.findall(r"^(job-\w+) +(\w+)", follower.stdout.read(), re.MULTILINE)
+    assert states == [(endless.id, "cancelled"), (waiting.id, "cancelled"), (last.id, "succeeded")]
+    assert follower.returncode == 3
