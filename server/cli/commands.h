@@ -10,8 +10,8 @@
 // serve.c and doctor.c
 CommandFunction command_serve, command_run, command_doctor;
 // jobs.c
-ClientFunction command_submit, command_delete;
-JobFunction command_show, command_cancel, command_pause, command_resume, command_rename;
+ClientFunction command_submit;
+JobFunction command_show, command_cancel, command_pause, command_resume, command_rename, command_delete;
 // list.c and chat.c
 ClientFunction command_jobs, command_chat;
 // watch.c, logs.c, export.c and download.c

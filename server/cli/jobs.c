@@ -1,7 +1,6 @@
-// The commands that make one request about each job.
+// The commands that make one request about a job.
 #include "server/cli/commands.h"
 #include "server/cli/input.h"
-#include "server/cli/lookup.h"
 #include "server/cli/upload.h"
 #include "server/text.h"
 
@@ -107,24 +106,6 @@ static void tell_deleted(const cJSON *reply) {
     display_line("%s is deleted", json_string(reply, "id", ""));
 }
 
-// Nothing is deleted until every word is understood. Then, as with rm, one that is refused does not stop the rest.
-ExitCode command_delete(Client *client, const CliSettings *settings) {
-    static JobId ids[MAX_WORDS];
-    size_t count = 0;
-    for (size_t i = 0; i < settings->operands.count; i++) {
-        ExitCode code = lookup_job(client, settings->operands.items[i], &ids[count], NULL);
-        if (code != EXIT_DONE)
-            return code;
-        size_t first = 0;
-        while (!text_equals(ids[first].text, ids[count].text))
-            first++;
-        count += first == count;
-    }
-    ExitCode worst = EXIT_DONE;
-    for (size_t i = 0; i < count && worst != EXIT_UNAVAILABLE; i++) {
-        ExitCode code =
-            request(client, (ApiCall){.job_id = ids[i].text, .method = "DELETE"}, settings->json, tell_deleted);
-        worst = code > worst ? code : worst;
-    }
-    return worst;
+ExitCode command_delete(Client *client, const char *id, const CliSettings *settings) {
+    return request(client, (ApiCall){.job_id = id, .method = "DELETE"}, settings->json, tell_deleted);
 }

@@ -16,8 +16,8 @@ static const CliCommand COMMANDS[] = {
     {"show", "JOB", "Show a job's plan, progress and result", FLAGS_CLIENT | FLAGS_JSON, .act = command_show},
     {"watch", "JOB", "Follow a job until it ends", FLAGS_CLIENT | FLAGS_JSON, .act = command_watch},
     {"logs", "JOB", "Print a rank's output", FLAGS_CLIENT | FLAGS_LOGS | FLAGS_FOLLOW, .act = command_logs},
-    {"cancel", "JOB", "Stop a job", FLAGS_CLIENT | FLAGS_JSON, .act = command_cancel},
-    {"pause", "JOB", "Save a job and free its devices", FLAGS_CLIENT | FLAGS_JSON, .act = command_pause},
+    {"cancel", "JOB...", "Stop jobs", FLAGS_CLIENT | FLAGS_JSON, .act = command_cancel},
+    {"pause", "JOB...", "Save jobs and free their devices", FLAGS_CLIENT | FLAGS_JSON, .act = command_pause},
     {"resume", "JOB", "Go on with a paused, failed or cancelled job",
      FLAGS_CLIENT | FLAGS_RESUME | FLAGS_FOLLOW | FLAGS_JSON, .act = command_resume},
     {"chat", "JOB[@STEP] [QUESTION]",
@@ -29,7 +29,7 @@ static const CliCommand COMMANDS[] = {
      FLAGS_CLIENT | FLAGS_OUTPUT | FLAGS_JSON, .act = command_download},
     {"rename", "JOB NAME", "Give a job another name", FLAGS_CLIENT | FLAGS_JSON, .act = command_rename},
     {"delete", "JOB...", "Remove jobs, with their records, checkpoints and results", FLAGS_CLIENT | FLAGS_JSON,
-     .ask = command_delete},
+     .act = command_delete},
     {"doctor", "", "Check this machine's devices, collectives and disk", FLAGS_DATA | FLAGS_JSON,
      .run = command_doctor},
 };
@@ -42,10 +42,25 @@ static void print_overview(FILE *out) {
     fprintf(out, "`lockstep COMMAND --help` lists a command's flags, and `lockstep --version` prints the version.\n");
 }
 
-static ExitCode act_on_job(const CliCommand *command, Client *client, const CliSettings *settings) {
-    JobId id;
-    ExitCode code = lookup_job(client, settings->operands.items[0], &id, NULL);
-    return code == EXIT_DONE ? command->act(client, id.text, settings) : code;
+// Nothing is done until every word is understood. Then, as with rm, one job that is refused does not stop the rest.
+static ExitCode act_on_jobs(const CliCommand *command, Client *client, const CliSettings *settings) {
+    static JobId ids[MAX_WORDS];
+    size_t words = text_equals(command->operands, "JOB...") ? settings->operands.count : 1, count = 0;
+    for (size_t i = 0; i < words; i++) {
+        ExitCode code = lookup_job(client, settings->operands.items[i], &ids[count], NULL);
+        if (code != EXIT_DONE)
+            return code;
+        size_t first = 0;
+        while (!text_equals(ids[first].text, ids[count].text))
+            first++;
+        count += first == count;
+    }
+    ExitCode worst = EXIT_DONE;
+    for (size_t i = 0; i < count && worst != EXIT_UNAVAILABLE; i++) {
+        ExitCode code = command->act(client, ids[i].text, settings);
+        worst = code > worst ? code : worst;
+    }
+    return worst;
 }
 
 static ExitCode ask_server(const CliCommand *command, const CliSettings *settings) {
@@ -53,7 +68,7 @@ static ExitCode ask_server(const CliCommand *command, const CliSettings *setting
     Error error;
     if (!client_open(&client, settings, &error))
         return display_error(&error);
-    ExitCode code = command->ask ? command->ask(&client, settings) : act_on_job(command, &client, settings);
+    ExitCode code = command->ask ? command->ask(&client, settings) : act_on_jobs(command, &client, settings);
     client_close(&client);
     return code;
 }

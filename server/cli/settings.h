@@ -62,7 +62,7 @@ typedef struct {
     unsigned flags; // a mask of FlagGroup
     CommandFunction *run;
     ClientFunction *ask; // in place of `run`, for a command that talks to a server,
-    JobFunction *act;    // or that does so about the job that its first operand names
+    JobFunction *act;    // or that does so about the job that its first operand names, or each of JOB...
 } CliCommand;
 
 // Reads the words after the command's name, and the flags' environment variables. Tokens are wiped from both, where

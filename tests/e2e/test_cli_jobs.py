@@ -52,6 +52,8 @@ def test_jobs_that_have_yet_to_end_come_first_and_dry_runs_only_when_asked(servi
 
     refused = lockstep(service, "delete", running.id, waiting.id, status=2)
     assert "cancel it first" in refused.stderr and refused.stdout == f"{waiting.id} is deleted\n"
+    lockstep(service, "cancel", service.submit(**tiny_spec(service)).id, running.id)
+    assert len(listed(service, "--state", "cancelled")[0]) == 3
 
 
 def stored_types(path):
