@@ -30,7 +30,8 @@ export function within(points, { from, to }) {
 }
 
 /**
- * An exponentially weighted mean of both neighbourhoods. The usual one, of the past alone, lags behind the data.
+ * An exponentially weighted mean of both neighbourhoods. The usual one, of the past alone, lags behind the data. It
+ * looks no further ahead than it can look back, so a line starts at its true value, wherever it goes from there.
  * @param {Point[]} points @param {number} weight of a point beside the next nearer one, below 1 @returns {Point[]}
  */
 export function smooth(points, weight) {
@@ -40,6 +41,10 @@ export function smooth(points, weight) {
     return ordered.map(({ y }) => ({ sum: (sum = sum * weight + y), total: (total = total * weight + 1) }));
   };
   const [past, future] = [accumulate(points), accumulate([...points].reverse()).reverse()];
-  return points.map((point, i) =>
-    ({ ...point, y: (past[i].sum + future[i].sum - point.y) / (past[i].total + future[i].total - 1) }));
+  return points.map((point, i) => {
+    const [ahead, beyond] = [i + 1, 2 * i + 1].map((first) => future[first] || { sum: 0, total: 0 });
+    /** @param {"sum" | "total"} part */
+    const around = (part) => past[i][part] + weight * (ahead[part] - weight ** i * beyond[part]);
+    return { ...point, y: around("sum") / around("total") };
+  });
 }
