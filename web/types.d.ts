@@ -34,6 +34,7 @@ interface Job {
   queue_reason: string | null;
   artifacts_path: string | null;
   artifacts_step: number | null;
+  pending_export?: ExportOrder;
   plan: Plan | null;
   execution: Execution | null;
   progress: Progress;
@@ -55,6 +56,7 @@ interface Failure {
 
 /** One of the things that a refusal finds wrong. */
 type Fault = { message: string; param?: string | null };
+type ExportOrder = { step: number; merge: boolean; dtype: string; gguf: string | null };
 type PhaseProgress = { done: number; total: number | null; unit: string };
 
 interface Plan {
@@ -131,12 +133,16 @@ interface Device {
   available: boolean;
   reason: string | null;
   jobs: string[];
+  models?: string[];
 }
 
 type Span = { from: number; to: number };
 type Point = { x: number; y: number; step: number };
-/** `color` counts into the palette. An evaluation's line is `sparse`: dotted, and never smoothed. */
-type Line = { label: string; color: number; points: Point[]; sparse: boolean };
+/**
+ * `color` counts into the palette. An evaluation's line is `sparse`: dotted, and never smoothed. A `faint` one is grey,
+ * and not in the legend.
+ */
+type Line = { label: string; color: number; points: Point[]; sparse: boolean; faint: boolean };
 type Mark = { x: number; label: string };
 /** `axis` is a member of the metrics, and `zoom` is in its units. `lead` is the title of the large chart. */
 type View = { axis: string; smoothing: number; log: boolean; lead: string; zoom: Span | null };

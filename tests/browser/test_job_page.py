@@ -124,6 +124,8 @@ def test_pause_export_resume_cancel_and_delete(browser, service):
     browser.click("Pause")
     job.wait("paused")
     browser.click("Export")
+    browser.see("Export step", "dialog")
+    browser.click("Export")
     browser.see("model.safetensors", "aside")
 
     browser.click("Resume")
@@ -227,7 +229,11 @@ def test_smoothing_does_not_lag_and_the_view_is_in_the_link(browser, service):
     weighted = [(0.5 ** abs(index - 20), loss) for index, loss in enumerate(job.column("loss"))]
     mean = sum(weight * loss for weight, loss in weighted) / sum(weight for weight, _ in weighted)
     seconds = job.column("time")[20] - job.show()["started_at"]
-    assert browser.line("Loss", "Training smoothed")[20] == pytest.approx([seconds, mean])
+    smoothed, losses = browser.line("Loss", "Training smoothed"), job.column("loss")
+    assert smoothed[20] == pytest.approx([seconds, mean])
+    # So runs that start at one point are drawn from it, however they part.
+    assert smoothed[0][1] == losses[0]
+    assert smoothed[1][1] == pytest.approx((losses[0] + 2 * losses[1] + losses[2]) / 4)
 
 
 def test_unknown_members_and_events_are_shown(browser, theatre):

@@ -4,9 +4,8 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
 from support.api import upload
+from support.browser import MARKUP
 from support.tiny import GPT2, mixed_data, tiny_spec, token_rows
-
-MARKUP = "<img src=x id=made><b>bold</b>"
 
 
 def test_the_list_shows_progress_devices_and_the_queue(browser, theatre):
@@ -28,18 +27,6 @@ def test_the_list_shows_progress_devices_and_the_queue(browser, theatre):
     assert browser.texts(".jobs .title a") == ["second"]
     browser.open(stage.service, "/?state=running")
     browser.until(lambda: browser.texts(".jobs .title a") == ["first"], "the running job alone")
-
-
-def test_older_jobs_are_on_the_next_page(browser, theatre):
-    stage = theatre(real=())
-    spec = tiny_spec(stage.service)
-    for number in range(52):
-        stage.service.submit(**spec, name=f"number {number}")
-    browser.open(stage.service)
-    browser.click("Older")
-    browser.until(lambda: browser.texts(".jobs .title a") == ["number 1", "number 0"], "the oldest jobs")
-    stage.service.expect(200, "DELETE", f"/v1/jobs/{browser.fragment().partition('after=')[2]}")
-    browser.see("number 51", ".jobs")
 
 
 def test_jobs_are_chosen_by_keyboard_and_compared(browser, service):
@@ -151,9 +138,7 @@ def test_the_form_shows_the_defaults_and_choices_of_the_server(browser, service)
 
 
 def test_the_form_starts_in_bf16_where_there_are_gpus(browser, theatre, service):
-    def spec():
-        return json.loads(browser.find(".json").get_property("value"))
-
+    spec = browser.typed_spec
     browser.open(service, "/new")
     assert spec() == {}
     browser.open(theatre(gpus=1).service, "/new")
@@ -233,8 +218,7 @@ def test_every_page_keeps_text_as_text_and_fits_a_phone(browser, service):
     for page, place in pages.items():
         browser.open(service, page)
         browser.see(MARKUP, place)
-        assert browser.texts("main img") == [], page
-        assert browser.run("return document.documentElement.scrollWidth") <= 360, page
+        assert browser.fits(360), page
     loaded = browser.run("return performance.getEntriesByType('resource').map(({ name }) => name)")
     assert loaded
     assert all(url.startswith(f"{service.url}/") for url in loaded)

@@ -3,14 +3,14 @@
 import json
 import re
 
+import pytest
 from selenium.webdriver.support.ui import Select
 
+from support.api import json_lines
 from support.commands import TOKEN, allow_commands, python
 from support.text_tasks import STOPS_AT_STEP_4, classification_spec, dpo_spec
+from support.tiny import tiny_spec
 
-ROWS = (
-    "return [...document.querySelectorAll(arguments[0])].map((row) => [...row.cells].map((cell) => cell.textContent))"
-)
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -18,20 +18,12 @@ def points(records, member):
     return [[record["step"], record[member]] for record in records]
 
 
-def typed_spec(browser):
-    return json.loads(browser.find(".json").get_property("value"))
-
-
-def choose(browser, name, value):
-    Select(browser.find(f'[name="{name}"]')).select_by_value(value)
-
-
 def assert_nothing_is_missing(browser):
     assert not re.search("null|NaN|undefined|erplexity", browser.texts("body")[0])
 
 
 def test_a_dpo_job_shows_its_first_pair_and_its_rewards(browser, service):
-    job = service.run(**dpo_spec(service, args={"beta": 0.25, "loss_type": "ipo"}))
+    job = service.run(**dpo_spec(service, args={"beta": 0.25, "loss_type": "ipo"}), save_predictions=True)
     browser.open(service, f"/jobs/{job.id}?log=1")
     for words in "8 pairs with", "A step takes 4 pairs", "with the ipo loss and a beta of 0.25":
         browser.see(words, ".plan")
@@ -51,6 +43,12 @@ def test_a_dpo_job_shows_its_first_pair_and_its_rewards(browser, service):
     browser.see("Evaluation reward accuracy", ".figures")
     assert_nothing_is_missing(browser)
 
+    browser.click("Predictions")
+    pairs = json_lines(job.artifact("predictions.jsonl"))
+    browser.see(f"Wrong: {sum(pair['reward_margin'] <= 0 for pair in pairs)} of 8 pairs", "h2")
+    margins = [float(row[3]) for row in browser.rows(".predictions tbody tr")]
+    assert sorted(margins) == pytest.approx(sorted(pair["reward_margin"] for pair in pairs), rel=1e-3)
+
 
 def test_the_reference_pass_shows_its_progress(browser, theatre):
     stage = theatre()
@@ -65,12 +63,13 @@ def test_the_reference_pass_shows_its_progress(browser, theatre):
 
 
 def test_a_classifier_shows_its_labels_scores_and_confusion(browser, service):
-    job = service.run(**classification_spec(service, [MARKUP, "no", "no", "no"] * 2, args={"eval_on_start": True}))
+    spec = classification_spec(service, [MARKUP, "no", "no", "no"] * 2, args={"eval_on_start": True})
+    job = service.run(**spec, save_predictions=True)
     evaluations = job.records("evaluations")
     browser.open(service, f"/jobs/{job.id}")
     browser.see("It tells 2 labels apart, with a new head.", ".plan")
     browser.see(f"learns the label {MARKUP}")
-    assert browser.run(ROWS, ".labels tbody tr") == [[MARKUP, "2", "25%"], ["no", "6", "75%"]]
+    assert browser.rows(".labels tbody tr") == [[MARKUP, "2", "25%"], ["no", "6", "75%"]]
     assert browser.line("Evaluation accuracy") == points(evaluations, "accuracy")
     assert browser.line("Evaluation F1") == points(evaluations, "f1")
 
@@ -78,10 +77,21 @@ def test_a_classifier_shows_its_labels_scores_and_confusion(browser, service):
     assert browser.texts(".confusion [scope=row]") == [MARKUP, "no"]
     for evaluation in evaluations:
         Select(browser.find(".chooser select")).select_by_value(str(evaluation["step"]))
-        shown = [list(map(int, row[1:-1])) for row in browser.run(ROWS, ".confusion tbody tr")]
+        shown = [list(map(int, row[1:-1])) for row in browser.rows(".confusion tbody tr")]
         assert shown == evaluation["confusion"]
     assert not browser.texts("main img")
     assert_nothing_is_missing(browser)
+
+    assert not browser.find("#tab-try").is_displayed()
+    browser.click("Predictions")
+    browser.see(f"Wrong: {round(8 * (1 - evaluations[-1]['accuracy']))} of 8 examples", "h2")
+    rows = json_lines(job.artifact("predictions.jsonl"))
+    rows.sort(key=lambda row: (row["label"] == row["expected"], -row["loss"]))
+    assert [row[1:3] for row in browser.rows(".predictions tbody tr")] == [[r["expected"], r["label"]] for r in rows]
+    browser.click("Files")
+    browser.click("Export as…")
+    assert browser.texts("dialog label span") == ["Weights"]
+    browser.click("Cancel")
     browser.open(service)
     browser.see("Classification · a fresh bert model", ".jobs")
     browser.see(f"accuracy {100 * evaluations[-1]['accuracy']:.3g}%", ".jobs")
@@ -104,7 +114,8 @@ def test_a_large_matrix_is_shaded_by_row_and_names_its_worst_mistakes(browser, t
     mistakes = [re.findall(r"\d+", mistake) for mistake in browser.texts(".mistakes li")]
     assert mistakes == [["76", "03", "30", "791"], ["01", "76", "22", "33"]]
     assert browser.run("return document.documentElement.scrollWidth") <= 400
-    assert max(float(tick[:-1]) for tick in browser.painted("Evaluation accuracy") if "%" in tick) == 100
+    shares = [float(tick[:-1]) for tick in browser.painted("Evaluation accuracy") if "%" in tick]
+    assert 0 <= min(shares) < max(shares) == 100
 
 
 def test_an_early_stop_looks_finished_and_tasks_can_be_compared(browser, service):
@@ -122,7 +133,7 @@ def test_an_early_stop_looks_finished_and_tasks_can_be_compared(browser, service
     browser.see("These jobs have different tasks")
     assert browser.line("Evaluation F1", stopped.id) == points(stopped.records("evaluations"), "f1")
     assert browser.line("Reward margin", other.id) == points(other.records("metrics"), "reward_margin")
-    results = {row[0]: row[1:] for row in browser.run(ROWS, ".side-by-side tbody tr")}
+    results = {row[0]: row[1:] for row in browser.rows(".side-by-side tbody tr")}
     assert results["Steps"] == ["4, stopped early", "4"]
     assert results["Evaluation reward margin"][0] == results["Evaluation F1"][1] == "–"
 
@@ -138,21 +149,46 @@ def test_the_form_shows_the_settings_of_its_task(browser, service):
     browser.open(service, f"/new?from={source.id}")
     assert shown() == ["args.beta", "args.loss_type", "sample_prompts"]
     assert Select(browser.find('[name="args.loss_type"]')).first_selected_option.text == '["hinge","ipo"]'
-    choose(browser, "args.loss_type", "robust")
-    choose(browser, "args.metric_for_best_model", "reward_margin")
+    browser.choose("args.loss_type", "robust")
+    browser.choose("args.metric_for_best_model", "reward_margin")
     browser.fill("args.beta", "0.5")
     browser.fill("args.early_stopping_patience", "2")
     browser.find('[name="args.load_best_model_at_end"]').click()
-    args = service.submit(**typed_spec(browser), dry_run=True).show()["spec"]["args"]
+    args = service.submit(**browser.typed_spec(), dry_run=True).show()["spec"]["args"]
     assert (args["loss_type"], args["beta"], args["early_stopping_patience"]) == (["robust"], 0.5, 2)
     assert (args["greater_is_better"], args["load_best_model_at_end"]) == (True, True)
 
     for task, fields in ("classification", []), ("causal_lm", ["sample_prompts"]), ("classification", []):
-        choose(browser, "task", task)
+        browser.choose("task", task)
         assert shown() == [*fields, "train_dataset.text_field"]
-        assert service.submit(**typed_spec(browser), dry_run=True).show()["spec"]["task"] == task
+        assert service.submit(**browser.typed_spec(), dry_run=True).show()["spec"]["task"] == task
     scores = Select(browser.find('[name="args.metric_for_best_model"]')).options
     assert [option.text for option in scores] == ["loss", "accuracy", "F1"]
+
+
+def test_the_form_asks_for_answers_exports_and_reports(browser, service):
+    source = service.run(**tiny_spec(service, eval_dataset={"split": 0.25}, lora={}, dry_run=True))
+    browser.open(service, f"/new?from={source.id}")
+    for name in "args.predict_with_generate", "lora.merge", "tensorboard":
+        browser.find(f'[name="{name}"]').click()
+    assert browser.find("[name=save_predictions]").is_selected()
+    browser.fill("args.generation_max_new_tokens", "9")
+    choices = {"args.metric_for_best_model": "exact match", "export.dtype": "bf16", "export.gguf": "q8_0"}
+    for name, value in choices.items():
+        Select(browser.find(f'[name="{name}"]')).select_by_visible_text(value)
+    assert "token accuracy" in browser.texts('[name="args.metric_for_best_model"] option')
+    spec = service.submit(**browser.typed_spec(), dry_run=True).show()["spec"]
+    assert spec["export"] == {"dtype": "bf16", "gguf": "q8_0"}
+    assert spec["save_predictions"] and spec["tensorboard"] and spec["lora"]["merge"]
+    assert (spec["args"]["metric_for_best_model"], spec["args"]["generation_max_new_tokens"]) == ("exact_match", 9)
+
+    browser.find('[name="args.predict_with_generate"]').click()
+    assert service.submit(**browser.typed_spec(), dry_run=True).show()["spec"]["args"]["greater_is_better"] is False
+    browser.choose("task", "classification")
+    assert browser.typed_spec()["export"] == {"dtype": "bf16"}
+    browser.fill("webhook", f"{service.url}/told")
+    browser.click("Check it first")
+    browser.see("--allow-webhook", "#field-webhook-problem")
 
 
 def test_the_form_shows_every_fault_of_a_refusal(browser, service):
@@ -176,7 +212,7 @@ def test_training_from_a_checkpoint_keeps_the_task_and_a_lora_jobs_base(browser,
     browser.see("Eval F1", "th")
     browser.click("Train from here")
     browser.see(f"New job, from step 4 of {source.id}", "h1")
-    typed = typed_spec(browser)
+    typed = browser.typed_spec()
     assert typed["lora"] == {"from": f"{source.id}@4"}
     typed["args"] |= {"do_train": False}
     again = service.run(**typed, eval_dataset=spec["eval_dataset"])
@@ -185,7 +221,7 @@ def test_training_from_a_checkpoint_keeps_the_task_and_a_lora_jobs_base(browser,
     whole = service.run(**dpo_spec(service, args={"save_steps": 4}))
     browser.open(service, f"/new?from={whole.id}&step=4")
     browser.see(whole.id, "h1")
-    assert typed_spec(browser) == {"task": "dpo", "model": f"{whole.id}@4"}
+    assert browser.typed_spec() == {"task": "dpo", "model": f"{whole.id}@4"}
 
 
 PROGRAM = """

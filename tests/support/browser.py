@@ -1,5 +1,6 @@
 """The dashboard in a real Chromium."""
 
+import json
 import os
 import shutil
 
@@ -8,10 +9,16 @@ from selenium.common.exceptions import ElementNotInteractableException, StaleEle
 from selenium.webdriver import ActionChains
 from selenium.webdriver.chrome.service import Service as Driver
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
 from support.service import eventually
 
+MARKUP = "<img src=x id=made><b>bold</b>"
+
 TEXTS = "return [...document.querySelectorAll(arguments[0])].map((element) => element.innerText)"
+ROWS = """
+return [...document.querySelectorAll(arguments[0])].map((row) => [...row.cells].map((cell) => cell.textContent));
+"""
 CONTROL = """
 const scope = document.querySelector("dialog[open]") || document;
 return [...scope.querySelectorAll("button:enabled, a")].find((each) => each.innerText === arguments[0]);
@@ -60,6 +67,9 @@ class Browser:
     def texts(self, selector):
         return self.run(TEXTS, selector)
 
+    def rows(self, selector):
+        return self.run(ROWS, selector)
+
     def see(self, text, selector="body"):
         self.until(lambda: any(text in shown for shown in self.texts(selector)), f"{text!r} in {selector}")
 
@@ -86,6 +96,16 @@ class Browser:
         field = self.find(f'[name="{name}"]')
         field.clear()
         field.send_keys(text)
+
+    def choose(self, name, value):
+        Select(self.find(f'[name="{name}"]')).select_by_value(value)
+
+    def typed_spec(self):
+        return json.loads(self.find(".json").get_property("value"))
+
+    def fits(self, width):
+        """Whether the page needs no scrolling sideways, and has made no element of users' text."""
+        return self.run("return document.documentElement.scrollWidth") <= width and not self.texts("main img")
 
     def press(self, *keys):
         ActionChains(self.driver).send_keys(*keys).perform()

@@ -8,6 +8,8 @@ import { findMarks } from "./marks.js";
 import { fillPanels } from "./panels.js";
 import { Plot } from "./plot.js";
 
+/** @typedef {import("./history.js").JobHistory} JobHistory */
+
 const AXES = [["step", "Step"], ["tokens_seen", "Tokens"], ["time", "Time"]];
 const USUAL_SMOOTHING = 0.6;
 const MOST_SMOOTHING = 0.99;
@@ -41,8 +43,10 @@ export class Board {
   constructor(route, compared, signal) {
     this.compared = compared;
     this.view = readView(route.query);
-    /** @type {import("./history.js").JobHistory[]} */
+    /** @type {JobHistory[]} */
     this.histories = [];
+    /** @type {JobHistory[]} */
+    this.background = [];
     /** @type {Map<string, Plot>} */
     this.plots = new Map();
     this.drawn = "";
@@ -56,11 +60,11 @@ export class Board {
 
   /**
    * Draws them, unless nothing has changed.
-   * @param {import("./history.js").JobHistory[]} histories
+   * @param {JobHistory[]} histories @param {JobHistory[]} [background] those that are drawn faintly
    */
-  show(histories) {
-    const state = histories.map(({ id, version }) => `${id}@${version}`).join();
-    this.histories = histories;
+  show(histories, background = []) {
+    const state = [histories, background].map((some) => some.map(({ id, version }) => `${id}@${version}`)).join(";");
+    Object.assign(this, { histories, background });
     if (state !== this.drawn) this.draw();
     this.drawn = state;
   }
@@ -94,7 +98,7 @@ export class Board {
   }
 
   draw() {
-    const filled = fillPanels(this.histories, this.view.axis, this.compared)
+    const filled = fillPanels(this.histories, this.background, this.view.axis, this.compared)
       .sort((a, b) => Number(b.panel.title === this.view.lead) - Number(a.panel.title === this.view.lead));
     const titles = filled.map(({ panel }) => panel.title);
     for (const [title, plot] of this.plots) {

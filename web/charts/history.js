@@ -40,9 +40,10 @@ export class JobHistory {
     return history;
   }
 
-  /** @param {string} id */
-  constructor(id) {
+  /** @param {string} id @param {number} [points] about how many steps the overview holds */
+  constructor(id, points = POINTS) {
     this.id = id;
+    this.points = points;
     /** @type {Job | null} */
     this.job = null;
     /** @type {JobEvent[]} */
@@ -53,28 +54,49 @@ export class JobHistory {
     this.overview = [];
     /** @type {{key: string, records: Measurement[]}} */
     this.detail = { key: "", records: [] };
-    /** Rises whenever a record changes. */
+    /**
+     * Null until a page asks for them.
+     * @type {Checkpoint[] | null}
+     */
+    this.checkpoints = null;
+    this.eventsAtCheckpoints = -1;
+    /** Rises whenever a record changes, or the name. */
     this.version = 0;
+  }
+
+  /** @param {AbortSignal} signal */
+  async refresh(signal) {
+    await this.catchUp(await api.get(jobPath(this.id), {}, signal), signal);
   }
 
   /**
    * Nothing changes unless every request succeeds.
-   * @param {AbortSignal} signal
+   * @param {Job} job as it was just fetched @param {AbortSignal} signal
    */
-  async refresh(signal) {
-    /** @type {Job} */
-    const job = await api.get(jobPath(this.id), {}, signal);
+  async catchUp(job, signal) {
     const events = await extend(jobPath(this.id, "events"), this.events, signal);
     // Going back to a checkpoint deletes records. One that comes after this check is caught by the next.
     const wentBack = job.progress.step < lastStep(this.overview) ||
       events.slice(this.events.length).some((event) => event.type === "restarted");
     const [overview, evaluations] = await Promise.all([
-      this.laterSteps(wentBack || this.overview.length > 2 * POINTS ? [] : this.overview, job, signal),
+      this.laterSteps(wentBack || this.overview.length > 2 * this.points ? [] : this.overview, job, signal),
       extend(jobPath(this.id, "evaluations"), wentBack ? [] : this.evaluations, signal),
     ]);
-    if (events !== this.events || overview !== this.overview || evaluations !== this.evaluations) this.version++;
+    const grew = events !== this.events || overview !== this.overview || evaluations !== this.evaluations;
+    if (grew || (this.job && this.job.name !== job.name)) this.version++;
     if (wentBack) this.detail = { key: "", records: [] };
     Object.assign(this, { job, events, overview, evaluations });
+  }
+
+  /**
+   * They come and go only with an event.
+   * @param {AbortSignal} signal
+   */
+  async listCheckpoints(signal) {
+    const events = this.events.length;
+    if (events === this.eventsAtCheckpoints) return;
+    const checkpoints = await extend(jobPath(this.id, "checkpoints"), /** @type {Checkpoint[]} */ ([]), signal);
+    Object.assign(this, { checkpoints, eventsAtCheckpoints: events });
   }
 
   /**
@@ -84,7 +106,7 @@ export class JobHistory {
   async laterSteps(known, { progress: { step } }, signal) {
     const after = lastStep(known);
     if (step <= after) return known;
-    const wanted = step <= POINTS ? POINTS : Math.ceil((POINTS * (step - after)) / step);
+    const wanted = step <= this.points ? this.points : Math.ceil((this.points * (step - after)) / step);
     const page = await api.get(jobPath(this.id, "metrics"), { after_step: after, max_points: wanted }, signal);
     return page.data.length ? known.concat(page.data) : known;
   }

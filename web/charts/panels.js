@@ -1,8 +1,9 @@
 // Which charts there are, and their lines.
 import { count, isNumber, measure, words } from "../lib/format.js";
 import { jobName } from "../lib/job.js";
-import { score } from "../lib/tasks.js";
+import { score, TOKEN_ACCURACY, writesText } from "../lib/tasks.js";
 
+/** @typedef {import("./history.js").JobHistory} JobHistory */
 /** @typedef {"step" | "evaluation"} Source */
 /**
  * A chart of one `member` of the records. A `noisy` one is smoothed, and unless it is `linear` can have a logarithmic
@@ -21,6 +22,8 @@ const REWARDS = ["reward_margin", "reward_accuracy", "reward_chosen", "reward_re
 const STANDARD = [
   { ...score("loss"), expectsBoth: true, noisy: true },
   ...REWARDS.map((member) => ({ ...score(member), expectsBoth: true, noisy: true, linear: true })),
+  score("exact_match"),
+  { ...TOKEN_ACCURACY, member: "token_accuracy" },
   score("accuracy"),
   score("f1"),
   { member: "learning_rate", name: "learning rate", fromZero: true, format: measure },
@@ -53,6 +56,16 @@ function withOwnMetrics(record) {
     return [own.has(bare) ? name : bare, value];
   });
   return Object.fromEntries([...renamed, ...Object.entries(record).filter(([, value]) => value !== null)]);
+}
+
+/**
+ * A language model's accuracy does not belong on one chart with a classifier's.
+ * @param {JobHistory} history @returns {Json[]}
+ */
+function evaluationsOf({ job, evaluations }) {
+  const records = evaluations.map(withOwnMetrics);
+  if (!job || !writesText(job.spec)) return records;
+  return records.map(({ accuracy, ...others }) => ({ ...others, token_accuracy: accuracy }));
 }
 
 /**
@@ -109,15 +122,15 @@ function toPoints(records, member, place) {
 
 /**
  * The panels that have something to show.
- * @param {import("./history.js").JobHistory[]} histories @param {string} axis @param {boolean} compared
+ * @param {JobHistory[]} histories @param {JobHistory[]} background @param {string} axis @param {boolean} compared
  * @returns {{panel: Panel, lines: Line[]}[]}
  */
-export function fillPanels(histories, axis, compared) {
-  const jobs = histories.map((history) => ({
+export function fillPanels(histories, background, axis, compared) {
+  const jobs = [...histories, ...background].map((history) => ({
     name: history.job ? jobName(history.job) : history.id,
     place: history.placer(axis),
     step: history.steps(),
-    evaluation: history.evaluations.map(withOwnMetrics),
+    evaluation: evaluationsOf(history),
   }));
   const panels = [...STANDARD, ...ownSubjects(jobs)].flatMap((subject) => panelsOf(subject, jobs, compared));
   return withDistinctTitles(panels.filter(({ sources }) => sources.length))
@@ -128,6 +141,7 @@ export function fillPanels(histories, axis, compared) {
         color: compared ? index : SOURCES.indexOf(source),
         points: toPoints(job[source], panel.member, job.place),
         sparse: source === "evaluation",
+        faint: index >= histories.length,
       }))).filter((line) => line.points.length),
     }))
     .filter(({ lines }) => lines.length);

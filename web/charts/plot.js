@@ -14,6 +14,7 @@ import { nearestIndex, smooth, within } from "./series.js";
 export const PALETTE_SIZE = 8;
 const LEAST_DRAG_PIXELS = 8;
 const MOST_DOTS = 60;
+const LONGEST_SHORT_LABEL = 20;
 
 /** @param {number} color */
 export function swatch(color) {
@@ -50,16 +51,18 @@ function drawMarks({ ctx, chartArea, scales }, marks, labelled) {
  * @param {Line} line @param {number} smoothing @param {Span} span
  * @returns {import("chart.js").ChartDataset<"line", Point[]>[]}
  */
-function toDatasets({ label, color, points, sparse }, smoothing, span) {
-  const ink = themeColor(`series-${color % PALETTE_SIZE}`);
+function toDatasets({ label, color, points, sparse, faint }, smoothing, span) {
+  const ink = faint ? `${themeColor("faint-series")}70` : themeColor(`series-${color % PALETTE_SIZE}`);
   const data = within(points, span);
   const pointRadius = data.length === 1 || (sparse && data.length <= MOST_DOTS) ? 3 : 0;
   const line = { label, data, borderColor: ink, backgroundColor: ink, borderWidth: 1.75, pointRadius };
+  const smoothed = smoothing && !sparse ? within(smooth(points, smoothing), span) : data;
+  if (faint) return [{ ...line, data: smoothed, borderWidth: 1, pointRadius: pointRadius / 2, order: 2 }];
   if (sparse) return [{ ...line, borderDash: [5, 4], order: -1, clip: 4 }];
   if (!smoothing) return [line];
   return [
     { ...line, borderColor: `${ink}50`, borderWidth: 1, order: 1 },
-    { ...line, label: `${label} smoothed`, data: within(smooth(points, smoothing), span) },
+    { ...line, label: `${label} smoothed`, data: smoothed },
   ];
 }
 
@@ -111,7 +114,9 @@ export class Plot {
   /** @param {Line[]} lines @param {Mark[]} marks @param {View} view @param {Span} span */
   draw(lines, marks, view, span) {
     const { noisy, linear, fromZero = false, format } = this.panel;
-    Object.assign(this, { lines, marks, span, leads: !this.element.previousElementSibling });
+    Object.assign(this, { marks, span, leads: !this.element.previousElementSibling });
+    this.lines = lines.filter(({ faint }) => !faint);
+    this.legend.classList.toggle("roomy", this.lines.some(({ label }) => label.length > LONGEST_SHORT_LABEL));
     this.chart.data.datasets = lines.flatMap((line) => toDatasets(line, noisy ? view.smoothing : 0, span));
     const shown = lines.flatMap((line) => within(line.points, span));
     const positive = noisy && !linear && view.log ? shown.filter(({ y }) => y > 0) : [];
@@ -197,7 +202,7 @@ export class Plot {
 
   /** @param {KeyboardEvent} event */
   press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || !this.lines.length) return;
     const { from, to } = this.span;
     const { points } = this.lines[0];
     const index = nearestIndex(points, this.cursor === null ? to : this.cursor);

@@ -68,10 +68,20 @@ export function jobPath(id, ...rest) {
   return ["jobs", id, ...rest].map(encodeURIComponent).join("/");
 }
 
-/**
- * @param {string} method @param {string} url
- * @param {{body?: Json, headers?: Record<string, string>, signal?: AbortSignal}} options
- */
+/** @typedef {{body?: Json, headers?: Record<string, string>, signal?: AbortSignal}} Options */
+
+/** @param {string} method @param {string} url @param {Options} options */
+function send(method, url, { body, headers, signal }) {
+  return fetch(url, {
+    method,
+    body: body && JSON.stringify(body),
+    headers: { ...credentials(), ...headers },
+    cache: "no-cache",
+    signal,
+  });
+}
+
+/** @param {string} method @param {string} url @param {Options} options */
 async function exchange(method, url, { body, headers, signal }) {
   if (signal && signal.aborted) throw noReply(signal);
   const limit = new AbortController();
@@ -80,13 +90,7 @@ async function exchange(method, url, { body, headers, signal }) {
   if (signal) signal.addEventListener("abort", giveUp);
   let response, bytes;
   try {
-    response = await fetch(url, {
-      method,
-      body: body && JSON.stringify(body),
-      headers: { ...credentials(), ...headers },
-      cache: "no-cache",
-      signal: limit.signal,
-    });
+    response = await send(method, url, { body, headers, signal: limit.signal });
     bytes = await response.arrayBuffer();
   } catch {
     throw noReply(signal);
@@ -111,12 +115,33 @@ export const api = {
   bytes: (path, query, signal) => exchange("GET", apiUrl(path, query), { signal }),
   /** @param {string} path @param {Json} [body] @param {Record<string, string>} [headers] */
   post: (path, body, headers) => exchange("POST", apiUrl(path), { body, headers }).then(parse),
+  /** @param {string} path @param {Json} body */
+  patch: (path, body) => exchange("PATCH", apiUrl(path), { body }).then(parse),
   /** @param {string} path */
   delete: (path) => exchange("DELETE", apiUrl(path), {}).then(parse),
   /** @param {AbortSignal} signal */
   specSchema: (signal) =>
     exchange("GET", "openapi.json", { signal }).then(parse).then((all) => all.components.schemas.Spec),
 };
+
+/**
+ * Hands over a reply's lines as they arrive, and keeps none. With a `body` the request is a POST.
+ * @param {string} path @param {{body?: Json, signal: AbortSignal}} options @param {(line: string) => void} take
+ */
+export async function readLines(path, options, take) {
+  const lost = () => Promise.reject(noReply(options.signal));
+  const response = await send(options.body ? "POST" : "GET", apiUrl(path), options).catch(lost);
+  if (!response.ok || !response.body) throw refusal(response.status, await response.text().catch(lost));
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let unfinished = ""; ;) {
+    const { value } = await reader.read().catch(lost);
+    if (value === undefined) return unfinished ? take(unfinished) : undefined;
+    const lines = value.split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop() || "";
+    for (const line of lines) take(line);
+  }
+}
 
 /**
  * `known`, followed by every later record.

@@ -1,8 +1,10 @@
 // What several pages say about a job.
+import { apiUrl, jobPath } from "./api.js";
 import { h } from "./dom.js";
 import { bytes, count, words } from "./format.js";
 import { link } from "./route.js";
-import { taskOf } from "./tasks.js";
+import { taskName, taskOf, writesText } from "./tasks.js";
+import { notice } from "./widgets.js";
 
 /** @param {Job} job */
 export function hasEnded(job) {
@@ -15,6 +17,16 @@ export function isIdle(job) {
 }
 
 /** @param {Job} job */
+export function canBeTried({ spec }) {
+  return writesText(spec) && !spec.dry_run;
+}
+
+/** @param {Job} job @param {string} name */
+export function artifactLink(job, name) {
+  return h("a", { href: apiUrl(jobPath(job.id, "artifacts", ...name.split("/"))), download: name }, name);
+}
+
+/** @param {Job} job */
 export function jobName(job) {
   return job.name || job.id;
 }
@@ -22,6 +34,16 @@ export function jobName(job) {
 /** @param {Job} job */
 export function jobLink(job) {
   return h("a", { href: link(["jobs", job.id]), class: "name", title: jobName(job) }, jobName(job));
+}
+
+/**
+ * To the comparison of the group that the job was submitted in, if any.
+ * @param {Job} job
+ */
+export function sweepLink({ spec: { metadata } }) {
+  const sweep = metadata && metadata.sweep;
+  const title = `Compare the jobs of ${sweep}`;
+  return sweep && h("a", { class: "badge sweep", href: link(["compare"], { sweep }), title }, "Sweep");
 }
 
 /**
@@ -76,4 +98,10 @@ export function activity({ phase, phase_progress: progress }) {
   if (!phase || !progress) return name;
   const [format, unit] = progress.unit === "bytes" ? [bytes, ""] : [count, ` ${progress.unit}`];
   return `${name} ${format(progress.done)}${progress.total ? ` of ${format(progress.total)}` : ""}${unit}`;
+}
+
+/** @param {Job[]} jobs */
+export function mixedTasksNotice(jobs) {
+  const tasks = new Set(jobs.filter((job) => job.kind === "train").map((job) => taskName(job.spec)));
+  return tasks.size > 1 && notice("info", "These jobs have different tasks, so their losses are not comparable.");
 }

@@ -9,7 +9,7 @@ const HELP = [
   ["j k", "Next and previous job; Enter opens it"],
   ["x", "Select that job"],
   ["c", "Compare the selected jobs"],
-  ["1 2 3 4 5", "A job's tabs"],
+  ["1 2 … 7", "A job's tabs"],
   ["← →", "In a chart: read the values, point by point"],
   ["+ - 0", "In a chart: zoom in, out, and back to everything"],
   ["l", "Logarithmic scale"],
@@ -18,7 +18,7 @@ const HELP = [
 
 function showHelp() {
   const rows = HELP.map(([keys, effect]) => [
-    h("dt", null, keys.split(" ").map((key) => h("kbd", null, key))),
+    h("dt", null, keys.split(" ").map((key) => (key === "…" ? "… " : h("kbd", null, key)))),
     h("dd", null, effect),
   ]);
   ask({ title: "Keys", body: h("dl", { class: "keys" }, rows) });
@@ -40,7 +40,7 @@ function press(key) {
   const target = key === "x"
     ? document.querySelector("tr[data-job]:focus-within input")
     : document.querySelector(`[aria-keyshortcuts="${CSS.escape(key)}"]`);
-  if (!(target instanceof HTMLElement)) return false;
+  if (!(target instanceof HTMLElement) || target.hidden) return false;
   if (target.matches("[type=search]")) target.focus();
   else target.click();
   return true;

@@ -3,6 +3,7 @@
 import { api, ApiError, keepToken } from "./api.js";
 import { ask } from "./dialog.js";
 import { find, h, patch } from "./dom.js";
+import { field } from "./widgets.js";
 
 /** @type {Session} */
 let session = { token_required: false, access: "none" };
@@ -43,7 +44,7 @@ async function signOut() {
 
 function tokenField() {
   const input = h("input", { name: "token", type: "password", required: true, autocomplete: "current-password" });
-  return h("label", { class: "field" }, h("span", null, "Token"), input);
+  return field("Token", input);
 }
 
 /** Asks for the full token, if this tab needs one. */

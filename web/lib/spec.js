@@ -16,6 +16,25 @@ export function flatten(spec, prefix = "") {
   }));
 }
 
+/**
+ * The paths, other than the name, at which the specs do not all agree.
+ * @param {Json[]} specs
+ */
+export function differingPaths(specs) {
+  const settings = specs.map((spec) => flatten(spec));
+  return [...new Set(settings.flatMap((each) => [...each.keys()]))]
+    .filter((path) => path !== "name" && new Set(settings.map((each) => toText(each.get(path)))).size > 1)
+    .sort();
+}
+
+/**
+ * A setting as it would be typed: empty if it is not set.
+ * @param {unknown} value
+ */
+export function toText(value) {
+  return value === undefined || value === null ? "" : typeof value === "string" ? value : JSON.stringify(value);
+}
+
 /** @param {Json} spec @param {string} path */
 export function getPath(spec, path) {
   return path.split(".").reduce((/** @type {any} */ value, name) => (isObject(value) ? value[name] : undefined), spec);
@@ -42,7 +61,7 @@ export function setPath(spec, path, value) {
  * @param {Json} spec @returns {Json}
  */
 export function withoutUnset(spec) {
-  const ours = ["args", "lora", "train_dataset", "eval_dataset"];
+  const ours = ["args", "lora", "export", "train_dataset", "eval_dataset"];
   /** @param {unknown} value @returns {unknown} */
   const tidied = (value) => (Array.isArray(value) ? value.map(tidied) : isObject(value) ? withoutUnset(value) : value);
   return Object.fromEntries(Object.entries(spec)

@@ -3,11 +3,19 @@ import { measure, percent } from "./format.js";
 
 /** @typedef {{member: string, name: string, format: (value: import("./format.js").Value) => string}} Score */
 
+/**
+ * A language model's `accuracy` counts tokens, and can be near 100% while many whole answers are wrong.
+ * @type {Score}
+ */
+export const TOKEN_ACCURACY = { member: "accuracy", name: "token accuracy", format: percent };
+
 /** @type {Score[]} */
-const SCORES = [
+export const SCORES = [
   { member: "loss", name: "loss", format: measure },
   { member: "perplexity", name: "perplexity", format: measure },
+  { member: "exact_match", name: "exact match", format: percent },
   { member: "accuracy", name: "accuracy", format: percent },
+  TOKEN_ACCURACY,
   { member: "f1", name: "F1", format: measure },
   { member: "reward_accuracy", name: "reward accuracy", format: percent },
   { member: "reward_margin", name: "reward margin", format: measure },
@@ -23,7 +31,7 @@ const SCORES = [
 export const TASKS = {
   causal_lm: {
     title: "Predict the next token", tag: "", unit: "example",
-    scores: ["loss", "perplexity", "accuracy"],
+    scores: ["loss", "perplexity", "accuracy", "exact_match"],
     headline: [],
   },
   dpo: {
@@ -51,20 +59,46 @@ export function taskOf(spec) {
   return TASKS[taskName(spec)];
 }
 
-/** @param {string} member of an evaluation */
-export function score(member) {
+/**
+ * Whether the job's model continues text.
+ * @param {Json} spec
+ */
+export function writesText(spec) {
+  return !spec.command && taskName(spec) !== "classification";
+}
+
+/** @param {string} member of an evaluation @param {Json} [spec] of the job that was evaluated */
+export function score(member, spec) {
+  if (member === "accuracy" && spec && writesText(spec)) return TOKEN_ACCURACY;
   return SCORES.find((known) => known.member === member) || SCORES[0];
+}
+
+/**
+ * From the job's last evaluation.
+ * @param {Job} job @param {Score} wanted @returns {import("./format.js").Value}
+ */
+export function lastScore({ spec, last_evaluation: last }, wanted) {
+  return last && score(wanted.member, spec) === wanted ? last[wanted.member] : null;
 }
 
 /**
  * What makes an evaluation the best.
  * @param {Json} spec
  */
-export function decidingScore({ args }) {
-  return score(args && args.metric_for_best_model);
+export function decidingScore(spec) {
+  return score(spec.args && spec.args.metric_for_best_model, spec);
 }
 
 /** @param {Json} spec */
 export function headlineScores(spec) {
-  return taskOf(spec).headline.map(score);
+  const generates = spec.args && spec.args.predict_with_generate;
+  return (generates ? ["exact_match", "accuracy"] : taskOf(spec).headline).map((member) => score(member, spec));
+}
+
+/**
+ * The loss, and whatever else one of the jobs is judged by.
+ * @param {Job[]} jobs
+ */
+export function comparedScores(jobs) {
+  return [...new Set([score("loss"), ...jobs.flatMap(({ spec }) => [...headlineScores(spec), decidingScore(spec)])])];
 }

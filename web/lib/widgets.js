@@ -22,11 +22,12 @@ export function notFound(message) {
 }
 
 /**
- * A heading that ends in # is over numbers.
+ * A heading that ends in # is over numbers, and one that is a cell already stays as it is.
  * @param {Child[]} headings @param {Child} rows @param {string} [kind]
  */
 export function table(headings, rows, kind) {
   const cells = headings.map((heading) => {
+    if (heading instanceof HTMLTableCellElement) return heading;
     const numeric = typeof heading === "string" && heading.endsWith("#");
     return h("th", { scope: "col", class: numeric && "number" }, numeric ? heading.slice(0, -1) : heading);
   });
@@ -34,9 +35,14 @@ export function table(headings, rows, kind) {
   return h("div", { class: "scrolls" }, h("table", { class: kind }, head, h("tbody", null, rows)));
 }
 
-/** @param {Child} value */
-export function numberCell(value) {
-  return h("td", { class: "number" }, value);
+/** @param {string} label @param {Element} control @param {Child} [hint] */
+export function field(label, control, hint) {
+  return h("label", { class: "field" }, h("span", null, label), control, hint && h("small", null, hint));
+}
+
+/** @param {Child} value @param {string} [title] which stands beside it where the table has no room for headings */
+export function numberCell(value, title) {
+  return h("td", { class: "number", "data-title": title }, value);
 }
 
 /**
@@ -57,7 +63,7 @@ export function stepChooser(steps, shown, choose) {
   /** @param {Event & {target: HTMLSelectElement}} event */
   const onchange = ({ target }) => choose(target.selectedIndex === steps.length - 1 ? null : Number(target.value));
   const options = steps.map((step) => h("option", { value: step, selected: step === shown }, count(step)));
-  return h("label", { class: "chooser" }, "After step ", h("select", { onchange }, options));
+  return h("label", { class: "chooser" }, "After step ", h("select", { name: "step", onchange }, options));
 }
 
 /** @param {string} name @param {string} text */

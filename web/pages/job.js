@@ -1,7 +1,7 @@
 import { JobHistory } from "../charts/history.js";
 import { h, patch } from "../lib/dom.js";
 import { percent } from "../lib/format.js";
-import { isIdle, jobName, totalSteps } from "../lib/job.js";
+import { canBeTried, isIdle, jobName, totalSteps } from "../lib/job.js";
 import { poll, unlessMissing } from "../lib/poll.js";
 import { currentRoute, link } from "../lib/route.js";
 import { notFound } from "../lib/widgets.js";
@@ -9,8 +9,10 @@ import { eventsTab } from "./job/events.js";
 import { filesTab } from "./job/files.js";
 import { logsTab } from "./job/logs.js";
 import { overviewTab } from "./job/overview.js";
+import { predictionsTab } from "./job/predictions.js";
 import { specTab } from "./job/spec.js";
 import { renderSummary } from "./job/summary.js";
+import { tryTab } from "./job/try.js";
 
 /**
  * A tab draws a job that has been fetched, and may fetch more for itself after each poll.
@@ -18,13 +20,15 @@ import { renderSummary } from "./job/summary.js";
  * @typedef {(root: HTMLElement, history: JobHistory, route: Route, signal: AbortSignal) => Tab} TabMaker
  */
 
-/** @type {[string, string, TabMaker][]} */
+/** @type {[name: string, title: string, make: TabMaker, suits?: (job: Job) => boolean][]} */
 const TABS = [
   ["", "Overview", overviewTab],
   ["events", "Events", eventsTab],
   ["logs", "Logs", logsTab],
   ["files", "Files", filesTab],
   ["spec", "Spec", specTab],
+  ["predictions", "Predictions", predictionsTab, ({ spec }) => Boolean(spec.eval_dataset) && !spec.dry_run],
+  ["try", "Try it", tryTab, canBeTried],
 ];
 
 /**
@@ -35,7 +39,7 @@ function tabLinks(id, open) {
   return TABS.map(([name, title], index) => {
     const href = () => link(["jobs", id, name].filter(Boolean), Object.fromEntries(currentRoute().query));
     const tab = h("a", {
-      id: `tab-${title}`,
+      id: `tab-${name}`,
       href: href(),
       "aria-current": name === open && "page",
       "aria-keyshortcuts": index + 1,
@@ -62,16 +66,19 @@ export function jobPage(root, route, signal) {
   const [name, , makeTab] = TABS.find(([known]) => known === tabName) || TABS[0];
   const history = JobHistory.of(id);
   const [summary, body] = [h("div", { class: "stack" }), h("div")];
-  const tabs = h("nav", { class: "tabs", "aria-label": "Job", hidden: true }, tabLinks(id, name));
+  const links = tabLinks(id, name);
+  const tabs = h("nav", { class: "tabs", "aria-label": "Job", hidden: true }, links);
   root.append(summary, tabs, body);
   const tab = makeTab(body, history, route, signal);
 
   function render() {
-    if (!history.job) return;
-    document.title = windowTitle(history.job);
+    const { job } = history;
+    if (!job) return;
+    document.title = windowTitle(job);
+    TABS.forEach(([known, , , suits], index) => (links[index].hidden = known !== name && !!suits && !suits(job)));
     tabs.hidden = false;
-    patch(summary, renderSummary(history.job, history.events));
-    tab.render(history.job);
+    patch(summary, renderSummary(job, history.events));
+    tab.render(job);
   }
 
   async function update() {

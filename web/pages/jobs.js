@@ -1,100 +1,24 @@
-import { api, jobPath } from "../lib/api.js";
-import { h, patch } from "../lib/dom.js";
-import { ago, count, duration, isNumber, measure, moment, words } from "../lib/format.js";
-import {
-  activity, hasEnded, jobLink, progressBar, stateBadge, stoppedEarly, taskAndSubject, totalSteps,
-} from "../lib/job.js";
-import { poll, refresh, unlessMissing } from "../lib/poll.js";
-import { link, linkWith, remember } from "../lib/route.js";
+import { api } from "../lib/api.js";
+import { sortedBy, SortedTable, STATES } from "../lib/columns.js";
+import { find, h, patch } from "../lib/dom.js";
+import { count, plural, words } from "../lib/format.js";
+import { hasEnded, jobName, taskAndSubject } from "../lib/job.js";
+import { poll, refresh } from "../lib/poll.js";
+import { link, remember } from "../lib/route.js";
 import { flatten } from "../lib/spec.js";
-import { headlineScores } from "../lib/tasks.js";
-import { muted, numberCell, segments, table } from "../lib/widgets.js";
+import { muted, segments } from "../lib/widgets.js";
 import { MOST_COMPARED } from "./compare.js";
+import { renameButton } from "./job/actions.js";
+import { BATCH_JOBS, Catalog } from "./jobs/catalog.js";
+import { chooseColumns, listColumns } from "./jobs/columns.js";
+import { fetchSparks } from "./jobs/sparks.js";
 import { fetchMachine, renderMachine } from "./machine.js";
 
-const STATES = ["", "running", "queued", "preparing", "paused", "succeeded", "failed", "cancelled"];
 const PAGE_JOBS = 50;
-const SPARK = { width: 84, height: 24, points: 40, fetchesPerPoll: 12 };
+const COLUMNS_KEY = "lockstep.columns";
 
-/**
- * Each job's loss in miniature, and the point of its progress at which that was fetched.
- * @type {Map<string, {at: string, losses: number[]}>}
- */
-const sparks = new Map();
 /** @type {Set<string>} */
 const selected = new Set();
-
-/** @param {Job[]} jobs @param {AbortSignal} signal */
-function fetchSparks(jobs, signal) {
-  const stale = jobs.filter((job) => job.progress.step && (sparks.get(job.id) || {}).at !== sparkKey(job));
-  return Promise.all(stale.slice(0, SPARK.fetchesPerPoll).map(async (job) => {
-    /** @type {List<Measurement> | null} */
-    const page = await unlessMissing(api.get(jobPath(job.id, "metrics"), { max_points: SPARK.points }, signal));
-    if (page) sparks.set(job.id, { at: sparkKey(job), losses: page.data.map(({ loss }) => loss).filter(isNumber) });
-  }));
-}
-
-/**
- * It changes when the run has grown by about one of the line's points.
- * @param {Job} job
- */
-function sparkKey(job) {
-  return `${job.attempt} ${job.state} ${Math.round(Math.log(job.progress.step) * SPARK.points)}`;
-}
-
-/** @param {Job} job */
-function sparkline(job) {
-  const { losses } = sparks.get(job.id) || { losses: [] };
-  if (losses.length < 2 || !job.progress.step) return null;
-  const { width, height } = SPARK;
-  const [least, most] = [Math.min(...losses), Math.max(...losses)];
-  const points = losses.map((loss, i) =>
-    `${(width * i) / (losses.length - 1)},${1 + ((height - 2) * (most - loss)) / (most - least || 1)}`);
-  return h("svg", { width, height, class: "spark", "aria-hidden": "true" },
-    h("polyline", { points: points.join(" ") }));
-}
-
-/** @param {Job} job */
-function outlook(job) {
-  if (job.error && job.state === "failed") return words(job.error.code);
-  if (hasEnded(job)) return job.started_at && job.finished_at && `took ${duration(job.finished_at - job.started_at)}`;
-  if (job.queue_position) return `no. ${job.queue_position} in line`;
-  const left = job.progress.eta_seconds;
-  return job.state === "running" && isNumber(left) ? `${duration(left)} left` : activity(job);
-}
-
-/** @param {Job} job */
-function stepsDone(job) {
-  const [{ step }, total] = [job.progress, totalSteps(job)];
-  if (stoppedEarly(job)) return `stopped early at ${count(step)}`;
-  return total ? `${count(step)} / ${count(total)}` : step > 0 && count(step);
-}
-
-/** @param {Job} job */
-function evaluationCell({ spec, last_evaluation: last }) {
-  const [first] = headlineScores(spec);
-  return numberCell([measure(last && last.loss),
-    last && first && h("small", { class: "name" }, `${first.name} ${first.format(last[first.member])}`)]);
-}
-
-/** @param {Job} job @param {() => void} onSelect */
-function jobRow(job, onSelect) {
-  const onchange = () => {
-    if (!selected.delete(job.id)) selected.add(job.id);
-    onSelect();
-  };
-  const box = { type: "checkbox", checked: selected.has(job.id), "aria-label": `Select ${job.id}`, onchange };
-  return h("tr", { "data-key": job.id, "data-job": job.id },
-    h("td", null, h("input", box)),
-    h("td", { class: "title" }, jobLink(job), h("small", { class: "name" }, taskAndSubject(job))),
-    h("td", null, stateBadge(job)),
-    h("td", { class: "steps" }, progressBar(job),
-      h("small", null, h("span", null, stepsDone(job)), h("span", null, outlook(job)))),
-    h("td", null, sparkline(job)),
-    numberCell(measure(job.progress.loss)),
-    evaluationCell(job),
-    h("td", { class: "muted number", title: moment(job.created_at) }, ago(job.created_at)));
-}
 
 /** @param {Job} job @param {string} filter */
 function matches(job, filter) {
@@ -114,90 +38,174 @@ function welcome() {
     h("pre", null, `curl ${base}v1/jobs \\\n  -d '${spec}'`));
 }
 
-/** @param {List<Job>} page @param {string | null} after */
-function pager({ data, has_more: hasMore }, after) {
-  return (after || hasMore) && h("nav", { class: "toolbar", "aria-label": "Pages" },
-    after && h("a", { class: "button", href: linkWith({ after: null }) }, "Newest"),
-    hasMore && h("a", { class: "button", href: linkWith({ after: data[data.length - 1].id }) }, "Older"));
+/**
+ * Those that run, then those that wait in the order of their turns, then the paused ones, then the rest.
+ * @param {Job[]} jobs newest first
+ */
+function activeFirst(jobs) {
+  const inTurn = sortedBy(jobs.filter((job) => !hasEnded(job)), (job) => job.queue_position, false);
+  return [...sortedBy(inTurn, (job) => STATES.indexOf(job.state), false), ...jobs.filter(hasEnded)];
 }
 
 /**
- * Goes back to the first page if the job that this one follows has been deleted.
- * @param {string} state @param {string | null} after @param {AbortSignal} signal @returns {Promise<List<Job>>}
+ * Named as in the address. `dry` unfolds the dry runs, and `older` counts the batches that are loaded after the first.
+ * @typedef {{state: string, q: string, columns: string, dry: number, page: number, older: number}} ListView
+ * @param {URLSearchParams} query @returns {ListView}
  */
-function fetchPage(state, after, signal) {
-  return api.get("jobs", { state, after, limit: PAGE_JOBS }, signal).catch((error) => {
-    if (error.param === "after") location.replace(linkWith({ after: null }));
-    throw error;
-  });
+function readView(query) {
+  const [dry, page, older] = ["dry", "page", "older"].map((name) => Math.max(0, parseInt(query.get(name) || "") || 0));
+  return {
+    state: STATES.find((known) => known === query.get("state")) || "",
+    q: query.get("q") || "",
+    columns: query.get("columns") || localStorage.getItem(COLUMNS_KEY) || "",
+    dry, page, older,
+  };
+}
+
+class JobList {
+  /** @param {URLSearchParams} query */
+  constructor(query) {
+    this.view = readView(query);
+    this.catalog = new Catalog();
+    this.table = new SortedTable(query, () => this.change({ page: 0 }));
+    /**
+     * Null until the first are fetched.
+     * @type {Job[] | null}
+     */
+    this.shown = null;
+
+    const search = h("input", {
+      type: "search", value: this.view.q, placeholder: "Filter by name, model or metadata",
+      "aria-label": "Filter", "aria-keyshortcuts": "/", oninput: () => this.change({ q: search.value, page: 0 }),
+    });
+    this.states = h("div");
+    this.actions = h("div", { class: "actions" });
+    this.list = h("div", { class: "stack" });
+    this.toolbar = h("div", { class: "toolbar", hidden: true },
+      this.states, search, h("button", { onclick: () => this.chooseColumns() }, "Columns"));
+    this.element = h("div", { class: "stack" }, this.toolbar, this.list);
+    this.change({ columns: this.view.columns });
+  }
+
+  /** @param {Partial<ListView>} changes */
+  change(changes) {
+    Object.assign(this.view, changes);
+    remember(Object.fromEntries(Object.entries(changes).map(([name, value]) => [name, value || null])));
+    if (this.shown) this.render();
+    refresh();
+  }
+
+  /** @param {number} page from 1 */
+  turnTo(page) {
+    this.change({ page: page > 1 ? page : 0 });
+    window.scrollTo(0, 0);
+  }
+
+  addedColumns() {
+    return [...new Set(this.view.columns.split(",").filter(Boolean))];
+  }
+
+  async chooseColumns() {
+    const columns = (await chooseColumns([...this.catalog.jobs.values()], this.addedColumns())).join();
+    localStorage.setItem(COLUMNS_KEY, columns);
+    this.change({ columns });
+  }
+
+  /** @returns {import("../lib/columns.js").Column} */
+  selection() {
+    /** @param {Job} job */
+    const cell = (job) => {
+      const onchange = () => {
+        if (!selected.delete(job.id)) selected.add(job.id);
+        this.render();
+      };
+      const label = `Select ${jobName(job)}`;
+      return h("input", { type: "checkbox", checked: selected.has(job.id), "aria-label": label, onchange });
+    };
+    return { key: "selected", title: "Selected", cell };
+  }
+
+  /** @param {number} page from 1 @param {number} total of the rows */
+  footer(page, total) {
+    const { older } = this.view;
+    const last = Math.min(total, page * PAGE_JOBS);
+    /** @param {string} label @param {number} to @param {boolean} disabled */
+    const turn = (label, to, disabled) => h("button", { disabled, onclick: () => this.turnTo(to) }, label);
+    return [
+      total > PAGE_JOBS && h("nav", { class: "toolbar", "aria-label": "Pages" },
+        turn("Previous", page - 1, page === 1), turn("Next", page + 1, last === total),
+        h("span", { class: "muted" }, `${count((page - 1) * PAGE_JOBS + 1)} to ${count(last)} of ${count(total)}`)),
+      this.catalog.partial && h("p", { class: "toolbar muted" },
+        `Only the active jobs and the newest ${count((older + 1) * BATCH_JOBS)} are sorted and searched.`,
+        h("button", { onclick: () => this.change({ older: older + 1 }) }, "Load older jobs")),
+    ];
+  }
+
+  /** @param {number} dryRuns */
+  buttons(dryRuns) {
+    const { dry } = this.view;
+    const fold = { "data-key": "dry", class: "quiet", onclick: () => this.change({ dry: dry ? 0 : 1 }) };
+    const clear = () => {
+      selected.clear();
+      this.render();
+    };
+    const compare = {
+      "data-key": "compare",
+      "aria-keyshortcuts": "c",
+      disabled: selected.size < 2 || selected.size > MOST_COMPARED,
+      title: `Select 2 to ${MOST_COMPARED} jobs`,
+      onclick: () => (location.hash = link(["compare"], { jobs: [...selected].join() })),
+    };
+    const alone = selected.size === 1 && this.catalog.jobs.get([...selected][0]);
+    return [
+      dryRuns > 0 && h("button", fold, `${dry ? "Hide" : "Show"} ${plural(dryRuns, "dry run")}`),
+      selected.size > 0 && h("button", { class: "quiet", onclick: clear }, "Clear selection"),
+      alone && renameButton(alone, () => this.catalog.expire()),
+      h("button", compare, selected.size ? `Compare ${selected.size}` : "Compare"),
+    ];
+  }
+
+  render() {
+    const { state, q, dry } = this.view;
+    const none = !this.catalog.jobs.size && !state;
+    const found = [...this.catalog.jobs.values()].filter((job) => (!state || job.state === state) && matches(job, q));
+    const [real, dryRuns] = [false, true].map((wanted) => found.filter((job) => Boolean(job.spec.dry_run) === wanted));
+    const listed = dry ? sortedBy(found, (job) => job.created_at, true) : real;
+    const columns = [this.selection(), ...listColumns(this.addedColumns())];
+    const page = Math.max(1, Math.min(this.view.page, Math.ceil(listed.length / PAGE_JOBS)));
+    this.shown = this.table.sort(activeFirst(listed), columns).slice((page - 1) * PAGE_JOBS, page * PAGE_JOBS);
+
+    const focused = this.list.querySelector("tr[data-job]:focus-within");
+    const choices = ["", ...STATES].map((name) => [name, words(name || "all")]);
+    this.toolbar.hidden = none;
+    patch(this.states, segments("State", choices, state, (chosen) => this.change({ state: chosen, page: 0 })));
+    patch(this.actions, !none && this.buttons(dryRuns.length));
+    patch(this.list, none ? welcome() : [
+      h("div", { class: "card flush" }, listed.length ? this.table.render(this.shown, columns, "jobs")
+      : muted(dryRuns.length ? "There are only dry runs." : "No job matches.")),
+      this.footer(page, listed.length),
+    ]);
+    // A row that has changed places is a new element.
+    const moved = focused && !focused.isConnected &&
+      this.list.querySelector(`[data-job="${focused.getAttribute("data-job")}"]`);
+    if (moved) find(moved, "a").focus({ preventScroll: true });
+  }
 }
 
 /** @type {Page} */
 export function jobsPage(root, { query }, signal) {
-  const after = query.get("after");
-  let state = STATES.find((known) => known === query.get("state")) || "";
-  /** @type {List<Job> | null} */
-  let page = null;
-
-  const search = h("input", {
-    type: "search", value: query.get("q"), placeholder: "Filter by name, task, model or metadata",
-    "aria-label": "Filter", "aria-keyshortcuts": "/",
-  });
-  const [states, actions, list, side] = [h("div"), h("div", { class: "actions" }), h("div"), h("aside")];
-  const toolbar = h("div", { class: "toolbar" }, states, search);
-  root.append(h("div", { class: "heading" }, h("h1", null, "Jobs"), actions),
-    h("div", { class: "columns" }, h("div", { class: "stack" }, toolbar, list), side));
+  const list = new JobList(query);
+  const side = h("aside");
+  root.append(h("div", { class: "heading" }, h("h1", null, "Jobs"), list.actions),
+    h("div", { class: "columns" }, list.element, side));
   document.title = "Jobs · Lockstep";
-
-  /** @param {string} chosen */
-  function chooseState(chosen) {
-    if (after) location.hash = linkWith({ state: chosen, after: null });
-    else remember({ state: (state = chosen) });
-    refresh();
-  }
-
-  function render() {
-    if (!page) return;
-    const none = !page.data.length && !state && !after;
-    const rows = page.data.filter((job) => matches(job, search.value)).map((job) => jobRow(job, render));
-    const headings = ["", "Job", "State", "Progress", "", "Loss#", "Eval loss#", "Created#"];
-    const absent = page.has_more || after ? "No job on this page matches." : "No job matches.";
-    const found = rows.length ? table(headings, rows, "jobs") : muted(absent);
-    toolbar.hidden = none;
-    patch(states, segments("State", STATES.map((name) => [name, words(name || "all")]), state, chooseState));
-    patch(list, none ? welcome() : [h("div", { class: "card flush" }, found), pager(page, after)]);
-    patch(actions, !none && compareButtons(render));
-  }
-
-  search.oninput = () => {
-    remember({ q: search.value });
-    render();
-  };
   poll(signal, async () => {
-    const [jobs, machine] = await Promise.all([fetchPage(state, after, signal), fetchMachine(signal)]);
-    page = jobs;
+    const [machine, paused] = await Promise.all([fetchMachine(signal), api.get("jobs", { state: "paused" }, signal)]);
+    const active = [...machine.running, ...machine.waiting, ...paused.data];
+    await list.catalog.update(active, { state: list.view.state, batches: list.view.older + 1 }, signal);
     patch(side, renderMachine(machine));
-    render();
-    await fetchSparks(jobs.data, signal);
-    render();
+    list.render();
+    await fetchSparks(list.shown || [], signal);
+    list.render();
   });
-}
-
-/** @param {() => void} onChange */
-function compareButtons(onChange) {
-  const clear = () => {
-    selected.clear();
-    onChange();
-  };
-  const compare = {
-    "data-key": "compare",
-    "aria-keyshortcuts": "c",
-    disabled: selected.size < 2 || selected.size > MOST_COMPARED,
-    title: `Select 2 to ${MOST_COMPARED} jobs`,
-    onclick: () => (location.hash = link(["compare"], { jobs: [...selected].join() })),
-  };
-  return [
-    selected.size > 0 && h("button", { class: "quiet", onclick: clear }, "Clear selection"),
-    h("button", compare, selected.size ? `Compare ${selected.size}` : "Compare"),
-  ];
 }

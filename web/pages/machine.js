@@ -40,6 +40,8 @@ function deviceItem(device, running) {
     h("div", { class: "spread" },
       h("div", { class: "titled" }, h("b", null, device.id), holders), h("span", { class: `badge ${tone}` }, status)),
     h("small", null, facts.filter(Boolean).join(" · ")),
+    (device.models || []).map((model) => h("small", null, "Loaded to answer: ",
+      h("a", { href: link(["jobs", model.split("@")[0], "try"]) }, model))),
     !holders.length && device.reason && h("small", null, device.reason),
     device.gpu_problem && notice("warn", "The NVIDIA GPU cannot be used", h("p", null, device.gpu_problem)));
 }

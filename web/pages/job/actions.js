@@ -5,6 +5,7 @@ import { hasEnded, isIdle, jobName } from "../../lib/job.js";
 import { refresh } from "../../lib/poll.js";
 import { link } from "../../lib/route.js";
 import { mayWrite } from "../../lib/session.js";
+import { field } from "../../lib/widgets.js";
 
 /**
  * A button that signs in if need be, acts, and shows a refusal.
@@ -56,10 +57,9 @@ function resume(job) {
         ? "It goes on from its newest checkpoint. Other hardware changes neither its batches nor its steps."
         : "The program is started again."),
       h("div", { class: "fields" },
-        h("label", { class: "field" }, h("span", null, "Workers"), workers),
-        h("label", { class: "field" }, h("span", null, "Device"), h("select", { name: "device" }, devices)),
-        job.kind === "train" &&
-          h("label", { class: "field" }, h("span", null, "Sharding"), h("select", { name: "sharding" }, shardings))),
+        field("Workers", workers),
+        field("Device", h("select", { name: "device" }, devices)),
+        job.kind === "train" && field("Sharding", h("select", { name: "sharding" }, shardings))),
     ],
     confirm: "Resume",
     act: (form) => api.post(jobPath(job.id, "resume"), {
@@ -67,6 +67,22 @@ function resume(job) {
       device: form.get("device") === job.spec.device ? undefined : form.get("device"),
       sharding: form.get("sharding") || undefined,
     }),
+  });
+}
+
+/** @param {Job} job @param {() => void} [onRenamed] */
+export function renameButton(job, onRenamed) {
+  return changeButton("Rename", () => {
+    const name = h("input", { name: "name", value: job.name, placeholder: job.id, autocomplete: "off" });
+    const renamed = ask({
+      title: `Rename ${jobName(job)}`,
+      body: field("Name", name, "Without one, the job goes by its id."),
+      confirm: "Rename",
+      dismiss: "Keep it",
+      act: () => api.patch(jobPath(job.id), { name: name.value.trim() || null }).then(onRenamed),
+    });
+    name.select();
+    return renamed;
   });
 }
 
@@ -91,6 +107,7 @@ export function actionButtons(job) {
     !isIdle(job) && changeButton("Pause", () => pause(job), { disabled: job.pausing }),
     isIdle(job) && job.state !== "succeeded" && changeButton("Resume", () => resume(job)),
     !hasEnded(job) && changeButton("Cancel", () => cancel(job)),
+    renameButton(job),
     h("a", clone, checked ? "Train with this spec" : "Clone"),
     isIdle(job) && changeButton("Delete", () => remove(job)),
   ];

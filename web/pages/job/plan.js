@@ -107,6 +107,11 @@ function howJudged({ evaluation, total_steps: steps }, { eval_strategy: strategy
   return `${opening} every ${interval < 1 ? `${percent(interval)} of the way` : plural(interval, "step")}.`;
 }
 
+/** @param {Json} args */
+function howAnswersAreJudged({ predict_with_generate: generates }) {
+  return generates && ["Each evaluation also writes every answer, and counts the ", bold("exact matches"), "."];
+}
+
 /** @param {Json} spec */
 function whenItStops(spec) {
   const { early_stopping_patience: patience, early_stopping_threshold: threshold } = spec.args;
@@ -158,7 +163,7 @@ export function renderPlan(job) {
   if (plan && plan.total_steps)
     sentences.push(whatTrains(job, plan), whatIsLearned(plan, spec), whatIsRead(plan, unit), ...howMixed(plan, spec),
       howBatched(plan, execution, unit), howLong(plan, spec.args, unit), howFast(spec.args));
-  if (plan) sentences.push(howJudged(plan, spec.args, unit), whenItStops(spec));
+  if (plan) sentences.push(howJudged(plan, spec.args, unit), howAnswersAreJudged(spec.args), whenItStops(spec));
   sentences.push(whereItRuns(execution), whatMemoryHolds(execution));
   const items = sentences.filter(Boolean).map((sentence) => h("li", null, sentence));
   return card("Plan",

@@ -7,7 +7,7 @@ import { card, stepChooser } from "../../lib/widgets.js";
  * Each step's samples by their index, less those of steps that a restart took back.
  * @param {JobEvent[]} events @returns {Map<number, Map<number, Json>>}
  */
-function samplesByStep(events) {
+export function samplesByStep(events) {
   const steps = new Map();
   for (const { type, data } of events) {
     if (type === "restarted") for (const step of steps.keys()) if (step > data.step) steps.delete(step);
@@ -18,7 +18,7 @@ function samplesByStep(events) {
 }
 
 /** @param {unknown} prompt a string, or a conversation */
-function promptText(prompt) {
+export function promptText(prompt) {
   return Array.isArray(prompt) ? prompt.map(({ role, content }) => `${role}: ${content}\n`).join("") : String(prompt);
 }
 
@@ -26,17 +26,19 @@ function promptText(prompt) {
  * Base models often write nothing but line breaks, which would look like no answer at all.
  * @param {string} text
  */
-function showBlankLines(text) {
+export function showBlankLines(text) {
   return text.replace(/\n+$|\n{3,}/g, (breaks) => "↵".repeat(breaks.length));
+}
+
+/** @param {Json} sample */
+export function writtenText({ text, finish_reason: reason }) {
+  return [showBlankLines(String(text || "")), reason !== "stop" && "…"];
 }
 
 /** @param {Json | undefined} sample */
 function sampleText(sample) {
-  return h("pre", { class: "sample" }, sample && [
-    h("span", { class: "muted" }, promptText(sample.prompt)),
-    showBlankLines(String(sample.text || "")),
-    sample.finish_reason !== "stop" && "…",
-  ]);
+  return h("pre", { class: "sample" },
+    sample && [h("span", { class: "muted" }, promptText(sample.prompt)), writtenText(sample)]);
 }
 
 export class Samples {

@@ -2,7 +2,7 @@
 import { h } from "../../lib/dom.js";
 import { ago, compact, count, decimal, duration, isNumber, measure, moment, words } from "../../lib/format.js";
 import {
-  activity, hasEnded, jobName, progressBar, stateBadge, stoppedEarly, taskAndSubject, totalSteps,
+  activity, hasEnded, jobName, progressBar, stateBadge, stoppedEarly, sweepLink, taskAndSubject, totalSteps,
 } from "../../lib/job.js";
 import { link } from "../../lib/route.js";
 import { decidingScore, headlineScores, score } from "../../lib/tasks.js";
@@ -90,7 +90,7 @@ export function renderSummary(job, events) {
   const facts = [job.name && job.id, taskAndSubject(job), `created ${moment(job.created_at)}`];
   return [
     h("div", { class: "heading" },
-      h("div", null, h("div", { class: "titled" }, h("h1", null, jobName(job)), stateBadge(job)),
+      h("div", null, h("div", { class: "titled" }, h("h1", null, jobName(job)), stateBadge(job), sweepLink(job)),
         h("p", { class: "muted" }, facts.filter(Boolean).join(" · "))),
       h("div", { class: "actions" }, actionButtons(job))),
     failureNotice(job),

@@ -1,17 +1,19 @@
 // The form's fields. Each edits one path of the spec, and an empty one leaves the server's default.
 // Defaults and choices come from the server's schema of the spec.
 import { h, patch } from "../../lib/dom.js";
-import { getPath, setPath } from "../../lib/spec.js";
-import { score, taskName, taskOf, TASKS } from "../../lib/tasks.js";
+import { getPath, setPath, toText } from "../../lib/spec.js";
+import { score, taskName, taskOf, TASKS, writesText } from "../../lib/tasks.js";
 import { PRECISION_FLAGS, QUANTIZATIONS } from "./groups.js";
 
 /** @typedef {import("./groups.js").Definition} Definition */
 
-const FOR_COMMANDS = ["name", "device", "workers", "priority"];
+const GENERATES = "args.predict_with_generate";
+const FOR_COMMANDS = ["name", "device", "workers", "priority", "webhook", "tensorboard"];
 // A clone spells these out, with values that another task would refuse.
 const OF_ONE_TASK = [
   "args.beta", "args.loss_type", "args.loss_weights", "args.label_smoothing", "args.metric_for_best_model",
-  "args.greater_is_better", "args.completion_only_loss", "assistant_only_loss",
+  "args.greater_is_better", "args.completion_only_loss", "assistant_only_loss", GENERATES,
+  "args.generation_max_new_tokens",
 ];
 
 /**
@@ -32,11 +34,6 @@ function jsonOrText(text) {
   } catch {
     return text;
   }
-}
-
-/** @param {unknown} value */
-function toText(value) {
-  return value === undefined || value === null ? "" : typeof value === "string" ? value : JSON.stringify(value);
 }
 
 /** @param {Definition} definition @param {Json} attributes */
@@ -96,7 +93,7 @@ export class Field {
     const { path, needs, tasks } = this.definition;
     if (spec.command && !FOR_COMMANDS.includes(path)) return false;
     if (path.includes(".") && Array.isArray(spec[path.split(".")[0]])) return false; // a list is edited as JSON
-    const isSet = !["", "[]"].includes(toText(getPath(spec, path)));
+    const isSet = !["", "[]", "false"].includes(toText(getPath(spec, path)));
     return isSet || ((!needs || Boolean(getPath(spec, needs))) && (!tasks || tasks.includes(taskName(spec))));
   }
 
@@ -179,6 +176,45 @@ class TaskField extends Field {
   write(spec) {
     if (this.control.value !== taskName(spec)) for (const path of OF_ONE_TASK) setPath(spec, path, undefined);
     super.write(spec);
+    if (!writesText(spec)) setPath(spec, "export.gguf", undefined);
+  }
+}
+
+/** What only has a meaning with it goes off with it. */
+class GenerationField extends Field {
+  /** @param {Json} spec */
+  write(spec) {
+    super.write(spec);
+    const unset = [this.value() ? "save_predictions" : "args.generation_max_new_tokens"]; // a clone spells them out
+    if (!this.value() && getPath(spec, "args.metric_for_best_model") === "exact_match")
+      unset.push("args.metric_for_best_model", "args.greater_is_better");
+    for (const path of unset) setPath(spec, path, undefined);
+  }
+}
+
+/** On by default where answers are generated. */
+class PredictionsField extends Field {
+  /** @param {Json} spec */
+  read(spec) {
+    super.read({ save_predictions: getPath(spec, GENERATES), ...spec });
+  }
+
+  /** @param {Json} spec */
+  write(spec) {
+    setPath(spec, "save_predictions", getPath(spec, GENERATES) ? Boolean(this.value()) : this.value());
+  }
+
+  /** @param {Field} other */
+  follows(other) {
+    return super.follows(other) || other.definition.path === GENERATES;
+  }
+}
+
+class GgufField extends Field {
+  /** @param {Json} spec */
+  read(spec) {
+    const { path, choices = [] } = this.definition;
+    offer(this, ["", ...choices], toText(getPath(spec, path)), (type) => type || "none");
   }
 }
 
@@ -201,7 +237,14 @@ class LossField extends Field {
 class ScoreField extends Field {
   /** @param {Json} spec */
   read(spec) {
-    offer(this, taskOf(spec).scores, toText(getPath(spec, this.definition.path)), (member) => score(member).name);
+    const members = taskOf(spec).scores
+      .filter((member) => member !== "exact_match" || getPath(spec, GENERATES));
+    offer(this, members, toText(getPath(spec, this.definition.path)), (member) => score(member, spec).name);
+  }
+
+  /** @param {Field} other */
+  follows(other) {
+    return super.follows(other) || other.definition.path === GENERATES;
   }
 
   /** @param {Json} spec */
@@ -218,6 +261,9 @@ const SPECIAL_FIELDS = {
   "args.bf16": PrecisionField,
   "args.loss_type": LossField,
   "args.metric_for_best_model": ScoreField,
+  [GENERATES]: GenerationField,
+  "save_predictions": PredictionsField,
+  "export.gguf": GgufField,
 };
 
 /** @param {Definition} definition @param {Json} specSchema */

@@ -64,8 +64,12 @@ export const GROUPS = [
   ]],
   ["Evaluation", [
     { path: "args.eval_strategy", label: "Evaluate before the end", kind: "choice", needs: "eval_dataset" },
-    { path: "args.eval_steps", label: "Steps between evaluations", kind: "number", placeholder: "500",
+    { path: "args.eval_steps", label: "Every so many steps", kind: "number", placeholder: "500",
       needs: "eval_dataset" },
+    { path: "args.predict_with_generate", label: "Generate the answers too, and count exact matches", kind: "switch",
+      wide: true, needs: "eval_dataset", tasks: ["causal_lm"] },
+    { path: "args.generation_max_new_tokens", label: "Tokens per answer", kind: "number",
+      placeholder: "enough to tell", needs: "args.predict_with_generate" },
     { path: "args.metric_for_best_model", label: "Judge by", kind: "choice", needs: "eval_dataset" },
     { path: "args.early_stopping_patience", label: "Stop early after", kind: "number", placeholder: "never",
       hint: "So many evaluations in a row that are no better.", needs: "eval_dataset" },
@@ -73,6 +77,14 @@ export const GROUPS = [
       needs: "args.early_stopping_patience" },
     { path: "args.load_best_model_at_end", label: "Keep the weights of the best evaluation", kind: "switch", wide: true,
       needs: "eval_dataset" },
+    { path: "save_predictions", label: "Keep each example's prediction, to see the worst", kind: "switch", wide: true,
+      needs: "eval_dataset" },
+  ]],
+  ["Result", [
+    { path: "export.dtype", label: "Weights", kind: "choice" },
+    { path: "export.gguf", label: "GGUF", kind: "choice", tasks: ["causal_lm", "dpo"],
+      hint: "For llama.cpp and Ollama." },
+    { path: "lora.merge", label: "Merge the adapter into the base", kind: "switch", wide: true, needs: "lora" },
   ]],
   ["Hardware", [
     { path: "device", label: "Device", kind: "choice" },
@@ -83,5 +95,10 @@ export const GROUPS = [
     { path: "memory_limit_bytes", label: "Bytes for each worker", kind: "number", placeholder: "what is free",
       hint: "Checking first tells whether it fits, on GPUs that are not here too." },
     { path: "priority", label: "Priority", kind: "number" },
+  ]],
+  ["Reporting", [
+    { path: "webhook", label: "Webhook", wide: true, placeholder: "optional",
+      hint: "A URL that is told when the job ends or restarts. The server must allow it, with --allow-webhook." },
+    { path: "tensorboard", label: "Write an event file for TensorBoard", kind: "switch", wide: true },
   ]],
 ];
