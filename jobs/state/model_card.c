@@ -186,7 +186,7 @@ static bool find_evaluation(ModelCard *card, const cJSON *snapshot, int64_t step
     const cJSON *known[] = {job->status.last_evaluation, job->status.best_evaluation,
                             json_get(snapshot, "last_evaluation")};
     for (size_t i = 0; i < COUNT_OF(known); i++)
-        if (json_integer(known[i], "step", NO_STEP) == step)
+        if (known[i] && json_integer(known[i], "step", NO_STEP) == step)
             return (card->evaluation = cJSON_Duplicate(known[i], true)) || fail_memory(error);
     if (step == job->status.progress.step || !job->status.last_evaluation)
         return true;
