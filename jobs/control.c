@@ -8,6 +8,7 @@
 #include "jobs/store/leftovers.h"
 #include "jobs/store/references.h"
 #include "jobs/supervise/dispatch.h"
+#include "jobs/supervise/lending.h"
 
 typedef bool Action(Job *job, const void *argument, Error *error);
 
@@ -194,15 +195,16 @@ bool jobs_export(Jobs *jobs, const char *id, const cJSON *request, Buffer *out, 
 }
 
 static bool delete_job(Job *job, const void *argument, Error *error) {
-    (void)argument;
+    Devices *const *devices = argument;
     if (job->run)
         return refuse(job, "delete", "; cancel it first", error);
     if (!check_unused(job, INT64_MAX, error))
         return false;
+    lending_forget(*devices, job);
     job_delete(job);
     return true;
 }
 
 bool jobs_delete(Jobs *jobs, const char *id, Error *error) {
-    return act_between_submissions(jobs, id, delete_job, NULL, NULL, error);
+    return act_between_submissions(jobs, id, delete_job, &(Devices *){&jobs->supervisor.devices}, NULL, error);
 }

@@ -3,8 +3,10 @@
 #pragma once
 
 #include "jobs/common/options.h"
+#include "jobs/common/question.h"
 #include "jobs/common/terms.h"
 #include "runtime/common/base/files.h"
+#include "runtime/common/spec/completion_spec.h"
 
 typedef struct Jobs Jobs;
 
@@ -36,6 +38,10 @@ bool jobs_list(Jobs *jobs, const JobQuery *query, ItemVisitor *visit, void *cont
 // The newest `limit` jobs whose models continue text, and that have a result or a checkpoint: `id`, `name`,
 // `created_at`, `artifacts_step` (null without a result), and `checkpoints`, an array of their steps in order.
 bool jobs_list_models(Jobs *jobs, int limit, ItemVisitor *visit, void *context, Error *error);
+// Appends the job, if `model`, which is "job-ID" or "job-ID@step", could be asked.
+bool jobs_get_of_model(Jobs *jobs, const char *model, Buffer *out, Error *error);
+// Has the model loaded, if it is not, and returns at once. Close the question.
+Question *jobs_ask(Jobs *jobs, const CompletionSpec *spec, QuestionListener listener, Error *error);
 // Those that are running, and then those that ended at `ended_since` or later, the latest first, but no dry run. Each
 // has only the members that are stored with its state, such as `id`, `name`, `plan` and `progress`.
 bool jobs_list_recent(Jobs *jobs, int64_t ended_since, int limit, ItemVisitor *visit, void *context, bool *has_more,

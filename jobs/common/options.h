@@ -33,7 +33,8 @@ typedef struct {
     const char *const *allowed_paths; // users' files are read only below these or in the Hugging Face cache
     size_t allowed_path_count;
     int max_preparing, max_cpu_jobs; // at a time
-    bool quiet;                      // keeps all but the server's own troubles off stderr
+    double model_idle_seconds;
+    bool quiet; // keeps all but the server's own troubles off stderr
     // Called from any thread after a job's records or state were committed or it was deleted. It must not call back.
     void (*on_change)(void *context, const char *job_id);
     void *context;

@@ -9,6 +9,10 @@
 #include "runtime/common/logs/writer.h"
 #include "runtime/common/protocol/channel.h"
 
+// However short the stall limit, a program gets the first to load and say hello. One that is killed gets the second to
+// go.
+enum { CREW_LOAD_SECONDS = 10, CREW_REAP_SECONDS = 3 };
+
 typedef struct {
     int descriptor; // of its channel: non-blocking, and -1 while there is none
     ChannelReader inbox;

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define ABOUT_TO_START "about to start"
+
 void bulletin_free(Bulletin *bulletin) {
     for (int lane = 0; lane < LANE_COUNT; lane++)
         free(bulletin->lanes[lane].tickets);
@@ -136,7 +138,7 @@ cJSON *bulletin_devices(Bulletin *bulletin) {
     return devices;
 }
 
-static void print_reason(const Bulletin *bulletin, const Ticket *ticket, Lane lane, Buffer *out) {
+static void print_reason(const Bulletin *bulletin, const Ticket *ticket, Lane lane, size_t place, Buffer *out) {
     static const char *const REASONS[LANE_COUNT] = {
         [LANE_PREPARE] = "waiting for another job's preparation to end",
         [LANE_EXPORT] = "waiting for another job's export to end",
@@ -148,7 +150,7 @@ static void print_reason(const Bulletin *bulletin, const Ticket *ticket, Lane la
     else if (bulletin->fleet.rechecked_for[lane])
         buffer_append_text(out, "waiting for the server to try its GPUs again");
     else if (REASONS[lane])
-        buffer_append_text(out, REASONS[lane]);
+        buffer_append_text(out, (int64_t)place < bulletin->fleet.free_slots[lane] ? ABOUT_TO_START : REASONS[lane]);
     else
         schedule_explain(ticket, &bulletin->fleet, out);
 }
@@ -165,7 +167,7 @@ static void print_place(const Bulletin *bulletin, const Ticket *ticket, JobState
     for (Lane lane = 0; lane < LANE_COUNT; lane++)
         if (waits_in[lane] && queue_find(&bulletin->lanes[lane], ticket, &place)) {
             buffer_printf(out, ",\"queue_position\":%zu,\"queue_reason\":\"", place + 1);
-            print_reason(bulletin, ticket, lane, out);
+            print_reason(bulletin, ticket, lane, place, out);
             buffer_append_text(out, "\"");
             return;
         }
@@ -174,7 +176,7 @@ static void print_place(const Bulletin *bulletin, const Ticket *ticket, JobState
         buffer_printf(out, ",\"queue_position\":null,\"queue_reason\":\"%s\"", bulletin->hold);
         return;
     }
-    buffer_append_text(out, state == JOB_QUEUED ? ",\"queue_position\":1,\"queue_reason\":\"about to start\""
+    buffer_append_text(out, state == JOB_QUEUED ? ",\"queue_position\":1,\"queue_reason\":\"" ABOUT_TO_START "\""
                                                 : ",\"queue_position\":null,\"queue_reason\":null");
 }
 

@@ -50,7 +50,7 @@ static GpuSet held_by_later_jobs(const Ticket *ticket, const Fleet *fleet) {
     return later;
 }
 
-static GpuSet idle_gpus(const Fleet *fleet) {
+GpuSet schedule_idle_gpus(const Fleet *fleet) {
     return fleet->present & ~fleet->unusable & ~fleet->held;
 }
 
@@ -59,7 +59,7 @@ static GpuSet first_gpus(GpuSet set, int count) {
 }
 
 Grant schedule_gpus(const Ticket *queue, size_t count, const Fleet *fleet) {
-    GpuSet idle = idle_gpus(fleet);
+    GpuSet idle = schedule_idle_gpus(fleet);
     for (const Ticket *ticket = queue; fleet->known && (size_t)(ticket - queue) < count; ticket++) {
         if (!has_gpus_for(ticket, fleet))
             return (Grant){ticket, 0};
@@ -88,12 +88,13 @@ void schedule_explain(const Ticket *ticket, const Fleet *fleet, Buffer *out) {
         return;
     }
     GpuSet wanted = candidates(ticket, fleet);
-    int needed = schedule_workers(ticket, fleet), idle = gpu_count(wanted & idle_gpus(fleet));
+    int needed = schedule_workers(ticket, fleet), idle = gpu_count(wanted & schedule_idle_gpus(fleet));
     if (idle >= needed) {
         buffer_append_text(out, "the idle GPUs are being checked, or are kept for a job ahead in the queue");
         return;
     }
     buffer_printf(out, "needs %d GPU%s and %d %s idle", needed, needed == 1 ? "" : "s", idle, idle == 1 ? "is" : "are");
-    print_obstacle(out, "held by other jobs", wanted & fleet->held & ~fleet->unusable);
+    print_obstacle(out, "held by other jobs", wanted & fleet->held & ~fleet->unusable & ~fleet->lent);
+    print_obstacle(out, "lent to a model, which will give way", wanted & fleet->lent);
     print_obstacle(out, "in use by another program or unavailable", wanted & fleet->unusable);
 }

@@ -32,19 +32,20 @@ void start_add_place(const Run *run, int rank, cJSON *start) {
     cJSON_AddBoolToObject(start, "peer_to_peer", !run->job->notes.without_peer_to_peer);
 }
 
-static bool fill_start(const Run *run, int rank, cJSON *start, Error *error) {
-    const Job *job = run->job;
-    const Member *member = &run->attempt.crew.members[rank];
-    int64_t threads = max_i64(1, (run->nodes ? member->cores : run->site->cores) / member->local_world);
+bool start_add_job(const Job *job, const char *task, int64_t threads, cJSON *start, Error *error) {
     cJSON_AddNumberToObject(start, "protocol", PROTOCOL_VERSION);
-    cJSON_AddStringToObject(start, "task", run->kind->task);
+    cJSON_AddStringToObject(start, "task", task);
     cJSON_AddStringToObject(start, "job_id", job->id.text);
     cJSON_AddNumberToObject(start, "attempt", (double)job->status.attempt);
     cJSON_AddStringToObject(start, "job_folder", store_path(job->ledger->store, "jobs/%s", job->id.text).text);
     cJSON_AddNumberToObject(start, "threads", (double)threads);
-    if (!json_set(start, "spec", spec_to_json(&job->spec)))
-        return fail_memory(error);
-    return run->kind->brief(run, rank, start, error);
+    return json_set(start, "spec", spec_to_json(&job->spec)) || fail_memory(error);
+}
+
+static bool fill_start(const Run *run, int rank, cJSON *start, Error *error) {
+    const Member *member = &run->attempt.crew.members[rank];
+    int64_t threads = max_i64(1, (run->nodes ? member->cores : run->site->cores) / member->local_world);
+    return start_add_job(run->job, run->kind->task, threads, start, error) && run->kind->brief(run, rank, start, error);
 }
 
 static void send_start(Run *run, int rank) {

@@ -1,57 +1,23 @@
 #include "jobs/run/reports.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "jobs/run/verdict.h"
 #include "jobs/state/history.h"
-#include "runtime/common/base/utf8.h"
 
 // For the others to exit, and for a failing rank's peers to tidy up and give their side.
 static const double EXIT_GRACE_SECONDS = 2, ERROR_GRACE_SECONDS = 1;
 enum { MAX_EVENT_TYPE = 48 };
 
-void report_copy_text(char *text, size_t size, const cJSON *report, const char *key, const char *fallback) {
-    snprintf(text, size, "%s", json_string(report, key, fallback));
-    utf8_repair(text, strlen(text));
-}
-
 static bool take_hello(const Delivery *delivery, Error *error) {
-    int64_t version = json_integer(delivery->report, "protocol", 0);
-    if (version != PROTOCOL_VERSION)
-        return fail(error, ERROR_INTERNAL, "it speaks version %lld and the server version %d: restart the server",
-                    (long long)version, PROTOCOL_VERSION);
-    Member *member = &delivery->run->attempt.crew.members[delivery->rank];
-    member->greeted = true;
-    member->pid = json_integer(delivery->report, "pid", member->pid);
-    if (json_get(delivery->report, "host") && !member->joined) // or it has the name that the cluster knows it by
-        report_copy_text(member->host, sizeof member->host, delivery->report, "host", "");
-    sender_vitals(delivery)->advanced_at = delivery->run->site->now;
-    return true;
+    Run *run = delivery->run;
+    return member_take_hello(&run->attempt.crew, delivery->rank, delivery->report, run->site->now, error);
 }
 
 static bool take_pulse(const Delivery *delivery, Error *error) {
     (void)error;
-    const cJSON *pulse = delivery->report, *progress = json_get(pulse, "progress");
-    const cJSON *collective = json_get(pulse, "collective");
-    Vitals *vitals = sender_vitals(delivery);
-    int64_t work = json_integer(pulse, "work", vitals->work);
-    if (work != vitals->work)
-        vitals->advanced_at = delivery->run->site->now;
-    vitals->work = work;
-    vitals->waiting = json_bool(pulse, "waiting", false);
-    if (vitals->waiting)
-        vitals->waited_at = delivery->run->site->now;
-    report_copy_text(vitals->phase, sizeof vitals->phase, pulse, "phase", "");
-    vitals->step = json_integer(pulse, "step", 0);
-    vitals->progress.done = json_integer(progress, "done", 0);
-    vitals->progress.total = json_integer(progress, "total", 0);
-    report_copy_text(vitals->progress.unit, sizeof vitals->progress.unit, progress, "unit", "");
-    vitals->collective.sequence = json_integer(collective, "sequence", 0);
-    vitals->collective.bytes = json_integer(collective, "bytes", 0);
-    vitals->collective.history = json_integer(collective, "history", 0);
-    report_copy_text(vitals->collective.operation, sizeof vitals->collective.operation, collective, "operation", "");
+    vitals_take_pulse(sender_vitals(delivery), delivery->report, delivery->run->site->now);
     return true;
 }
 
@@ -129,8 +95,7 @@ static bool take_error(const Delivery *delivery, Error *error) {
     const cJSON *report = delivery->report;
     Fault fault = {.rank = delivery->rank, .step = json_integer(report, "step", 0), .exit_status = -1};
     report_copy_text(fault.phase, sizeof fault.phase, report, "phase", "");
-    error_set_field(&fault.error, error_code_from_name(json_string(report, "code", NULL)),
-                    json_string(report, "param", ""), "%s", json_string(report, "message", "no cause was given"));
+    error_from_json(report, &fault.error);
     take_last_word(delivery);
     run_blame(delivery->run, &fault, ERROR_GRACE_SECONDS);
     return true;

@@ -1,6 +1,7 @@
 // What children say (docs/protocol.md). A child may be confused or damaged, so nothing in a report is taken on trust.
 #pragma once
 
+#include "jobs/launch/vitals.h"
 #include "jobs/run/run.h"
 
 // Reads once from a rank's channel and acts on its reports. Returns whether there may be more to read.
@@ -11,8 +12,6 @@ void run_take_report(Run *run, int rank, const cJSON *report);
 bool report_take_done(const Delivery *delivery, Error *error);
 // The member, or NULL after an error.
 const cJSON *report_require_object(const Delivery *delivery, const char *key, Error *error);
-// Cuts a string member to size, keeping it UTF-8.
-void report_copy_text(char *text, size_t size, const cJSON *report, const char *key, const char *fallback);
 
 static inline Vitals *sender_vitals(const Delivery *delivery) {
     return &delivery->run->attempt.crew.vitals[delivery->rank];

@@ -6,7 +6,7 @@
 #include "jobs/state/lifecycle.h"
 #include "runtime/common/base/arithmetic.h"
 
-static const double REAP_SECONDS = 3, LAUNCHER_REAP_SECONDS = 8;
+static const double LAUNCHER_REAP_SECONDS = 8;
 
 // Only this host can be probed, so "auto" takes the others to be like it.
 static void place_on_cluster(Run *run, GpuSet present) {
@@ -67,7 +67,7 @@ void run_kill(Run *run, RunStage stage) {
     bulletin_hide(&run->site->ledger->bulletin, &run->activity);
     if (run->stage != RUN_KILLED) {
         run->attempt.killed_at = run->site->now;
-        run->deadline = run->site->now + (run->nodes ? LAUNCHER_REAP_SECONDS : REAP_SECONDS);
+        run->deadline = run->site->now + (run->nodes ? LAUNCHER_REAP_SECONDS : CREW_REAP_SECONDS);
     }
     run->stage = stage;
 }

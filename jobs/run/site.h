@@ -11,6 +11,7 @@ typedef struct {
     cJSON *allowed_paths; // and below which their files may be read
     int cores;
     bool allows_commands;
+    double idle_seconds;      // after which a model that was loaded to answer is unloaded
     double now;               // seconds spent watching: it skips the time for which the server was stopped
     double shutdown_deadline; // monotonic; 0 until shutdown
 } Site;

@@ -6,8 +6,6 @@
 #include "jobs/state/lifecycle.h"
 #include "runtime/common/base/arithmetic.h"
 
-// However short the stall limit, a program gets this long to load and say hello.
-static const double LOAD_SECONDS = 10;
 static const double SHORTEST_SILENCE_SECONDS = 4, LONGEST_SILENCE_SECONDS = 15;
 
 void run_set_verdict(Run *run, Verdict verdict, double grace) {
@@ -108,6 +106,6 @@ double run_stall_seconds(const Run *run) {
         limit = fmax(limit, run_lost_seconds(run) + 1); // a lost host is the better diagnosis
     for (int rank = 0; rank < run->attempt.crew.size; rank++)
         if (!run->attempt.crew.members[rank].greeted)
-            limit = fmax(limit, LOAD_SECONDS);
+            limit = fmax(limit, CREW_LOAD_SECONDS);
     return limit;
 }

@@ -29,6 +29,15 @@ static bool parse(const char *text, const char *prefix, Reference *reference) {
     return !*(has_step ? end : text + length);
 }
 
+bool reference_parse_job(const char *text, ResourceId *id, int64_t *step) {
+    Reference reference;
+    if (!parse(text, "job-", &reference))
+        return false;
+    *id = reference.id;
+    *step = reference.step;
+    return true;
+}
+
 // A name that only looks like an id may be one of the user's files.
 static bool accept_unknown(const Reference *reference, const char *what, Error *error) {
     Path path;

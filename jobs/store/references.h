@@ -10,6 +10,9 @@ typedef struct {
     int64_t named_at;        // the Unix time at which the spec was submitted
 } Referrer;
 
+// Whether the text is "job-ID", which gives NO_STEP, or "job-ID@step".
+bool reference_parse_job(const char *text, ResourceId *id, int64_t *step);
+
 // The `references` of a preparation's `start` message. One that cannot be used is ERROR_INVALID_SPEC.
 cJSON *references_find(Store *store, const Referrer *referrer, Error *error);
 // Fails with ERROR_CONFLICT while a job that has yet to be prepared names the upload or the job `id`, or one of its

@@ -16,7 +16,7 @@ void devices_survey(Devices *devices) {
     fleet->known = probe->known;
     fleet->present = probe->present;
     fleet->least_memory_bytes = probe->least_memory_bytes;
-    fleet->held = 0;
+    fleet->held = fleet->lent = 0;
     GpuSet stuck = 0;
     for (const Run *run = devices->runs; run; run = run->next) {
         fleet->held |= run->gpus;
@@ -24,27 +24,30 @@ void devices_survey(Devices *devices) {
         for (int place = 0; place < gpu_count(run->gpus); place++)
             fleet->holders[gpu_at(run->gpus, place)] = run->ticket;
     }
+    for (const Guest *guest = devices->guests; guest; guest = guest->next) {
+        if (!guest->gpu)
+            continue;
+        fleet->held |= guest->gpu;
+        *(guest->stage == GUEST_STUCK ? &stuck : &fleet->lent) |= guest->gpu;
+        fleet->holders[gpu_at(guest->gpu, 0)] = (Ticket){.priority = INT64_MIN}; // after every job
+    }
     // To the probe, a GPU that a job held was busy too.
     GpuSet foreign = probe->failing ? probe->present : probe->busy & ~devices->gpus_released;
     fleet->unusable = stuck | (foreign & ~fleet->held);
 }
 
-void devices_take_back(Devices *devices, const Run *run) {
-    devices->gpus_released |= run->gpus;
-    if (run->gpus)
+void devices_take_back(Devices *devices, GpuSet gpus) {
+    devices->gpus_released |= gpus;
+    if (gpus)
         devices->gpus_released_at = clock_monotonic();
     devices->ledger->queue_changed = true;
 }
 
-static int runs_in(const Devices *devices, Lane lane) {
-    int count = 0;
+int devices_free_slots(const Devices *devices, Lane lane) {
+    int count = devices->slots[lane];
     for (const Run *run = devices->runs; run; run = run->next)
-        count += run->lane == lane && run->stage != RUN_STUCK;
+        count -= run->lane == lane && run->stage != RUN_STUCK;
     return count;
-}
-
-bool devices_have_slot(const Devices *devices, Lane lane) {
-    return runs_in(devices, lane) < devices->slots[lane];
 }
 
 const char *devices_hold(const Devices *devices) {
@@ -69,7 +72,7 @@ bool devices_await_recheck(const Devices *devices, Lane lane, double now) {
         return false;
     bool could_use_gpus = lane == LANE_CLUSTER || (lane == LANE_CPU && queue->tickets->device == WANTS_ANY_DEVICE);
     bool stale = now - probe->ended_at >= fmax(FRESH_SECONDS, probe->seconds / RECHECK_SHARE);
-    return could_use_gpus && stale && devices_have_slot(devices, lane);
+    return could_use_gpus && stale && devices_free_slots(devices, lane) > 0;
 }
 
 bool devices_are_awaited(const Devices *devices) {

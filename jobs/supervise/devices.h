@@ -1,6 +1,8 @@
-// Which run holds what, and what the probe has seen of the rest. It keeps the ledger's fleet current, under its lock.
+// Which run or guest holds what, and what the probe has seen of the rest. It keeps the ledger's fleet current, under
+// its lock.
 #pragma once
 
+#include "jobs/models/guest.h"
 #include "jobs/queue/probe.h"
 #include "jobs/run/run.h"
 
@@ -8,6 +10,7 @@ typedef struct {
     Site *site;
     Ledger *ledger; // the site's
     Run *runs;
+    Guest *guests;       // oldest first
     int slots[LANE_GPU]; // runs at a time, for the lanes that GPUs do not limit
     Probe probe;
     pthread_cond_t probed;
@@ -15,11 +18,12 @@ typedef struct {
     double gpus_released_at; // monotonic
 } Devices;
 
-// After the runs or the probe have changed.
+// After the runs, the guests or the probe have changed.
 void devices_survey(Devices *devices);
-// For a run that has left `runs`.
-void devices_take_back(Devices *devices, const Run *run);
-bool devices_have_slot(const Devices *devices, Lane lane);
+// For a run or a guest that has left its list, with the GPUs that it held.
+void devices_take_back(Devices *devices, GpuSet gpus);
+// How many more runs a lane that GPUs do not limit has room for.
+int devices_free_slots(const Devices *devices, Lane lane);
 // A literal that says why nothing may start, or NULL.
 const char *devices_hold(const Devices *devices);
 

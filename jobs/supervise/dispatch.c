@@ -5,6 +5,7 @@
 #include "jobs/state/lifecycle.h"
 #include "jobs/state/residence.h"
 #include "jobs/supervise/inventory.h"
+#include "jobs/supervise/lending.h"
 #include "runtime/common/base/clock.h"
 #include "runtime/common/base/log.h"
 
@@ -93,8 +94,10 @@ static Grant choose(Devices *devices, Lane lane, double now) {
         probe_start(&devices->probe, now);
         return (Grant){0};
     }
-    if (lane != LANE_GPU)
-        return (Grant){devices_have_slot(devices, lane) ? queue->tickets : NULL, 0};
+    if (lane != LANE_GPU) {
+        bool starts = devices_free_slots(devices, lane) > 0 && (lane != LANE_CPU || lending_clear_cpu(devices));
+        return (Grant){starts ? queue->tickets : NULL, 0};
+    }
     if (devices_are_fresh(devices, now))
         return schedule_gpus(queue->tickets, queue->count, &devices->ledger->fleet);
     if (!devices->ledger->fleet.present || (devices->ledger->fleet.present & ~devices->ledger->fleet.held))
@@ -123,6 +126,7 @@ void dispatch(Devices *devices) {
     devices_survey(devices);
     if (!devices_hold(devices))
         start_all(devices, now);
+    lending_dispatch(devices, now);
     devices_publish(devices);
 }
 

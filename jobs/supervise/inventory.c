@@ -14,6 +14,10 @@ static void add_use(const Devices *devices, cJSON *device, GpuSet gpu, const cha
     for (const Run *run = devices->runs; holders && run; run = run->next)
         if (run->job && (gpu ? (run->gpus & gpu) != 0 : run->lane == LANE_CPU))
             cJSON_AddItemToArray(holders, cJSON_CreateString(run->job_id.text));
+    cJSON *models = cJSON_AddArrayToObject(device, "models");
+    for (const Guest *guest = devices->guests; models && guest; guest = guest->next)
+        if (guest->stage != GUEST_WAITING && guest->gpu == gpu)
+            cJSON_AddItemToArray(models, cJSON_CreateString(guest->name));
 }
 
 static cJSON *describe_cpu(const Devices *devices) {
@@ -26,11 +30,13 @@ static cJSON *describe_cpu(const Devices *devices) {
     cJSON_AddNumberToObject(device, "memory_bytes", (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE));
     if (probe_misses_gpus(&devices->probe))
         cJSON_AddStringToObject(device, "gpu_problem", devices->probe.problem.message);
-    add_use(devices, device, 0, devices_have_slot(devices, LANE_CPU) ? NULL : "held by a job");
+    add_use(devices, device, 0, devices_free_slots(devices, LANE_CPU) > 0 ? NULL : "held by a job");
     return device;
 }
 
 static const char *why_unavailable(const Devices *devices, GpuSet gpu) {
+    if (devices->ledger->fleet.lent & gpu)
+        return "lent to a model until a job needs it";
     if (devices->ledger->fleet.held & gpu)
         return devices->ledger->fleet.unusable & gpu ? "held by a worker that cannot be killed" : "held by a job";
     if (devices->ledger->fleet.unusable & gpu)
@@ -55,6 +61,8 @@ void devices_publish(Devices *devices) {
     devices_survey(devices);
     for (Lane lane = 0; lane < LANE_COUNT; lane++)
         devices->ledger->fleet.rechecked_for[lane] = devices_await_recheck(devices, lane, clock_monotonic());
+    for (Lane lane = 0; lane < LANE_GPU; lane++)
+        devices->ledger->fleet.free_slots[lane] = devices_free_slots(devices, lane);
     cJSON *list = cJSON_CreateArray();
     if (list) {
         cJSON_AddItemToArray(list, describe_cpu(devices));

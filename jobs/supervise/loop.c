@@ -7,6 +7,7 @@
 #include "jobs/store/leftovers.h"
 #include "jobs/supervise/advance.h"
 #include "jobs/supervise/dispatch.h"
+#include "jobs/supervise/lending.h"
 #include "jobs/supervise/outcome.h"
 #include "runtime/common/base/clock.h"
 
@@ -14,9 +15,12 @@
 static const double LONGEST_TURN_SECONDS = 0.25;
 enum { TICK_MS = 50, QUICK_TICK_MS = 5, SHORTEST_TICK_MS = 2 };
 
+// A rank of a run, or a guest.
 typedef struct {
+    Member *member;
     Run *run;
     int rank;
+    Guest *guest;
 } Sender;
 
 // Arrays, kept in Buffers. The first element of each is for the wake-up descriptor.
@@ -31,28 +35,37 @@ static void watch(Watchlist *list, struct pollfd descriptor, Sender sender) {
     buffer_append(&list->senders, &sender, sizeof sender);
 }
 
+static void watch_member(Watchlist *list, Sender sender) {
+    const Member *member = sender.member;
+    short events = member->outbox.length ? POLLIN | POLLOUT : POLLIN;
+    if (member->descriptor >= 0)
+        watch(list, (struct pollfd){.fd = member->descriptor, .events = events}, sender);
+}
+
 static void fill_watchlist(const Devices *devices, Watchlist *list, bool listening) {
     buffer_clear(&list->descriptors);
     buffer_clear(&list->senders);
     watch(list, (struct pollfd){.fd = devices->ledger->wake, .events = POLLIN}, (Sender){0});
     for (Run *run = devices->runs; listening && run; run = run->next)
-        for (int rank = 0; rank < run->attempt.crew.size; rank++) {
-            const Member *member = &run->attempt.crew.members[rank];
-            short events = member->outbox.length ? POLLIN | POLLOUT : POLLIN;
-            if (member->descriptor >= 0)
-                watch(list, (struct pollfd){.fd = member->descriptor, .events = events}, (Sender){run, rank});
-        }
+        for (int rank = 0; rank < run->attempt.crew.size; rank++)
+            watch_member(list, (Sender){&run->attempt.crew.members[rank], .run = run, .rank = rank});
+    for (Guest *guest = devices->guests; guest; guest = guest->next)
+        if (guest_is_present(guest))
+            watch_member(list, (Sender){guest->crew.members, .guest = guest});
 }
 
 static int poll_timeout(const Devices *devices) {
-    int timeout = devices->runs || dispatch_is_polling(devices) ? TICK_MS : -1;
+    int timeout = devices->runs || devices->guests || dispatch_is_polling(devices) ? TICK_MS : -1;
     for (const Run *run = devices->runs; run; run = run->next)
         if (run->stage != RUN_WORKING && run->stage != RUN_STUCK)
             timeout = QUICK_TICK_MS; // exits are found by asking
+    for (const Guest *guest = devices->guests; guest; guest = guest->next)
+        if (guest->stage == GUEST_LEAVING)
+            timeout = QUICK_TICK_MS;
     return timeout;
 }
 
-// Runs are freed only by this thread, so the list's are alive; but one may have been released meanwhile.
+// Runs and guests are freed only by this thread, so the list's are alive; but one may have been released meanwhile.
 static void hear(const Ledger *ledger, const Watchlist *list) {
     const struct pollfd *descriptors = (const struct pollfd *)list->descriptors.data;
     const Sender *senders = (const Sender *)list->senders.data;
@@ -60,12 +73,15 @@ static void hear(const Ledger *ledger, const Watchlist *list) {
         eventfd_t wakes;
         if (!descriptors[i].revents)
             continue;
-        if (!senders[i].run) {
+        if (!senders[i].member) {
             eventfd_read(ledger->wake, &wakes);
             continue;
         }
-        member_flush(&senders[i].run->attempt.crew.members[senders[i].rank]);
-        run_receive(senders[i].run, senders[i].rank);
+        member_flush(senders[i].member);
+        if (senders[i].run)
+            run_receive(senders[i].run, senders[i].rank);
+        else
+            guest_receive(senders[i].guest);
     }
 }
 
@@ -87,7 +103,7 @@ static void advance_runs(Devices *devices) {
             continue;
         }
         *link = run->next;
-        devices_take_back(devices, run);
+        devices_take_back(devices, run->gpus);
         sweep_after(devices, run);
         run_free(run);
     }
@@ -99,7 +115,7 @@ void supervise(Devices *devices) {
     Watchlist list = {0};
     double last_turn = clock_monotonic();
     pthread_mutex_lock(&ledger->lock);
-    while (devices->runs || site->shutdown_deadline == 0) {
+    while (devices->runs || devices->guests || site->shutdown_deadline == 0) {
         bool listening = !journal_is_congested(&ledger->journal);
         int timeout = poll_timeout(devices);
         fill_watchlist(devices, &list, listening);
@@ -116,6 +132,7 @@ void supervise(Devices *devices) {
         hear(ledger, &list);
         dispatch(devices);
         advance_runs(devices);
+        lending_advance(devices);
         if (ledger->queue_changed)
             ledger_wake_supervisor(ledger);
     }

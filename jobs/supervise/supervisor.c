@@ -22,7 +22,8 @@ static bool site_init(Site *site, Ledger *ledger, const JobsOptions *options, Er
                    .base_folder = strdup(options->base_folder),
                    .allowed_paths = cJSON_CreateArray(),
                    .cores = host_cores(),
-                   .allows_commands = options->allow_commands};
+                   .allows_commands = options->allow_commands,
+                   .idle_seconds = options->model_idle_seconds};
     bool copied = site->base_folder && site->allowed_paths;
     for (size_t i = 0; copied && i < options->allowed_path_count; i++)
         copied = cJSON_AddItemToArray(site->allowed_paths, cJSON_CreateString(options->allowed_paths[i]));

@@ -67,7 +67,7 @@ static bool hear_other_ranks(Trainer *trainer) {
     StateWriter *writer = &trainer->save.writer;
     bool whole = true;
     for (int heard = 1; whole && heard < trainer->team.group->world; heard++) {
-        cJSON *message = link_await_written(trainer->team.link, &writer->is_abandoned);
+        cJSON *message = link_take_message(trainer->team.link, &writer->is_abandoned);
         whole = json_bool(message, "whole", false);
         for (int i = 0; i < STATE_FILES; i++)
             writer->files[i].checksum ^= (uint32_t)json_integer(message, CHECKSUM_NAMES[i], 0);

@@ -17,6 +17,10 @@ Handler api_get_logs;
 Handler api_list_artifacts, api_get_artifact;
 // files.c
 Handler api_upload_file, api_list_files, api_get_file, api_get_file_content, api_delete_file;
+// models.c
+Handler api_list_models, api_get_model;
+// ask.c
+Handler api_chat, api_complete;
 // service.c
 Handler api_list_devices, api_get_health, api_get_session, api_open_session, api_close_session, api_get_asset;
 // prometheus.c

@@ -92,6 +92,8 @@ static void describe_replies(cJSON *replies, const Route *route) {
     Handler *handle = route->handle;
     if (handle == api_list_metrics || handle == api_list_evaluations || handle == api_get_file_content)
         object_at(object_at(success, "content"), "text/csv");
+    if (handle == api_chat || handle == api_complete)
+        object_at(object_at(success, "content"), "text/event-stream");
     if (handle == api_stream_job)
         json_set(replies, "204", reference("responses", "NothingLeft"));
     if (handle == api_stream_job || handle == api_stream_changes)
@@ -121,7 +123,9 @@ bool openapi_print(const Route *routes, size_t route_count, Buffer *out, Error *
     if (!document)
         return fail_within(error, ERROR_INTERNAL, "%s", API_FILES[0].name);
     cJSON_AddStringToObject(object_at(document, "info"), "version", LOCKSTEP_VERSION);
-    json_set(object_at(object_at(document, "components"), "schemas"), "Spec", spec_schema());
+    cJSON *schemas = object_at(object_at(document, "components"), "schemas");
+    json_set(schemas, "Spec", spec_schema());
+    json_set(schemas, "CompletionRequest", fields_schema(COMPLETION_FIELDS));
     for (size_t i = 0; i < route_count; i++)
         describe_route(object_at(document, "paths"), &routes[i]);
     json_print(out, document);

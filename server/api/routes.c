@@ -157,6 +157,14 @@ const Route ROUTES[] = {
      "List a job's checkpoints, newest first", api_list_fine_tuning_checkpoints, WORK_READ,
      .parameters = FINE_TUNING_CHECKPOINT_PAGE, .gives_list_of = "FineTuningCheckpoint"},
 
+    {"GET", "/v1/models", "listModels", "List the results and checkpoints that can be asked", api_list_models,
+     WORK_READ, .gives_list_of = "Model"},
+    {"GET", "/v1/models/{id}", "getModel", "Show one", api_get_model, WORK_READ, .gives = "Model"},
+    {"POST", "/v1/chat/completions", "createChatCompletion", "Have a model answer a conversation", api_chat, WORK_READ,
+     .body = BODY_JSON, .takes = "CompletionRequest", .gives = "Completion"},
+    {"POST", "/v1/completions", "createCompletion", "Have a model continue a prompt", api_complete, WORK_READ,
+     .body = BODY_JSON, .takes = "CompletionRequest", .gives = "Completion"},
+
     {"GET", "/v1/devices", "listDevices", "List the devices and the jobs that hold them", api_list_devices,
      WORK_INSTANT, .gives_list_of = "Device"},
     {"GET", "/v1/session", "getSession", "Show what the caller may do", api_get_session, WORK_INSTANT, .public = true,

@@ -69,6 +69,7 @@ static Server *start_server(const CliSettings *settings, bool private, Error *er
                                       .database_folder = settings->database_dir,
                                       .cluster = cluster,
                                       .webhooks = webhooks,
+                                      .model_idle_seconds = (double)settings->model_idle_seconds,
                                       .allow_commands = settings->allow_commands,
                                       .max_preparing = (int)settings->max_preparing,
                                       .max_cpu_jobs = (int)settings->max_cpu_jobs}};

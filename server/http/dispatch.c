@@ -234,6 +234,25 @@ static enum MHD_Result answer(Exchange *exchange) {
     return result;
 }
 
+static void refuse_for_shutdown(Request *request) {
+    reply_refusal(request, MHD_HTTP_SERVICE_UNAVAILABLE, "shutting_down", "the server is shutting down");
+}
+
+// Returns whether the connection sleeps. Otherwise the request has its reply.
+static bool await_reply(Exchange *exchange) {
+    Request *request = &exchange->request;
+    drop_body(exchange);
+    Error error;
+    bool is_ready = false;
+    if (!request_is_awaited(request, &error) || !request->pending.try_reply(request, &is_ready, &error))
+        reply_error(request, &error);
+    else if (!is_ready && request_sleep(request))
+        return true;
+    else if (!is_ready)
+        refuse_for_shutdown(request);
+    return false;
+}
+
 // Gives the request to the threads for its kind of work. False if it has its reply instead.
 static bool hand_over(Exchange *exchange) {
     Request *request = &exchange->request;
@@ -246,15 +265,15 @@ static bool hand_over(Exchange *exchange) {
     else if (is_read(request))
         run_handler(exchange);
     else
-        reply_refusal(request, MHD_HTTP_SERVICE_UNAVAILABLE, "shutting_down", "the server is shutting down");
+        refuse_for_shutdown(request);
     return false;
 }
 
-// Called when the body is complete, and again after a task has made the reply.
+// Called when the body is complete, again after a task has run, and whenever a pending reply wakes.
 static enum MHD_Result conclude(Exchange *exchange) {
     Request *request = &exchange->request;
     if (has_reply(request))
-        return answer(exchange);
+        return request->pending.try_reply && await_reply(exchange) ? MHD_YES : answer(exchange);
     request->start_time = clock_monotonic();
     request->work = request->route->work;
     if (request->work == WORK_INSTANT)
@@ -300,6 +319,8 @@ void dispatch_completed(void *context, struct MHD_Connection *connection, void *
     Request *request = &exchange->request;
     drop_body(exchange);
     reply_free(&request->reply);
+    if (request->pending.release)
+        request->pending.release(request->pending.state);
     quota_release(&request->server->reply_bytes, &request->reply_share);
     connection_end_request(request->client);
     free(exchange);

@@ -90,12 +90,22 @@ static void print_faults(Request *request, const char *message, const char *para
     buffer_append_text(body, "}]");
 }
 
+// Leaves both objects open.
+static void begin_failure(Buffer *out, unsigned status, const char *code, const char *message, const char *param) {
+    buffer_printf(out, "{\"error\":{\"type\":\"%s\",\"code\":\"%s\",", type_of(status), code);
+    print_fault(out, message, param);
+}
+
+void reply_print_error(Buffer *out, const Error *error) {
+    begin_failure(out, status_of(error->code), error_code_name(error->code), error->message, error->param);
+    buffer_append_text(out, "}}");
+}
+
 static void reply_failure(Request *request, unsigned status, const char *code, const char *message, const char *param) {
     Reply *reply = &request->reply;
     reply_free(reply);
     reply->status = status;
-    buffer_printf(&reply->body, "{\"error\":{\"type\":\"%s\",\"code\":\"%s\",", type_of(status), code);
-    print_fault(&reply->body, message, param);
+    begin_failure(&reply->body, status, code, message, param);
     if (status == status_of(ERROR_INVALID_SPEC))
         print_faults(request, message, param);
     buffer_append_text(&reply->body, "}}");

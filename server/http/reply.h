@@ -11,6 +11,8 @@ void reply_error(Request *request, const Error *error);
 // For refusals that belong to HTTP and have no ErrorCode.
 void reply_refusal(Request *request, unsigned status, const char *code, const char *message);
 void reply_unauthorized(Request *request);
+// The body that reply_error gives, for a stream that has begun.
+void reply_print_error(Buffer *out, const Error *error);
 // For an instant read that proves long: its handler is run again, as WORK_READ.
 void reply_later(Request *request);
 

@@ -8,6 +8,7 @@
 
 // A client that only closes its sending side, as `nc` does, looks like one that has left. It still gets quick replies.
 static const double HALF_CLOSED_SECONDS = 0.5;
+static const double SLEEP_SECONDS = 0.5;
 
 const char *request_header(const Request *request, const char *name) {
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
@@ -137,4 +138,11 @@ bool request_check_query(const Request *request, Error *error) {
 bool request_is_awaited(const Request *request, Error *error) {
     return clock_monotonic() - request->start_time < HALF_CLOSED_SECONDS || !connection_is_hung_up(request->client) ||
            fail(error, ERROR_INVALID_REQUEST, "the client closed its connection before the reply was ready");
+}
+
+bool request_sleep(Request *request) {
+    Sleeper *sleeper = &request->pending.sleeper;
+    sleeper->connection = request->connection;
+    sleeper->wake_at = clock_monotonic() + SLEEP_SECONDS;
+    return waker_sleep(request->server->waker, sleeper);
 }

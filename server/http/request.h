@@ -18,6 +18,15 @@ typedef struct {
     Buffer header_values; // each with its terminator
 } Reply;
 
+// For a reply that depends on something which no thread is to wait for. The handler sets this and returns.
+typedef struct {
+    // Called on the connection's thread until it fails or has made the reply. It must call waker_watch first.
+    bool (*try_reply)(Request *request, bool *is_ready, Error *error);
+    void (*release)(void *state); // when the request ends, which is after any stream has
+    void *state;
+    Sleeper sleeper;
+} PendingReply;
+
 struct Request {
     Server *server;
     Jobs *jobs;
@@ -33,6 +42,7 @@ struct Request {
     cJSON *faults;           // for a handler that looks for more than one: an array, which a 422 lists
     struct UploadForm *form; // the body of an upload
     Reply reply;
+    PendingReply pending;
     int64_t reply_share; // of the server's `reply_bytes`
 };
 
@@ -51,6 +61,9 @@ bool request_check_query(const Request *request, Error *error);
 
 // Fails once the client has left, so that work which would take long can stop.
 bool request_is_awaited(const Request *request, Error *error);
+// Suspends the connection of a pending reply until there is news, or for a moment, since a suspended connection does
+// not notice that its client has left. False once the server is stopping.
+bool request_sleep(Request *request);
 
 // Followed by the server's port, since a browser keeps one set of cookies for all ports of a host.
 #define SESSION_COOKIE_PREFIX "lockstep_session_"

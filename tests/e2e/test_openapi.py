@@ -1,6 +1,7 @@
 """The descriptions that other services read, held against the server itself."""
 
 import copy
+import json
 import os
 import re
 import subprocess
@@ -68,6 +69,7 @@ def test_every_operation_answers_as_described(service):
     file = audit.call("uploadFile", form(b"one\ntwo\nthree\nfour\n", "rows.txt"), headers=FORM).json()["id"]
     args = {"max_steps": 4, "save_steps": 2}
     spec = {"model": {"config": GPT2}, "tokenizer": "bytes", "eval_dataset": {"split": 0.25}, "args": args}
+    spec["chat_template"] = "{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}"
     done = Job(service, audit.call("submitJob", {**spec, "train_dataset": file}).json()["id"])
     done.wait()
     for name in (
@@ -76,6 +78,14 @@ def test_every_operation_answers_as_described(service):
     ):
         audit.call(name, id=done.id)
     audit.call("getArtifact", id=done.id, name="config.json")
+    audit.call("listModels")
+    audit.call("getModel", id=f"{done.id}@2")
+    for stream in False, True:
+        asked = {"model": done.id, "max_tokens": 3, "stream": stream}
+        audit.call("createCompletion", {**asked, "prompt": ["a", [1, 2]]})
+        reply = audit.call("createChatCompletion", {**asked, "messages": [{"role": "user", "content": "a"}]})
+    for chunk in reply.body.removesuffix(b"\n\ndata: [DONE]\n\n").split(b"\n\n"):
+        audit.check(json.loads(chunk.removeprefix(b"data: ")), {"$ref": "#/components/schemas/Completion"})
     audit.call("editJob", {"name": "other", "metadata": {"team": "a"}, "priority": None}, id=done.id)
     audit.call("exportJob", {"step": 2, "merge": False, "dtype": "fp32", "gguf": None}, id=done.id)
     service.submit(**{**spec, "train_dataset": service.write("empty.txt", "")}).failure()

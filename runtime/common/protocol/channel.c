@@ -53,6 +53,20 @@ cJSON *channel_message(const char *type) {
     return NULL;
 }
 
+cJSON *error_to_json(const Error *error) {
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddStringToObject(json, "code", error_code_name(error->code));
+    cJSON_AddStringToObject(json, "message", error->message);
+    if (error->param[0])
+        cJSON_AddStringToObject(json, "param", error->param);
+    return json;
+}
+
+void error_from_json(const cJSON *json, Error *error) {
+    error_set_field(error, error_code_from_name(json_string(json, "code", NULL)), json_string(json, "param", ""), "%s",
+                    json_string(json, "message", "no cause was given"));
+}
+
 void channel_encode(Buffer *out, const cJSON *message) {
     json_print(out, message);
     buffer_append_text(out, "\n");

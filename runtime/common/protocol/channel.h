@@ -22,4 +22,7 @@ void channel_reader_free(ChannelReader *reader);
 
 // An object with only its `type`, or NULL, which cJSON's cJSON_Add functions accept.
 cJSON *channel_message(const char *type);
+// An error's `code`, `message` and any `param`, as messages and jobs have them.
+cJSON *error_to_json(const Error *error);
+void error_from_json(const cJSON *json, Error *error);
 void channel_encode(Buffer *out, const cJSON *message);

@@ -26,7 +26,7 @@ struct Link {
     pthread_mutex_t send_lock, inbox_lock;
     pthread_cond_t arrived;
     cJSON *rendezvous;
-    cJSON *written; // an array of those messages
+    cJSON *messages; // an array of those that the program takes itself
 };
 
 static void lose_supervisor(Link *link) {
@@ -83,8 +83,8 @@ static void obey(Link *link, cJSON *command) {
     pthread_mutex_lock(&link->inbox_lock);
     if (strcmp(type, "rendezvous") == 0 && !link->rendezvous) {
         link->rendezvous = command;
-    } else if (strcmp(type, "written") == 0) {
-        cJSON_AddItemToArray(link->written, command);
+    } else if (strcmp(type, "written") == 0 || strcmp(type, "question") == 0 || strcmp(type, "withdrawn") == 0) {
+        cJSON_AddItemToArray(link->messages, command);
     } else {
         cJSON_Delete(command);
     }
@@ -133,7 +133,7 @@ static void release(Link *link) {
     channel_reader_free(&link->reader);
     cJSON_Delete(link->start);
     cJSON_Delete(link->rendezvous);
-    cJSON_Delete(link->written);
+    cJSON_Delete(link->messages);
     free(link);
 }
 
@@ -148,8 +148,8 @@ Link *link_open(int descriptor, void (*on_lost)(void), Error *error) {
                    .send_lock = PTHREAD_MUTEX_INITIALIZER,
                    .inbox_lock = PTHREAD_MUTEX_INITIALIZER,
                    .arrived = PTHREAD_COND_INITIALIZER,
-                   .written = cJSON_CreateArray()};
-    if (link->written ? greet(link, error) : fail_memory(error)) {
+                   .messages = cJSON_CreateArray()};
+    if (link->messages ? greet(link, error) : fail_memory(error)) {
         if ((errno = pthread_create(&link->thread, NULL, run_link, link)) == 0)
             return link;
         error_set_errno(error, ERROR_INTERNAL, "cannot start the link's thread");
@@ -193,11 +193,8 @@ void link_send_event(Link *link, const char *type, cJSON *data, const char *form
 
 void link_send_error(Link *link, const Error *error) {
     Pulse pulse = pulse_snapshot();
-    cJSON *message = channel_message("error");
-    cJSON_AddStringToObject(message, "code", error_code_name(error->code));
-    cJSON_AddStringToObject(message, "message", error->message);
-    if (error->param[0])
-        cJSON_AddStringToObject(message, "param", error->param);
+    cJSON *message = error_to_json(error);
+    cJSON_AddStringToObject(message, "type", "error");
     cJSON_AddStringToObject(message, "phase", pulse.phase);
     cJSON_AddNumberToObject(message, "step", (double)pulse.step);
     link_send(link, message);
@@ -219,12 +216,12 @@ const char *link_await_rendezvous(Link *link) {
     return json_string(link->rendezvous, "text", "");
 }
 
-cJSON *link_await_written(Link *link, const atomic_bool *gives_up) {
+cJSON *link_take_message(Link *link, const atomic_bool *gives_up) {
     pulse_set_waiting(true);
     pthread_mutex_lock(&link->inbox_lock);
-    while (!link->written->child && !*gives_up)
+    while (!link->messages->child && !*gives_up)
         pthread_cond_wait(&link->arrived, &link->inbox_lock);
-    cJSON *message = cJSON_DetachItemFromArray(link->written, 0);
+    cJSON *message = cJSON_DetachItemFromArray(link->messages, 0);
     pthread_mutex_unlock(&link->inbox_lock);
     pulse_set_waiting(false);
     return message;

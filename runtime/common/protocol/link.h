@@ -29,7 +29,7 @@ void link_publish_rendezvous(Link *link, const char *text);
 // Waits for that text, which lives as long as the link.
 const char *link_await_rendezvous(Link *link);
 
-// For the first rank: the next `written` that another rank has sent, which the caller owns. To end the wait with NULL,
-// another thread sets `*gives_up` and then wakes the link.
-cJSON *link_await_written(Link *link, const atomic_bool *gives_up);
+// The next `written`, `question` or `withdrawn`, which the caller owns. It waits for one unless `*gives_up`, and then
+// gives NULL. To end the wait, another thread sets that and wakes the link.
+cJSON *link_take_message(Link *link, const atomic_bool *gives_up);
 void link_wake(Link *link);

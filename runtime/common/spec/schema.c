@@ -4,8 +4,6 @@
 
 #include "runtime/common/spec/spec_fields.h"
 
-static cJSON *describe_table(const Field *table);
-
 static cJSON *typed(const char *type) {
     cJSON *schema = cJSON_CreateObject();
     cJSON_AddStringToObject(schema, "type", type);
@@ -25,7 +23,7 @@ static cJSON *describe_type(const Field *field) {
         [FIELD_NUMBER] = "number", [FIELD_STRING] = "string",   [FIELD_ENUM] = "string"};
     if (field->schema || !field_is_member(field))
         return with_choices(cJSON_Parse(field->schema ? field->schema : "{}"), "examples", field);
-    cJSON *schema = field->section ? describe_table(field->section) : typed(TYPE_NAMES[field->type]);
+    cJSON *schema = field->section ? fields_schema(field->section) : typed(TYPE_NAMES[field->type]);
     if (field->shorthand || field->flags & FIELD_MAY_BE_JSON_TEXT)
         json_set(schema, "type", cJSON_Parse("[\"string\", \"object\"]"));
     if (field->item_size) {
@@ -76,7 +74,7 @@ static cJSON *describe_field(const Field *field) {
     return schema;
 }
 
-static cJSON *describe_table(const Field *table) {
+cJSON *fields_schema(const Field *table) {
     cJSON *schema = typed("object"), *properties = cJSON_AddObjectToObject(schema, "properties");
     for (const Field *field = table; field->name; field++)
         json_set(properties, field->name, describe_field(field));
@@ -85,7 +83,7 @@ static cJSON *describe_table(const Field *table) {
 }
 
 cJSON *spec_schema(void) {
-    cJSON *schema = describe_table(SPEC_FIELDS);
+    cJSON *schema = fields_schema(SPEC_FIELDS);
     json_set(schema, "anyOf", cJSON_Parse("[{\"required\": [\"model\"]}, {\"required\": [\"command\"]}]"));
     return schema;
 }

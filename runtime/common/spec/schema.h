@@ -1,6 +1,7 @@
 #pragma once
 
-#include "runtime/common/base/json.h"
+#include "runtime/common/spec/fields.h"
 
-// The spec's table of fields as a JSON Schema, for the OpenAPI document.
+// A table of fields as a JSON Schema, for the OpenAPI document.
+cJSON *fields_schema(const Field *table);
 cJSON *spec_schema(void);

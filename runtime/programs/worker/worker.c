@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/answer/answering.h"
 #include "runtime/common/base/pulse.h"
 #include "runtime/train/export_task.h"
 #include "runtime/train/loop.h"
@@ -15,6 +16,7 @@ typedef struct {
     Spec spec;
     Placement placement;
     Inputs inputs;
+    Backend *backend;
     Collectives alone;
     Trainer trainer;
     Ending ending;
@@ -76,18 +78,26 @@ static void list_head_shapes(const ModelConfig *config, Heads shapes[MAX_HEAD_SH
             shapes[shapes[0].size && shapes[0].size != layer->attention.heads.size] = layer->attention.heads;
 }
 
+static bool open_backend(Worker *worker, Error *error) {
+    Placement *placement = &worker->placement;
+    list_head_shapes(&worker->inputs.config, placement->heads);
+    placement->bidirectional = model_is_encoder(&worker->inputs.config);
+    if (!(worker->backend = worker->platform->open_backend(placement, error)))
+        return false;
+    pulse_advance(); // or the time that this took would count against the next phase
+    return true;
+}
+
 static bool train(Worker *worker, Error *error) {
     Placement *placement = &worker->placement;
     Trainer *trainer = &worker->trainer;
     Team *team = &trainer->team;
-    list_head_shapes(&worker->inputs.config, placement->heads);
-    placement->bidirectional = model_is_encoder(&worker->inputs.config);
     trainer->spec = &worker->spec;
     trainer->inputs = &worker->inputs;
     team->link = placement->link;
-    if (!open_training_files(worker, error) || !(team->backend = worker->platform->open_backend(placement, error)))
+    if (!open_training_files(worker, error) || !open_backend(worker, error))
         return false;
-    pulse_advance(); // or the time that this took would count against the next phase
+    team->backend = worker->backend;
     if (placement->rank == 0)
         warn_of_precision(&worker->spec.args, placement, team->backend);
     pulse_enter("connecting");
@@ -102,6 +112,15 @@ static bool export(Worker *worker, Error *error) {
                            error);
 }
 
+static bool answer(Worker *worker, Error *error) {
+    return open_backend(worker, error) &&
+           answering_run(worker->placement.link, &worker->spec, &worker->inputs, worker->backend, error);
+}
+
+static bool do_task(Worker *worker, const char *task, Error *error) {
+    return (strcmp(task, "export") == 0 ? export : strcmp(task, "answer") == 0 ? answer : train)(worker, error);
+}
+
 static void report_ending(Link *link, Ending ending) {
     cJSON *message = channel_message(ending.paused ? "paused" : "done");
     if (!ending.paused)
@@ -114,10 +133,10 @@ static void close_worker(Worker *worker) {
     save_abandon(&worker->trainer);
     if (team->group && team->group != &worker->alone)
         team->group->ops->close(team->group);
-    if (team->backend) {
+    if (team->backend)
         training_close(&worker->trainer);
-        team->backend->ops->close(team->backend);
-    }
+    if (worker->backend)
+        worker->backend->ops->close(worker->backend);
     inputs_close(&worker->inputs);
     spec_free(&worker->spec);
 }
@@ -131,11 +150,10 @@ int worker_main(const Platform *platform) {
         return EXIT_FAILURE;
     }
     worker.platform = platform;
-    bool exports = strcmp(json_string(link_start(link), "task", ""), "export") == 0;
     bool succeeded = spec_load(json_get(link_start(link), "spec"), &worker.spec, &error) &&
                      read_placement(link, &worker.spec, &worker.placement, &error) &&
                      inputs_open(json_string(link_start(link), "job_folder", "."), &worker.inputs, &error) &&
-                     (exports ? export : train)(&worker, &error);
+                     do_task(&worker, json_string(link_start(link), "task", ""), &error);
     // The outcome goes first: closing a broken device or communicator may never return.
     if (succeeded) {
         report_ending(link, worker.ending);

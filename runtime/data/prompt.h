@@ -1,0 +1,16 @@
+// What a user asks a model to continue, as tokens.
+#pragma once
+
+#include "runtime/text/template/chat.h"
+
+#define PROMPT_UNREAD "the chat template does not read "
+
+typedef struct {
+    Encoder *encoder;
+    const ChatTemplate *chat; // NULL if there is none,
+    const Error *no_chat;     // and then why
+} PromptEncoder;
+
+// `prompt` is a text, a list of messages, or an object with `messages` and any `tools` and `chat_template_kwargs`.
+// `unread` gets the names of what the template passed over, each with a NUL.
+bool prompt_encode(const PromptEncoder *self, const cJSON *prompt, Tokens *tokens, Buffer *unread, Error *error);
