@@ -59,7 +59,7 @@ FOLDERS = {
     # The server
     "server": "runtime/common/*",
     "server/http": "runtime/common/* jobs/jobs.h server",
-    "server/api": "runtime/common/* jobs/jobs.h server server/http",
+    "server/api": "runtime/common/* jobs/jobs.h jobs/common/question.h server server/http",
     "server/cli": "runtime/common/* jobs/jobs.h server server/api/server.h",
 }
 
