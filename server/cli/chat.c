@@ -18,10 +18,12 @@ typedef struct {
     char model[96];
     bool plain;   // the model continues a text, and there is no conversation
     cJSON *turns; // the questions that were answered, and their answers
+    cJSON *warned;
 } Chat;
 
 typedef struct {
     bool json, is_cut, is_complete;
+    cJSON *warned;
     Buffer text;
 } ChatAnswer;
 
@@ -58,10 +60,12 @@ static bool take_chunk(ChatAnswer *answer, const cJSON *chunk, Error *error) {
     const char *piece = json_string(json_get(choice, "delta"), "content", json_string(choice, "text", ""));
     answer->is_cut |= text_equals(json_string(choice, "finish_reason", NULL), "length");
     buffer_append_text(&answer->text, piece);
-    if (answer->json)
+    if (answer->json) {
         display_json(chunk);
-    else
+    } else {
+        display_warnings(chunk, answer->warned);
         display_text(piece);
+    }
     return answer->text.failed ? fail_memory(error) : display_flush(error);
 }
 
@@ -101,7 +105,7 @@ static bool get_answer(Chat *chat, const char *question, ChatAnswer *answer, Err
 // Prints the answer as it comes. What there is of it joins the conversation, even if the user stops it.
 static ExitCode ask(Chat *chat, const char *question) {
     Error error;
-    ChatAnswer answer = {.json = chat->settings->json};
+    ChatAnswer answer = {.json = chat->settings->json, .warned = chat->warned};
     bool answered = (input_is_utf8(question) || fail(&error, ERROR_INVALID_REQUEST, "the question is not UTF-8")) &&
                     get_answer(chat, question, &answer, &error);
     bool stopped = !answered && interrupt_requested();
@@ -185,12 +189,14 @@ ExitCode command_chat(Client *client, const CliSettings *settings) {
         return code;
     if (settings->base && step != NOT_GIVEN)
         return refuse_usage("--base is step 0, so give either it or a step");
-    Chat chat = {client, settings, .plain = settings->plain, .turns = cJSON_CreateArray()};
+    Chat chat = {client, settings, .plain = settings->plain, .turns = cJSON_CreateArray(),
+                 .warned = cJSON_CreateArray()};
     if (settings->base || step != NOT_GIVEN)
         snprintf(chat.model, sizeof chat.model, "%s@%lld", id.text, settings->base ? 0 : (long long)step);
     else
         snprintf(chat.model, sizeof chat.model, "%s", id.text);
     code = chat.turns ? talk(&chat) : EXIT_UNAVAILABLE;
     cJSON_Delete(chat.turns);
+    cJSON_Delete(chat.warned);
     return code;
 }

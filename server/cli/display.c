@@ -199,15 +199,23 @@ void display_record(const cJSON *job, const cJSON *record) {
         display_field(type, json_string(record, "message", ""));
 }
 
+void display_warnings(const cJSON *reply, cJSON *shown) {
+    const cJSON *warning;
+    cJSON_ArrayForEach(warning, json_get(reply, "warnings")) {
+        if (!cJSON_IsString(warning) || json_has_string(shown, warning->valuestring))
+            continue;
+        display_note("warning: %s", warning->valuestring);
+        if (shown)
+            cJSON_AddItemToArray(shown, cJSON_Duplicate(warning, false));
+    }
+}
+
 void display_submitted(const cJSON *job, bool json) {
     if (json) {
         display_json(job);
         return;
     }
-    const cJSON *warning;
-    cJSON_ArrayForEach(warning, json_get(job, "warnings")) {
-        display_note("warning: %s", cJSON_IsString(warning) ? warning->valuestring : "");
-    }
+    display_warnings(job, NULL);
     display_line("%s", json_string(job, "id", ""));
 }
 

@@ -35,6 +35,8 @@ void describe_phase(Buffer *out, const char *activity, const cJSON *job);
 void describe_progress(Buffer *out, const cJSON *job, const cJSON *last_step, int bar_width);
 // One of the job's events or evaluations.
 void display_record(const cJSON *job, const cJSON *record);
+// A reply's `warnings`, on stderr. `shown` is NULL, or an array of those to leave out, which these join.
+void display_warnings(const cJSON *reply, cJSON *shown);
 // A new job's id on stdout, and its warnings on stderr.
 void display_submitted(const cJSON *job, bool json);
 void display_job(const cJSON *job);

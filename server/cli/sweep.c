@@ -112,13 +112,7 @@ static void announce(const SweepGroup *sweep) {
             display_json(job);
             continue;
         }
-        cJSON *warning;
-        cJSON_ArrayForEach(warning, json_get(job, "warnings")) {
-            if (!cJSON_IsString(warning) || json_has_string(warned, warning->valuestring))
-                continue;
-            display_note("warning: %s", warning->valuestring);
-            cJSON_AddItemReferenceToArray(warned, warning);
-        }
+        display_warnings(job, warned);
         display_line("%s", json_string(job, "id", ""));
     }
     cJSON_Delete(warned);

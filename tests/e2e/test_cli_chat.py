@@ -11,14 +11,55 @@ import threading
 
 import pytest
 
-from support.api import command_environment, lockstep
+from support.api import command_environment, json_lines, lockstep
 from support.service import BUILD
+from support.tiny import LLAMA
 
+TEMPLATE = "{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}"
+ARGS = {"max_steps": 80, "learning_rate": 0.02, "effective_batch_size": 2}
 ID = "job-0123456789ab"
 
 
+def train(service, rows, **fields):
+    dataset = service.write("rows.jsonl", rows)
+    return service.run(model={"config": LLAMA}, tokenizer="bytes", train_dataset=dataset, args=ARGS, **fields)
+
+
+def test_a_tuned_model_answers_as_it_was_taught_and_its_base_does_not(service):
+    taught = {"a?": "yes\n\tsure", "é?": "\x1b[2J\x9bno"}
+    rows = [[{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in taught.items()]
+    job = train(service, [{"messages": row} for row in rows], chat_template=TEMPLATE, name="tuned")
+    answer = lockstep(service, "chat", "tuned", "a?")
+    assert (answer.stdout, answer.stderr) == ("yes\n\tsure\n", "")
+    assert lockstep(service, "chat", f"{job.id[4:12]}@80", stdin="é?\n").stdout == "?[2J??no\n"
+    chunks = json_lines(lockstep(service, "chat", "tuned", "é?", "--json").stdout.replace("\x9b", "\\u009b"))
+    assert "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks) == taught["é?"]
+    cut = lockstep(service, "chat", "tuned", "a?", "--max-tokens", 2)
+    assert cut.stdout == "ye\n" and "cut off" in cut.stderr
+    assert "yes" not in lockstep(service, "chat", "tuned", "--base", "a?", "--max-tokens", 9).stdout
+    noise = ["chat", "tuned", "--base", "a?", "--temperature", 2, "--seed"]
+    assert (
+        lockstep(service, *noise, 1).stdout
+        == lockstep(service, *noise, 1).stdout
+        != lockstep(service, *noise, 2).stdout
+    )
+    assert "7" in lockstep(service, "chat", "tuned@7", "a?", status=2).stderr
+    assert "temperature" in lockstep(service, "chat", "tuned", "a?", "--temperature=-1", status=2).stderr
+
+    service.run(**job.show()["spec"] | {"name": "tuned@80", "dry_run": True})
+    assert "could mean 2 jobs" in lockstep(service, "chat", "tuned@80", "a?", status=2).stderr
+
+
+def test_a_model_with_no_template_continues_the_text(service):
+    job = train(service, [{"text": "one two three"}] * 2)
+    answer = lockstep(service, "chat", job.id, "one t")
+    assert answer.stdout == "wo three\n" and "no chat template" in answer.stderr
+    assert lockstep(service, "chat", job.id, "one t", "--plain").stderr == ""
+    assert "--system has no place" in lockstep(service, "chat", job.id, "a", "--system", "b", status=2).stderr
+
+
 def piece(text):
-    return json.dumps({"choices": [{"delta": {"content": text}, "finish_reason": None}]})
+    return json.dumps({"choices": [{"delta": {"content": text}, "finish_reason": None}], "warnings": ["it is odd"]})
 
 
 class StandIn(http.server.BaseHTTPRequestHandler):
@@ -81,6 +122,7 @@ def test_a_conversation_keeps_its_history_and_outlives_a_stopped_answer(stand_in
             while said.count("> ") < 8:
                 said += chat.stderr.read(1) or pytest.fail(said)
             assert "pipe a longer question in" in said
+            assert said.count("lockstep: warning: it is odd\n") == 1
             chat.send_signal(ending) if ending else os.write(keyboard, b"\x04")
             assert chat.wait(60) == status
         finally:
