@@ -83,6 +83,8 @@ bool prepare_new_token_modules(Preparation *job, Error *error);
 bool prepare_base_warning(Preparation *job, Error *error);
 // adapter_fit.c
 bool prepare_adapter_fit(Preparation *job, Error *error);
+// answers.c
+bool prepare_answers(Preparation *job, Error *error);
 // classifier.c
 bool prepare_task_fit(Preparation *job, Error *error);
 bool prepare_seeded_modules(Preparation *job, Error *error);
@@ -148,5 +150,7 @@ void labels_print(const cJSON *names, const cJSON *counts, Buffer *text);
 // Whether a config's value, which is an id or a list of them, has this id.
 bool holds_token_id(const cJSON *value, int32_t id);
 // The first example as {tokens, targets, segments: [{text, trained}]}; of a pair, the chosen sequence or the `rejected`
-// one. Appends a short, marked form to `summary`. NULL for lack of memory.
-cJSON *preview_example(const TokenFile *tokens, bool rejected, const Tokenizer *tokenizer, Buffer *summary);
+// one. NULL for lack of memory.
+cJSON *preview_example(const TokenFile *tokens, bool rejected, const Tokenizer *tokenizer);
+// Appends a few words of that: its last answer in «», after what leads up to it.
+void preview_summarize(const cJSON *example, Buffer *line);

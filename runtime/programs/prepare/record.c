@@ -156,29 +156,26 @@ static void summarize_plan(const Preparation *job, const TokenFile *shown, Buffe
     buffer_append_text(text, ".");
 }
 
-static cJSON *show_sequence(const Preparation *job, const TokenFile *shown, bool rejected, Buffer *text) {
-    Buffer marked = {0};
-    cJSON *sequence = preview_example(shown, rejected, job->tokenizer, &marked);
-    buffer_append_text(text, buffer_text(&marked));
-    buffer_free(&marked);
-    return sequence;
-}
-
+// The event's data has all of it. The message has only enough to show where the targets begin and end.
 static void show_first_example(Builder *builder, const Preparation *job, const TokenFile *shown, cJSON *data,
                                Buffer *text) {
     const char *label = cJSON_GetStringValue(cJSON_GetArrayItem(job->labels, token_file_class(shown, 0)));
-    if (label)
-        buffer_printf(text, " The first example, with the label \"%s\": ", label);
-    else if (job->spec.task == TASK_DPO)
-        buffer_append_text(text, " The first pair, with its answers in «». Chosen: ");
-    else
-        buffer_append_text(text, " The first example, with its targets in «»: ");
-    cJSON *example = put(builder, data, "example", show_sequence(job, shown, false, text));
-    if (label)
+    cJSON *example = put(builder, data, "example", preview_example(shown, false, job->tokenizer));
+    TokenTotals totals = token_file_totals(shown);
+    if (label) {
         put_text(builder, example, "label", label);
-    if (job->spec.task == TASK_DPO) {
+        buffer_printf(text, " The first example, with the label \"%s\": ", label);
+        preview_summarize(example, text);
+    } else if (job->spec.task == TASK_DPO) {
+        buffer_append_text(text, " The first pair, with its answers in «». Chosen: ");
+        preview_summarize(example, text);
         buffer_append_text(text, " Rejected: ");
-        put(builder, data, "rejected_example", show_sequence(job, shown, true, text));
+        preview_summarize(put(builder, data, "rejected_example", preview_example(shown, true, job->tokenizer)), text);
+    } else if (totals.targets + totals.examples == totals.tokens) {
+        buffer_append_text(text, " The loss is on the whole text.");
+    } else {
+        buffer_append_text(text, " The first example, with its last targets in «»: ");
+        preview_summarize(example, text);
     }
 }
 
