@@ -70,7 +70,7 @@ int main(int argc, char **argv) {
     }
     own_ops = backend->ops;
     BackendOps ops = *own_ops;
-    ops.matmul = has_flag(argv, "--plain-matmul") ? plain_matmul : watched_matmul;
+    ops.thin_matmul = ops.matmul = has_flag(argv, "--plain-matmul") ? plain_matmul : watched_matmul;
     backend->ops = &ops;
     OpOptions options = {.family = argv[1], .large = has_flag(argv, "--large"), .verbose = true, .log = stdout};
     OpReport report = op_cases_run(backend, options);

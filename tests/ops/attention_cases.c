@@ -1,10 +1,11 @@
 #include <stdlib.h>
 
-#include "tests/ops/trial.h"
+#include "runtime/common/base/arithmetic.h"
+#include "tests/ops/pieces.h"
 
 typedef struct {
     Heads heads;
-    int lengths[5]; // up to the first 0
+    int lengths[6]; // up to the first 0
     int window;
     bool bidirectional;
     float probability;
@@ -144,6 +145,55 @@ static void attention(Trial *trial, const void *shape) {
     free(problem.weights);
 }
 
+// The ring is as short as it may be. A second layer then reads what the first has stored.
+static void cached_attention(Trial *trial, const void *context) {
+    const Shape *shape = context;
+    Problem problem = pose(trial, shape);
+    Passes passes = passes_plan(trial, shape->lengths);
+    Heads heads = shape->heads;
+    Tensor *borrowed = tensor_output(trial, "borrowed", COMPUTE, problem.out->count);
+    int seen = shape->window ? shape->window - 1 + MOST_PASS_ROWS : problem.op.longest;
+    CachedAttention op = {.capacity = (int)round_up(seen, CACHE_PAGE),
+                          .window = shape->window,
+                          .scale = problem.op.scale,
+                          .heads = heads};
+    op.cache = passes_cache(&passes, COMPUTE, op.capacity * 2 * heads.key_value * heads.size);
+    while (passes_next(&passes))
+        for (int layer = 0; layer < 2; layer++) {
+            op.out = passes_rows(&passes, (layer ? borrowed : problem.out)->device, heads.query * heads.size);
+            op.qkv = passes_rows(&passes, problem.op.qkv, heads_width(heads));
+            op.stores = layer == 0;
+            op.pieces = passes.pieces;
+            trial->ops->cached_attention(trial->backend, &op);
+        }
+    problem.log_sum_exp->scratch = true;
+    if (trial_finish(trial)) {
+        start_sums(problem.out);
+        for_each_query(&problem, expect_forward);
+        for (int64_t i = 0; i < borrowed->count; i++)
+            expect(borrowed, i, problem.out->got[i], 0);
+    }
+    free(problem.weights);
+}
+
+static void cached_attention_cases(Suite *suite) {
+    static const Shape shapes[] = {
+        {{1, 1, 1}, .lengths = {1}},
+        {{6, 2, 6}, .lengths = {5, 1, 9}},
+        {{1, 1, 22}, .lengths = {70}, .window = 5},
+        {{1, 1, 8}, .lengths = {4}, .window = 1},
+        {{1, 1, 301}, .lengths = {2, 3}},
+        {{1, 1, 32}, .lengths = {70}, .sharp = true, .large = true},
+        {{1, 1, 64}, .lengths = {3, 150}, .window = 42, .large = true},
+        {{5, 1, 128}, .lengths = {29}, .large = true},
+        {{2, 1, 512}, .lengths = {9}, .large = true},
+    };
+    for (const Shape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++)
+        if (!shape->large || suite_is_large(suite))
+            suite_run(suite, cached_attention, shape, "cached_attention %d/%d by %d, window %d", shape->heads.query,
+                      shape->heads.key_value, shape->heads.size, shape->window);
+}
+
 // Makes an expected output into an input.
 static void adopt_wanted(Trial *trial, Tensor *tensor) {
     for (int64_t i = 0; i < tensor->count; i++) {
@@ -220,4 +270,5 @@ void attention_cases(Suite *suite) {
         suite_run(suite, attention, shape, "attention %s", name);
         suite_run(suite, attention_backward, shape, "attention_backward %s", name);
     }
+    cached_attention_cases(suite);
 }

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "tests/ops/trial.h"
+#include "tests/ops/pieces.h"
 
 typedef struct {
     int lengths[6]; // until a zero
@@ -73,18 +73,41 @@ static double gate(ActivationKind kind, double x) {
     return kind == ACTIVATION_RELU ? x > 0 : 1 / (1 + exp(-x));
 }
 
-static void convolution(Trial *trial, const void *context) {
-    const Shape *shape = context;
+static void convolve_in_pieces(Trial *trial, const Shape *shape, Convolution whole) {
+    Passes passes = passes_plan(trial, shape->lengths);
+    CachedConvolution op = {whole, .history = passes_cache(&passes, COMPUTE, whole.taps * whole.width)};
+    while (passes_next(&passes)) {
+        op.pieces = passes.pieces;
+        op.convolution.out = passes_rows(&passes, whole.out, whole.width);
+        op.convolution.in = passes_rows(&passes, whole.in, whole.in_stride);
+        op.convolution.positions = op.pieces.positions;
+        op.convolution.rows = op.pieces.rows;
+        trial->ops->cached_convolution(trial->backend, &op);
+    }
+}
+
+static void check_forward(Trial *trial, const Shape *shape, bool is_cached) {
     Inputs inputs = make_inputs(trial, shape);
     Tensor *out = tensor_output(trial, "out", COMPUTE, inputs.op.rows * shape->width);
     inputs.op.out = out->device;
-    trial->ops->convolution(trial->backend, &inputs.op);
+    if (is_cached)
+        convolve_in_pieces(trial, shape, inputs.op);
+    else
+        trial->ops->convolution(trial->backend, &inputs.op);
     if (!trial_finish(trial))
         return;
     for (int i = 0; i < out->count; i++) {
         Total sum = sum_taps(&inputs, i / shape->width, i % shape->width);
         expect(out, i, sum.value * gate(shape->kind, sum.value), (8 + shape->taps) * FP32_ROUNDING * sum.size);
     }
+}
+
+static void convolution(Trial *trial, const void *shape) {
+    check_forward(trial, shape, false);
+}
+
+static void cached_convolution(Trial *trial, const void *shape) {
+    check_forward(trial, shape, true);
 }
 
 static void differentiate(const Inputs *inputs, const Tensor *d_out, Total *d_in, Total *d_weight) {
@@ -132,6 +155,7 @@ static void convolution_backward(Trial *trial, const void *context) {
 static void run_shape(Suite *suite, Shape shape) {
     int rows = count_rows(&shape);
     suite_run(suite, convolution, &shape, "convolution %dx%d, %d taps", rows, shape.width, shape.taps);
+    suite_run(suite, cached_convolution, &shape, "cached_convolution %dx%d, %d taps", rows, shape.width, shape.taps);
     suite_run(suite, convolution_backward, &shape, "convolution_backward %dx%d, %d taps", rows, shape.width,
               shape.taps);
 }

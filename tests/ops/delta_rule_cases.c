@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/device/delta_workspace.h"
-#include "tests/ops/trial.h"
+#include "tests/ops/pieces.h"
 
 #define ERROR (64 * FP32_ROUNDING)
 
@@ -191,12 +191,30 @@ static void expect_outputs(const History *history, Tensor *out) {
         }
 }
 
-static void delta_rule(Trial *trial, const void *context) {
-    Inputs in = make_inputs(trial, context);
+static void run_in_pieces(Trial *trial, const Shape *shape, DeltaRule whole) {
+    Passes passes = passes_plan(trial, shape->lengths);
+    int value_width = whole.heads.value * whole.heads.value_size;
+    CachedDeltaRule op = {whole, .states = passes_cache(&passes, FLOAT, whole.heads.key_size * value_width)};
+    op.rule.workspace = NULL;
+    while (passes_next(&passes)) {
+        op.pieces = passes.pieces;
+        op.rule.out = passes_rows(&passes, whole.out, value_width);
+        op.rule.qkv = passes_rows(&passes, whole.qkv, qkv_width(whole.heads));
+        op.rule.gates = passes_rows(&passes, whole.gates, whole.gate_stride);
+        op.rule.starts = op.pieces.starts, op.rule.rows = op.pieces.rows, op.rule.examples = op.pieces.count;
+        trial->ops->cached_delta_rule(trial->backend, &op);
+    }
+}
+
+static void check_forward(Trial *trial, const Shape *shape, bool is_cached) {
+    Inputs in = make_inputs(trial, shape);
     DeltaHeads heads = in.op.heads;
     Tensor *out = tensor_output(trial, "out", COMPUTE, in.op.rows * heads.value * heads.value_size);
     in.op.out = out->device;
-    trial->ops->delta_rule(trial->backend, &in.op);
+    if (is_cached)
+        run_in_pieces(trial, shape, in.op);
+    else
+        trial->ops->delta_rule(trial->backend, &in.op);
     if (!trial_finish(trial))
         return;
     for (int item = 0; item < in.op.examples * heads.value; item++) {
@@ -204,6 +222,14 @@ static void delta_rule(Trial *trial, const void *context) {
         expect_outputs(&history, out);
         free_history(&history);
     }
+}
+
+static void delta_rule(Trial *trial, const void *shape) {
+    check_forward(trial, shape, false);
+}
+
+static void cached_delta_rule(Trial *trial, const void *shape) {
+    check_forward(trial, shape, true);
 }
 
 typedef struct {
@@ -305,6 +331,8 @@ static void run_shape(Suite *suite, Shape shape) {
     snprintf(name, sizeof name, "%d examples, %d/%d states of %dx%d", count_examples(&shape), heads.value, heads.key,
              heads.key_size, heads.value_size);
     suite_run(suite, delta_rule, &shape, "delta_rule %s", name);
+    if (shape.repeats == 0)
+        suite_run(suite, cached_delta_rule, &shape, "cached_delta_rule %s", name);
     suite_run(suite, delta_rule_backward, &shape, "delta_rule_backward %s", name);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     Size size;
     bool transpose_a, transpose_b;
     Mode mode;
+    bool is_thin;
 } Shape;
 
 // The gaps hold NaNs, and the last row has none.
@@ -75,9 +76,22 @@ static void matmul(Trial *trial, const void *context) {
                  .accumulate = accumulate,
                  .out_f32 = out_f32,
                  .alpha = shape->mode == PLAIN ? 1.0F : -0.75F};
-    trial->ops->matmul(trial->backend, &op);
+    (shape->is_thin ? trial->ops->thin_matmul : trial->ops->matmul)(trial->backend, &op);
     if (trial_finish(trial))
         expect_product(&op, out, a->values, b->values, bias, trial->backend->tf32);
+}
+
+static void thin_cases(Suite *suite) {
+    static const Size sizes[] = {{1, 1, 1, 0, false},
+                                 {1, 70, 37, 3, false},
+                                 {7, 13, 48, 0, false},
+                                 {5, 2119, 67, 1, true},
+                                 {2, 9, 3101, 0, true}};
+    for (const Size *size = sizes; size < sizes + COUNT_OF(sizes); size++)
+        for (int transposed = 0; transposed < 2 && (!size->large || suite_is_large(suite)); transposed++)
+            for (Mode mode = PLAIN; mode <= (size->large ? PLAIN : ADDED); mode++)
+                suite_run(suite, matmul, &(Shape){*size, false, transposed, mode, true},
+                          "thin_matmul %dx%dx%d N%c, mode %d", size->m, size->n, size->k, transposed ? 'T' : 'N', mode);
 }
 
 void matmul_cases(Suite *suite) {
@@ -97,8 +111,9 @@ void matmul_cases(Suite *suite) {
                 // Small sizes get every mode. Large ones share the modes out between their layouts.
                 if (size.large && (!suite_is_large(suite) || mode != (layout + i) % 4))
                     continue;
-                Shape shape = {size, layout & 1, layout & 2, (Mode)mode};
+                Shape shape = {size, layout & 1, layout & 2, (Mode)mode, false};
                 suite_run(suite, matmul, &shape, "matmul %dx%dx%d %c%c %s", size.m, size.n, size.k,
                           shape.transpose_a ? 'T' : 'N', shape.transpose_b ? 'T' : 'N', modes[mode]);
             }
+    thin_cases(suite);
 }

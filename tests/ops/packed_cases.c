@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     Size size;
-    bool transposed;
+    bool transposed, is_thin;
 } Shape;
 
 static void store(void *to, PackedPart part, const float *values, int64_t count) {
@@ -84,9 +84,10 @@ static void matmul(Trial *trial, const void *context) {
                  .b_stride = matrix.columns,
                  .transpose_b = shape->transposed,
                  .alpha = 1};
-    trial->ops->matmul(trial->backend, &op);
+    void (*multiply)(Backend *, const Matmul *) = shape->is_thin ? trial->ops->thin_matmul : trial->ops->matmul;
+    multiply(trial->backend, &op);
     op.out = out->device, op.b = NULL, op.packed_b = &matrix, op.expanded = expanded->device;
-    trial->ops->matmul(trial->backend, &op);
+    multiply(trial->backend, &op);
     if (!trial_finish(trial))
         return;
     for (int64_t i = 0; i < out->count; i++)
@@ -99,6 +100,7 @@ void packed_cases(Suite *suite) {
         {"odd nf4", 5, 37, {{.storage = STORAGE_NF4, 13}}, false},
         {"nested nf4", 3, 128, {{.storage = STORAGE_NESTED_NF4, 136}}, false},
         {"16 bits", 7, 24, {{.storage = STORAGE_BF16, 9}, {.storage = STORAGE_F16, 6}}, false},
+        {"whole vectors", 5, 48, {{.storage = STORAGE_BF16, 10}, {.storage = STORAGE_F32, 9}}, false},
         {"mixed",
          4,
          21,
@@ -107,7 +109,7 @@ void packed_cases(Suite *suite) {
         {"many slabs", 50, 811, {{.storage = STORAGE_NESTED_NF4, 401}, {.storage = STORAGE_BF16, 390}}, true},
     };
     for (size_t i = 0; i < COUNT_OF(SIZES); i++)
-        for (int transposed = 0; transposed < 2 && (!SIZES[i].large || suite_is_large(suite)); transposed++)
-            suite_run(suite, matmul, &(Shape){SIZES[i], transposed}, "matmul packed, %s, %c", SIZES[i].name,
-                      transposed ? 'T' : 'N');
+        for (int way = 0; way < 4 && (!SIZES[i].large || suite_is_large(suite)); way++)
+            suite_run(suite, matmul, &(Shape){SIZES[i], way & 1, way & 2}, "%smatmul packed, %s, %c",
+                      way & 2 ? "thin_" : "", SIZES[i].name, way & 1 ? 'T' : 'N');
 }

@@ -22,7 +22,7 @@ static void start_engine(EngineTrial *trial, const ModelSource *source, PassKind
     Engine *engine = &trial->engine;
     *engine = (Engine){.backend = cpu_backend_open(1, &error),
                        .network = &trial->network,
-                       .positions = TRIAL_TOKENS,
+                       .positions = TRIAL_POSITIONS,
                        .trains = kind != PASS_FORWARD_ONLY};
     Layout *layout = &trial->network.layout;
     assert_ok(engine->backend && weights_choose_storage(layout, source, engine->backend, &error) &&
@@ -37,7 +37,7 @@ static void start_engine(EngineTrial *trial, const ModelSource *source, PassKind
     engine_place_gradients(engine, &arena);
     assert_ok(engine_load(engine, &(WeightLoad){.source = source, .seed = seed}, &error), &error);
 
-    PassShape shape = {kind, TRIAL_TOKENS, HEAD_ROWS};
+    PassShape shape = {kind, TRIAL_TOKENS, .head_rows = HEAD_ROWS};
     trial->workspace = allocate(engine_place_activations(engine, &trial->activations, shape, NULL));
     engine_place_activations(engine, &trial->activations, shape, trial->workspace);
     assert_ok(trial->builder = batch_builder_create(&trial->network.layout, TRIAL_TOKENS, &error), &error);

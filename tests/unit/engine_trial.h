@@ -3,7 +3,7 @@
 
 #include "runtime/model/engine.h"
 
-enum { TRIAL_TOKENS = 24 };
+enum { TRIAL_TOKENS = 24, TRIAL_POSITIONS = 160 };
 
 typedef struct {
     Network network;
