@@ -244,9 +244,8 @@ static bool extend(const Generator *self, Sequence *sequence, int32_t id, Error 
     sequence->is_decoding = rope_first_row(rope, sequence->length) == rope_first_row(rope, sequence->cached);
     if (!sequence->is_decoding)
         sequence->cached = 0;
-    for (int i = 0; i < sequence->stop_id_count; i++)
-        if (sequence->stop_ids[i] == id)
-            return finish(sequence, FINISH_STOP_ID, error);
+    if (is_among_ids(id, sequence->stop_ids, sequence->stop_id_count))
+        return finish(sequence, FINISH_STOP_ID, error);
     if (!generated_text_add(&sequence->text, id, error))
         return false;
     return (!sequence->text.is_stopped && sequence->length < sequence->limit) ||

@@ -39,6 +39,12 @@ typedef struct {
     FinishReason finish;
 } Generation;
 
+static inline bool is_among_ids(int32_t id, const int32_t *ids, int count) {
+    while (count > 0 && ids[count - 1] != id)
+        count--;
+    return count > 0;
+}
+
 // The pass for `slots` sequences of up to `context` tokens each, prompts included. `engine_place_activations` gives its
 // bytes. The engine's `positions` must be at least `context`.
 PassShape generator_shape(const Backend *device, int slots, int context);

@@ -8,7 +8,6 @@
 
 #include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/files.h"
-#include "runtime/common/base/pulse.h"
 #include "runtime/train/round.h"
 
 // The dataset goes by in rounds of consecutive examples, so that memory does not grow with it.
@@ -58,6 +57,8 @@ static bool write_predictions(Evaluation *evaluation, int64_t first, int64_t cou
         int own = count_results(feed, token_file_targets(feed->file, example));
         buffer_printf(text, "{\"index\":%lld,", (long long)example);
         feed->objective->print_prediction(text, feed->settings, results, own);
+        if (evaluation->request.answering && !answering_print(evaluation->request.answering, example, text, error))
+            return false;
         buffer_append_text(text, "}\n");
         results += own;
     }
@@ -86,7 +87,10 @@ static bool run_round(Evaluation *evaluation, int64_t *next, Error *error) {
         round.rows[round.count++] = row;
     }
     memset(evaluation->round_results, 0, results * sizeof(double));
-    if (!round_run(&round, &evaluation->abandoned, error))
+    Answering *answering = evaluation->request.answering;
+    if (!round_run(&round, &evaluation->abandoned, error) ||
+        (answering && !evaluation->abandoned &&
+         !answering_run(answering, round.before, round.count, &evaluation->abandoned, error)))
         return false;
     if (evaluation->abandoned)
         return true;
@@ -142,13 +146,15 @@ static void describe(const Evaluation *evaluation, cJSON *record) {
     const double *sums = evaluation->sums;
     ExampleCounts counts = {(int64_t)sums[SUM_EXAMPLES], (int64_t)sums[SUM_TOKENS], (int64_t)sums[SUM_TARGETS]};
     feed->objective->add_metrics(record, (ObjectiveTotals){feed->settings, sums + SUM_OBJECTIVE, counts});
+    if (evaluation->request.answering)
+        cJSON_AddNumberToObject(record, "exact_match",
+                                (double)evaluation->request.answering->matches / sums[SUM_EXAMPLES]);
     cJSON_AddNumberToObject(record, "examples", sums[SUM_EXAMPLES]);
     cJSON_AddNumberToObject(record, "tokens", sums[SUM_TOKENS]);
     cJSON_AddNumberToObject(record, "target_tokens", sums[SUM_TARGETS]);
 }
 
 bool evaluate(EvaluationRequest request, cJSON *record, bool *abandoned, Error *error) {
-    pulse_enter("evaluating");
     const Feed *feed = request.feed;
     int64_t batch_results = max_i64(feed->limits.tokens, feed->limits.examples * count_results(feed, 1));
     int64_t capacity = max_i64(ROUND_RESULTS, batch_results * request.team->group->world * ROUND_BATCHES);

@@ -64,9 +64,9 @@ bool feed_forward(Feed *feed, bool is_idle, ObjectiveBatch *batch, Error *error)
             fail(error, ERROR_INPUTS_CHANGED, "an example is longer than planned: the job's token file is damaged"));
 }
 
-bool feed_goes_on(const Feed *feed, const Team *team, bool has_rows, bool *goes_on, Error *error) {
+bool passes_go_on(const Engine *engine, const Team *team, bool has_rows, bool *goes_on, Error *error) {
     double sums[] = {has_rows, link_pause_requested(team->link)};
-    if (feed_is_collective(feed) && !team_sum(team, sums, COUNT_OF(sums), error))
+    if (layout_is_sharded(&engine->network->layout) && !team_sum(team, sums, COUNT_OF(sums), error))
         return false;
     *goes_on = sums[0] > 0 && sums[1] == 0;
     return true;

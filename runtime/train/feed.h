@@ -11,7 +11,7 @@ typedef struct {
     const Engine *engine;
     const Objective *objective;
     const ObjectiveSettings *settings;
-    const TokenFile *file; // NULL where only samples go through
+    const TokenFile *file; // NULL if the job has no such dataset
     BatchLimits limits;
 
     Activations activations;
@@ -40,4 +40,4 @@ static inline bool feed_is_collective(const Feed *feed) {
 }
 
 // For work that a pause cuts short: whether this rank is to make another pass. Collective if passes are.
-bool feed_goes_on(const Feed *feed, const Team *team, bool has_rows, bool *goes_on, Error *error);
+bool passes_go_on(const Engine *engine, const Team *team, bool has_rows, bool *goes_on, Error *error);

@@ -75,13 +75,17 @@ void inference_close(Inference *inference) {
     *inference = (Inference){0};
 }
 
-bool inference_stop_ids(const Inputs *inputs, int32_t **ids, int *count, Error *error) {
-    const cJSON *id, *stops = json_get(inputs->prepared, "stop_ids");
-    if (!(*ids = calloc((size_t)cJSON_GetArraySize(stops) + 1, sizeof **ids)))
+bool token_ids_read(const cJSON *list, int32_t **ids, int *count, Error *error) {
+    const cJSON *id;
+    if (!(*ids = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof **ids)))
         return fail_memory(error);
     *count = 0;
-    cJSON_ArrayForEach(id, stops) {
+    cJSON_ArrayForEach(id, list) {
         (*ids)[(*count)++] = id->valueint;
     }
     return true;
+}
+
+bool inference_stop_ids(const Inputs *inputs, int32_t **ids, int *count, Error *error) {
+    return token_ids_read(json_get(inputs->prepared, "stop_ids"), ids, count, error);
 }

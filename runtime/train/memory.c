@@ -54,7 +54,7 @@ static bool allocate_together(Trainer *trainer, const MemoryPlan *plan, Error *e
     trainer->engine.backend = backend;
     StateBytes state = memory_place_state(&trainer->engine, &trainer->optimizer, NULL);
     trainer->state.bytes = (size_t)(state.weights + state.gradients + state.optimizer);
-    trainer->workspace.bytes = (size_t)memory_larger_demand(plan)->bytes;
+    trainer->workspace.bytes = (size_t)memory_workspace_bytes(plan);
     if ((trainer->state.memory = backend->ops->allocate(backend, trainer->state.bytes)))
         trainer->workspace.memory = backend->ops->allocate(backend, trainer->workspace.bytes);
     double failures = !trainer->workspace.memory;
@@ -153,6 +153,7 @@ static bool assemble(Trainer *trainer, const MemoryPlan *plan, Error *error) {
     Engine *engine = &trainer->engine;
     memory_place_state(engine, &trainer->optimizer, trainer->state.memory);
     optimizer_attach(&trainer->optimizer, engine, group);
+    trainer->generation = (GenerationRoom){&trainer->team, engine, plan->generation.shape, trainer->workspace.memory};
     return (!engine->frozen_is_shared ||
             (engine->weights.frozen = group->ops->share(group, (size_t)engine->network->layout.frozen_bytes, error))) &&
            open_feed(trainer, &trainer->training, trainer->inputs->train, &plan->train, error) &&

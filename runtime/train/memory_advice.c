@@ -202,14 +202,14 @@ static void name_demand(const MemoryPlan *plan, Buffer *text) {
     const Demand *demand = memory_larger_demand(plan);
     bool trains = demand == &plan->train;
     const TokenFile *file = trains ? plan->question->inputs->train : plan->question->inputs->eval;
-    if (!plan->question->may_shrink)
+    if (plan->generation.bytes > demand->bytes)
+        buffer_printf(text, "generating one sequence of up to %d tokens", plan->generation.shape.context);
+    else if (!plan->question->may_shrink)
         buffer_printf(text, "a micro-batch of %d tokens for %s", demand->shape.tokens,
                       trains ? "training" : "evaluation");
-    else if (file && demand->fewest_tokens == demand->lengths->longest)
+    else
         buffer_printf(text, "example %lld of %s (%d tokens) alone", (long long)token_file_totals(file).longest_example,
                       trains ? "train_dataset" : "eval_dataset", demand->fewest_tokens);
-    else
-        buffer_printf(text, "one sample of %d tokens", demand->fewest_tokens);
 }
 
 bool memory_explain(const MemoryPlan *plan, bool was_refused, Error *error) {
@@ -218,7 +218,7 @@ bool memory_explain(const MemoryPlan *plan, bool was_refused, Error *error) {
     Buffer text = {0}, advice = {0};
     name_demand(plan, &text);
     buffer_printf(&text, " needs %lld bytes (%.0f MiB) on each worker, %lld of them whatever the batch, but ", needed,
-                  (double)needed / (1 << 20), needed - (long long)memory_larger_demand(plan)->bytes);
+                  (double)needed / (1 << 20), needed - (long long)memory_workspace_bytes(plan));
     if (was_refused) {
         buffer_append_text(&text, "the device could not allocate that");
         buffer_append_text(&advice, "Set memory_limit_bytes to what it can, to be told what would fit");

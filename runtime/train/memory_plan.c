@@ -2,10 +2,13 @@
 
 #include <string.h>
 
+#include "runtime/common/protocol/job_folder.h"
 #include "runtime/train/sample.h"
 #include "runtime/train/state_writer.h"
 
 enum { MAX_BATCH_TOKENS = 1 << 20, FEWEST_HEAD_ROWS = 32 };
+// More sequences at once would gain little, and shorter pieces of a prompt would lose much.
+enum { MOST_HOST_SLOTS = 32, MOST_DEVICE_SLOTS = 256, FEWEST_PIECE_TOKENS = 16 };
 
 bool memory_question_open(MemoryQuestion *question, const Spec *spec, Inputs *inputs, const Backend *device, int world,
                           Error *error) {
@@ -50,13 +53,57 @@ const Demand *memory_larger_demand(const MemoryPlan *plan) {
     return plan->eval.bytes > plan->train.bytes ? &plan->eval : &plan->train;
 }
 
+int64_t memory_workspace_bytes(const MemoryPlan *plan) {
+    return max_i64(memory_larger_demand(plan)->bytes, plan->generation.bytes);
+}
+
 static int64_t other_bytes(const MemoryPlan *plan) {
     return EXCHANGE_BYTES + plan->question->device.scratch_bytes;
 }
 
 int64_t memory_needed(const MemoryPlan *plan) {
     const StateBytes *state = &plan->state;
-    return state->weights + state->gradients + state->optimizer + memory_larger_demand(plan)->bytes + other_bytes(plan);
+    return state->weights + state->gradients + state->optimizer + memory_workspace_bytes(plan) + other_bytes(plan);
+}
+
+// Generation
+
+// It has no tokens if the job never generates.
+static PassShape want_generation(const MemoryQuestion *question, int64_t eval_examples) {
+    const Inputs *inputs = question->inputs;
+    int64_t answer_context = json_integer(inputs->prepared, ANSWER_CONTEXT, 0);
+    int64_t sequences = max_i64(sample_count(inputs), answer_context ? divide_up(eval_examples, question->world) : 0);
+    return generator_shape(&question->device,
+                           (int)min_i64(sequences, question->device.host_memory ? MOST_HOST_SLOTS : MOST_DEVICE_SLOTS),
+                           (int)max_i64(answer_context, sample_context(inputs, question->spec->sample_max_new_tokens)));
+}
+
+// On a GPU the generator's shape affects rounding, so it must not depend on recomputation, which a restart may change.
+static int64_t room_for_generation(const MemoryPlan *plan) {
+    Demand train = plan->train;
+    if (!plan->question->device.host_memory) {
+        train.shape.kind = PASS_RECOMPUTING;
+        measure(plan, &train);
+    }
+    return max_i64(train.bytes, plan->eval.bytes);
+}
+
+// Generation makes do with the memory that the other passes need, as long as that holds one sequence.
+static void fit_generation(MemoryPlan *plan) {
+    Demand *demand = &plan->generation;
+    demand->shape = demand->wanted;
+    measure(plan, demand);
+    for (int64_t room = room_for_generation(plan); demand->bytes > room;) {
+        Demand fewer = *demand, shorter = *demand;
+        PassShape shape = demand->shape;
+        fewer.shape.slots = fewer.shape.head_rows = (int)divide_up(shape.slots, 2);
+        shorter.shape.tokens = (int)max_i64(shape.tokens / 2, max_i64(shape.slots, FEWEST_PIECE_TOKENS));
+        measure(plan, &fewer);
+        measure(plan, &shorter);
+        if (min_i64(fewer.bytes, shorter.bytes) >= demand->bytes)
+            return;
+        *demand = fewer.bytes < shorter.bytes ? fewer : shorter;
+    }
 }
 
 // The top of the ladder
@@ -64,13 +111,13 @@ int64_t memory_needed(const MemoryPlan *plan) {
 // Room for a rank's even share of `shared` examples, were they the longest. A rank that is dealt more, because its
 // rows are short, takes another micro-batch if it must.
 static Demand state_demand(const MemoryQuestion *question, const Lengths *lengths, PassKind kind, int64_t batch_size,
-                           int64_t shared, SampleSize samples) {
-    int fewest = (int)max_i64(min_i64(lengths->longest, question->example_tokens), samples.longest);
+                           int64_t shared) {
+    int fewest = (int)min_i64(lengths->longest, question->example_tokens);
     int64_t even_share = min_i64(batch_size, divide_up(shared, question->world));
-    int64_t tokens = max_i64(lengths_most_tokens(lengths, even_share), samples.tokens);
+    int64_t tokens = lengths_most_tokens(lengths, even_share);
     tokens = max_i64(min_i64(tokens, MAX_BATCH_TOKENS), fewest);
     return (Demand){lengths, min_i64(batch_size, shared), fewest,
-                    .shape = {kind, (int)tokens, question->device.head_rows}};
+                    .shape = {kind, (int)tokens, .head_rows = question->device.head_rows}};
 }
 
 static bool was_last(const MemoryQuestion *question, Sharding sharding) {
@@ -104,16 +151,17 @@ static bool start(const MemoryQuestion *question, Sharding sharding, MemoryPlan 
     if (!layout_place(layout, divide(question, sharding), error))
         return false;
     int64_t eval_examples = inputs->eval ? token_file_totals(inputs->eval).examples : 0;
-    *plan = (MemoryPlan){
-        .question = question,
-        .sharding = sharding,
-        .train = state_demand(question, &question->train_lengths,
-                              args->gradient_checkpointing ? PASS_RECOMPUTING : PASS_TRAINING,
-                              args->per_device_train_batch_size, args->effective_batch_size, (SampleSize){0}),
-        .eval = state_demand(question, &question->eval_lengths, PASS_FORWARD_ONLY, args->per_device_eval_batch_size,
-                             eval_examples, sample_size(inputs, question->spec->sample_max_new_tokens))};
+    *plan = (MemoryPlan){.question = question,
+                         .sharding = sharding,
+                         .train = state_demand(question, &question->train_lengths,
+                                               args->gradient_checkpointing ? PASS_RECOMPUTING : PASS_TRAINING,
+                                               args->per_device_train_batch_size, args->effective_batch_size),
+                         .eval = state_demand(question, &question->eval_lengths, PASS_FORWARD_ONLY,
+                                              args->per_device_eval_batch_size, eval_examples),
+                         .generation.wanted = want_generation(question, eval_examples)};
     plan->engine = (Engine){.network = question->network,
-                            .positions = (int)max_i64(plan->train.fewest_tokens, plan->eval.fewest_tokens),
+                            .positions = (int)max_i64(max_i64(plan->train.fewest_tokens, plan->eval.fewest_tokens),
+                                                      plan->generation.wanted.context),
                             .trains = args->do_train,
                             .without_dropout = inputs->objective->compares_pairs,
                             .frozen_is_shared = question->shares_memory && question->world > 1 &&
@@ -122,6 +170,7 @@ static bool start(const MemoryQuestion *question, Sharding sharding, MemoryPlan 
     plan->state.weights += plan->engine.frozen_is_shared ? layout->frozen_shard_bytes : 0;
     choose_first_rung(plan, &plan->train, "micro_batch_tokens", "head_slice");
     choose_first_rung(plan, &plan->eval, "eval_batch_tokens", "eval_head_slice");
+    fit_generation(plan);
     return true;
 }
 
@@ -139,6 +188,7 @@ static bool shrink(MemoryPlan *plan) {
     else
         return false;
     measure(plan, demand);
+    fit_generation(plan);
     return true;
 }
 
@@ -199,7 +249,7 @@ cJSON *memory_describe(const MemoryPlan *plan) {
     cJSON_AddNumberToObject(memory, "weights", (double)plan->state.weights);
     cJSON_AddNumberToObject(memory, "gradients", (double)plan->state.gradients);
     cJSON_AddNumberToObject(memory, "optimizer", (double)plan->state.optimizer);
-    cJSON_AddNumberToObject(memory, "activations", (double)memory_larger_demand(plan)->bytes);
+    cJSON_AddNumberToObject(memory, "activations", (double)memory_workspace_bytes(plan));
     cJSON_AddNumberToObject(memory, "other", (double)other_bytes(plan));
     cJSON_AddNumberToObject(execution, "checkpoint_copy_bytes", (double)plan->copy_bytes);
     return execution;

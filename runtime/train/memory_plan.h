@@ -41,6 +41,7 @@ typedef struct {
     Sharding sharding; // never SHARDING_AUTO
     Engine engine;     // without memory
     Demand train, eval;
+    Demand generation; // only its shapes and bytes are set
     StateBytes state;
     int64_t copy_bytes; // on the host, to write checkpoints from; 0 where there is no room
 } MemoryPlan;
@@ -53,8 +54,9 @@ void memory_question_close(MemoryQuestion *question);
 // Goes down a fixed ladder, so that small changes in free memory do not change a job's layout. If nothing fits, it
 // gives the smallest plan.
 bool memory_plan(const MemoryQuestion *question, MemoryPlan *plan, Error *error);
-// Training and evaluation take turns in one workspace, so the larger of them sets its size.
 const Demand *memory_larger_demand(const MemoryPlan *plan);
+// Training, evaluation and generation take turns in one workspace, so the largest of them sets its size.
+int64_t memory_workspace_bytes(const MemoryPlan *plan);
 int64_t memory_needed(const MemoryPlan *plan);
 int64_t memory_examples_in(const Demand *demand, int tokens);
 // The job's `execution`.

@@ -1,16 +1,18 @@
 #include "runtime/train/observe.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
 #include "runtime/common/base/clock.h"
+#include "runtime/common/base/pulse.h"
 #include "runtime/train/evaluate.h"
 #include "runtime/train/sample.h"
 
 void observation_incur(Trainer *trainer) {
     TrainingProgress *progress = &trainer->progress;
     bool due = timetable_evaluates_at(&trainer->timetable, progress->step);
-    bool has_prompts = sample_size(trainer->inputs, trainer->spec->sample_max_new_tokens).tokens > 0;
+    bool has_prompts = sample_count(trainer->inputs) > 0;
     progress->owes_evaluation = due && trainer->inputs->eval;
     progress->owes_samples = (due || progress->step == 0) && has_prompts;
 }
@@ -19,14 +21,21 @@ bool observation_is_owed(const TrainingProgress *progress) {
     return progress->owes_evaluation || progress->owes_samples;
 }
 
-// The loss stands for the perplexity, which can overflow.
 static bool ranks_by_perplexity(const Arguments *args) {
     return strcmp(args->metric_for_best_model, "perplexity") == 0;
 }
 
+// The perplexity can overflow, so its logarithm stands for it. That is the loss, unless labels are smoothed.
+static double log_perplexity(const Arguments *args, const cJSON *record) {
+    double perplexity = json_number(record, "perplexity", NAN);
+    return args->label_smoothing_factor == 0 ? json_number(record, "loss", NAN)
+                                             : log(isinf(perplexity) ? DBL_MAX : perplexity);
+}
+
 static double score_of(const Arguments *args, const cJSON *record) {
-    const char *member = ranks_by_perplexity(args) ? "loss" : args->metric_for_best_model;
-    return json_number(record, member, NAN) * (args->greater_is_better ? -1 : 1);
+    double metric = ranks_by_perplexity(args) ? log_perplexity(args, record)
+                                              : json_number(record, args->metric_for_best_model, NAN);
+    return metric * (args->greater_is_better ? -1 : 1);
 }
 
 // As Transformers' callback, it measures from the best so far, which a gain below the threshold moves too.
@@ -57,16 +66,29 @@ static void take_score(Trainer *trainer, double score) {
     }
 }
 
+static bool evaluate_and_answer(Trainer *trainer, cJSON *record, bool *abandoned, Error *error) {
+    const Arguments *args = &trainer->spec->args;
+    bool predicts = trainer->spec->save_predictions && may_be_last(trainer);
+    Answering answering = {0};
+    EvaluationRequest request = {&trainer->team, &trainer->evaluation, trainer->progress.step,
+                                 predicts ? trainer->inputs->folder : NULL,
+                                 args->predict_with_generate ? &answering : NULL};
+    pulse_enter("evaluating");
+    bool evaluated = (!request.answering || answering_open(&answering, &trainer->generation, trainer->inputs,
+                                                           args->generation_max_new_tokens, error)) &&
+                     evaluate(request, record, abandoned, error);
+    answering_close(&answering);
+    return evaluated;
+}
+
 static bool run_evaluation(Trainer *trainer, double *score, Error *error) {
     TrainingProgress *progress = &trainer->progress;
-    bool predicts = trainer->spec->save_predictions && may_be_last(trainer), abandoned = true;
-    EvaluationRequest request = {&trainer->team, &trainer->evaluation, progress->step,
-                                 predicts ? trainer->inputs->folder : NULL};
+    bool abandoned = true;
     cJSON *message = channel_message("evaluation"), *record = cJSON_AddObjectToObject(message, "record");
     cJSON_AddNumberToObject(record, "step", (double)progress->step);
     cJSON_AddNumberToObject(record, "epoch", plan_epoch(&trainer->plan, progress->step));
     double start = clock_monotonic();
-    bool evaluated = evaluate(request, record, &abandoned, error) &&
+    bool evaluated = evaluate_and_answer(trainer, record, &abandoned, error) &&
                      (abandoned || !isnan(*score = score_of(&trainer->spec->args, record)) || fail_memory(error));
     if (!evaluated || abandoned) {
         cJSON_Delete(message);
@@ -81,22 +103,20 @@ static bool run_evaluation(Trainer *trainer, double *score, Error *error) {
 }
 
 static bool run_samples(Trainer *trainer, Error *error) {
-    SampleRequest request = {&trainer->team, &trainer->evaluation, trainer->inputs,
-                             trainer->spec->sample_max_new_tokens, trainer->progress.step};
+    SampleRequest request = {&trainer->generation, trainer->inputs, trainer->spec->sample_max_new_tokens,
+                             trainer->progress.step};
     return sample_prompts(&request, &trainer->progress.owes_samples, error);
 }
 
 bool observe(Trainer *trainer, bool *pause, double *score, Error *error) {
     TrainingProgress *progress = &trainer->progress;
-    bool first = team_is_first(&trainer->team);
     if ((progress->owes_evaluation && !run_evaluation(trainer, score, error)) ||
         (!progress->owes_evaluation && progress->owes_samples && !run_samples(trainer, error)))
         return false;
     // A pause that came meanwhile must not wait for another step.
-    double sums[] = {link_pause_requested(trainer->team.link), first && progress->owes_samples};
-    if (!team_sum(&trainer->team, sums, COUNT_OF(sums), error))
+    double requests = link_pause_requested(trainer->team.link);
+    if (!team_sum(&trainer->team, &requests, 1, error))
         return false;
-    *pause = sums[0] > 0;
-    progress->owes_samples = sums[1] > 0;
+    *pause = requests > 0;
     return true;
 }

@@ -17,7 +17,7 @@ bool round_run(const Round *round, bool *abandoned, Error *error) {
     for (bool goes_on = true; goes_on;) {
         int64_t taken = share_next_batch(round->rows + done, own - done, feed->limits);
         pulse_set_progress(round->before + done * round->count / max_i64(own, 1), round->total, round->unit);
-        if (!feed_goes_on(feed, round->team, done < own, &goes_on, error) ||
+        if (!passes_go_on(feed->engine, round->team, done < own, &goes_on, error) ||
             (goes_on && !run_batch(round, round->rows + done, taken, done == own, error)))
             return false;
         done += goes_on ? taken : 0;

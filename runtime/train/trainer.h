@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "runtime/common/spec/spec.h"
+#include "runtime/train/continuations.h"
 #include "runtime/train/feed.h"
 #include "runtime/train/inputs.h"
 #include "runtime/train/optimizer.h"
@@ -42,12 +43,14 @@ typedef struct {
     int64_t resumed_step, saved_step; // where this attempt began, and the last step that a checkpoint holds or will
     Save save;
 
-    // Device memory. `state` holds the engine and the optimizer; `workspace` holds the activations of either feed.
+    // Device memory. `state` holds the engine and the optimizer; `workspace` holds the activations of either feed, or a
+    // generator's.
     Allocation state, workspace;
     Allocation copy; // on the host, for a save in the background; may be empty
     bool copy_is_claimed;
     Engine engine;
     Optimizer optimizer;
     Feed training, evaluation;
+    GenerationRoom generation;
     ExampleRow *window; // of a step's rows
 } Trainer;

@@ -18,7 +18,7 @@ from support.faults import PASSING_ERRORS, READS, REMOVES, WRITES, FailingCalls
 from support.ledger import Ledger, Reference, attempt, await_success, evaluations, mended
 from support.receiver import Receiver, webhook_flags
 from support.service import FINAL_STATES, eventually, is_running
-from support.tasks import task_spec
+from support.tasks import answer_rows, task_spec
 from support.tiny import BERT, GEMMA4, GPT2, QWEN3_5, mixed_data, tiny_spec
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "55"))
@@ -42,8 +42,10 @@ class Chaos:
     def __init__(self, service, calls, receiver, draw):
         self.receiver, self.owed = receiver, {}
         self.service, self.calls, self.draw, self.ledger = service, calls, draw, Ledger(service)
-        self.evaluation = tiny_spec(service, args={"do_train": False})
-        self.evaluation["eval_dataset"] = tiny_spec(service, [100] * 400)["train_dataset"]
+        self.evaluation = tiny_spec(
+            service, args={"do_train": False, "predict_with_generate": True, "generation_max_new_tokens": 2}
+        )
+        self.evaluation["eval_dataset"] = service.write("answers.jsonl", answer_rows([100] * 200))
         self.evaluated = evaluations(service.run(**self.evaluation))
 
     def dawdle(self, seconds):

@@ -19,6 +19,7 @@ from support.gpu import (
 )
 from support.ranks import Ranks, training_start
 from support.service import eventually
+from support.tasks import answer_rows, predictions
 
 pytestmark = needs_emulation
 
@@ -247,3 +248,34 @@ def test_a_sharded_step_gathers_ahead_and_waits_once(launch):
     # Four stages are gathered and reduced, and the embedding is gathered again. The layers are still in their windows.
     assert step["collectives"] == 2 * 4 + 1 + 1
     assert long["longest_overlap"] >= 9  # a layer's launches
+
+
+def assert_parted_at_a_tie(machine, spec, precision, *rows):
+    """By the CPU, the first tokens that differ are as likely as each other, within a few roundings of a logit."""
+    sequences = [[int(id) for id in f"{row['prompt']} {row['generated']}".split()] for row in rows]
+    at = next(i for i, (one, other) in enumerate(zip(*sequences, strict=False)) if one != other)
+    dataset = machine.write("tie.jsonl", [{"input_ids": ids[: at + 1]} for ids in sequences])
+    scoring = {**spec, "eval_dataset": dataset, "save_predictions": True, "args": {"do_train": False}}
+    one, other = (row["token_logprobs"][-1] for row in predictions(train(machine, scoring, device="cpu")))
+    assert abs(one - other) < {"fp32": 1e-5, "fp16": 2**-7, "bf16": 2**-4}[precision]
+
+
+@pytest.mark.parametrize(
+    ("model", "precision", "fields"),
+    [
+        ("qwen3_5", "fp32", {"sharding": "full"}),
+        ("gemma4", "fp16", {}),
+        ("gpt2", "bf16", {"lora": LORA, "quantization": "nf4"}),
+    ],
+)
+def test_gpus_generate_what_the_cpu_does(launch, model, precision, fields):
+    machine = launch(**emulated_machine(2))
+    args = {"do_train": False, "predict_with_generate": True, "generation_max_new_tokens": 3}
+    spec = gpu_spec(machine, model, precision, args, **fields)
+    spec["model"] = {"config": {**spec["model"]["config"], "initializer_range": 0.2}}
+    spec["eval_dataset"] = machine.write("answers.jsonl", answer_rows([12, 3, 7]))
+    got, wanted = predictions(train(machine, spec, 2)), predictions(train(machine, spec, device="cpu"))
+    assert len({row["generated"] for row in got}) == 3
+    for own, other in zip(got, wanted, strict=True):
+        if own["generated"] != other["generated"]:
+            assert_parted_at_a_tie(machine, spec, precision, own, other)

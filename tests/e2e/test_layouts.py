@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from support.tasks import task_spec
+from support.tasks import answer_rows, answers, task_spec
 from support.tiny import (
     BERT,
     DISTILBERT,
@@ -67,6 +67,19 @@ def test_random_layouts_agree(service, seed):
         assert evaluation["tokens"] == (expected["tokens"] if task == "dpo" else sum(lengths))
         for name in ("confusion", "reward_accuracy"):
             assert evaluation.get(name) == expected.get(name)
+
+
+@pytest.mark.parametrize(
+    ("config", "fields"), [(GPT2, {}), (QWEN3_5, {"lora": LORA, "quantization": "nf4"}), (GEMMA4, {}), (PHI3, {})]
+)
+def test_generated_answers_agree(service, config, fields):
+    rows = service.write("answers.jsonl", answer_rows([2, 70, 31, 9, 44, 3, 120]))
+    spec = {"model": {"config": {**config, "initializer_range": 0.2}}, "eval_dataset": rows, **fields}
+    args = {"do_train": False, "predict_with_generate": True}
+    reference = answers(service.run(**spec, args=args | {"per_device_eval_batch_size": 64}))
+    assert len(set(reference)) == 7
+    job = service.run(**spec, args=args | {"per_device_eval_batch_size": 1}, workers=3, sharding="full")
+    assert answers(job) == reference
 
 
 @pytest.mark.parametrize(

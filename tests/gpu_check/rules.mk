@@ -1,5 +1,5 @@
 # The check of a real GPU, on a machine that may have no network. docs/gpus.md describes it.
-GPU_STAGES ?= kernels training tasks repeats ranks large sanitizers
+GPU_STAGES ?= kernels training tasks generation repeats ranks large sanitizers
 GPU_REPORT ?= $(BUILD)/gpu-report.txt
 GPU_PYTHON ?= python3
 GPU_PYTHON_VERSION ?= 3.12

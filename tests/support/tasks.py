@@ -1,5 +1,6 @@
 """Specs for each task, on fresh weights and random tokens."""
 
+import json
 import random
 
 from support.tiny import GPT2, labelled_rows, token_rows
@@ -26,3 +27,21 @@ def task_spec(service, task, lengths=(12,) * 16, config=GPT2, args=None, **field
     rows = {"causal_lm": token_rows, "dpo": pair_rows, "classification": labelled_rows}[task](lengths)
     dataset = service.write(f"rows-{sum(1 for _ in service.files.iterdir())}.jsonl", rows)
     return {"task": task, "model": {"config": config}, "train_dataset": dataset, "args": args or {}, **fields}
+
+
+def answer_rows(lengths, vocabulary=256):
+    """For predict_with_generate: the last third of each row, and at least one token, is its answer."""
+    rows = token_rows(lengths, vocabulary)
+    for row, length in zip(rows, lengths, strict=True):
+        prompt = max(1, length * 2 // 3)
+        row["labels"] = [-100] * prompt + row["input_ids"][prompt:]
+    return rows
+
+
+def predictions(job):
+    return [json.loads(line) for line in job.artifact("predictions.jsonl").splitlines()]
+
+
+def answers(job):
+    """What each evaluation example generated, and whether that matched."""
+    return [(row["generated"], row["exact_match"]) for row in predictions(job)]

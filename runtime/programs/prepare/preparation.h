@@ -70,6 +70,7 @@ typedef struct {
 
     cJSON *labels, *label_counts; // of a classifier, in the head's order
     cJSON *samples, *stop_ids;
+    int answer_context;
     Plan plan;
 } Preparation;
 

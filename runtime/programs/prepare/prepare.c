@@ -76,25 +76,40 @@ static bool warn_of_guesses(Preparation *job, Error *error) {
     return true;
 }
 
-// Weights at hand are checked before tokenizing. A model's are downloaded only when nothing else can refuse the job;
-// an adapter's come sooner, since they settle its modules and the vocabulary.
+// Weights at hand are checked before tokenizing. An adapter's are downloaded early, since they settle its modules and
+// the vocabulary.
 static const struct {
     const char *phase;
     bool (*run)(Preparation *job, Error *error);
 } STAGES[] = {
-    {"loading", check_untrained},         {"loading", clear_folder},
-    {"loading", prepare_locate_datasets}, {"loading", prepare_config},
-    {"loading", prepare_task_fit},        {"loading", prepare_adapter},
-    {"loading", prepare_weights},         {"loading", prepare_quantization},
-    {"loading", prepare_tokenizer},       {"loading", download_adapter},
-    {"loading", prepare_adapter_fit},     {"loading", prepare_new_token_modules},
-    {"loading", prepare_seeded_modules},  {"loading", prepare_inspection},
-    {"loading", prepare_gguf_fit},        {"tokenizing", prepare_samples},
-    {"tokenizing", prepare_datasets},     {"planning", make_plan},
-    {"loading", download_model},          {"planning", prepare_untrained_warning},
-    {"planning", prepare_stop_ids},       {"planning", prepare_model_folder},
-    {"hashing", await_digests},           {"planning", prepare_base_warning},
-    {"planning", warn_of_guesses},        {"planning", prepare_record},
+    {"loading", check_untrained},
+    {"loading", clear_folder},
+    {"loading", prepare_locate_datasets},
+    {"loading", prepare_config},
+    {"loading", prepare_task_fit},
+    {"loading", prepare_adapter},
+    {"loading", prepare_weights},
+    {"loading", prepare_quantization},
+    {"loading", prepare_tokenizer},
+    {"loading", download_adapter},
+    {"loading", prepare_adapter_fit},
+    {"loading", prepare_new_token_modules},
+    {"loading", prepare_seeded_modules},
+    {"loading", prepare_inspection},
+    {"loading", prepare_gguf_fit},
+    {"tokenizing", prepare_samples},
+    {"tokenizing", prepare_datasets},
+    {"planning", make_plan},
+    {"planning", prepare_stop_ids},
+    {"planning", prepare_answers},
+    // The model's weights are downloaded only now that nothing else can refuse the job.
+    {"loading", download_model},
+    {"planning", prepare_untrained_warning},
+    {"planning", prepare_model_folder},
+    {"hashing", await_digests},
+    {"planning", prepare_base_warning},
+    {"planning", warn_of_guesses},
+    {"planning", prepare_record},
     {"planning", prepare_dry_run},
 };
 

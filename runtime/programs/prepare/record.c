@@ -135,6 +135,7 @@ static cJSON *describe_preparation(Builder *builder, const Preparation *job) {
     put_count(builder, prepared, "new_tokens", job->new_tokens);
     put(builder, prepared, "samples", cJSON_Duplicate(job->samples, true));
     put(builder, prepared, "stop_ids", cJSON_Duplicate(job->stop_ids, true));
+    put_count(builder, prepared, ANSWER_CONTEXT, job->answer_context);
     return prepared;
 }
 
@@ -142,7 +143,10 @@ static void summarize_plan(const Preparation *job, const TokenFile *shown, Buffe
     TokenTotals totals = token_file_totals(shown);
     buffer_printf(text, "%lld %s of %lld tokens in all, ", (long long)totals.examples,
                   job->spec.task == TASK_DPO ? "pairs" : "examples", (long long)totals.tokens);
-    if (job->plan.total_steps)
+    if (job->plan.total_steps && job->summary.trainable_parameters == job->summary.parameters)
+        buffer_printf(text, "in %lld steps of %lld; all %lld parameters train.", (long long)job->plan.total_steps,
+                      (long long)job->plan.batch_size, (long long)job->summary.parameters);
+    else if (job->plan.total_steps)
         buffer_printf(text, "in %lld steps of %lld; %lld of %lld parameters train.", (long long)job->plan.total_steps,
                       (long long)job->plan.batch_size, (long long)job->summary.trainable_parameters,
                       (long long)job->summary.parameters);

@@ -222,15 +222,17 @@ bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error
                               file_replace(path.text, chat_template, strlen(chat_template), error));
 }
 
-bool tokenizer_export(const char *from, const char *to, Error *error) {
+bool tokenizer_load_any(const char *folder, Tokenizer **tokenizer, Error *error) {
     Path path;
     bool found;
-    if (!find_file(from, "tokenizer.json", &path, &found, error))
-        return false;
-    if (!found)
-        return true;
-    Tokenizer *tokenizer = tokenizer_load(from, error);
-    bool saved = tokenizer && tokenizer_save(tokenizer, to, error);
+    *tokenizer = NULL;
+    return find_file(folder, "tokenizer.json", &path, &found, error) &&
+           (!found || (*tokenizer = tokenizer_load(folder, error)));
+}
+
+bool tokenizer_export(const char *from, const char *to, Error *error) {
+    Tokenizer *tokenizer;
+    bool saved = tokenizer_load_any(from, &tokenizer, error) && (!tokenizer || tokenizer_save(tokenizer, to, error));
     tokenizer_free(tokenizer);
     return saved;
 }

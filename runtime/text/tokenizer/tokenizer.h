@@ -33,6 +33,8 @@ enum {
 // and merges.txt, and with them any added_tokens.json.
 // A fault in the files is ERROR_BAD_MODEL, and names what is not implemented. Any other code blames the machine.
 Tokenizer *tokenizer_load(const char *folder, Error *error);
+// For a folder that tokenizer_save may have written to. Gives NULL if it has not.
+bool tokenizer_load_any(const char *folder, Tokenizer **tokenizer, Error *error);
 // Ids 0 to 255 are bytes, and 256 is EOS.
 Tokenizer *tokenizer_bytes(Error *error);
 void tokenizer_free(Tokenizer *tokenizer);

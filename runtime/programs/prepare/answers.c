@@ -1,0 +1,100 @@
+// Whether the evaluation's examples have answers for `predict_with_generate` to generate, and how long those can be.
+#include <stdlib.h>
+
+#include "runtime/common/base/pulse.h"
+#include "runtime/programs/prepare/preparation.h"
+#include "runtime/train/answer_key.h"
+#include "runtime/train/inference.h"
+
+#define FIELD_NAME "args.predict_with_generate"
+
+typedef struct {
+    int64_t count, first; // the first is counted from 1
+} Tally;
+
+typedef struct {
+    Tally promptless, cut, unstopped, too_long;
+} AnswerFaults;
+
+static void tally(Tally *self, bool applies, int64_t example) {
+    if (applies && self->count++ == 0)
+        self->first = example + 1;
+}
+
+// Those that the evaluation's rows come from.
+static const PreparedDataset *source_of_evaluation(const Preparation *job) {
+    return job->eval.parts ? &job->eval : &job->train;
+}
+
+static bool check_rows_stay_apart(const Preparation *job, Error *error) {
+    for (const DatasetPart *part = source_of_evaluation(job)->parts; part; part = part->next)
+        if (part->spec->concatenate)
+            return fail_field(error, ERROR_BAD_DATASET, FIELD_NAME,
+                              FIELD_NAME " needs a prompt and an answer in each example, and %s joins its rows with "
+                                         "`concatenate`",
+                              part->param.text);
+    return true;
+}
+
+static bool survey(Preparation *job, AnswerKey *key, AnswerFaults *faults, Error *error) {
+    int64_t examples = token_file_totals(key->file).examples;
+    bool any_is_cut = source_of_evaluation(job)->rows.truncated > 0;
+    for (int64_t example = 0; example < examples; example++) {
+        ExpectedAnswer answer;
+        pulse_set_progress(example, examples, "examples");
+        if (!answer_key_read(key, example, &answer, error))
+            return false;
+        bool is_full = token_file_length(key->file, example) == job->max_length;
+        tally(&faults->promptless, answer.prompt_length == 0, example);
+        tally(&faults->cut, any_is_cut && is_full && !(answer.must_stop && answer.ends_example), example);
+        tally(&faults->unstopped, !answer.must_stop, example);
+        tally(&faults->too_long, answer.count + answer.must_stop > answer.max_new_tokens, example);
+        int64_t context = min_i64(answer.prompt_length + answer.max_new_tokens, job->config.context);
+        job->answer_context = (int)max_i64(job->answer_context, context);
+    }
+    return true;
+}
+
+static bool report(const Preparation *job, AnswerFaults faults, Error *error) {
+    long long examples = token_file_totals(job->eval.tokens).examples;
+    if (faults.promptless.count)
+        return fail_field(error, ERROR_BAD_DATASET, FIELD_NAME,
+                          FIELD_NAME
+                          " needs a prompt before each answer, and in %lld of %lld evaluation examples every "
+                          "token is a target (the first is example %lld). Use conversations, prompts with "
+                          "completions, or input_ids with labels, and leave assistant_only_loss and "
+                          "completion_only_loss on",
+                          (long long)faults.promptless.count, examples, (long long)faults.promptless.first);
+    if (faults.cut.count)
+        return fail_field(error, ERROR_BAD_DATASET, FIELD_NAME,
+                          FIELD_NAME " needs whole answers, and max_length %d cuts %lld of %lld evaluation examples "
+                                     "short (the first is example %lld). Raise max_length, or leave those rows out",
+                          job->max_length, (long long)faults.cut.count, examples, (long long)faults.cut.first);
+    if (faults.unstopped.count)
+        link_send_event(job->link, "warning", NULL,
+                        "in %lld of %lld evaluation examples no stop token ends the answer, so exact_match does not "
+                        "look at what the model would write after it",
+                        (long long)faults.unstopped.count, examples);
+    if (faults.too_long.count)
+        link_send_event(job->link, "warning", NULL,
+                        "in %lld of %lld evaluation examples the answer, with its stop token, is longer than "
+                        "args.generation_max_new_tokens, so exact_match will count it as wrong",
+                        (long long)faults.too_long.count, examples);
+    return true;
+}
+
+bool prepare_answers(Preparation *job, Error *error) {
+    const Arguments *args = &job->spec.args;
+    if (!args->predict_with_generate || !job->eval.tokens)
+        return true;
+    int32_t *stop_ids;
+    AnswerKey key = {job->eval.tokens, job->tokenizer, .max_new_tokens = args->generation_max_new_tokens};
+    AnswerFaults faults = {0};
+    if (!check_rows_stay_apart(job, error) || !token_ids_read(job->stop_ids, &stop_ids, &key.stop_id_count, error))
+        return false;
+    key.stop_ids = stop_ids;
+    bool sound = answer_key_open(&key, error) && survey(job, &key, &faults, error) && report(job, faults, error);
+    answer_key_close(&key);
+    free(stop_ids);
+    return sound;
+}
