@@ -38,20 +38,25 @@ struct Courier {
     pthread_t thread;
 };
 
-static void tell_job(Courier *courier, const Errand *errand, bool gives_up, const Error *cause) {
-    Job *job = job_load_number(courier->ledger, errand->job, &(Error){0});
+// Returns false if the job could not be read for now. A deleted one needs no telling.
+static bool tell_job(Courier *courier, const Errand *errand, bool gives_up, const Error *cause) {
+    Error error;
+    Job *job = job_load_number(courier->ledger, errand->job, &error);
+    if (!job && error_blames_machine(&error))
+        return false;
     const char *verdict = gives_up ? "is given up" : "will be sent again";
     if (!courier->ledger->quiet)
         log_line("the webhook %s of %s %s: %s", errand->type.text, job ? job->id.text : "a deleted job", verdict,
                  cause->message);
     if (!job)
-        return;
+        return true;
     cJSON *data = cJSON_CreateObject();
     cJSON_AddStringToObject(data, "webhook_id", errand->id.text);
     cJSON_AddStringToObject(data, "type", errand->type.text);
     cJSON_AddNumberToObject(data, "tries", (double)errand->tries + 1);
     job_add_event(job, gives_up ? "webhook_failed" : "webhook_delayed", data, "The webhook %s %s: %s.",
                   errand->type.text, verdict, cause->message);
+    return true;
 }
 
 static void conclude(Courier *courier, Errand *errand, PostOutcome outcome, const Error *cause) {
@@ -60,12 +65,12 @@ static void conclude(Courier *courier, Errand *errand, PostOutcome outcome, cons
     bool retries = outcome == POST_FAILED && now < (double)errand->created_at + GIVE_UP_HOURS * 3600;
     double delay = RETRY_SECONDS[min_i64(errand->tries, COUNT_OF(RETRY_SECONDS) - 1)];
     pthread_mutex_lock(&ledger->lock);
+    if (outcome != POST_TAKEN && (!retries || errand->tries == 0))
+        retries |= !tell_job(courier, errand, !retries, cause); // nothing is given up in silence
     if (retries)
         notification_row_postpone(&ledger->journal, errand->number, now + delay);
     else
         notification_row_remove(&ledger->journal, errand->number, errand->job);
-    if (outcome != POST_TAKEN && (!retries || errand->tries == 0))
-        tell_job(courier, errand, !retries, cause);
     errand->batch = journal_touch(&ledger->journal);
     pthread_mutex_unlock(&ledger->lock);
 }

@@ -140,6 +140,7 @@ def test_a_programs_own_names_are_text_in_a_csv_and_tags_in_tensorboard(launch):
     assert [found[tag] for tag in ("train/=1+1", "eval/loss", "eval/wer")] == [[(2, -1)], [(2, 0.5)], [(2, 0.25)]]
 
 
+@pytest.mark.slow
 def test_a_csv_breaks_off_if_its_job_goes_back(theatre):
     stage = theatre()
     job = stage.submit()

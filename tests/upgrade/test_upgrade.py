@@ -8,7 +8,9 @@ import sqlite3
 import pytest
 
 from support.commands import allow_commands
+from support.old_schema import downgrade
 from support.service import Service
+from support.tasks import task_spec
 from support.tiny import assert_same_training, tiny_spec
 from upgrade.release import HOME, KEY, KEYED, NEVER_STARTED, PAUSED, RELEASES, answer, finish, jobs_by_name
 
@@ -64,6 +66,22 @@ def test_the_jobs_of_the_release_are_found_by_what_later_lists_ask(home):
             assert [job["id"] for job in found] == [
                 job["id"] for job in shown if bool(job["spec"]["dry_run"]) == wanted
             ]
+
+
+def test_a_migration_fills_its_columns_as_a_server_does(service):
+    def facts():
+        service.stop()
+        with contextlib.closing(sqlite3.connect(service.data / "lockstep.db")) as database:
+            columns = "name, dry_run, generates, created_at, finished_at"
+            return database.execute(f"SELECT {columns} FROM jobs JOIN specs ON job = number").fetchall()
+
+    for task in "causal_lm", "dpo", "classification":
+        service.run(**task_spec(service, task, args={"max_steps": 1}, name=task, dry_run=task == "dpo"))
+    written = facts()
+    assert [row[:3] for row in written] == [("causal_lm", 0, 1), ("dpo", 1, 1), ("classification", 0, 0)]
+    downgrade(service, 3)
+    service.start()
+    assert facts() == written
 
 
 def test_unfinished_jobs_end_as_if_nothing_had_happened(home):
