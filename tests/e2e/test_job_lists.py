@@ -89,8 +89,11 @@ def test_an_edited_job_resumes_to_the_same_result(faulty):
 
 
 def test_an_export_is_stored_as_it_was_asked_for(theatre):
-    stage = theatre()
+    stage = theatre(real=())
     job = stage.submit(lora={"merge": True}, export={"dtype": "fp16", "gguf": "f16"})
+    preparer = stage.child()
+    preparer.send("plan", plan={})
+    preparer.end()
     [rank] = stage.ranks(job)
     rank.steps(1, 3)
     rank.end(step=3)  # with no checkpoint

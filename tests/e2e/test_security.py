@@ -1,3 +1,4 @@
+import contextlib
 import http.client
 import re
 import socket
@@ -8,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support.api import ENDLESS, lockstep
+from support.api import ENDLESS, connect, lockstep
 from support.tiny import tiny_spec
 
 TOKEN, READ_TOKEN = "full-5d1c09", "read-77ab3e"
@@ -30,6 +31,13 @@ def guarded_routes(service):
             yield from ((method.upper(), re.sub(r"{\w+}", "none", pattern)) for method in operations)
 
 
+def status_of(service, method, path, token):
+    """Reads no body, since a stream's may never end."""
+    with contextlib.closing(connect(service)) as connection:
+        connection.request(method, path, headers=bearer(token))
+        return connection.getresponse().status
+
+
 def test_every_route_needs_the_right_token(guarded):
     routes = list(guarded_routes(guarded))
     assert len(routes) > 30
@@ -37,9 +45,9 @@ def test_every_route_needs_the_right_token(guarded):
         for headers in ({}, bearer(TOKEN[:-1]), bearer(TOKEN + "0"), {"Authorization": f"Basic {TOKEN}"}):
             refusal = guarded.request(method, path, headers=headers)
             assert (refusal.status, refusal.headers["WWW-Authenticate"]) == (401, "Bearer"), (method, path)
-        reader = guarded.request(method, path, headers=bearer(READ_TOKEN)).status
+        reader = status_of(guarded, method, path, READ_TOKEN)
         assert reader in ({200, 404} if method == "GET" else {403}), (method, path)
-        assert guarded.request(method, path, headers=bearer(TOKEN)).status in {200, 400, 404}, (method, path)
+        assert status_of(guarded, method, path, TOKEN) in {200, 400, 404}, (method, path)
     assert guarded.get("/healthz")["status"] == "ok"
 
 
