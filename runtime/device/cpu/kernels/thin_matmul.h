@@ -4,17 +4,36 @@
 
 #include "runtime/device/cpu/kernels/matmul.h"
 
+// A thread takes a strip of the output's columns. Strips are wide, since fetching starts anew with each.
+enum { MOST_STRIP_COLUMNS = 2048 };
+
+typedef struct {
+    const Matmul *op;
+    int columns;
+} Strips;
+
 // A transposed `b`: dot products of up to DOT_ROWS rows of `a` with DOT_COLUMNS stored rows of `b`
 
-enum { DOT_ROWS = REGISTERS / 8, DOT_COLUMNS = 4, MOST_DOT_DEPTH = CPU_SCRATCH_BYTES / sizeof(float[DOT_COLUMNS]) };
+enum {
+    DOT_ROWS = REGISTERS / 8,
+    DOT_COLUMNS = 4,
+    STREAM_ROWS = 4,
+    MOST_DOT_DEPTH = CPU_SCRATCH_BYTES / sizeof(float[DOT_COLUMNS])
+};
 
 typedef struct {
     const char *rows[DOT_COLUMNS]; // past the last column, that one again
-    bool is_bf16;
+    DType type;
     int64_t column;
-    const char *ahead; // what to fetch next
-    int64_t fetch_step;
+    const char *ahead; // what the first stream fetches next
+    int64_t stream_gap, fetch_step;
 } DotBlock;
+
+INLINE Vector load_stored(const char *row, int64_t at, DType type) {
+    return type == DTYPE_F32    ? load((const float *)row + at)
+           : type == DTYPE_BF16 ? load_bf16((const uint16_t *)row + at)
+                                : load_f16((const uint16_t *)row + at);
+}
 
 INLINE void add_dots(Vector sums[DOT_ROWS][DOT_COLUMNS], const float *a, int64_t a_stride, int height,
                      const Vector b[DOT_COLUMNS], int count) {
@@ -35,21 +54,20 @@ INLINE void store_dots(const Matmul *op, int64_t row, int64_t column, const Vect
                count);
 }
 
-// `height` and `is_bf16` are constants. Only fp32 may end in part of a vector.
-INLINE void multiply_dots(const Matmul *op, DotBlock *block, int64_t first_row, int height, bool is_bf16) {
+// `height` and `type` are constants. Only fp32 may end in part of a vector.
+INLINE void multiply_dots(const Matmul *op, DotBlock *block, int64_t first_row, int height, DType type) {
     const float *a = (const float *)op->a + first_row * op->a_stride;
     const char *ahead = block->ahead;
-    int64_t at = 0, depth = op->k, a_stride = op->a_stride, fetch_step = block->fetch_step;
+    int64_t at = 0, depth = op->k, a_stride = op->a_stride, gap = block->stream_gap, fetch_step = block->fetch_step;
     Vector sums[DOT_ROWS][DOT_COLUMNS] = {0}, b[DOT_COLUMNS];
-    for (; at + LANES <= depth; at += LANES) {
+    for (; at + LANES <= depth; at += LANES, ahead += fetch_step) {
         UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
-            fetch((const float *)(ahead += fetch_step));
-            b[j] =
-                is_bf16 ? load_bf16((const uint16_t *)block->rows[j] + at) : load((const float *)block->rows[j] + at);
+            fetch((const float *)(ahead + j * gap));
+            b[j] = load_stored(block->rows[j], at, type);
         }
         add_dots(sums, a + at, a_stride, height, b, LANES);
     }
-    if (!is_bf16 && at < depth) {
+    if (type == DTYPE_F32 && at < depth) {
         UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
             b[j] = load_some((const float *)block->rows[j] + at, depth - at);
         }
@@ -61,61 +79,55 @@ INLINE void multiply_dots(const Matmul *op, DotBlock *block, int64_t first_row, 
     }
 }
 
-INLINE void multiply_dot_block(const Matmul *op, DotBlock *block, bool is_bf16) {
+INLINE void multiply_dot_block(const Matmul *op, DotBlock *block, DType type) {
     int64_t row = 0;
     for (; row + DOT_ROWS <= op->m; row += DOT_ROWS)
-        multiply_dots(op, block, row, DOT_ROWS, is_bf16);
+        multiply_dots(op, block, row, DOT_ROWS, type);
     for (; row < op->m; row++)
-        multiply_dots(op, block, row, 1, is_bf16);
+        multiply_dots(op, block, row, 1, type);
 }
 
 // Whatever cannot be read where it lies is expanded into `scratch`.
 static DotBlock locate_dots(const Matmul *op, int64_t column, float *scratch) {
     int columns = (int)min_i64(DOT_COLUMNS, op->n - column);
-    int64_t within = column, stride = op->b_stride * (int64_t)sizeof(float);
-    const char *first = (const char *)op->b + column * stride;
-    DotBlock block = {.column = column};
-    if (op->packed_b) {
-        const PackedPart *part = packed_part(op->packed_b, &within);
-        bool is_one_part = within + columns <= part->rows;
-        block.is_bf16 = is_one_part && part->storage == STORAGE_BF16 && op->k % LANES == 0;
-        if (block.is_bf16 || (is_one_part && part->storage == STORAGE_F32)) {
-            stride = storage_bytes(part->storage, op->packed_b->columns);
-            first = (const char *)part->data + within * stride;
-        } else {
-            packed_read(op->packed_b, (Rectangle){column, 0, columns, op->k}, expand_nf4, scratch);
-            stride = op->k * (int64_t)sizeof(float);
-            first = (const char *)scratch;
-        }
+    int64_t row = column, stride = op->packed_b ? op->packed_b->columns : op->b_stride;
+    PackedPart part = op->packed_b ? *packed_part(op->packed_b, &row) : (PackedPart){op->b, STORAGE_F32, op->n};
+    if (row + columns > part.rows || storage_is_nf4(part.storage) || (part.storage != STORAGE_F32 && op->k % LANES)) {
+        packed_read(op->packed_b, (Rectangle){column, 0, columns, op->k}, expand_nf4, scratch);
+        part = (PackedPart){scratch, STORAGE_F32, columns};
+        row = 0, stride = op->k;
     }
+    DotBlock block = {.type = (DType)part.storage, .column = column};
+    int64_t size = (int64_t)dtype_size(block.type);
     for (int j = 0; j < DOT_COLUMNS; j++)
-        block.rows[j] = first + min_i64(j, columns - 1) * stride;
-    // The next block's lines are spread over all the passes through this one.
-    int passes = op->m / DOT_ROWS + op->m % DOT_ROWS;
-    block.ahead = first + DOT_COLUMNS * stride;
-    block.fetch_step = round_up(LANES * (block.is_bf16 ? 2 : 4) / passes, sizeof(float));
+        block.rows[j] = (const char *)part.data + (row + min_i64(j, columns - 1)) * stride * size;
+    // Memory is fastest in several streams that lie pages apart. So the next STREAM_ROWS blocks are fetched as
+    // DOT_COLUMNS streams, each of which moves on by a row over all the passes through this block.
+    int64_t place = column / DOT_COLUMNS % STREAM_ROWS;
+    block.ahead = block.rows[0] + ((STREAM_ROWS - place) * DOT_COLUMNS + place) * stride * size;
+    block.stream_gap = STREAM_ROWS * stride * size;
+    block.fetch_step = round_up(LANES * size / (op->m / DOT_ROWS + op->m % DOT_ROWS), sizeof(float));
     return block;
 }
 
-static void multiply_dot_blocks(const void *context, Span span) {
-    const Matmul op = *(const Matmul *)context;
-    for (int64_t number = span.first; number < span.end; number++) {
-        DotBlock block = locate_dots(&op, number * DOT_COLUMNS, span.scratch);
-        if (block.is_bf16)
-            multiply_dot_block(&op, &block, true);
+static void multiply_dot_strips(const void *context, Span span) {
+    const Strips *strips = context;
+    const Matmul op = *strips->op;
+    for (int64_t column = span.first * strips->columns; column < min_i64(span.end * strips->columns, op.n);
+         column += DOT_COLUMNS) {
+        DotBlock block = locate_dots(&op, column, span.scratch);
+        if (block.type == DTYPE_F32)
+            multiply_dot_block(&op, &block, DTYPE_F32);
+        else if (block.type == DTYPE_BF16)
+            multiply_dot_block(&op, &block, DTYPE_BF16);
         else
-            multiply_dot_block(&op, &block, false);
+            multiply_dot_block(&op, &block, DTYPE_F16);
     }
 }
 
-// A `b` of [k, n]: each thread takes a strip of columns, and adds STRIP_DEPTH rows of it to the output at a time
+// A `b` of [k, n]: STRIP_DEPTH rows of the strip are added to the output at a time
 
-enum { STRIP_DEPTH = 8, MOST_STRIP_COLUMNS = 2048 };
-
-typedef struct {
-    const Matmul *op;
-    int columns;
-} Strips;
+enum { STRIP_DEPTH = 8 };
 
 // With rows that are padded to whole vectors.
 static Region strip_piece(const Matmul *op, Rectangle area, float *scratch) {
@@ -169,13 +181,12 @@ static void multiply_strips(const void *context, Span span) {
 }
 
 static void thin_matmul(Backend *backend, const Matmul *op) {
-    if (!op->transpose_b) {
-        int64_t share = min_i64(divide_up(op->n, cpu_of(backend)->threads), MOST_STRIP_COLUMNS);
-        Strips strips = {op, (int)round_up(share, TILE_COLUMNS)};
-        cpu_run(backend, multiply_strips, &strips, divide_up(op->n, strips.columns), (int64_t)strips.columns * op->k);
-    } else if (op->k <= MOST_DOT_DEPTH) {
-        cpu_run(backend, multiply_dot_blocks, op, divide_up(op->n, DOT_COLUMNS), (int64_t)DOT_COLUMNS * op->k);
-    } else {
+    if (op->transpose_b && op->k > MOST_DOT_DEPTH) {
         matmul(backend, op);
+        return;
     }
+    int64_t count = round_up(divide_up(op->n, MOST_STRIP_COLUMNS), cpu_of(backend)->threads);
+    Strips strips = {op, (int)round_up(divide_up(op->n, count), op->transpose_b ? LINE : TILE_COLUMNS)};
+    cpu_run(backend, op->transpose_b ? multiply_dot_strips : multiply_strips, &strips, divide_up(op->n, strips.columns),
+            (int64_t)strips.columns * op->k);
 }

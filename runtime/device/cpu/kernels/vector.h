@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "runtime/device/dtype.h"
+
 #if defined(KERNELS_AVX512)
 #include <immintrin.h>
 enum { LANES = 16, REGISTERS = 32 };
@@ -54,6 +56,18 @@ INLINE Vector load_bf16(const uint16_t *from) {
 #else
     typedef uint32_t Words __attribute__((vector_size(LANES * 4)));
     return (Vector)((Words){from[0], from[1], from[2], from[3]} << 16);
+#endif
+}
+
+INLINE Vector load_f16(const uint16_t *from) {
+#if defined(KERNELS_AVX512)
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+#elif defined(KERNELS_AVX2)
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+#else
+    float values[LANES];
+    dtype_to_floats(values, from, DTYPE_F16, LANES);
+    return load(values);
 #endif
 }
 
