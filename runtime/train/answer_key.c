@@ -60,7 +60,7 @@ bool answer_key_read(AnswerKey *key, int64_t example, ExpectedAnswer *answer, Er
     return true;
 }
 
-bool answer_key_judge(AnswerKey *key, const ExpectedAnswer *answer, Generation so_far, Verdict *verdict, Error *error) {
+bool answer_key_judge(AnswerKey *key, const ExpectedAnswer *answer, Generation so_far, Grade *grade, Error *error) {
     bool has_stopped = so_far.finish == FINISH_STOP_ID;
     const Buffer *expected = &key->expected, *generated = &key->generated;
     if (!spell(key, so_far.ids, so_far.count - has_stopped, &key->generated, error))
@@ -69,8 +69,8 @@ bool answer_key_judge(AnswerKey *key, const ExpectedAnswer *answer, Generation s
                         memcmp(buffer_text(generated), buffer_text(expected), generated->length) == 0;
     bool is_long_enough = !key->max_new_tokens && so_far.count >= answer->count + SPARE_TOKENS;
     if (is_on_course && generated->length == expected->length && (has_stopped || !answer->must_stop))
-        *verdict = VERDICT_MATCH;
+        *grade = GRADE_MATCH;
     else
-        *verdict = so_far.finish != FINISH_NONE || (!is_on_course && is_long_enough) ? VERDICT_NO_MATCH : VERDICT_OPEN;
+        *grade = so_far.finish != FINISH_NONE || (!is_on_course && is_long_enough) ? GRADE_NO_MATCH : GRADE_OPEN;
     return true;
 }

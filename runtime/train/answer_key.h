@@ -35,7 +35,7 @@ bool answer_key_open(AnswerKey *key, Error *error);
 void answer_key_close(AnswerKey *key);
 bool answer_key_read(AnswerKey *key, int64_t example, ExpectedAnswer *answer, Error *error);
 
-typedef enum { VERDICT_OPEN, VERDICT_MATCH, VERDICT_NO_MATCH } Verdict;
+typedef enum { GRADE_OPEN, GRADE_MATCH, GRADE_NO_MATCH } Grade;
 
 // Judges the answer that was read last. One that has gone wrong stays open a little longer, for people to read.
-bool answer_key_judge(AnswerKey *key, const ExpectedAnswer *answer, Generation so_far, Verdict *verdict, Error *error);
+bool answer_key_judge(AnswerKey *key, const ExpectedAnswer *answer, Generation so_far, Grade *grade, Error *error);

@@ -57,7 +57,7 @@ static bool write_predictions(Evaluation *evaluation, int64_t first, int64_t cou
         int own = count_results(feed, token_file_targets(feed->file, example));
         buffer_printf(text, "{\"index\":%lld,", (long long)example);
         feed->objective->print_prediction(text, feed->settings, results, own);
-        if (evaluation->request.answering && !answering_print(evaluation->request.answering, example, text, error))
+        if (evaluation->request.exam && !exam_print(evaluation->request.exam, example, text, error))
             return false;
         buffer_append_text(text, "}\n");
         results += own;
@@ -87,10 +87,9 @@ static bool run_round(Evaluation *evaluation, int64_t *next, Error *error) {
         round.rows[round.count++] = row;
     }
     memset(evaluation->round_results, 0, results * sizeof(double));
-    Answering *answering = evaluation->request.answering;
+    Exam *exam = evaluation->request.exam;
     if (!round_run(&round, &evaluation->abandoned, error) ||
-        (answering && !evaluation->abandoned &&
-         !answering_run(answering, round.before, round.count, &evaluation->abandoned, error)))
+        (exam && !evaluation->abandoned && !exam_run(exam, round.before, round.count, &evaluation->abandoned, error)))
         return false;
     if (evaluation->abandoned)
         return true;
@@ -146,9 +145,8 @@ static void describe(const Evaluation *evaluation, cJSON *record) {
     const double *sums = evaluation->sums;
     ExampleCounts counts = {(int64_t)sums[SUM_EXAMPLES], (int64_t)sums[SUM_TOKENS], (int64_t)sums[SUM_TARGETS]};
     feed->objective->add_metrics(record, (ObjectiveTotals){feed->settings, sums + SUM_OBJECTIVE, counts});
-    if (evaluation->request.answering)
-        cJSON_AddNumberToObject(record, "exact_match",
-                                (double)evaluation->request.answering->matches / sums[SUM_EXAMPLES]);
+    if (evaluation->request.exam)
+        cJSON_AddNumberToObject(record, "exact_match", (double)evaluation->request.exam->matches / sums[SUM_EXAMPLES]);
     cJSON_AddNumberToObject(record, "examples", sums[SUM_EXAMPLES]);
     cJSON_AddNumberToObject(record, "tokens", sums[SUM_TOKENS]);
     cJSON_AddNumberToObject(record, "target_tokens", sums[SUM_TARGETS]);

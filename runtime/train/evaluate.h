@@ -1,7 +1,7 @@
 // Puts every example of a dataset through the model once.
 #pragma once
 
-#include "runtime/train/answering.h"
+#include "runtime/train/exam.h"
 
 #define PREDICTIONS_FILE "predictions.jsonl"
 
@@ -10,7 +10,7 @@ typedef struct {
     Feed *feed;
     int64_t step;                   // for messages
     const char *predictions_folder; // where to leave PREDICTIONS_FILE, or NULL
-    Answering *answering;           // NULL without predict_with_generate
+    Exam *exam;                     // NULL without predict_with_generate
 } EvaluationRequest;
 
 // Adds the metrics and the counts to `record`, the same on every rank, unless a pause has the evaluation `abandoned`.

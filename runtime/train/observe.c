@@ -69,15 +69,14 @@ static void take_score(Trainer *trainer, double score) {
 static bool evaluate_and_answer(Trainer *trainer, cJSON *record, bool *abandoned, Error *error) {
     const Arguments *args = &trainer->spec->args;
     bool predicts = trainer->spec->save_predictions && may_be_last(trainer);
-    Answering answering = {0};
+    Exam exam = {0};
     EvaluationRequest request = {&trainer->team, &trainer->evaluation, trainer->progress.step,
-                                 predicts ? trainer->inputs->folder : NULL,
-                                 args->predict_with_generate ? &answering : NULL};
+                                 predicts ? trainer->inputs->folder : NULL, args->predict_with_generate ? &exam : NULL};
     pulse_enter("evaluating");
-    bool evaluated = (!request.answering || answering_open(&answering, &trainer->generation, trainer->inputs,
-                                                           args->generation_max_new_tokens, error)) &&
+    bool evaluated = (!request.exam || exam_open(&exam, &trainer->generation, trainer->inputs,
+                                                 args->generation_max_new_tokens, error)) &&
                      evaluate(request, record, abandoned, error);
-    answering_close(&answering);
+    exam_close(&exam);
     return evaluated;
 }
 

@@ -10,13 +10,13 @@
 
 typedef struct {
     int64_t count, first; // the first is counted from 1
-} Tally;
+} ExampleTally;
 
 typedef struct {
-    Tally promptless, cut, unstopped, too_long;
+    ExampleTally promptless, cut, unstopped, too_long;
 } AnswerFaults;
 
-static void tally(Tally *self, bool applies, int64_t example) {
+static void tally(ExampleTally *self, bool applies, int64_t example) {
     if (applies && self->count++ == 0)
         self->first = example + 1;
 }

@@ -14,13 +14,12 @@ typedef struct {
 
     int64_t first, count; // of the last run
     struct GeneratedAnswer *answers;
-} Answering;
+} Exam;
 
 // Start from {0}, and close on failure too.
-bool answering_open(Answering *self, const GenerationRoom *room, const Inputs *inputs, int64_t max_new_tokens,
-                    Error *error);
-void answering_close(Answering *self);
+bool exam_open(Exam *self, const GenerationRoom *room, const Inputs *inputs, int64_t max_new_tokens, Error *error);
+void exam_close(Exam *self);
 // Unless a pause has the run `abandoned`. Collective.
-bool answering_run(Answering *self, int64_t first, int64_t count, bool *abandoned, Error *error);
+bool exam_run(Exam *self, int64_t first, int64_t count, bool *abandoned, Error *error);
 // Appends members to the line of predictions of an example of the last run, each after a comma.
-bool answering_print(Answering *self, int64_t example, Buffer *line, Error *error);
+bool exam_print(Exam *self, int64_t example, Buffer *line, Error *error);

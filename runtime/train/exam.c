@@ -1,4 +1,4 @@
-#include "runtime/train/answering.h"
+#include "runtime/train/exam.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +12,7 @@ typedef struct GeneratedAnswer {
     bool is_match;
 } GeneratedAnswer;
 
-static void forget_run(Answering *self) {
+static void forget_run(Exam *self) {
     for (int64_t i = 0; self->answers && i < self->count; i++)
         free(self->answers[i].ids);
     free(self->answers);
@@ -23,8 +23,7 @@ static bool make_room(GeneratedAnswer *answer, int count, Error *error) {
     return answer->ids || (answer->ids = calloc((size_t)count + 1, sizeof *answer->ids)) || fail_memory(error);
 }
 
-bool answering_open(Answering *self, const GenerationRoom *room, const Inputs *inputs, int64_t max_new_tokens,
-                    Error *error) {
+bool exam_open(Exam *self, const GenerationRoom *room, const Inputs *inputs, int64_t max_new_tokens, Error *error) {
     Path folder;
     int stops;
     if (!inputs_path(inputs, "model", &folder, error) || !tokenizer_load_any(folder.text, &self->tokenizer, error) ||
@@ -35,7 +34,7 @@ bool answering_open(Answering *self, const GenerationRoom *room, const Inputs *i
     return answer_key_open(&self->key, error);
 }
 
-void answering_close(Answering *self) {
+void exam_close(Exam *self) {
     answer_key_close(&self->key);
     tokenizer_free(self->tokenizer);
     free(self->stop_ids);
@@ -43,13 +42,13 @@ void answering_close(Answering *self) {
 }
 
 // Ranks take the examples of a run in turn.
-static int64_t place_in_run(const Answering *self, int64_t index) {
+static int64_t place_in_run(const Exam *self, int64_t index) {
     const Collectives *group = self->room->team->group;
     return index * group->world + group->rank;
 }
 
 static bool describe(void *context, int64_t index, GenerationRequest *request, Error *error) {
-    Answering *self = context;
+    Exam *self = context;
     ExpectedAnswer answer;
     int64_t example = self->first + place_in_run(self, index);
     pulse_set_progress(example, token_file_totals(self->key.file).examples, "answers");
@@ -61,17 +60,17 @@ static bool describe(void *context, int64_t index, GenerationRequest *request, E
 }
 
 static bool review(void *context, int64_t index, Generation so_far, bool *is_done, Error *error) {
-    Answering *self = context;
+    Exam *self = context;
     ExpectedAnswer answer;
-    Verdict verdict;
+    Grade grade;
     int64_t place = place_in_run(self, index);
     if (!answer_key_read(&self->key, self->first + place, &answer, error) ||
-        !answer_key_judge(&self->key, &answer, so_far, &verdict, error))
+        !answer_key_judge(&self->key, &answer, so_far, &grade, error))
         return false;
-    if (!(*is_done = verdict != VERDICT_OPEN))
+    if (!(*is_done = grade != GRADE_OPEN))
         return true;
     GeneratedAnswer *generated = &self->answers[place];
-    generated->is_match = verdict == VERDICT_MATCH;
+    generated->is_match = grade == GRADE_MATCH;
     if (!make_room(generated, so_far.count - (so_far.finish == FINISH_STOP_ID), error))
         return false;
     memcpy(generated->ids, so_far.ids, generated->count * sizeof *so_far.ids);
@@ -79,7 +78,7 @@ static bool review(void *context, int64_t index, Generation so_far, bool *is_don
 }
 
 // An answer is all zeros on the ranks that do not have it, so sums collect them: first the lengths, and then the ids.
-static bool collect_lengths(Answering *self, int64_t *total, Error *error) {
+static bool collect_lengths(Exam *self, int64_t *total, Error *error) {
     double(*sums)[2] = calloc((size_t)self->count, sizeof *sums);
     if (!sums)
         return fail_memory(error);
@@ -95,7 +94,7 @@ static bool collect_lengths(Answering *self, int64_t *total, Error *error) {
     return collected;
 }
 
-static bool collect_ids(Answering *self, int64_t total, Error *error) {
+static bool collect_ids(Exam *self, int64_t total, Error *error) {
     double *sums = calloc((size_t)total + 1, sizeof *sums), *next = sums;
     if (!sums)
         return fail_memory(error);
@@ -110,7 +109,7 @@ static bool collect_ids(Answering *self, int64_t total, Error *error) {
     return collected;
 }
 
-bool answering_run(Answering *self, int64_t first, int64_t count, bool *abandoned, Error *error) {
+bool exam_run(Exam *self, int64_t first, int64_t count, bool *abandoned, Error *error) {
     const Collectives *group = self->room->team->group;
     forget_run(self);
     self->first = first;
@@ -139,7 +138,7 @@ static bool print_text(Buffer *line, const char *name, TextSettings settings, co
     return printed;
 }
 
-bool answering_print(Answering *self, int64_t example, Buffer *line, Error *error) {
+bool exam_print(Exam *self, int64_t example, Buffer *line, Error *error) {
     const GeneratedAnswer *generated = &self->answers[example - self->first];
     TextSettings start = {self->tokenizer, .stands_alone = true}, rest = {.tokenizer = self->tokenizer};
     ExpectedAnswer expected;
