@@ -108,7 +108,8 @@ static void print_model(const ModelCard *card) {
 }
 
 static void print_counts(Buffer *out, const cJSON *counts) {
-    buffer_printf(out, ": %.0f examples, %.0f tokens, %.0f targets\n", json_number(counts, "num_examples", 0),
+    double examples = json_number(counts, "num_examples", 0);
+    buffer_printf(out, ": %.0f example%s, %.0f tokens, %.0f targets\n", examples, examples == 1 ? "" : "s",
                   json_number(counts, "num_tokens", 0), json_number(counts, "num_target_tokens", 0));
 }
 
@@ -140,13 +141,12 @@ static void print_training(const ModelCard *card) {
         buffer_append_text(out, "These weights are from before the first step.\n");
         return;
     }
-    buffer_printf(
-        out,
-        "| Step | Of | Examples a step | Epochs | Examples seen | Tokens seen | Targets seen | The step's loss |\n"
-        "|---|---|---|---|---|---|---|---|\n| %lld | %.0f | %.0f | %.4g | %.0f | %.0f | %.0f | %.4g |\n",
-        (long long)progress->step, json_number(plan, "total_steps", 0), json_number(plan, "effective_batch_size", 0),
-        progress->epoch, progress->seen[COUNT_EXAMPLES], progress->seen[COUNT_TOKENS],
-        progress->seen[COUNT_TARGET_TOKENS], progress->loss);
+    buffer_printf(out,
+                  "| Step | Of | Batch size | Epochs | Examples seen | Tokens seen | Targets seen | The step's loss |\n"
+                  "|---|---|---|---|---|---|---|---|\n| %lld | %.0f | %.0f | %.4g | %.0f | %.0f | %.0f | %.4g |\n",
+                  (long long)progress->step, json_number(plan, "total_steps", 0),
+                  json_number(plan, "effective_batch_size", 0), progress->epoch, progress->seen[COUNT_EXAMPLES],
+                  progress->seen[COUNT_TOKENS], progress->seen[COUNT_TARGET_TOKENS], progress->loss);
 }
 
 static void print_scores(const ModelCard *card) {

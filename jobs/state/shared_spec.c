@@ -11,8 +11,8 @@ static void cut_to_last_part(char *path) {
 }
 
 static bool is_default(const Field *field, const cJSON *value) {
-    cJSON *fallback = cJSON_Parse(field->fallback ? field->fallback : "null");
-    bool same = cJSON_Compare(value, fallback, true);
+    cJSON *fallback = field->fallback ? cJSON_Parse(field->fallback) : NULL;
+    bool same = cJSON_IsNull(value) || cJSON_Compare(value, fallback, true);
     cJSON_Delete(fallback);
     return same;
 }

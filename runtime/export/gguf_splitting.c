@@ -2,6 +2,8 @@
 
 #include "runtime/text/tokenizer/internal.h"
 
+#define SPACE_MARK "▁"
+
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
@@ -33,6 +35,10 @@ static const struct {
 
 static bool is(const char *text, const char *other) {
     return strcmp(text, other) == 0;
+}
+
+bool gguf_has_space_mark(TokenText text) {
+    return memmem(text.bytes, text.length, SPACE_MARK, strlen(SPACE_MARK));
 }
 
 // Appends a pre-tokenizer's patterns, or the type of one that is more than a pattern. All in SPLITS leave no gaps that
@@ -85,6 +91,9 @@ static bool choose_for_bytes(const GgufSubject *subject, GgufSplitting *splittin
     if (SPLITS[found].ignores_merges != bpe->ignore_merges)
         gguf_warn(subject,
                   "llama.cpp lacks this tokenizer's setting of ignore_merges, so some words may get other tokens");
+    if (strstr(SPLITS[found].patterns, UPPER))
+        gguf_warn(subject, "llama.cpp only approximates this tokenizer's split: words with combining marks, as in "
+                           "Hindi or Thai, or with mixed case outside ASCII, get other tokens");
     *splitting = (GgufSplitting){.model = "gpt2", .pre = SPLITS[found].name};
     return true;
 }
@@ -145,10 +154,19 @@ static bool strips_as_named(const Tokenizer *tokenizer) {
     return others == COUNT_OF(NEVER_STRIPPING) && tokenizer_find_added(tokenizer, "</s>");
 }
 
+// By scores, marks for spaces are joined into any token that spells them, though it is an added one that no merge
+// makes.
+static bool meets_spaces_otherwise(const Tokenizer *tokenizer, const GgufSplitting *splitting,
+                                   const AddedToken *token) {
+    TokenText text = tokenizer_text(tokenizer, token->id);
+    bool is_marked = splitting->by_scores && token->id >= tokenizer->model.vocabulary.size && gguf_has_space_mark(text);
+    bool takes_prefix = splitting->adds_space && token->normalized && json_get(tokenizer->document, "normalizer");
+    return token->lstrip || (token->rstrip && !splitting->model_name) || is_marked || takes_prefix;
+}
+
 static bool check_added_tokens(const GgufSubject *subject, GgufSplitting *splitting, Error *error) {
     const Tokenizer *tokenizer = subject->tokenizer;
     splitting->model_name = strips_as_named(tokenizer) ? STRIPPING_NAME : NULL;
-    bool rewrites_before_matching = splitting->by_scores && json_get(tokenizer->document, "normalizer");
     TokenText spaced = {0};
     for (size_t i = 0; i < tokenizer->added.length / sizeof(AddedToken); i++) {
         const AddedToken *token = &added_tokens(tokenizer)[i];
@@ -156,8 +174,7 @@ static bool check_added_tokens(const GgufSubject *subject, GgufSplitting *splitt
         if (token->single_word)
             return gguf_refuse(error, "llama.cpp lacks single_word, which the added token \"%.*s\" has",
                                (int)text.length, text.bytes);
-        if (!spaced.bytes && (token->lstrip || (token->rstrip && !splitting->model_name) ||
-                              (token->normalized && rewrites_before_matching && splitting->adds_space)))
+        if (!spaced.bytes && meets_spaces_otherwise(tokenizer, splitting, token))
             spaced = text;
     }
     if (spaced.bytes)

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "runtime/export/gguf_subject.h"
-
-// What a SentencePiece-style vocabulary has for a space.
-#define SPACE_MARK "▁"
+#include "runtime/text/tokenizer/vocabulary.h"
 
 typedef struct {
     const char *model, *pre;
@@ -14,3 +12,5 @@ typedef struct {
 } GgufSplitting;
 
 bool gguf_splitting_choose(const GgufSubject *subject, GgufSplitting *splitting, Error *error);
+// Whether it has what a SentencePiece-style vocabulary writes for a space.
+bool gguf_has_space_mark(TokenText text);

@@ -7,9 +7,9 @@
 
 typedef struct {
     const ModelConfig *config;
-    const Tokenizer *tokenizer; // NULL if the job has none
-    const cJSON *stop_ids;      // may be NULL
-    Link *link;                 // is warned of each lesser way in which llama.cpp will differ
+    Tokenizer *tokenizer;                       // NULL if the job has none
+    const cJSON *stop_ids, *template_variables; // each may be NULL
+    Link *link;                                 // is warned of each lesser way in which llama.cpp will differ
 } GgufSubject;
 
 #define gguf_refuse(error, ...)                                                                                        \

@@ -28,8 +28,7 @@ static GgufTokenType added_type(const Tokenizer *tokenizer, const AddedToken *to
     TokenText text = tokenizer_text(tokenizer, token->id);
     if (token->special)
         return TOKEN_CONTROL;
-    bool is_marked = by_scores && token->id < tokenizer->model.vocabulary.size &&
-                     memmem(text.bytes, text.length, SPACE_MARK, strlen(SPACE_MARK));
+    bool is_marked = by_scores && token->id < tokenizer->model.vocabulary.size && gguf_has_space_mark(text);
     return is_marked ? TOKEN_NORMAL : TOKEN_USER_DEFINED;
 }
 
@@ -105,6 +104,19 @@ static void put_stops(GgufKeys *keys, const GgufSubject *subject, int32_t eos) {
     }
 }
 
+// llama.cpp would put it before conversations too, which have it only if their template writes it.
+static bool wants_bos(const GgufSubject *subject, int32_t bos) {
+    const char *template = json_string(subject->tokenizer->config, "chat_template", NULL);
+    TokenText text = tokenizer_text(subject->tokenizer, bos);
+    if (!template || strstr(template, "bos_token") || memmem(template, strlen(template), text.bytes, text.length))
+        return true;
+    gguf_warn(
+        subject,
+        "model.gguf puts no BOS token before a text, as the chat template has none; start a plain prompt with %.*s",
+        (int)text.length, text.bytes);
+    return false;
+}
+
 // Where BOS or EOS is left out, llama.cpp takes an ordinary token for it.
 static bool put_special_ids(GgufKeys *keys, const GgufSubject *subject, Error *error) {
     const Tokenizer *tokenizer = subject->tokenizer;
@@ -121,7 +133,7 @@ static bool put_special_ids(GgufKeys *keys, const GgufSubject *subject, Error *e
     put_id(keys, subject, "unknown_token_id", tokenizer_special_id(tokenizer, "unk_token"));
     put_id(keys, subject, "padding_token_id", tokenizer_special_id(tokenizer, "pad_token"));
     put_stops(keys, subject, eos);
-    gguf_put_flag(keys, "add_bos_token", adds_bos);
+    gguf_put_flag(keys, "add_bos_token", adds_bos && wants_bos(subject, frame->ids[0]));
     gguf_put_flag(keys, "add_eos_token", adds_eos);
     return true;
 }
@@ -157,8 +169,7 @@ bool gguf_put_vocabulary(GgufKeys *keys, const GgufSubject *subject, Error *erro
     gguf_put_text(keys, "pre", splitting.pre);
     gguf_put_flag(keys, "add_space_prefix", splitting.adds_space);
     put_texts(keys, tokenizer, count);
-    if (!splitting.by_scores)
-        put_merges(keys, tokenizer);
+    put_merges(keys, tokenizer); // Ollama may go by them even where llama.cpp goes by scores
     if ((splitting.by_scores && !put_scores(keys, tokenizer, count, error)) ||
         !put_types(keys, tokenizer, count, splitting.by_scores, error) || !put_special_ids(keys, subject, error))
         return false;

@@ -137,7 +137,7 @@ static bool write_gguf(const Export *export, ModelValues model, const char *fold
                    file_exists(tokenizer_file.text, &has_tokenizer, error) &&
                    (!has_tokenizer || (tokenizer = tokenizer_load(folder, error)));
     GgufSubject subject = {&model.layout->config, tokenizer, json_get(export->inputs->prepared, "stop_ids"),
-                           export->link};
+                           export->spec->chat_template_kwargs, export->link};
     written = written && gguf_write(folder, &subject, model, export->form.gguf, error);
     tokenizer_free(tokenizer);
     return written;
@@ -149,7 +149,7 @@ static bool write_weights(const Export *export, const char *folder, Error *error
     TensorSet trained = {0};
     ModelSource source = inputs->source;
     source.trained = export->trained_path ? &trained : NULL;
-    ModelValues model = {&source, &inputs->network.layout, export->seed};
+    ModelValues model = {&source, &inputs->network.layout, (uint64_t) export->spec->args.seed};
     bool reads = export_reads_sources(export);
     // Checked first as well, since reading a file that was cut short would end the process.
     bool written = (!reads || inputs_check_mapped(inputs, error)) &&

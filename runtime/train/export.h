@@ -2,13 +2,13 @@
 #pragma once
 
 #include "runtime/common/protocol/link.h"
-#include "runtime/common/spec/export_spec.h"
+#include "runtime/common/spec/spec.h"
 #include "runtime/train/inputs.h"
 
 typedef struct {
     const Inputs *inputs;
-    Link *link; // for warnings
-    uint64_t seed;
+    const Spec *spec;
+    Link *link;  // for warnings
     bool merges; // any adapter into its base
     ExportSpec form;
     const char *trained_path; // the trainable tensors' file; NULL if nothing was trained

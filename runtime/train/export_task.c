@@ -19,10 +19,7 @@ static bool find_predictions(const Inputs *inputs, const Spec *spec, const Train
 bool export_task_run(Link *link, const Spec *spec, Inputs *inputs, int64_t *step, Error *error) {
     const cJSON *start = link_start(link), *request = json_get(start, "export");
     const cJSON *checkpoint = cJSON_GetArrayItem(json_get(start, "checkpoints"), 0);
-    Export export = {.inputs = inputs,
-                     .link = link,
-                     .seed = (uint64_t)spec->args.seed,
-                     .merges = json_bool(request, "merge", false)};
+    Export export = {.inputs = inputs, .link = link, .spec = spec, .merges = json_bool(request, "merge", false)};
     *step = json_integer(request, "step", 0);
     bool wants_adapter = inputs->source.lora && !export.merges;
     TrainedWeights trained;

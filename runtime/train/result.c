@@ -59,7 +59,7 @@ static void tell_of(const Trainer *trainer, const Export *export, int64_t step) 
 static bool export_choice(const Trainer *trainer, const Choice *choice, Error *error) {
     Export export = {.inputs = trainer->inputs,
                      .link = trainer->team.link,
-                     .seed = trainer->spec->args.seed,
+                     .spec = trainer->spec,
                      .merges = trainer->inputs->lora.merge,
                      .form = trainer->spec->export,
                      .trained_path = choice->weights.text[0] ? choice->weights.text : NULL,

@@ -21,7 +21,7 @@ TYPE_DEFINITIONS = [
     rf"^typedef [\w *]+\(\*{TYPE_NAME}\)",
     rf"^using {TYPE_NAME} =",
 ]
-SQL = r'"\s*(?:SELECT|INSERT|REPLACE|UPDATE|DELETE FROM|PRAGMA|FROM|WHERE|ORDER BY) '
+SQL = r'"\s*(?:SELECT|INSERT|REPLACE|UPDATE|DELETE FROM|PRAGMA|FROM|WHERE|ORDER BY) (?!\./)'  # but a Modelfile's
 
 
 def places_of(pattern: str, product: Product, paths: Iterable[str]) -> Iterator[str]:
