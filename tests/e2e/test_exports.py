@@ -1,11 +1,13 @@
 """A result in other forms: merged, rounded or as GGUF, asked for by the spec or afterwards. And its model card."""
 
+import contextlib
 import json
 import shutil
 import struct
 
 import pytest
 
+from support.faults import READS, REMOVES, WRITES
 from support.model_files import (
     CONFIG,
     EMBEDDING,
@@ -17,6 +19,7 @@ from support.model_files import (
     write_folder,
 )
 from support.model_files import tokenizer as byte_tokenizer
+from support.receiver import Receiver, webhook_flags
 from support.saves import EVERY_STEP, LENGTHS, assert_tidy, export, flip_a_bit, folder_of, result_of, saved_steps
 from support.tiny import BERT, GEMMA4, GPT2, LLAMA, QWEN3_5, labelled_rows, tiny_spec, token_rows
 from support.weights import unpack
@@ -173,6 +176,23 @@ def test_rounded_or_damaged_weights_are_never_exported_as_exact(service, harm):
     assert result_of(job) == before
 
 
+@pytest.mark.slow
+def test_every_call_of_an_export_from_the_only_copy_can_fail(faulty):
+    job = faulty.run(**spec_for(faulty, lora={"r": 2}))
+    form = {"merge": True, "dtype": "bf16", "gguf": "q8_0"}
+    exact, shipped = result_of(job), exported(job, **form)
+    for arm in faulty.calls.each(READS | WRITES | REMOVES, below="data/jobs", fewest=50):
+        if result_of(job) != exact:
+            assert exported(job) == exact
+        shutil.rmtree(folder_of(job) / "trained", ignore_errors=True)
+        arm()
+        error = export(job, **form)["error"]
+        faulty.calls.disarm()
+        assert not error or error["code"] == "io_error", error
+        assert result_of(job) == (exact if error else shipped)
+    assert_tidy(folder_of(job))
+
+
 def test_a_merged_result_of_an_earlier_release_takes_other_forms(service):
     lora = {"r": 2, "merge": True, "modules_to_save": ["lm_head"]}
     job = service.run(**spec_for(service, lora=lora, quantization="nf4"))
@@ -241,9 +261,9 @@ def test_the_modelfile_stops_where_answers_end_and_quotes_nothing_that_could_esc
     job = service.run(
         **{**spec, "train_dataset": service.write("chats.jsonl", [{"messages": turns}])}, export={"gguf": "bf16"}
     )
-    assert (
-        job.artifact("Modelfile") == b'FROM ./model.gguf\nPARAMETER stop "<|endoftext|>"\nPARAMETER stop "<|im_end|>"\n'
-    )
+    *lines, template = job.artifact("Modelfile").decode().splitlines()
+    assert lines == ["FROM ./model.gguf", 'PARAMETER stop "<|endoftext|>"', 'PARAMETER stop "<|im_end|>"']
+    assert template.startswith('TEMPLATE """') and '{{ "<|im_end|>\\n<|im_start|>assistant\\n" }}' in template
     assert json.loads(job.artifact("generation_config.json"))["eos_token_id"] == [256, 259, 258]
 
 
@@ -279,12 +299,15 @@ def test_the_card_has_the_counts_and_scores_of_the_step_that_it_holds(service):
             assert "This step was not evaluated." in card and "| Loss |" not in card
 
 
-def test_the_cards_spec_gives_the_same_result_and_nothing_of_the_server(service):
-    spec = spec_for(service, lora={"r": 2}, metadata={"ticket": "private"}, workers=1)
-    absolute = {key: str(service.files / spec[key]) for key in ("model", "train_dataset")}
-    job = service.run(**{**spec, **absolute})
+def test_the_cards_spec_gives_the_same_result_and_nothing_of_the_server(launch, tmp_path):
+    with contextlib.closing(Receiver()) as receiver:
+        service = launch(*webhook_flags(tmp_path, receiver))
+        spec = spec_for(service, lora={"r": 2}, metadata={"ticket": "private"}, workers=1, webhook=receiver.url)
+        absolute = {key: str(service.files / spec[key]) for key in ("model", "train_dataset")}
+        job = service.run(**{**spec, **absolute})
+        receiver.await_taken(job)
     card = card_of(job)
-    assert not any(text in card for text in (str(service.files.parent), "private", "workers", job.id))
+    assert not any(text in card for text in (str(tmp_path), "private", "workers", "127.0.0.1", job.id))
     assert card.startswith("---\nlibrary_name: peft\n") and "base_model" not in card and "- Base: `base`\n" in card
     again = service.run(**json.loads(card.split("```json")[1].removesuffix("```\n")))
     assert (again.artifact(ADAPTER), card_of(again)) == (job.artifact(ADAPTER), card)

@@ -23,7 +23,7 @@ ANSWERS = {"the quick fox": "a lazy dog", "over a brown dog": "jumps over then"}
 
 def as_published(name):
     document = json.loads(family(name).to_str())
-    # Gemma's runs of spaces are also in its vocabulary, and Phi-3's added tokens take the space after them but for three.
+    # Gemma has its runs of spaces in the vocabulary too, and all added tokens of Phi-3 but three take spaces.
     document["added_tokens"] = [token for token in document["added_tokens"] if "▁▁▁" not in token["content"]]
     tokenizer = Tokenizer.from_str(json.dumps(document))
     if name == "phi3":

@@ -8,6 +8,8 @@ import unicodedata
 from pathlib import Path
 
 import pytest
+import torch
+from gguf import GGMLQuantizationType, dequantize, quantize
 
 from parity.llama_cpp.bases import ANSWERS, LLAMA, TEMPLATES, save_base, teach
 from parity.llama_cpp.cases import CASES, LORA
@@ -62,16 +64,20 @@ def train(service, model, text, **spec):
     return job
 
 
-def assert_same_log_probabilities(job, text):
+def largest_difference(job, log_probabilities):
     ours = json.loads(job.artifact("predictions.jsonl"))["token_logprobs"]
     assert len(ours) > 40
+    return max(abs(a - b) for a, b in zip(ours, log_probabilities, strict=True))
+
+
+def assert_same_log_probabilities(job, text, tolerances=TOLERANCES):
     differences = {}
-    for kind in TOLERANCES:
+    for kind in tolerances:
         assert kind == "f16" or export(job, gguf=kind)["error"] is None
-        theirs = map(float, run(BUILD / "tests/llama-cpp-score", gguf_of(job), text).split())
-        differences[kind] = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
-    print("largest differences:", {kind: round(difference, 4) for kind, difference in differences.items()})
-    assert all(differences[kind] <= TOLERANCES[kind] for kind in TOLERANCES), differences
+        theirs = run(BUILD / "tests/llama-cpp-score", gguf_of(job), text)
+        differences[kind] = largest_difference(job, map(float, theirs.split()))
+    print("largest differences:", *(f"{kind} {differences[kind]:.4f} of {tolerances[kind]:.4f}" for kind in tolerances))
+    assert all(differences[kind] <= tolerances[kind] for kind in tolerances)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -144,9 +150,22 @@ REAL_TEXT = (
 )
 
 
+def effect_of_rounding(job, kind):
+    """How far PyTorch's log-probabilities move when the merged matrices are rounded to that type."""
+    model, ids = reference.load_model(job.show()["artifacts_path"], torch.float32), our_ids(job, REAL_TEXT)
+    ggml_type = GGMLQuantizationType[kind.upper()]
+    with torch.no_grad():
+        for matrix in (parameter for parameter in model.parameters() if parameter.dim() == 2):
+            matrix.copy_(torch.tensor(dequantize(quantize(matrix.numpy(), ggml_type), ggml_type)))
+        all_tokens = model(torch.tensor([ids])).logits[0].log_softmax(-1)
+    return largest_difference(job, [all_tokens[place, token].item() for place, token in enumerate(ids[1:])])
+
+
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_real_models(launch, tmp_path, name):
+    """Trained models magnify rounding, and llama.cpp's of the activations may add as much again."""
     service = launch(env=reference.HUB_ENV)
-    job = train(service, name, REAL_TEXT, lora=LORA, args={**ARGS, "learning_rate": 1e-4})
+    job = train(service, name, REAL_TEXT, lora={**LORA, "merge": True}, args={**ARGS, "learning_rate": 1e-4})
     assert their_ids(gguf_of(job), TEXTS["smollm"], tmp_path) == our_ids(job, TEXTS["smollm"])
-    assert_same_log_probabilities(job, REAL_TEXT)
+    tolerances = {kind: least + 2 * effect_of_rounding(job, kind) for kind, least in TOLERANCES.items()}
+    assert_same_log_probabilities(job, REAL_TEXT, tolerances)
