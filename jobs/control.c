@@ -49,7 +49,7 @@ static bool cancel(Job *job, const void *argument, Error *error) {
     else
         leftovers_sweep(&job->ledger->journal, job->id.text); // of a run that ended with its server
     if (exporting)
-        job_end_export(job, job_error_json(&(Error){.code = ERROR_CONFLICT, .message = "it was cancelled"}));
+        job_end_export(job, error_to_json(&(Error){.code = ERROR_CONFLICT, .message = "it was cancelled"}));
     if (!job_state_is_final(job->state))
         job_set_state(job, JOB_CANCELLED, "Cancelled.");
     return true;

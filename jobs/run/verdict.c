@@ -68,7 +68,7 @@ Fault run_describe_exit(Run *run, int rank, const cJSON *message) {
 }
 
 cJSON *run_describe_fault(const Run *run, const Fault *fault) {
-    cJSON *json = job_error_json(&fault->error);
+    cJSON *json = error_to_json(&fault->error);
     if (run->kind->trains && fault->rank != NO_RANK)
         cJSON_AddNumberToObject(json, "rank", fault->rank);
     if (run->nodes && fault->rank != NO_RANK)

@@ -59,15 +59,6 @@ void job_set_state(Job *job, JobState state, const char *message) {
     journal_hurry(&job->ledger->journal);
 }
 
-cJSON *job_error_json(const Error *error) {
-    cJSON *json = cJSON_CreateObject();
-    cJSON_AddStringToObject(json, "code", error_code_name(error->code));
-    cJSON_AddStringToObject(json, "message", error->message);
-    if (error->param[0])
-        cJSON_AddStringToObject(json, "param", error->param);
-    return json;
-}
-
 void job_fail(Job *job, cJSON *failure) {
     job_put(job, &job->status.error, failure);
     job_set_state(job, JOB_FAILED, json_string(failure, "message", "Failed."));

@@ -13,8 +13,6 @@ void job_update_queue(Job *job);
 void job_set_state(Job *job, JobState state, const char *message);
 // That event's data.
 cJSON *job_state_json(JobState state);
-// `code`, `message` and `param`.
-cJSON *job_error_json(const Error *error);
 // Takes ownership of `failure`, which becomes the job's `error`.
 void job_fail(Job *job, cJSON *failure);
 

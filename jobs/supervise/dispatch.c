@@ -78,7 +78,7 @@ static bool start(Devices *devices, Ticket ticket, Lane lane, GpuSet gpus) {
     } else if (job_lane(job) != lane) {
         job_update_queue(job); // it was changed between its submission's commit and its entering the lane
     } else if (job->state == JOB_QUEUED && !dispatch_admits(devices, &job->spec, &ticket, &error)) {
-        job_fail(job, job_error_json(&error));
+        job_fail(job, error_to_json(&error));
     } else if (!add_run(devices, job, lane, gpus, &error)) {
         return false;
     }

@@ -17,7 +17,7 @@ static void finish(Run *run) {
     Error error;
     run_release(run);
     if (!run->kind->succeed(job, run, &error))
-        run->kind->give_up(job, job_error_json(&error));
+        run->kind->give_up(job, error_to_json(&error));
 }
 
 static void give_up(Run *run) {

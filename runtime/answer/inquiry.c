@@ -21,47 +21,14 @@ static void send_refusal(Link *link, const cJSON *question, const Error *error) 
 
 // Prompts
 
-static const char *prompt_param(const CompletionSpec *spec) {
-    return spec->prompt ? "prompt" : "messages";
-}
-
-static bool check_length(const Inquiry *self, const Tokens *tokens, Error *error) {
-    int context = self->model->context;
-    return (tokens->count > 0 && tokens->count < (size_t)context) ||
-           fail(error, ERROR_INVALID_SPEC, "the prompt has %zu tokens, and the model can continue 1 to %d here",
-                tokens->count, context - 1);
-}
-
-static bool copy_ids(const cJSON *list, Tokens *tokens, Error *error) {
-    if (!(tokens->ids = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof *tokens->ids)))
-        return fail_memory(error);
-    for (const cJSON *id = list->child; id; id = id->next)
-        tokens->ids[tokens->count++] = id->valueint;
-    return true;
-}
-
 static bool encode_prompts(Inquiry *self, Buffer *unread, Error *error) {
-    const TriedModel *model = self->model;
-    PromptEncoder encoder = {model->encoder, model->chat, &model->no_chat};
+    const PromptEncoder *encoder = &self->model->prompts;
     Tokens *tokens = self->prompts;
     if (self->spec.messages)
-        return prompt_encode(&encoder, json_get(self->message, "request"), tokens, unread, error) &&
-               check_length(self, tokens, error);
-    for (const cJSON *prompt = self->spec.prompt->child; prompt; prompt = prompt->next, tokens++)
-        if (!(cJSON_IsArray(prompt) ? copy_ids(prompt, tokens, error)
-                                    : prompt_encode(&encoder, prompt, tokens, unread, error)) ||
-            !check_length(self, tokens, error))
+        return prompt_encode(encoder, json_get(self->message, "request"), tokens, unread, error);
+    for (const cJSON *prompt = self->spec.prompt->child; prompt; prompt = prompt->next)
+        if (!prompt_encode(encoder, prompt, tokens++, unread, error))
             return false;
-    return true;
-}
-
-static bool check_ids(const Inquiry *self, Error *error) {
-    int vocabulary = self->model->inference.engine.network->layout.config.vocabulary;
-    for (const Tokens *tokens = self->prompts; tokens < self->prompts + COMPLETION_MAX_CHOICES; tokens++)
-        for (size_t i = 0; i < tokens->count; i++)
-            if (tokens->ids[i] >= vocabulary)
-                return fail(error, ERROR_INVALID_SPEC, "the prompt has the token %d, and the model's vocabulary is %d",
-                            tokens->ids[i], vocabulary);
     return true;
 }
 
@@ -91,11 +58,12 @@ static bool read_question(Inquiry *self, Error *error) {
     if (!spec->has.seed && getrandom(&spec->seed, sizeof spec->seed, 0) < 0)
         return fail_errno(error, ERROR_INTERNAL, "cannot draw a seed");
     Buffer unread = {0};
-    bool read = encode_prompts(self, &unread, error) && check_ids(self, error);
+    bool read = encode_prompts(self, &unread, error);
     if (read)
         send_acceptance(self, &unread);
     else if (!error_blames_machine(error))
-        error_set_field(error, ERROR_INVALID_SPEC, prompt_param(spec), "%s", error->message);
+        error_set_field(error, ERROR_INVALID_SPEC, spec->prompt ? "prompt" : "messages", "%s is refused: %s",
+                        spec->prompt ? "the prompt" : "the conversation", error->message);
     buffer_free(&unread);
     return read;
 }

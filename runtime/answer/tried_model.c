@@ -16,7 +16,7 @@ static bool open_text(TriedModel *self, const Spec *spec, const Inputs *inputs, 
     if (kind == PATH_ABSENT)
         return fail_field(error, ERROR_BAD_MODEL, "model", "the job had no tokenizer, so its model cannot write text");
     if (!(self->tokenizer = tokenizer_load(folder.text, error)) ||
-        !(self->encoder = encoder_create(self->tokenizer, error)))
+        !(self->prompts.encoder = encoder_create(self->tokenizer, error)))
         return false;
     self->chat = chat_template_open(self->tokenizer, NULL, spec->chat_template_kwargs, &self->no_chat);
     if (self->chat || !error_blames_machine(&self->no_chat))
@@ -69,7 +69,8 @@ bool tried_model_open(TriedModel *self, const Spec *spec, Inputs *inputs, const 
         (needs_base && !inputs_open_weights(inputs, VERIFY_TOUCHED, error)) ||
         !fit(&request, backend->ops->available_memory(backend) + backend->scratch_bytes, error))
         return false;
-    self->context = request.context;
+    self->prompts =
+        (PromptEncoder){self->prompts.encoder, self->chat, &self->no_chat, request.context, inputs->config.vocabulary};
     return inference_open(&request, &self->inference, error) && inputs_check_mapped(inputs, error);
 }
 
@@ -77,6 +78,6 @@ void tried_model_close(TriedModel *self) {
     inference_close(&self->inference);
     free(self->stop_ids);
     chat_template_free(self->chat);
-    encoder_free(self->encoder);
+    encoder_free(self->prompts.encoder);
     tokenizer_free(self->tokenizer);
 }

@@ -10,10 +10,9 @@ typedef struct {
     Tokenizer *tokenizer;
     ChatTemplate *chat; // NULL if there is none,
     Error no_chat;      // and then why
-    Encoder *encoder;
+    PromptEncoder prompts;
     int32_t *stop_ids; // [stop_id_count + 1]: the last ends a turn of a chat, or is -1
     int stop_id_count;
-    int context; // the most tokens of a prompt and its answer
     Inference inference;
 } TriedModel;
 

@@ -1,5 +1,6 @@
 #include "runtime/data/prompt.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/data/conversation.h"
@@ -19,10 +20,20 @@ static bool encode_messages(const PromptEncoder *self, JsonView prompt, Tokens *
     return encoded;
 }
 
-bool prompt_encode(const PromptEncoder *self, const cJSON *prompt, Tokens *tokens, Buffer *unread, Error *error) {
+static bool copy_ids(const cJSON *list, Tokens *tokens, Error *error) {
+    if (!(tokens->ids = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof *tokens->ids)))
+        return fail_memory(error);
+    for (const cJSON *id = list->child; id; id = id->next)
+        tokens->ids[tokens->count++] = id->valueint;
+    return true;
+}
+
+static bool encode(const PromptEncoder *self, const cJSON *prompt, Tokens *tokens, Buffer *unread, Error *error) {
     const char *text = cJSON_GetStringValue(prompt);
     if (text)
         return encoder_encode(self->encoder, text, strlen(text), ENCODE_SPECIAL, tokens, error);
+    if (cJSON_IsArray(prompt) && (!prompt->child || cJSON_IsNumber(prompt->child)))
+        return copy_ids(prompt, tokens, error);
     if (!self->chat) {
         *error = *self->no_chat;
         return false;
@@ -32,4 +43,19 @@ bool prompt_encode(const PromptEncoder *self, const cJSON *prompt, Tokens *token
     bool encoded = json.failed ? fail_memory(error) : encode_messages(self, json_view_of(&json), tokens, unread, error);
     buffer_free(&json);
     return encoded;
+}
+
+static bool check_fits(const PromptEncoder *self, const Tokens *tokens, Error *error) {
+    if (!tokens->count || tokens->count >= (size_t)self->context)
+        return fail(error, ERROR_INVALID_SPEC, "it has %zu tokens, and the model can continue 1 to %d", tokens->count,
+                    self->context - 1);
+    for (size_t i = 0; i < tokens->count; i++)
+        if (tokens->ids[i] < 0 || tokens->ids[i] >= self->vocabulary)
+            return fail(error, ERROR_INVALID_SPEC, "it has the token %d, and the model's vocabulary is %d",
+                        tokens->ids[i], self->vocabulary);
+    return true;
+}
+
+bool prompt_encode(const PromptEncoder *self, const cJSON *prompt, Tokens *tokens, Buffer *unread, Error *error) {
+    return encode(self, prompt, tokens, unread, error) && check_fits(self, tokens, error);
 }

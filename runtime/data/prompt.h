@@ -9,8 +9,10 @@ typedef struct {
     Encoder *encoder;
     const ChatTemplate *chat; // NULL if there is none,
     const Error *no_chat;     // and then why
+    int context, vocabulary;
 } PromptEncoder;
 
-// `prompt` is a text, a list of messages, or an object with `messages` and any `tools` and `chat_template_kwargs`.
-// `unread` gets the names of what the template passed over, each with a NUL.
+// `prompt` is a text, a list of token ids or of messages, or an object with `messages` and any `tools` and
+// `chat_template_kwargs`. It must leave room for a token more. `tokens` starts empty, and `unread` gets the names of
+// what the template passed over, each with a NUL.
 bool prompt_encode(const PromptEncoder *self, const cJSON *prompt, Tokens *tokens, Buffer *unread, Error *error);

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.chat import COMPLETE
 from support.commands import allow_commands
 from support.event_files import scalars
 from support.faults import PASSING_ERRORS, READS, REMOVES, WRITES, FailingCalls
@@ -47,19 +48,25 @@ class Chaos:
         )
         self.evaluation["eval_dataset"] = service.write("answers.jsonl", answer_rows([100] * 200))
         self.evaluated = evaluations(service.run(**self.evaluation))
+        model = service.run(**tiny_spec(service, args={"max_steps": 2}, tokenizer="bytes")).id
+        self.question = {"model": model, "prompt": "a", "seed": 1, "n": 16, "max_tokens": 150}
+        self.answer = service.expect(200, "POST", COMPLETE, self.question)["choices"]
+        self.askers, self.replies = ThreadPoolExecutor(4), []
 
     def dawdle(self, seconds):
         time.sleep(self.draw.expovariate(1 / seconds))
 
     def start_other_work(self, job):
-        """So that faults also find an upload, an export, an evaluation, a command or a preparation going on."""
-        ledger, kind = self.ledger, self.draw.choice(["upload", "export", "evaluation", "command", "heir"])
+        """So that faults also find an upload, an export, an evaluation, a command, an answer or a preparation going on."""
+        ledger, kind = self.ledger, self.draw.choice(["upload", "export", "evaluation", "command", "heir", "question"])
         if kind == "upload":
             ledger.upload(self.draw.randbytes(50_000))
         elif kind == "export":
             self.ask_for_export(self.exportable())
         elif kind == "evaluation":
             ledger.send_on_errand(self.evaluation, lambda job: evaluations(job) == self.evaluated)
+        elif kind == "question":
+            self.replies.append(self.askers.submit(attempt, self.service, "POST", COMPLETE, self.question))
         elif kind == "command":
             command = ["sh", "-c", 'sleep 0.2; echo done >"$LOCKSTEP_JOB_DIR/out"']
             ledger.send_on_errand({"command": command}, lambda job: job.artifact("out") == b"done\n")
@@ -214,6 +221,12 @@ class Chaos:
         every_step = list(range(1, STEPS + 1))
         eventually(lambda: [step for step, _ in scalars(job).get("train/loss", [])] == every_step, "its event file")
 
+    def check_answers(self):
+        """A fault may fail a question, but neither hang it nor change its answer."""
+        replies = [reply.result(60) for reply in self.replies]
+        for reply in *filter(None, replies), self.service.expect(200, "POST", COMPLETE, self.question):
+            assert reply["choices"] == self.answer
+
     def check_webhooks(self):
         for job, types in self.owed.items():
             posts = self.receiver.await_taken(job, len(types))
@@ -279,4 +292,5 @@ def test_nothing_is_lost_and_every_job_has_the_same_bits(chaos):
         struck.update(chaos.harass(references[jobs % len(references)]))
         jobs += 1
     chaos.check_webhooks()
+    chaos.check_answers()
     print(f"\n{jobs} jobs came through {struck.total()} faults unchanged: {dict(struck)}")

@@ -6,6 +6,7 @@ import math
 import openai
 import pytest
 
+from support.chat import learned_spec, user
 from support.service import Job, eventually
 from support.tiny import GPT2
 
@@ -88,6 +89,31 @@ def test_a_job_is_the_same_job_in_both_views(service, client, file, model):
     assert [checkpoint.metrics.full_valid_loss for checkpoint in checkpoints] == [
         evaluation["loss"] for evaluation in native.records("evaluations")
     ]
+
+
+def test_from_an_upload_to_an_answer(service, client):
+    base = service.run(**learned_spec(service)).id
+    row = {"messages": [*user("Hi"), {"role": "assistant", "content": "Good day"}]}
+    file = client.files.create(file=("chats.jsonl", json.dumps(row).encode()), purpose="fine-tune")
+    settings = {"n_epochs": 50, "learning_rate_multiplier": 100}
+    job = client.fine_tuning.jobs.create(model=base, training_file=file.id, hyperparameters=settings)
+    tuned = when(client, job, "succeeded").fine_tuned_model
+    assert client.models.retrieve(tuned) in list(client.models.list())
+
+    asked = {"messages": user("Hi"), "temperature": 0}
+    before, after = (client.chat.completions.create(model=model, **asked) for model in (f"{tuned}@0", tuned))
+    assert [reply.choices[0].message.content for reply in (before, after)] == ["Hello there", "Good day"]
+    with client.chat.completions.stream(model=tuned, **asked, stream_options={"include_usage": True}) as stream:
+        streamed = stream.get_final_completion()
+    assert (streamed.choices[0].message.content, streamed.usage) == ("Good day", after.usage)
+
+    prompt = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nGood"
+    assert client.completions.create(model=tuned, prompt=prompt, temperature=0).choices[0].text == " day"
+    lenient = openai.OpenAI(base_url=client.base_url, api_key="key")  # its strict types want a reason in each piece
+    pieces = lenient.completions.create(model=tuned, prompt=prompt, temperature=0, stream=True)
+    assert "".join(piece.choices[0].text for piece in pieces) == " day"
+    with pytest.raises(openai.NotFoundError):
+        client.chat.completions.create(model="gpt-4o", **asked)
 
 
 def test_dpo(service, client, model):
