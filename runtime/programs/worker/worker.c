@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/answer/answering.h"
+#include "runtime/answer/replying.h"
 #include "runtime/common/base/pulse.h"
 #include "runtime/train/export_task.h"
 #include "runtime/train/loop.h"
@@ -114,7 +114,7 @@ static bool export(Worker *worker, Error *error) {
 
 static bool answer(Worker *worker, Error *error) {
     return open_backend(worker, error) &&
-           answering_run(worker->placement.link, &worker->spec, &worker->inputs, worker->backend, error);
+           replying_run(worker->placement.link, &worker->spec, &worker->inputs, worker->backend, error);
 }
 
 static bool do_task(Worker *worker, const char *task, Error *error) {

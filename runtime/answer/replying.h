@@ -6,4 +6,4 @@
 #include "runtime/train/inputs.h"
 
 // The supervisor ends the process, so this returns only after a failure that no further question would escape.
-bool answering_run(Link *link, const Spec *spec, Inputs *inputs, Backend *backend, Error *error);
+bool replying_run(Link *link, const Spec *spec, Inputs *inputs, Backend *backend, Error *error);

@@ -1,4 +1,4 @@
-#include "runtime/answer/answering.h"
+#include "runtime/answer/replying.h"
 
 #include <string.h>
 
@@ -55,7 +55,7 @@ static bool answer_questions(const TriedModel *model, Link *link, Error *error) 
     return false;
 }
 
-bool answering_run(Link *link, const Spec *spec, Inputs *inputs, Backend *backend, Error *error) {
+bool replying_run(Link *link, const Spec *spec, Inputs *inputs, Backend *backend, Error *error) {
     pulse_enter("loading");
     const cJSON *start = link_start(link);
     TrainedWeights trained;
