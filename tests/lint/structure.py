@@ -105,14 +105,14 @@ def twin_types(product: Product) -> Iterator[str]:
 
 
 def named_families(product: Product) -> Iterator[str]:
-    """A family's file is named after the model_type that it spells out. llama3 and llama.cpp are other words."""
+    """A family's file is named after the model_type that it spells out. llama3, llama.cpp and Ollama differ."""
     inside = {path: PurePosixPath(path).stem for path in product.code if folder_of(path) == layers.FAMILIES}
     families = {name for path, name in inside.items() if f'"{name}"' in product.code[path]}
     outside = {
         path for path in product.code.keys() - inside.keys() if not {path, folder_of(path)} & layers.MAY_NAME_A_FAMILY
     }
     for family in sorted(families):
-        for place in places_of(rf"(?<![a-z])(?i:{family})(?![a-z0-9]|\.cpp)", product, outside):
+        for place in places_of(rf"(?<![a-z])(?<!\bO)(?i:{family})(?![a-z0-9]|\.cpp)", product, outside):
             yield f"{place} names the family {family}, which only {layers.FAMILIES} may"
 
 
