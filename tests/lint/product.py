@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 TREES = ("server", "jobs", "runtime")
 SUFFIXES = (".c", ".h", ".cu", ".cuh", ".def")
@@ -26,10 +27,17 @@ class Use:
         return f"{self.user} links to {self.name}" + (f" of {self.used}" if self.used else "")
 
 
+class Symbol(NamedTuple):
+    path: str
+    name: str
+    kind: str  # as nm has it
+
+
 @dataclass(frozen=True)
 class Product:
     code: dict[str, str]  # by path, without comments
     uses: list[Use]
+    symbols: list[Symbol]
 
 
 def folder_of(path: str) -> str:
@@ -50,14 +58,17 @@ def includes(code: dict[str, str]) -> Iterator[Use]:
             yield Use(path, header if bracket == '"' or header in code else "", header)
 
 
-def links(code: dict[str, str], objects: Path) -> Iterator[Use]:
+def symbols_of(code: dict[str, str], objects: Path) -> list[Symbol]:
     """What this machine cannot build, for want of CUDA or MPI, has no object, and is judged by its includes alone."""
     sources = {objects / f"{path.removesuffix('.c')}.o": path for path in code if path.endswith((".c", ".cu"))}
     built = [file for file in sources if file.exists()]
     if not built:
         raise FileNotFoundError(f"nothing has been built in {objects}")
     listing = subprocess.check_output(["nm", "--extern-only", "--portability", "--print-file-name", *built], text=True)
-    symbols = [(sources[Path(file)], name, kind) for file, name, kind in re.findall(r"(.+): (\S+) (\w)", listing)]
+    return [Symbol(sources[Path(file)], name, kind) for file, name, kind in re.findall(r"(.+): (\S+) (\w)", listing)]
+
+
+def links(symbols: list[Symbol]) -> Iterator[Use]:
     definers = {name: path for path, name, kind in symbols if kind not in "Uwv"}
     return (Use(path, definers.get(name, ""), name) for path, name, kind in symbols if kind in "Uwv")
 
@@ -65,4 +76,5 @@ def links(code: dict[str, str], objects: Path) -> Iterator[Use]:
 def read(root: Path, objects: Path) -> Product:
     files = sorted(file for tree in TREES for file in (root / tree).rglob("*") if file.suffix in SUFFIXES)
     code = {str(file.relative_to(root)): without_comments(file.read_text()) for file in files}
-    return Product(code, sorted({*includes(code), *links(code, objects)}))
+    symbols = symbols_of(code, objects)
+    return Product(code, sorted({*includes(code), *links(symbols)}), symbols)

@@ -104,6 +104,17 @@ def twin_types(product: Product) -> Iterator[str]:
             yield f"the type {name} is defined in {' and '.join(sorted(paths))}"
 
 
+def twin_functions(product: Product) -> Iterator[str]:
+    """From an archive, the linker takes the first without a word."""
+    places = defaultdict(set)
+    for path, name, kind in product.symbols:
+        if kind == "T" and name != "main":
+            places[name].add(path)
+    for name, paths in sorted(places.items()):
+        if len(paths) > 1:
+            yield f"the function {name} is defined in {' and '.join(sorted(paths))}"
+
+
 def named_families(product: Product) -> Iterator[str]:
     """A family's file is named after the model_type that it spells out. llama3, llama.cpp and Ollama differ."""
     inside = {path: PurePosixPath(path).stem for path in product.code if folder_of(path) == layers.FAMILIES}
@@ -124,6 +135,7 @@ def problems(product: Product, table: dict[str, str]) -> list[str]:
         *stray_sql(product),
         *cycles(product),
         *twin_types(product),
+        *twin_functions(product),
         *named_families(product),
     ]
 

@@ -104,6 +104,11 @@ def test_a_type_defined_twice(check, definition):
     assert check({"server/twin.h": definition}) == ["the type Text is defined in runtime/base/text.c and server/twin.h"]
 
 
+def test_a_function_defined_twice(check):
+    twins = dict.fromkeys(["jobs/one.c", "jobs/two.c"], "void twin(void) {}")
+    assert check(twins) == ["the function twin is defined in jobs/one.c and jobs/two.c"]
+
+
 def test_comments_and_longer_words_name_no_family(check):
     assert check({"jobs/pet.c": '// As Alpaca does.\nchar *family = "alpaca3";'}) == []
 
