@@ -1,3 +1,3 @@
 .PHONY: demo
-demo: all ## Start the server and train a small model on two workers
+demo: all ## Start the server, train a small model on two workers, and ask it
 	@server/demo/run $(BUILD)/lockstep $(BUILD)/demo
