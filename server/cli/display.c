@@ -104,8 +104,9 @@ bool display_flush(Error *error) {
 
 ExitCode display_error(const Error *error) {
     display_note("%s", error->message);
-    bool machine = error->code == ERROR_IO || error->code == ERROR_INTERNAL || error->code == ERROR_DISK_FULL ||
-                   error->code == ERROR_OUT_OF_MEMORY || error->code == ERROR_QUEUE_FULL;
+    ErrorCode code = error->code;
+    bool machine = error_blames_machine(error) || code == ERROR_INTERNAL || code == ERROR_QUEUE_FULL ||
+                   code == ERROR_WORKER_DIED || code == ERROR_WORKER_STALLED || code == ERROR_DEVICE_FAILED;
     return machine ? EXIT_UNAVAILABLE : EXIT_USAGE;
 }
 

@@ -90,9 +90,9 @@ def stand_in(tmp_path):
 
 
 def test_an_answer_that_does_not_end_well_is_an_error(stand_in):
-    failure = json.dumps({"error": {"code": "out_of_memory", "message": "no room"}})
+    failure = json.dumps({"error": {"code": "worker_died", "message": "it died"}})
     stand_in.answers = [[piece("so"), failure, "[DONE]"], [piece("so")], [piece("so"), "{oops"]]
-    for cause in ("no room", "broke off", "garbled"):
+    for cause in ("it died", "broke off", "garbled"):
         result = lockstep(stand_in, "chat", ID, "why", status=4)
         assert result.stdout == "so\n" and cause in result.stderr
 

@@ -5,6 +5,7 @@ import re
 from support.api import lockstep
 from support.commands import TOKEN, allow_commands, python
 from support.text_tasks import STOPS_AT_STEP_4, classification_spec, dpo_spec
+from support.tiny import GPT2
 
 
 def printed(service, job, *flags):
@@ -58,3 +59,12 @@ def test_a_commands_own_training_metrics_are_watched_with_their_latest_values(la
     watched, _ = printed(service, service.run(command=python(program)), "--token", TOKEN)
     scores = re.search(r"succeeded at step 2  loss 2.0000  (.*)\n", watched)[1]
     assert sorted(scores.split("  ")) == ["kl 1.5", "rewards/margins 0.25"]
+
+
+def test_a_language_models_accuracy_is_called_token_accuracy_beside_its_exact_match(service):
+    rows = service.write("rows.jsonl", [{"prompt": "a", "completion": "b"}, {"prompt": "c", "completion": "d"}])
+    args = {"max_steps": 2, "predict_with_generate": True, "generation_max_new_tokens": 3}
+    job = service.run(model={"config": GPT2}, tokenizer="bytes", train_dataset=rows, eval_dataset=rows, args=args)
+    scores = "  token accuracy {accuracy:.1%}  exact match {exact_match:.1%}\n".format(**job.show()["last_evaluation"])
+    for command in ("watch", "show"):
+        assert scores in lockstep(service, command, job.id).stdout
