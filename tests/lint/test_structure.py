@@ -174,5 +174,5 @@ def test_no_row_crosses_the_line_between_two_programs(user):
     for used in FOLDERS:
         shared = used.startswith("runtime/common" if in_server else "runtime/") and "/programs/" not in used
         use = Use(f"{user}/a.c", f"{used}/b.h", f"{used}/b.h")
-        if is_granted(use, Product({"jobs/jobs.h": ""}, []), FOLDERS):
+        if is_granted(use, Product({"jobs/jobs.h": ""}, [], []), FOLDERS):
             assert shared or used.startswith(own), used
