@@ -61,11 +61,13 @@ def test_ids_are_compared_without_a_tokenizer_and_need_no_stop(service):
     job = service.run(
         model={"config": LLAMA},
         train_dataset=service.write("t.jsonl", rows),
-        eval_dataset=service.write("e.jsonl", [*rows, wrong]),
+        eval_dataset=service.write("e.jsonl", [*rows, *[rows[1]] * 4100, wrong]),  # more than a round
         args=LEARNS,
+        workers=2,
     )
-    assert "in 4 of 4 evaluation examples no stop token ends the answer" in job.show()["warnings"][0]
-    assert [row["exact_match"] for row in predictions(job)] == [True, True, True, False]
+    assert job.show()["last_evaluation"]["exact_match"] == 4103 / 4104
+    assert "in 4104 of 4104 evaluation examples no stop token ends the answer" in job.show()["warnings"][0]
+    assert [row["exact_match"] for row in predictions(job)] == [True] * 4103 + [False]
     first, ids = predictions(job)[0], [str(id) for id in rows[0]["input_ids"]]
     assert (first["prompt"], first["expected"], first["generated"]) == (" ".join(ids[:6]), *[" ".join(ids[6:])] * 2)
 

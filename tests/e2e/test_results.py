@@ -103,7 +103,9 @@ def test_a_result_that_cannot_be_put_back_is_kept_and_named(theatre, tmp_path):
     job.post("export", step=1)
     exporter = stage.child()
     moving_in = 4  # after the model card is created and written, and the old result is moved aside
-    calls.arm(WRITES, moving_in, errno.EIO, count=100, program="lockstep", below=f"service-0/data/jobs/{job.id}/artifacts")
+    calls.arm(
+        WRITES, moving_in, errno.EIO, count=100, program="lockstep", below=f"service-0/data/jobs/{job.id}/artifacts"
+    )
     exporter.end(weights=b"new", step=1)
     assert await_export(job, 1)["error"]["code"] == "io_error"
     calls.disarm()

@@ -85,7 +85,7 @@ static void thin_cases(Suite *suite) {
     static const Size sizes[] = {{1, 1, 1, 0, false},
                                  {1, 70, 37, 3, false},
                                  {7, 13, 48, 0, false},
-                                 {5, 2119, 67, 1, true},
+                                 {5, 4119, 19, 1, true},
                                  {2, 9, 3101, 0, true}};
     for (const Size *size = sizes; size < sizes + COUNT_OF(sizes); size++)
         for (int transposed = 0; transposed < 2 && (!size->large || suite_is_large(suite)); transposed++)

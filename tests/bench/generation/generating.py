@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from contenders import BUILD, FOLDER, Lockstep, model_folder
 from transformers import AutoModelForCausalLM, CompileConfig
+from transformers.utils.logging import disable_progress_bar
 from workloads import GPT2, SMOLLM2, Model, Workload
 
 TARGET = 1.5
@@ -109,11 +110,13 @@ def compare(work: Work, rounds: int, quick: bool) -> float:
         if not quick:
             contenders["generate, compiled"] = transformers(work, compiled=True)
         speeds = play(work, contenders, rounds)
+    weights = (model_folder(work.model) / "model.safetensors").stat().st_size
     ours, *peers = (statistics.median(each) for each in speeds.values())
     for index, (name, each) in enumerate(speeds.items()):
         speed = statistics.median(each)
         title, ratio = ("", f"{ours / speed:.2f}x") if index else (work.title, "")
-        print(f"| {title} | {name} | {speed:.1f} ({min(each):.1f} to {max(each):.1f}) | {ratio} |", flush=True)
+        speeds_seen, read = f"{speed:.1f} ({min(each):.1f} to {max(each):.1f})", weights * speed / work.sequences / 1e9
+        print(f"| {title} | {name} | {speeds_seen} | {read:.1f} | {ratio} |", flush=True)
     return ours / max(peers)
 
 
@@ -127,7 +130,8 @@ def main() -> None:
         parser.error(f"rows are {', '.join(WORKS)}, and there must be a round")
     FOLDER.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(THREADS)
-    print("| Work | Contender | New tokens/s (range) | Speed ratio |\n|---|---|---|---|")
+    disable_progress_bar()
+    print("| Work | Contender | New tokens/s (range) | Weights read, GB/s | Speed ratio |\n|---|---|---|---|---|")
     ratios = {name: compare(WORKS[name], options.rounds, options.quick) for name in options.rows or WORKS}
     if missed := [name for name, ratio in ratios.items() if ratio < TARGET]:
         sys.exit(f"Under {TARGET}x the faster peer: {', '.join(missed)}")

@@ -215,8 +215,7 @@ INLINE float sum_lanes(Vector value) {
     return value[0];
 }
 
-// The sums of four vectors, in the first four lanes.
-INLINE Vector sum_lanes_of_four(const Vector values[4]) {
+INLINE void sum_lanes_of_four(float to[4], const Vector values[4]) {
     typedef float Four __attribute__((vector_size(16)));
     union {
         Vector whole;
@@ -226,7 +225,7 @@ INLINE Vector sum_lanes_of_four(const Vector values[4]) {
     UNROLLED for (int i = 1; i < LANES / 4; i++) {
         sums += folded.parts[i];
     }
-    return (Vector){sums[0], sums[1], sums[2], sums[3]};
+    memcpy(to, &sums, sizeof sums);
 }
 
 INLINE float largest_lane(Vector value) {
