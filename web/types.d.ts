@@ -34,7 +34,7 @@ interface Job {
   queue_reason: string | null;
   artifacts_path: string | null;
   artifacts_step: number | null;
-  pending_export?: ExportOrder;
+  pending_export?: { step: number };
   plan: Plan | null;
   execution: Execution | null;
   progress: Progress;
@@ -56,7 +56,6 @@ interface Failure {
 
 /** One of the things that a refusal finds wrong. */
 type Fault = { message: string; param?: string | null };
-type ExportOrder = { step: number; merge: boolean; dtype: string; gguf: string | null };
 type PhaseProgress = { done: number; total: number | null; unit: string };
 
 interface Plan {

@@ -9,7 +9,7 @@ import { field, muted, notice } from "../../lib/widgets.js";
 import { changeButton } from "./actions.js";
 
 const DTYPES = [["fp32", "fp32, exactly as trained"], ["bf16", "bf16, half the size"], ["fp16", "fp16, half the size"]];
-const GGUF_TYPES = [["", "None"], ["f16", "f16"], ["bf16", "bf16"], ["q8_0", "q8_0, about half the size"]];
+const GGUF_TYPES = [["", "None"], ["f16", "f16"], ["bf16", "bf16"], ["q8_0", "q8_0, about half the size of f16"]];
 
 /** @param {string} name @param {string[][]} choices each a value and its text @param {string | null} chosen */
 function select(name, choices, chosen) {
@@ -44,18 +44,10 @@ export function exportButton(job, step, label) {
   return changeButton(label, () => askForForm(job, step), { disabled: Boolean(obstacle), title: obstacle });
 }
 
-/** @param {ExportOrder} order */
-function inWords({ merge, dtype, gguf }) {
-  return `${merge ? "Merged, in" : "In"} ${dtype}${gguf ? `, and as GGUF in ${gguf}` : ""}.`;
-}
-
 /** @param {Job} job @param {JobEvent[]} events */
 export function exportNotice({ pending_export: pending }, events) {
   if (pending)
-    return notice("info", `Exporting step ${count(pending.step)}`, h("p", null, inWords(pending)),
-      h("progress", { "aria-label": "Export" }));
+    return notice("info", `Exporting step ${count(pending.step)}`, h("progress", { "aria-label": "Export" }));
   const last = events.filter((event) => event.type === "export").pop();
-  if (!last) return null;
-  const order = /** @type {ExportOrder} */ (last.data);
-  return notice(last.data.error ? "bad" : "info", last.message, order.dtype && h("p", null, inWords(order)));
+  return last && notice(last.data.error ? "bad" : "info", last.message);
 }

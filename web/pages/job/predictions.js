@@ -5,7 +5,7 @@ import { count, isNumber, measure, percent, plural } from "../../lib/format.js";
 import { artifactLink } from "../../lib/job.js";
 import { taskOf } from "../../lib/tasks.js";
 import { card, muted, notice, numberCell, table } from "../../lib/widgets.js";
-import { promptText, showBlankLines } from "./samples.js";
+import { showBlankLines } from "./samples.js";
 
 const FILE = "predictions.jsonl";
 const WORST_ROWS = 100;
@@ -54,6 +54,16 @@ class Ranking {
   }
 }
 
+/**
+ * An answer can be wrong by its white space alone.
+ * @param {Json} row @param {"expected" | "generated"} member
+ */
+function answerText(row, member) {
+  const looksRight = row.wrong && row.expected.replace(/\s/g, "") === row.generated.replace(/\s/g, "");
+  return looksRight ? row[member].replace(/ /g, "·").replace(/\t/g, "→").replace(/\n/g, "↵\n")
+    : showBlankLines(row[member]);
+}
+
 /** @param {string} title @param {Child} text @param {string} [kind] */
 function textCell(title, text, kind = "") {
   return h("td", { class: `text ${kind}`, "data-title": title }, h("div", { class: "sample" }, h("pre", null, text)));
@@ -64,9 +74,9 @@ const LAYOUTS = {
   generated: {
     headings: ["Prompt", "Expected", "Generated"],
     cells: (row) => [
-      textCell("Prompt", promptText(row.prompt), "asked"),
-      textCell("Expected", showBlankLines(row.expected)),
-      textCell("Generated", showBlankLines(row.generated), row.wrong ? "wrong" : ""),
+      textCell("Prompt", row.prompt, "asked"),
+      textCell("Expected", answerText(row, "expected")),
+      textCell("Generated", answerText(row, "generated"), row.wrong ? "wrong" : ""),
     ],
   },
   label: {

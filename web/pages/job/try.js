@@ -73,6 +73,7 @@ class Trial {
     this.choices = [];
     /** @type {AbortController | null} */
     this.asking = null;
+    this.frame = 0;
     signal.addEventListener("abort", () => this.stop());
 
     /** @param {Event & {target: HTMLInputElement}} event */
@@ -157,7 +158,7 @@ class Trial {
       ...(chat ? { messages: messagesOf(this.turns, side, this.system.value) } : { prompt: asked }),
       temperature: this.temperature.valueAsNumber,
       max_tokens: this.length.valueAsNumber,
-    }, signal, () => this.renderTurns())));
+    }, signal, () => this.renderSoon())));
     this.asking = null;
     this.render();
     return answers;
@@ -171,6 +172,12 @@ class Trial {
     this.turns.length = 0;
     this.render();
     this.message.focus();
+  }
+
+  /** A fast model writes many tokens in a frame. */
+  renderSoon() {
+    cancelAnimationFrame(this.frame);
+    this.frame = requestAnimationFrame(() => this.renderTurns());
   }
 
   /** The page follows the answers down, unless the user has scrolled away. */
