@@ -37,7 +37,7 @@ def test_the_list_is_ordered_folded_sorted_and_edited(browser, theatre):
     see_names(browser, ["no. 1", "no. 0"])
     browser.click("Previous")
     browser.click("Show 2 dry runs")
-    assert (names(browser)[0], names(browser).count("check")) == ("active", 2)
+    see_names(browser, ["active", "check", "check", *ended[:3:-1]])
     browser.click("Hide 2 dry runs")
 
     browser.click("Job")
@@ -80,6 +80,7 @@ def test_a_list_too_long_to_load_says_so_and_still_has_its_active_job(browser, t
     assert "Only the active" not in browser.texts("main")[0]
 
 
+@pytest.mark.slow
 def test_a_sweep_opens_as_one_comparison(browser, service):
     data = service.write("lines.txt", "one two\n" * 4)
     group = f"a&b {MARKUP}"

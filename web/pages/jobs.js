@@ -170,7 +170,7 @@ class JobList {
     const none = !this.catalog.jobs.size && !state;
     const found = [...this.catalog.jobs.values()].filter((job) => (!state || job.state === state) && matches(job, q));
     const [real, dryRuns] = [false, true].map((wanted) => found.filter((job) => Boolean(job.spec.dry_run) === wanted));
-    const listed = dry ? sortedBy(found, (job) => job.created_at, true) : real;
+    const listed = dry ? found : real;
     const columns = [this.selection(), ...listColumns(this.addedColumns())];
     const page = Math.max(1, Math.min(this.view.page, Math.ceil(listed.length / PAGE_JOBS)));
     this.shown = this.table.sort(activeFirst(listed), columns).slice((page - 1) * PAGE_JOBS, page * PAGE_JOBS);
@@ -202,7 +202,7 @@ export function jobsPage(root, { query }, signal) {
   poll(signal, async () => {
     const [machine, paused] = await Promise.all([fetchMachine(signal), api.get("jobs", { state: "paused" }, signal)]);
     const active = [...machine.running, ...machine.waiting, ...paused.data];
-    await list.catalog.update(active, { state: list.view.state, batches: list.view.older + 1 }, signal);
+    await list.catalog.update(active, list.view, signal);
     patch(side, renderMachine(machine));
     list.render();
     await fetchSparks(list.shown || [], signal);

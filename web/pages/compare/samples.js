@@ -44,7 +44,8 @@ export class ComparedSamples {
         const prompt = promptText(sample.prompt);
         const name = h("span", { class: "name" }, job ? jobName(job) : id);
         answers.set(prompt, [...(answers.get(prompt) || []), h("figure", null,
-          h("figcaption", { class: "titled" }, swatch(color), name, h("small", null, `step ${count(step)}`)),
+          h("figcaption", { class: "titled" }, swatch(color), name,
+            step !== limit && h("small", null, `at step ${count(step)}`)),
           h("pre", { class: "sample" }, writtenText(sample)))]);
       }
     });

@@ -17,7 +17,7 @@ import { muted, notFound, notice } from "../../lib/widgets.js";
 
 const MOST_JOBS = 1000;
 const FAINT_POINTS = 150;
-const FETCHES_PER_POLL = 24;
+const FETCHES_PER_POLL = 48;
 
 /**
  * It changes when the job has new records.
@@ -127,6 +127,7 @@ export class Sweep {
     const { jobs, frame: { top, board, samples } } = this;
     const { rows, coloured } = this.arrange();
     const status = `${plural(jobs.length, "job")}, of which ${count(jobs.filter(hasEnded).length)} have ended`;
+    const unread = jobs.filter((job) => job.started_at && !this.historyOf(job, coloured).job).length;
     patch(top, !jobs.length ? notFound(`There is no sweep ${this.group}.`) : [
       h("div", null, h("h1", null, "Compare a sweep"), muted(`${this.group} · ${status}`)),
       this.partial && notice("warn", `These are the newest ${count(MOST_JOBS)} of its jobs.`),
@@ -134,7 +135,8 @@ export class Sweep {
       h("div", { class: "card flush ranking" },
         this.table.render(rows, [this.picker(coloured), ...this.columns], "jobs")),
       jobs.length > PALETTE_SIZE &&
-        h("small", null, `Up to ${PALETTE_SIZE} ticked jobs have a colour and their samples. The others are grey.`),
+        h("small", null, `Up to ${PALETTE_SIZE} ticked jobs have a colour and their samples. The others are grey.`,
+          unread > 0 && ` Still to be drawn: ${count(unread)}.`),
     ]);
     const [bright, grey] = [coloured, jobs.filter((job) => !coloured.includes(job))]
       .map((some) => some.map((job) => this.historyOf(job, coloured)));

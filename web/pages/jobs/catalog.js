@@ -23,7 +23,7 @@ async function fetchNewest(filter, batches, signal) {
 export class Catalog {
   constructor() {
     /**
-     * Newest first, among the dry runs and among the others.
+     * Newest first, but for dry runs that are folded away.
      * @type {Map<string, Job>}
      */
     this.jobs = new Map();
@@ -37,16 +37,17 @@ export class Catalog {
     this.fetched.at = 0;
   }
 
-  /** @param {Job[]} active @param {{state: string, batches: number}} wanted @param {AbortSignal} signal */
-  async update(active, { state, batches }, signal) {
-    const key = [state, batches, ...active.map((job) => job.id)].join();
+  /** @param {Job[]} active @param {import("../jobs.js").ListView} view @param {AbortSignal} signal */
+  async update(active, { state, dry, older }, signal) {
+    const key = [state, dry, older, ...active.map((job) => job.id)].join();
     if (key === this.fetched.key && Date.now() - this.fetched.at < FRESH_MS) {
       for (const job of active) this.jobs.set(job.id, job);
       return;
     }
     const fetched = { key, at: Date.now() };
-    // Apart, so that dry runs cannot crowd out the others.
-    const lists = await Promise.all([false, true].map((dry) => fetchNewest({ state, dry_run: dry }, batches, signal)));
+    // Dry runs that are folded away must not crowd out the others.
+    const filters = dry ? [{ state }] : [{ state, dry_run: false }, { state, dry_run: true }];
+    const lists = await Promise.all(filters.map((filter) => fetchNewest(filter, older + 1, signal)));
     this.jobs = new Map(lists.flatMap(({ data }) => data).map((job) => [job.id, job]));
     for (const job of active) if (!this.jobs.has(job.id)) this.jobs.set(job.id, job);
     this.partial = lists.some((list) => list.has_more);
