@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
+#include "runtime/common/base/clock.h"
 #include "runtime/common/base/files.h"
 #include "server/cli/display.h"
 #include "server/cli/interrupt.h"
@@ -11,6 +13,7 @@
 
 // Streams send heartbeats far more often than this. A large upload's sync is the longest honest silence.
 enum { CONNECT_SECONDS = 10, SILENCE_SECONDS = 300, MAX_REFUSAL_BYTES = 1 << 20 };
+enum { STARTUP_SECONDS = 2, STARTUP_POLL_MICROSECONDS = 50000 };
 
 typedef struct {
     Client *client;
@@ -24,8 +27,11 @@ typedef struct {
 } Transfer;
 
 bool client_open(Client *client, const CliSettings *settings, Error *error) {
-    *client = (Client){
-        .curl = curl_easy_init(), .url = settings->url, .token = settings->token, .ca_cert = settings->ca_cert};
+    *client = (Client){.curl = curl_easy_init(),
+                       .url = settings->url,
+                       .token = settings->token,
+                       .ca_cert = settings->ca_cert,
+                       .open_time = clock_monotonic()};
     return client->curl || fail_memory(error);
 }
 
@@ -162,8 +168,18 @@ static bool fail_refused(const Transfer *transfer, Error *error) {
     return false;
 }
 
+// The line before this command may have been `lockstep serve &`. A server opens its port before it does anything slow,
+// and connections wait there, so a short patience will do. Nothing has been sent, so any request can be tried again.
+static CURLcode perform_once_listening(const Client *client) {
+    for (;; usleep(STARTUP_POLL_MICROSECONDS)) {
+        CURLcode result = curl_easy_perform(client->curl);
+        if (result != CURLE_COULDNT_CONNECT || clock_monotonic() > client->open_time + STARTUP_SECONDS)
+            return result;
+    }
+}
+
 static bool perform(Transfer *transfer, Error *error) {
-    CURLcode result = curl_easy_perform(transfer->client->curl);
+    CURLcode result = perform_once_listening(transfer->client);
     if (transfer->sink_failed)
         return false;
     if (status_of(transfer->client) >= 300)

@@ -10,6 +10,7 @@
 struct Client {
     CURL *curl;
     const char *url, *token, *ca_cert;
+    double open_time;
     int64_t next_offset;     // where the last log that was read goes on
     bool ignores_interrupts; // for the calls that wind down after one
 };

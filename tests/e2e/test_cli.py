@@ -5,7 +5,9 @@ import pty
 import re
 import shlex
 import signal
+import socket
 import subprocess
+from http.client import parse_headers
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -75,6 +77,7 @@ def test_exit_codes_follow_the_result(service):
     service.write("bad.json", [{**TEXT_SPEC, "train_dataset": service.write("bad.jsonl", '{"text": "a"}\n{oops\n')}])
     assert "bad_dataset" in lockstep(service, "submit", "bad.json", "-f", status=1).stderr
     assert "learning_rate" in lockstep(service, "submit", "-", stdin='{"args": {"learn_rate": 1}}', status=2).stderr
+    assert "job-0" in lockstep(service, "watch", "job-0", status=2).stderr
     assert "job-000000000000" in lockstep(service, "watch", "job-000000000000", status=2).stderr
 
     job = service.submit(**tiny_spec(service, args=ENDLESS))
@@ -87,6 +90,21 @@ def test_exit_codes_follow_the_result(service):
     lockstep(service, "watch", job.id, status=3)
     service.stop()
     assert "lockstep serve" in lockstep(service, "jobs", status=4).stderr
+
+
+def test_a_command_waits_for_a_server_that_is_about_to_listen(folder):
+    with socket.socket() as listener:
+        listener.settimeout(60)
+        listener.bind(("127.0.0.1", 0))
+        submit = start(folder, "submit", "spec.json", "--url", f"http://127.0.0.1:{listener.getsockname()[1]}")
+        with pytest.raises(subprocess.TimeoutExpired):
+            submit.wait(0.2)
+        listener.listen()
+        with listener.accept()[0] as connection, connection.makefile("rb") as request:
+            assert request.readline() == b"POST /v1/jobs HTTP/1.1\r\n"
+            assert json.loads(request.read(int(parse_headers(request)["Content-Length"]))) == TEXT_SPEC
+            connection.sendall(b'HTTP/1.0 201 Created\r\n\r\n{"id": "job-0123456789ab"}')
+    assert (submit.communicate(timeout=60)[0], submit.returncode) == ("job-0123456789ab\n", 0)
 
 
 def test_watch_passes_each_record_once_through_a_restart(service, tmp_path):
