@@ -184,7 +184,7 @@ ExitCode command_chat(Client *client, const CliSettings *settings) {
         return refuse_usage("--system is not UTF-8");
     JobId id;
     int64_t step;
-    ExitCode code = lookup_job(client, settings->operands.items[0], &id, &step);
+    ExitCode code = lookup_job(client, settings->operands.items[0], true, &id, &step);
     if (code != EXIT_DONE)
         return code;
     if (settings->base && step != NOT_GIVEN)

@@ -24,9 +24,9 @@ static const CliCommand COMMANDS[] = {
      "Ask a job's model; the question may be piped in, and with none it is a conversation",
      FLAGS_CLIENT | FLAGS_CHAT | FLAGS_JSON, .ask = command_chat},
     {"export", "JOB", "Make a job's result anew, in another form or from another step, and print its folder",
-     FLAGS_CLIENT | FLAGS_EXPORT | FLAGS_JSON, .act = command_export},
+     FLAGS_CLIENT | FLAGS_EXPORT | FLAGS_JSON, .act = command_export, .needs_weights = true},
     {"download", "JOB [NAME...]", "Save a job's result, by default in a folder named after the job",
-     FLAGS_CLIENT | FLAGS_OUTPUT | FLAGS_JSON, .act = command_download},
+     FLAGS_CLIENT | FLAGS_OUTPUT | FLAGS_JSON, .act = command_download, .needs_weights = true},
     {"rename", "JOB NAME", "Give a job another name", FLAGS_CLIENT | FLAGS_JSON, .act = command_rename},
     {"delete", "JOB...", "Remove jobs, with their records, checkpoints and results", FLAGS_CLIENT | FLAGS_JSON,
      .act = command_delete},
@@ -38,7 +38,7 @@ static void print_overview(FILE *out) {
     fprintf(out, "Usage: lockstep COMMAND [FLAG...]\n\nTrains and fine-tunes language models on several workers.\n\n");
     for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
         fprintf(out, "  %-8s %-22s %s\n", COMMANDS[i].name, COMMANDS[i].operands, COMMANDS[i].summary);
-    fprintf(out, "\nA JOB is its id, the start of that, or its name.\n");
+    fprintf(out, "\nA JOB is its id, the start of that (4 digits or more), or its name.\n");
     fprintf(out, "`lockstep COMMAND --help` lists a command's flags, and `lockstep --version` prints the version.\n");
 }
 
@@ -47,7 +47,7 @@ static ExitCode act_on_jobs(const CliCommand *command, Client *client, const Cli
     static JobId ids[MAX_WORDS];
     size_t words = text_equals(command->operands, "JOB...") ? settings->operands.count : 1, count = 0;
     for (size_t i = 0; i < words; i++) {
-        ExitCode code = lookup_job(client, settings->operands.items[i], &ids[count], NULL);
+        ExitCode code = lookup_job(client, settings->operands.items[i], command->needs_weights, &ids[count], NULL);
         if (code != EXIT_DONE)
             return code;
         size_t first = 0;

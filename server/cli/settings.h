@@ -63,6 +63,7 @@ typedef struct {
     CommandFunction *run;
     ClientFunction *ask; // in place of `run`, for a command that talks to a server,
     JobFunction *act;    // or that does so about the job that its first operand names, or each of JOB...
+    bool needs_weights;  // so `act` is never about a dry run
 } CliCommand;
 
 // Reads the words after the command's name, and the flags' environment variables. Tokens are wiped from both, where

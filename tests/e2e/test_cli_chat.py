@@ -29,6 +29,7 @@ def test_a_tuned_model_answers_as_it_was_taught_and_its_base_does_not(service):
     taught = {"a?": "yes\n\tsure", "é?": "\x1b[2J\x9bno"}
     rows = [[{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in taught.items()]
     job = train(service, [{"messages": row} for row in rows], chat_template=TEMPLATE, name="tuned")
+    service.run(**job.show()["spec"] | {"dry_run": True})
     answer = lockstep(service, "chat", "tuned", "a?")
     assert (answer.stdout, answer.stderr) == ("yes\n\tsure\n", "")
     assert lockstep(service, "chat", f"{job.id[4:12]}@80", stdin="é?\n").stdout == "?[2J??no\n"
@@ -46,7 +47,11 @@ def test_a_tuned_model_answers_as_it_was_taught_and_its_base_does_not(service):
     assert "7" in lockstep(service, "chat", "tuned@7", "a?", status=2).stderr
     assert "temperature" in lockstep(service, "chat", "tuned", "a?", "--temperature=-1", status=2).stderr
 
-    service.run(**job.show()["spec"] | {"name": "tuned@80", "dry_run": True})
+    again = service.submit(**job.show()["spec"])
+    refusal = lockstep(service, "chat", "tuned", "a?", status=2).stderr
+    assert "could mean 2 jobs. Put one of these ids in its place" in refusal
+    assert [line.split()[0] for line in refusal.splitlines()[1:]] == [again.id, job.id]
+    lockstep(service, "rename", again.id, "tuned@80")
     assert "could mean 2 jobs" in lockstep(service, "chat", "tuned@80", "a?", status=2).stderr
 
 
@@ -76,6 +81,12 @@ class StandIn(http.server.BaseHTTPRequestHandler):
             else:
                 self.wfile.write(f"data: {data}\n\n".encode())
 
+    def do_GET(self):
+        """Lists its one job whatever the filter, as a server from before names could be looked for."""
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": [{"id": ID, "name": "precious"}], "has_more": False}).encode())
+
     def log_message(self, *arguments):
         pass
 
@@ -87,6 +98,10 @@ def stand_in(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         yield server
         server.shutdown()
+
+
+def test_a_job_that_an_older_server_lists_is_not_taken_for_the_one_meant(stand_in):
+    assert "give the job's whole id" in lockstep(stand_in, "delete", "scratch", status=2).stderr
 
 
 def test_an_answer_that_does_not_end_well_is_an_error(stand_in):

@@ -17,12 +17,13 @@ def listed(service, *flags):
 
 def test_a_job_is_found_by_its_name_or_the_start_of_its_id(service):
     spec = tiny_spec(service, dry_run=True)
-    job, twin, other = (service.run(**spec, name=name) for name in ("Jo's 100% & more", "twin", "twin"))
+    job, twin, other = (service.run(**spec, name=name) for name in ("Jo's 100% & a+b=é #1?", "twin", "twin"))
     service.run(**spec, name=job.id)
-    for word in (job.id, job.id[:12], job.id[4:12], job.id[4:], "Jo's 100% & more"):
+    for word in (job.id, job.id[:12], job.id[4:12], job.id[4:], "Jo's 100% & a+b=é #1?"):
         assert json.loads(lockstep(service, "show", word, "--json").stdout)["id"] == job.id
-    for word in ("Jo", "TWIN", "", "job-", "%", f"{job.id}0"):
-        assert "no job has the name" in lockstep(service, "show", word, status=2).stderr
+    for word in ("Jo", "TWIN", "", "job-", "%", f"{job.id}0", job.id[:7], job.id[4:7]):
+        assert "no job has the name" in lockstep(service, "delete", word, status=2).stderr
+    assert "dry runs aside, no job" in lockstep(service, "download", "twin", status=2).stderr
 
     assert lockstep(service, "rename", other.id[4:12], job.id[4:12]).stdout == f"{other.id} is named {job.id[4:12]}\n"
     refusal = lockstep(service, "delete", "twin", job.id[4:12], status=2).stderr
@@ -63,15 +64,22 @@ def stored_types(path):
 
 
 def test_an_export_prints_its_folder_once_it_is_there(service):
-    base = service.run(**tiny_spec(service, config=LLAMA, args={"max_steps": 1}))
+    text = {"train_dataset": service.write("lines.txt", "one two\n"), "tokenizer": "bytes"}
+    base = service.run(**tiny_spec(service, config=LLAMA, args={"max_steps": 1}, **text))
     args = {"max_steps": 4, "save_strategy": "steps", "save_steps": 2}
-    job = service.run(**tiny_spec(service, args=args, lora={"r": 2, "merge": True}, name="tuned") | {"model": base.id})
+    spec = {"model": base.id, "train_dataset": "lines.txt", "args": args, "lora": {"r": 2, "merge": True}}
+    job = service.run(**spec, name="tuned")
+    service.run(**spec, name="tuned", dry_run=True)
     apart = json.loads(lockstep(service, "export", "tuned", "--no-merge", "--gguf", "none", "--json").stdout)
     assert stored_types(Path(apart["artifacts_path"]) / "adapter_model.safetensors") == {"F32"}
     printed = lockstep(service, "export", "tuned", "--step", 2, "--merge", "--dtype", "bf16").stdout
     shown = job.show()
     assert (printed, shown["artifacts_step"]) == (f"{shown['artifacts_path']}\n", 2)
     assert stored_types(Path(shown["artifacts_path"]) / "model.safetensors") == {"BF16"}
+    folder = Path(lockstep(service, "export", "tuned", "--gguf", "q8_0").stdout.removesuffix("\n"))
+    assert (folder / "Modelfile").read_text().startswith("FROM ./model.gguf\n")
+    assert (folder / "model.gguf").read_bytes().startswith(b"GGUF")
+    assert job.events("export")[-1]["data"]["gguf"] == "q8_0"
     assert "q8_0" in lockstep(service, "export", "tuned", "--gguf", "q4", status=2).stderr
     assert "step 3" in lockstep(service, "export", "tuned", "--step", 3, status=2).stderr
 
