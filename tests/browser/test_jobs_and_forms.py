@@ -174,6 +174,16 @@ def test_a_clone_can_be_edited_as_json(browser, service):
     assert shown_job(browser, service)["spec"] == {**source.show()["spec"], "name": "edited"}
 
 
+def test_a_clone_leaves_its_sweep_and_a_checked_spec_does_not(browser, theatre):
+    service = theatre(real=()).service
+    metadata = {"sweep": "rates", "team": "blue"}
+    for dry_run, kept in (False, {"team": "blue"}), (True, metadata):
+        source = service.submit(**tiny_spec(service), metadata=metadata, dry_run=dry_run)
+        browser.open(service, f"/new?from={source.id}")
+        browser.see(source.id, "h1")
+        assert browser.typed_spec()["metadata"] == kept
+
+
 def test_tokens_sign_in_to_read_and_to_write(browser, theatre):
     service = theatre("--token", "full-token-for-the-test", "--read-token", "read-token-for-the-test", real=()).service
     service.headers = {"Authorization": "Bearer full-token-for-the-test"}

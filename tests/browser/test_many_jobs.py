@@ -35,6 +35,10 @@ def test_the_list_is_ordered_folded_sorted_and_edited(browser, theatre):
     see_names(browser, ["active", *ended[:1:-1]])
     browser.click("Next")
     see_names(browser, ["no. 1", "no. 0"])
+    for named, fragment, first in (jobs[2].id, "/?page=2", "no. 1"), ("job-000000000000", "/", "active"):
+        browser.open(service, f"/?after={named}")
+        browser.until(lambda shown=(fragment, [first]): (browser.fragment(), names(browser)[:1]) == shown, "its page")
+    browser.click("Next")
     browser.click("Previous")
     browser.click("Show 2 dry runs")
     see_names(browser, ["active", "check", "check", *ended[:3:-1]])

@@ -98,6 +98,12 @@ def test_a_model_without_a_template_continues_text(browser, service):
     assert browser.texts(".turn .prompt") == ["one t"]
     assert "mode=text" in browser.fragment()
 
+    browser.open(service)
+    loaded = {f"{job.id}@0", f"{job.id}@60"}
+    browser.until(lambda: set(browser.texts("aside .items small a")) == loaded, "both models under Devices")
+    browser.click(f"{job.id}@60")
+    browser.see("one two three", ".answer")
+
 
 def test_wrong_answers_are_counted_and_listed_first(browser, service):
     rows = [chat("hi", "hello"), chat("bye", "so long")]

@@ -66,6 +66,8 @@ class JobList {
   /** @param {URLSearchParams} query */
   constructor(query) {
     this.view = readView(query);
+    /** A link may name a page by the job that comes just before it, which is looked for once. */
+    this.after = query.get("after");
     this.catalog = new Catalog();
     this.table = new SortedTable(query, () => this.change({ page: 0 }));
     /**
@@ -99,6 +101,17 @@ class JobList {
   turnTo(page) {
     this.change({ page: page > 1 ? page : 0 });
     window.scrollTo(0, 0);
+  }
+
+  /**
+   * To the page with the job that follows the one named, or to the first if that one is not listed.
+   * @param {Job[]} sorted
+   */
+  followLink(sorted) {
+    const next = sorted.findIndex((job) => job.id === this.after) + 1;
+    this.after = null;
+    this.view.page = next < PAGE_JOBS ? 0 : Math.floor(next / PAGE_JOBS) + 1;
+    remember({ after: null, page: this.view.page || null });
   }
 
   addedColumns() {
@@ -172,8 +185,10 @@ class JobList {
     const [real, dryRuns] = [false, true].map((wanted) => found.filter((job) => Boolean(job.spec.dry_run) === wanted));
     const listed = dry ? found : real;
     const columns = [this.selection(), ...listColumns(this.addedColumns())];
+    const sorted = this.table.sort(activeFirst(listed), columns);
+    if (this.after) this.followLink(sorted);
     const page = Math.max(1, Math.min(this.view.page, Math.ceil(listed.length / PAGE_JOBS)));
-    this.shown = this.table.sort(activeFirst(listed), columns).slice((page - 1) * PAGE_JOBS, page * PAGE_JOBS);
+    this.shown = sorted.slice((page - 1) * PAGE_JOBS, page * PAGE_JOBS);
 
     const focused = this.list.querySelector("tr[data-job]:focus-within");
     const choices = ["", ...STATES].map((name) => [name, words(name || "all")]);

@@ -36,6 +36,8 @@ function withDatasetObjects(spec) {
 /** @param {Job} job */
 function cloneOf(job) {
   const spec = withoutUnset(job.spec);
+  // A sweep is the jobs that were submitted together. What was only checked is yet to be submitted, as it stands.
+  if (!spec.dry_run) setPath(spec, "metadata.sweep", undefined);
   delete spec.dry_run;
   if (spec.args && spec.args.max_steps < 0) delete spec.args.max_steps;
   return spec;
