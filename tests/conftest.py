@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+import subprocess
 import sys
 
 import pytest
@@ -57,3 +58,12 @@ def theatre(launch):
     yield start
     for stage in opened:
         stage.close()
+
+
+@pytest.fixture
+def pem_files(tmp_path):
+    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    make = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    return certificate, key

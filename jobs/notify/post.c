@@ -3,6 +3,7 @@
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "runtime/common/base/clock.h"
 
@@ -57,9 +58,11 @@ static bool configure(Post *post, const NotificationRow *row) {
     curl_easy_setopt(transfer, CURLOPT_HEADERDATA, post);
     curl_easy_setopt(transfer, CURLOPT_WRITEFUNCTION, refuse_body);
     curl_easy_setopt(transfer, CURLOPT_ERRORBUFFER, post->problem);
+    const char *certificates = getenv("SSL_CERT_FILE"); // which libcurl does not read for itself
     // These copy their texts, and so can fail. An empty proxy overrules the environment's.
     return !curl_easy_setopt(transfer, CURLOPT_URL, row->url) && !curl_easy_setopt(transfer, CURLOPT_PROXY, "") &&
-           !curl_easy_setopt(transfer, CURLOPT_COPYPOSTFIELDS, row->body);
+           !curl_easy_setopt(transfer, CURLOPT_COPYPOSTFIELDS, row->body) &&
+           (!certificates || !*certificates || !curl_easy_setopt(transfer, CURLOPT_CAINFO, certificates));
 }
 
 bool post_open(Post *post, const Receivers *receivers, const NotificationRow *row, Error *error) {

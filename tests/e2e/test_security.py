@@ -3,7 +3,6 @@ import http.client
 import re
 import socket
 import ssl
-import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -148,15 +147,6 @@ def test_a_job_cannot_steer_the_terminal_that_shows_the_log(service):
     job.failure()
     assert service.stop() == 0
     assert re.search(rf"{job.id} failed: .*a\?\?2J\?b.txt", service.log.read_text())
-
-
-@pytest.fixture
-def pem_files(tmp_path):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run([*make.split(), *names], check=True, capture_output=True)
-    return certificate, key
 
 
 def test_tls(launch, tmp_path, pem_files):

@@ -157,6 +157,16 @@ def test_a_silent_receiver_holds_up_nothing_else(theatre, listen, tmp_path):
         assert not job.events("webhook_delayed"), "something waited until a post timed out"
 
 
+def test_an_https_receiver_must_be_trusted(theatre, listen, tmp_path, pem_files):
+    receiver = listen(pem_files=pem_files)
+    stage = theatre(*webhook_flags(tmp_path, receiver), real=())
+    job = cancelled(stage, receiver.url)
+    assert "certificate" in await_event(job, "webhook_delayed")["message"] and receiver.posts == []
+    stage.service.env["SSL_CERT_FILE"] = str(pem_files[0])
+    restart(stage.service)
+    assert receiver.await_taken(job)[0].is_genuine()
+
+
 def test_a_run_sends_its_end_before_it_exits(service, listen, tmp_path):
     receiver = listen()
     spec = json.dumps(tiny_spec(service, args={"max_steps": 1}, webhook=receiver.url))

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import re
+import ssl
 import threading
 from dataclasses import dataclass
 from email.message import Message
@@ -56,14 +57,18 @@ class Handler(BaseHTTPRequestHandler):
 class Receiver:
     """`answer` gives the status for each post, or HANG. One that `babbles` follows it with an endless body."""
 
-    def __init__(self, answer=lambda: 204, location="/", babbles=False):
+    def __init__(self, answer=lambda: 204, location="/", babbles=False, pem_files=None):
         self.answer, self.location, self.babbles = answer, location, babbles
         self.posts, self.closing = [], threading.Event()
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
         self.server.receiver, self.server.request_queue_size = self, 64
         self.server.server_bind()
         self.server.server_activate()
-        self.origin = f"http://127.0.0.1:{self.server.server_port}"
+        if pem_files:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(*pem_files)
+            self.server.socket = tls.wrap_socket(self.server.socket, server_side=True)
+        self.origin = f"{'https' if pem_files else 'http'}://127.0.0.1:{self.server.server_port}"
         self.url = f"{self.origin}/hook"
         threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
 
