@@ -1,7 +1,7 @@
 """The queue, with played workers and a mock GPU probe."""
 
 from support.puppets import finish, held_back
-from support.service import eventually
+from support.service import Job, eventually
 from support.tiny import tiny_spec
 
 
@@ -28,6 +28,14 @@ def test_cpu_jobs_run_one_at_a_time_by_priority_then_age(theatre):
     for job in (urgent, old, young):
         finish(running, ranks)
         running, ranks = job, stage.ranks(job)
+
+
+def test_a_job_that_has_a_free_place_is_not_said_to_wait_for_another(theatre):
+    service = theatre("--max-preparing", "16", real=()).service
+    spec = tiny_spec(service)
+    *placed, last = (service.expect(201, "POST", "/v1/jobs", spec) for _ in range(17))
+    assert {job["queue_reason"] for job in placed} <= {"about to start", None}  # or it began before the reply
+    Job(service, last["id"]).when(lambda job: "another job's preparation" in job["queue_reason"], "a full lane")
 
 
 def test_flags_widen_the_lanes(theatre):

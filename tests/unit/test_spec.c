@@ -98,6 +98,17 @@ static void fills_in_and_settles_values(void **state) {
         {"'lora': {}", "lora.r", "8"},
         {"'lora': {'from': 'a'}", "lora.r", "null"},
         {"'lora': {'use_dora': false, 'rank_pattern': {}, 'bias': 'none'}", "lora.merge", "false"},
+        {"", "export", "{'dtype': 'fp32', 'gguf': null}"},
+        {"'export': {'gguf': 'q8_0'}", "export", "{'dtype': 'fp32', 'gguf': 'q8_0'}"},
+        {"'args': {'report_to': 'tensorboard'}", "tensorboard", "true"},
+        {"'args': {'report_to': ['wandb', 'tensorboard']}", "tensorboard", "true"},
+        {"'args': {'report_to': 'none'}", "tensorboard", "false"},
+        {"'args': {'report_to': []}, 'tensorboard': true", "tensorboard", "true"},
+        {"'eval_dataset': 'e', 'args': {'predict_with_generate': true}", "save_predictions", "true"},
+        {"'eval_dataset': 'e', 'args': {'predict_with_generate': true}, 'save_predictions': false", "save_predictions",
+         "false"},
+        {"'eval_dataset': 'e', 'args': {'predict_with_generate': true, 'metric_for_best_model': 'eval_exact_match'}",
+         "args.greater_is_better", "true"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         cJSON *spec = normalize(CASES[i][0]);
@@ -185,6 +196,15 @@ static void refusals_name_the_field_and_the_way_out(void **state) {
         {"'lora': {'use_dora': true}", "lora.use_dora", "not implemented"},
         {"'lora': {'target_modules': []}", "lora.target_modules", "all-linear"},
         {"'lora': {'lora_dropout': 1}", "lora.lora_dropout", "below 1"},
+        {"'args': {'report_to': 'tensorboard'}, 'tensorboard': false", "args.report_to", "contradicts"},
+        {"'export': {'dtype': 'int8'}", "export.dtype", "\"bf16\""},
+        {"'export': {'gguf': 'q4_k_m'}", "export.gguf", "\"q8_0\""},
+        {"'task': 'classification', 'export': {'gguf': 'f16'}", "export.gguf", "models that write text"},
+        {"'args': {'predict_with_generate': true}", "args.predict_with_generate", "eval_dataset"},
+        {"'task': 'dpo', 'eval_dataset': 'e', 'args': {'predict_with_generate': true}", "args.predict_with_generate",
+         "no one answer"},
+        {"'eval_dataset': 'e', 'args': {'metric_for_best_model': 'eval_exact_match'}", "args.metric_for_best_model",
+         "needs args.predict_with_generate"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         if (normalize(CASES[i][0]))
@@ -206,6 +226,22 @@ static void ignored_fields_warn_and_are_not_kept(void **state) {
     assert_false(cJSON_HasObjectItem(json_get(spec, "args"), "hub_token"));
     cJSON_Delete(spec);
     cJSON_Delete(normalize(""));
+    assert_int_equal(cJSON_GetArraySize(warnings), 0);
+}
+
+static void settings_without_effect_are_named(void **state) {
+    (void)state;
+    static const char *const CASES[][2] = {
+        {"'args': {'report_to': 'wandb'}", "args.report_to"},
+        {"'args': {'report_to': ['tensorboard', 'wandb']}", "all but \"tensorboard\""},
+        {"'args': {'generation_max_new_tokens': 9}", "args.predict_with_generate is false"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        cJSON_Delete(normalize(CASES[i][0]));
+        assert_int_equal(cJSON_GetArraySize(warnings), 1);
+        assert_contains(warnings->child->valuestring, CASES[i][1]);
+    }
+    cJSON_Delete(normalize("'args': {'report_to': ['tensorboard']}"));
     assert_int_equal(cJSON_GetArraySize(warnings), 0);
 }
 
@@ -324,6 +360,7 @@ int main(void) {
         cmocka_unit_test(fills_in_and_settles_values),
         cmocka_unit_test(refusals_name_the_field_and_the_way_out),
         cmocka_unit_test(ignored_fields_warn_and_are_not_kept),
+        cmocka_unit_test(settings_without_effect_are_named),
         cmocka_unit_test(members_hold_what_the_json_says),
         cmocka_unit_test(a_stored_spec_is_filled_in_and_not_judged_again),
         cmocka_unit_test(a_resume_changes_the_layout_and_keeps_the_batch),
