@@ -8,7 +8,7 @@
 
 struct Question {
     char id[32];
-    cJSON *request;
+    Buffer message; // as text, since a list of token ids is forty times its size as a tree
     QuestionListener listener;
 
     pthread_mutex_t lock;
@@ -19,23 +19,33 @@ struct Question {
 };
 
 static void destroy(Question *question) {
-    cJSON_Delete(question->request);
+    buffer_free(&question->message);
     cJSON_Delete(question->answers);
     free(question);
 }
 
+static bool encode(const char *id, cJSON *request, Buffer *out) {
+    cJSON *message = channel_message("question");
+    bool made = json_set(message, "request", request) && cJSON_AddStringToObject(message, "id", id);
+    if (made)
+        channel_encode(out, message);
+    cJSON_Delete(message);
+    return made && !out->failed;
+}
+
 Question *question_create(const char *id, cJSON *request, QuestionListener listener, Error *error) {
+    Buffer message = {0};
     Question *question = malloc(sizeof *question);
     cJSON *answers = cJSON_CreateArray();
-    if (!question || !answers || !request) {
+    if (!encode(id, request, &message) || !question || !answers) {
         free(question);
         cJSON_Delete(answers);
-        cJSON_Delete(request);
+        buffer_free(&message);
         fail_memory(error);
         return NULL;
     }
     *question =
-        (Question){.request = request, .listener = listener, .lock = PTHREAD_MUTEX_INITIALIZER, .answers = answers};
+        (Question){.message = message, .listener = listener, .lock = PTHREAD_MUTEX_INITIALIZER, .answers = answers};
     snprintf(question->id, sizeof question->id, "%s", id);
     return question;
 }
@@ -44,13 +54,8 @@ const char *question_id(const Question *question) {
     return question->id;
 }
 
-cJSON *question_message(const Question *question) {
-    cJSON *message = channel_message("question");
-    if (cJSON_AddStringToObject(message, "id", question->id) &&
-        json_set(message, "request", cJSON_Duplicate(question->request, true)))
-        return message;
-    cJSON_Delete(message);
-    return NULL;
+const Buffer *question_message(const Question *question) {
+    return &question->message;
 }
 
 bool question_read(Question *question, cJSON **answer, Error *error) {

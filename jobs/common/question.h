@@ -23,8 +23,8 @@ void question_close(Question *question);
 
 // Takes ownership of `request`, a CompletionSpec's JSON. Both sides must let go of the question.
 Question *question_create(const char *id, cJSON *request, QuestionListener listener, Error *error);
-// The `question` message, or NULL for lack of memory.
-cJSON *question_message(const Question *question);
+// The `question` message, encoded for a channel.
+const Buffer *question_message(const Question *question);
 bool question_is_closed(Question *question);
 // Takes ownership of the message.
 void question_answer(Question *question, cJSON *answer);

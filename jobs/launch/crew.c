@@ -85,6 +85,12 @@ void member_send(Member *member, cJSON *message) {
     cJSON_Delete(message);
 }
 
+void member_send_encoded(Member *member, const Buffer *message) {
+    if (member->descriptor >= 0)
+        buffer_append(&member->outbox, message->data, message->length);
+    member_flush(member);
+}
+
 void member_flush(Member *member) {
     if (member->descriptor < 0 || !member->outbox.length)
         return;

@@ -57,6 +57,8 @@ bool crew_reap(Crew *crew);
 
 // Queues the message, and frees it.
 void member_send(Member *member, cJSON *message);
+// The same for one that channel_encode has written, which stays the caller's.
+void member_send_encoded(Member *member, const Buffer *message);
 // Writes what the socket will take.
 void member_flush(Member *member);
 void member_hang_up(Member *member);

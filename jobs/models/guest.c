@@ -9,6 +9,7 @@
 #include "jobs/launch/vitals.h"
 #include "jobs/run/briefing.h"
 #include "jobs/state/checkpoints.h"
+#include "jobs/state/residence.h"
 #include "runtime/common/base/log.h"
 
 static const double WAIT_SECONDS = 120;
@@ -66,19 +67,12 @@ static void drop_question(Guest *guest, int index) {
     guest->site->ledger->queue_changed |= !guest->question_count;
 }
 
-static bool send_question(Guest *guest, const Question *question, Error *error) {
-    cJSON *message = question_message(question);
-    if (message)
-        member_send(guest->crew.members, message);
-    return message || fail_memory(error);
-}
-
 bool guest_ask(Guest *guest, Question *question, Error *error) {
     if (guest->question_count == GUEST_MAX_QUESTIONS)
         return fail(error, ERROR_QUEUE_FULL, "%s is at its limit of %d requests at a time; try again later",
                     guest->name, GUEST_MAX_QUESTIONS);
-    if (guest->stage == GUEST_READY && !send_question(guest, question, error))
-        return false;
+    if (guest->stage == GUEST_READY)
+        member_send_encoded(guest->crew.members, question_message(question));
     guest->questions[guest->question_count++] = question;
     guest->used_at = guest->site->now;
     return true;
@@ -147,11 +141,22 @@ static bool take_hello(Guest *guest, const cJSON *report, Error *error) {
     return true;
 }
 
+// A checkpoint may be pruned, or the result replaced, between a question and the end of loading.
+static bool check_still_kept(const Guest *guest, Error *error) {
+    Ledger *ledger = guest->site->ledger;
+    const Job *job = job_load_number(ledger, guest->key.job, error);
+    bool kept = job && weights_find(job, guest->key.step, &(WeightsKey){0}, error);
+    ledger_unload_idle(ledger);
+    return kept;
+}
+
 static bool take_ready(Guest *guest, Error *error) {
+    // Every result has the same folder, so it may have read another's weights.
+    if (!json_get(guest->start, "checkpoint") && !check_still_kept(guest, error))
+        return false;
     enter(guest, GUEST_READY);
     for (int index = 0; index < guest->question_count; index++)
-        if (!send_question(guest, guest->questions[index], error))
-            return false;
+        member_send_encoded(guest->crew.members, question_message(guest->questions[index]));
     return true;
 }
 
@@ -180,6 +185,8 @@ static void take_answer(Guest *guest, cJSON *report) {
 }
 
 static bool take_error(Guest *guest, const cJSON *report, Error *error) {
+    if (guest->stage == GUEST_LOADING && !check_still_kept(guest, error))
+        return false;
     error_from_json(report, error);
     if (error->code != ERROR_OUT_OF_MEMORY || guest->stage != GUEST_LOADING || !guest->has_company)
         return fail_within(error, error->code, "%s", guest->name);
@@ -248,7 +255,7 @@ static void check_death(Guest *guest) {
 static void check_pulse(Guest *guest) {
     Vitals *vitals = guest->crew.vitals;
     double now = guest->site->now, limit = guest->stall_seconds;
-    if (guest->stage == GUEST_READY && !guest->question_count)
+    if (guest->stage == GUEST_READY && !guest->question_count && rank_is_waiting(vitals, now))
         vitals->advanced_at = now;
     if (!guest->crew.members->greeted)
         limit = fmax(limit, CREW_LOAD_SECONDS);

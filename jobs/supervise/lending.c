@@ -66,7 +66,7 @@ static void recall_gpus(Devices *devices) {
 // Of the guests on GPUs, or of those on the CPU.
 typedef struct {
     int count;
-    bool any_loading, any_going;
+    bool any_loading, any_retiring, any_leaving;
     Guest *next_to_go; // an idle one if there is any, and the longest unused
 } Company;
 
@@ -81,16 +81,19 @@ static Company company_on(const Devices *devices, bool gpus) {
             continue;
         company.count++;
         company.any_loading |= guest->stage == GUEST_LOADING;
-        company.any_going |= guest->retiring || guest->stage == GUEST_LEAVING;
+        company.any_retiring |= guest->retiring;
+        company.any_leaving |= guest->stage == GUEST_LEAVING;
         if (!company.next_to_go || goes_before(guest, company.next_to_go))
             company.next_to_go = guest;
     }
     return company;
 }
 
+// One that retires may take long over its answers, so it is not waited for once another is idle.
 static void make_room(const Company *company) {
-    if (company->next_to_go && !company->any_going)
-        guest_retire(company->next_to_go, INFINITY);
+    Guest *guest = company->next_to_go;
+    if (guest && !company->any_leaving && !(guest->question_count && company->any_retiring))
+        guest_retire(guest, INFINITY);
 }
 
 // One loads at a time, since each judges by the memory that is free as it begins.
@@ -124,12 +127,15 @@ static bool place_on_gpu(Devices *devices, Guest *guest, double now) {
 
 void lending_dispatch(Devices *devices, double now) {
     recall_gpus(devices);
+    bool cpu_is_awaited = false; // later guests would keep one that needs it alone from ever having it
     for (Guest *guest = devices->guests; guest; guest = guest->next) {
         if (guest->stage != GUEST_WAITING)
             continue;
         guest->has_company = false;
-        if (!place_on_gpu(devices, guest, now))
+        if (!place_on_gpu(devices, guest, now) && !cpu_is_awaited) {
             place_on_cpu(devices, guest);
+            cpu_is_awaited = guest->stage == GUEST_WAITING;
+        }
         devices_survey(devices);
     }
 }

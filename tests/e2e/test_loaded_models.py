@@ -1,6 +1,7 @@
 """The life of a model that is loaded to answer: its place among the jobs, and every way that it can end."""
 
 import contextlib
+import json
 import os
 import signal
 
@@ -25,6 +26,15 @@ def babbling(service, model):
 def final_error(stream):
     *_, last = stream
     return last["error"]
+
+
+@contextlib.contextmanager
+def asking(service, model, **options):
+    """The connection of a request that the server has had time to read."""
+    request = {"model": model, "prompt": "a", "temperature": 0, **options}
+    with contextlib.closing(send(service, COMPLETE, request)) as connection:
+        service.get(f"/v1/models/{model}")
+        yield connection
 
 
 def test_only_the_full_token_may_ask(launch):
@@ -68,6 +78,43 @@ def test_a_model_stays_loaded_until_a_third_or_a_job_needs_its_place(service):
     eventually(lambda: not loaded(service), "the unloading")
 
 
+def test_a_waiting_model_takes_the_first_place_that_falls_idle(service):
+    first, second = (service.run(**babbler_spec(service)).id for _ in range(2))
+    with babbling(service, first), contextlib.ExitStack() as briefly:
+        briefly.enter_context(babbling(service, second))
+        with asking(service, f"{first}@0") as third:
+            briefly.close()
+            assert third.getresponse().status == 200
+        assert loaded(service) == {"cpu": [f"{first}@1", f"{first}@0"]}
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+def test_a_result_that_is_replaced_while_it_waits_to_load_does_not_answer(service, dtype):
+    args = {"max_steps": 2, "learning_rate": 0, "eval_strategy": "steps", "eval_steps": 1, "save_strategy": "best"}
+    job = service.run(**tiny_spec(service, args=args, tokenizer="bytes", eval_dataset={"split": 0.25}))
+    assert [checkpoint["step"] for checkpoint in job.records("checkpoints")] == [1]
+    other = service.run(**babbler_spec(service)).id
+    with contextlib.ExitStack() as crowd:
+        for name in other, f"{other}@0":
+            crowd.enter_context(babbling(service, name))
+        with asking(service, f"{job.id}@2") as waiting:
+            job.post("export", step=1, dtype=dtype)
+            eventually(lambda: job.events("export"), "the export")
+            crowd.close()
+            reply = waiting.getresponse()
+            assert reply.status == 404
+            assert json.load(reply)["error"]["message"] == f"{job.id} has no checkpoint at step 2"
+
+
+def test_a_frozen_process_is_found_although_no_client_waits_that_long(service):
+    job = service.run(**babbler_spec(service, stall_timeout_seconds=2))
+    usual = completed(service, job.id, "a")
+    pid = only_worker(service)
+    os.kill(pid, signal.SIGSTOP)
+    eventually(lambda: not is_running(pid), "its end")
+    assert completed(service, job.id, "a") == usual
+
+
 @pytest.mark.parametrize(
     ("blow", "code", "words"),
     [(signal.SIGKILL, "worker_died", "was killed by SIGKILL"), (signal.SIGSTOP, "worker_stalled", "no progress")],
@@ -106,6 +153,20 @@ def test_a_model_that_does_not_fit_beside_another_takes_its_place_and_one_that_n
     error = faulty.expect(503, "POST", COMPLETE, {"model": f"{job.id}@0", "prompt": "a"})["error"]
     assert error["code"] == "out_of_memory" and error["message"].startswith(f"{job.id}@0: ")
     eventually(lambda: not loaded(faulty), "both to leave")
+
+
+def test_a_model_that_needs_the_cpu_alone_is_not_overtaken(faulty):
+    job, later = (faulty.run(**babbler_spec(faulty)).id for _ in range(2))
+    log = faulty.data / "jobs" / job / "logs" / "model-0.log"
+    with contextlib.ExitStack() as first:
+        first.enter_context(babbling(faulty, job))
+        faulty.arm("allocation", bytes=1000)
+        with asking(faulty, f"{job}@0") as large:
+            eventually(lambda: log.exists() and loaded(faulty) == {"cpu": [f"{job}@1"]}, "its first try")
+            faulty.disarm()
+            with asking(faulty, **endless(later)):
+                first.close()
+                assert large.getresponse().status == 200
 
 
 @needs_emulation
