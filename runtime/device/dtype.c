@@ -9,12 +9,13 @@ typedef union {
     uint32_t bits;
 } FloatBits;
 
+// No step may give a subnormal float, which a CPU task would take for zero. So a subnormal half gets the leading one of
+// the least normal half, which is then subtracted.
 static float half_to_float(uint16_t half) {
-    // Moved into place, the exponent is 112 too low; multiplying mends that for subnormals too.
-    FloatBits magnitude = {.bits = (uint32_t)(half & 0x7fff) << 13};
-    magnitude.value *= 0x1p112F;
-    if ((half & 0x7c00) == 0x7c00)
-        magnitude.bits |= 0x7f800000;
+    uint32_t exponent = half & 0x7c00, least_normal = exponent == 0 ? 113U << 23 : 0;
+    uint32_t rebias = exponent == 0x7c00 ? 224U << 23 : exponent == 0 ? least_normal : 112U << 23;
+    FloatBits magnitude = {.bits = ((uint32_t)(half & 0x7fff) << 13) + rebias};
+    magnitude.value -= (FloatBits){.bits = least_normal}.value;
     magnitude.bits |= (uint32_t)(half & 0x8000) << 16;
     return magnitude.value;
 }

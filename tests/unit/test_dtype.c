@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "runtime/device/cpu/base/thread_pool.h"
 #include "runtime/device/dtype.h"
 #include "tests/unit/unit.h"
 
@@ -36,8 +37,30 @@ static void rounds_every_value_to_nearest_even(void **state) {
         }
 }
 
+enum { HALF_SUBNORMALS = 1 << 10 };
+static float widened[HALF_SUBNORMALS];
+
+static void widen_subnormals(const void *context, Span span) {
+    (void)context;
+    for (int64_t bits = span.first; bits < span.end; bits++)
+        widened[bits] = widen(DTYPE_F16, (uint16_t)(0x8000 | bits));
+}
+
+// Tasks take fp32's subnormals for zero. Those of fp16 are ordinary numbers in fp32, and common among weights.
+static void keeps_subnormal_halves_in_a_task(void **state) {
+    (void)state;
+    Error error;
+    ThreadPool *pool = thread_pool_open(1, 64, &error);
+    assert_non_null(pool);
+    thread_pool_run(pool, widen_subnormals, NULL, HALF_SUBNORMALS, 1);
+    thread_pool_close(pool);
+    for (int bits = 0; bits < HALF_SUBNORMALS; bits++)
+        assert_true(widened[bits] == (float)bits * -0x1p-24F && signbit(widened[bits]));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(knows_the_edges),
-                                       cmocka_unit_test(rounds_every_value_to_nearest_even)};
+                                       cmocka_unit_test(rounds_every_value_to_nearest_even),
+                                       cmocka_unit_test(keeps_subnormal_halves_in_a_task)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
