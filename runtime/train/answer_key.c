@@ -49,8 +49,14 @@ bool answer_key_read(AnswerKey *key, int64_t example, ExpectedAnswer *answer, Er
     int stop = begin;
     while (stop < end && !is_among_ids(labels[stop], key->stop_ids, key->stop_id_count))
         stop++;
-    *answer =
-        (ExpectedAnswer){key->ids, labels + begin, begin, stop - begin, stop < end, end == length, key->max_new_tokens};
+    *answer = (ExpectedAnswer){.prompt = key->ids,
+                               .ids = labels + begin,
+                               .prompt_length = begin,
+                               .count = stop - begin,
+                               .run_length = end - begin,
+                               .must_stop = stop < end,
+                               .ends_example = end == length,
+                               .max_new_tokens = key->max_new_tokens};
     if (!spell(key, answer->ids, answer->count, &key->expected, error))
         return false;
     // Every token spells something, so no tokenization of the answer is longer than its spelling.

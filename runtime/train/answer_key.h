@@ -25,6 +25,7 @@ typedef struct {
     const int32_t *prompt, *ids;
     int prompt_length; // 0 if every token is a target
     int count;         // without the stop id
+    int run_length;    // of `ids`, with the stop id and any targets after it
     bool must_stop;    // a stop id ends it. Without one, a match ends where the answer does
     bool ends_example;
     int64_t max_new_tokens;

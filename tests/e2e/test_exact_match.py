@@ -15,6 +15,11 @@ def chat(*texts):
     return {"messages": [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]}
 
 
+def row(prompt, answer):
+    """With the EOS of the tokenizer "bytes"."""
+    return {"input_ids": [*prompt, *answer, 256], "labels": [*[-100] * len(prompt), *answer, 256]}
+
+
 def evaluation(service, rows, model, args=None, **fields):
     dataset = service.write(f"rows-{sum(1 for _ in service.files.iterdir())}.jsonl", rows)
     args = {**GENERATES, "do_train": False, **(args or {})}
@@ -40,15 +45,12 @@ def test_answers_match_only_when_they_are_whole_and_stop(service):
 
 
 def test_another_tokenization_matches_and_a_token_without_text_does_not(service):
-    def row(*answer):
-        return {"input_ids": [1, *answer, 256], "labels": [-100, *answer, 256]}
-
     text = "<" + "long" * 5 + ">"  # far more tokens as bytes than as the one that is expected
     fields = {"tokenizer": "bytes", "special_tokens": {"additional_special_tokens": [text]}}
     job = service.run(
         model={"config": {**LLAMA, "vocab_size": 260}},
-        train_dataset=service.write("t.jsonl", [row(*text.encode())]),
-        eval_dataset=service.write("e.jsonl", [row(257), row(257, 259)]),
+        train_dataset=service.write("t.jsonl", [row([1], text.encode())]),
+        eval_dataset=service.write("e.jsonl", [row([1], [257]), row([1], [257, 259])]),
         args={**LEARNS, "max_steps": 150},
         **fields,
     )
@@ -84,11 +86,20 @@ def test_ids_are_compared_without_a_tokenizer_and_need_no_stop(service):
         (token_rows([5]), {}, "every token is a target"),
         ([chat("a", "b"), chat("a", "b" * 50)], {"max_length": 40}, "max_length 40 cuts 1 of 2"),
         ([chat("a", "b", "c" * 50, "d")], {"max_length": 40}, "max_length 40 cuts 1 of 1"),
+        ([chat("a", "b"), chat("a" * 50, "b")], {"max_length": 40}, "max_length 40 cuts 1 of 2 rows"),
+        ([chat("a", "b", "c", "d")], {"max_length": 22}, "max_length 22 cuts 1 of 1 rows"),  # just after an answer
+        ([row([1], [2]), row([1] * 50, [2])], {"max_length": 40}, "max_length 40 cuts 1 of 2 rows"),
     ],
 )
 def test_rows_without_a_prompt_or_a_whole_answer_are_refused(service, rows, fields, cause):
     error = evaluation(service, rows, **CHAT, **fields).failure()
     assert error["code"] == "bad_dataset" and cause in error["message"]
+
+
+def test_targets_after_a_stop_token_are_warned_of_unless_they_are_blank(service):
+    rows = [row([1], [*b"a", 256, *b" \n", 256]), row([1], [*b"a", 256, *b"\nb"])]
+    (warning,) = evaluation(service, rows, {"config": LLAMA}, tokenizer="bytes", dry_run=True).wait()["warnings"]
+    assert "1 of 2 evaluation examples the last targets go on after a stop token (the first is example 2)" in warning
 
 
 def test_joined_rows_are_refused(service):

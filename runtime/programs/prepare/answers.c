@@ -1,5 +1,6 @@
 // Whether the evaluation's examples have answers for `predict_with_generate` to generate, and how long those can be.
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/common/base/pulse.h"
 #include "runtime/programs/prepare/preparation.h"
@@ -13,7 +14,7 @@ typedef struct {
 } ExampleTally;
 
 typedef struct {
-    ExampleTally promptless, cut, unstopped, too_long;
+    ExampleTally promptless, cut, unstopped, continued, too_long;
 } AnswerFaults;
 
 static void tally(ExampleTally *self, bool applies, int64_t example) {
@@ -36,6 +37,22 @@ static bool check_rows_stay_apart(const Preparation *job, Error *error) {
     return true;
 }
 
+// Templates often train a line break after the stop token, and padding may repeat it. Neither is more of an answer.
+static bool goes_on_past_stop(const AnswerKey *key, const ExpectedAnswer *answer) {
+    Buffer text = {0};
+    bool goes_on = false;
+    for (int i = answer->count; i < answer->run_length && !goes_on; i++) {
+        if (is_among_ids(answer->ids[i], key->stop_ids, key->stop_id_count))
+            continue;
+        buffer_clear(&text);
+        if (key->tokenizer)
+            tokenizer_decode_next(key->tokenizer, answer->ids[i], &(bool){true}, &text);
+        goes_on = text.length == 0 || strspn(buffer_text(&text), " \t\r\n") < text.length;
+    }
+    buffer_free(&text);
+    return goes_on;
+}
+
 static bool survey(Preparation *job, AnswerKey *key, AnswerFaults *faults, Error *error) {
     int64_t examples = token_file_totals(key->file).examples;
     bool any_is_cut = source_of_evaluation(job)->rows.truncated > 0;
@@ -48,6 +65,7 @@ static bool survey(Preparation *job, AnswerKey *key, AnswerFaults *faults, Error
         tally(&faults->promptless, answer.prompt_length == 0, example);
         tally(&faults->cut, any_is_cut && is_full && !(answer.must_stop && answer.ends_example), example);
         tally(&faults->unstopped, !answer.must_stop, example);
+        tally(&faults->continued, goes_on_past_stop(key, &answer), example);
         tally(&faults->too_long, answer.count + answer.must_stop > answer.max_new_tokens, example);
         int64_t context = min_i64(answer.prompt_length + answer.max_new_tokens, job->config.context);
         job->answer_context = (int)max_i64(job->answer_context, context);
@@ -70,6 +88,17 @@ static bool report(const Preparation *job, AnswerFaults faults, Error *error) {
                           FIELD_NAME " needs whole answers, and max_length %d cuts %lld of %lld evaluation examples "
                                      "short (the first is example %lld). Raise max_length, or leave those rows out",
                           job->max_length, (long long)faults.cut.count, examples, (long long)faults.cut.first);
+    // A row that lost all of its last answer is no example, or looks like a whole one with fewer turns.
+    if (job->eval.parts && job->eval.rows.truncated)
+        return fail_field(error, ERROR_BAD_DATASET, FIELD_NAME,
+                          FIELD_NAME " needs whole answers, and max_length %d cuts %lld of %lld rows of eval_dataset "
+                                     "short. Raise max_length, or leave those rows out",
+                          job->max_length, (long long)job->eval.rows.truncated, (long long)job->eval.rows.read);
+    if (faults.continued.count)
+        link_send_event(job->link, "warning", NULL,
+                        "in %lld of %lld evaluation examples the last targets go on after a stop token (the first is "
+                        "example %lld), and exact_match looks only at those before it",
+                        (long long)faults.continued.count, examples, (long long)faults.continued.first);
     if (faults.unstopped.count)
         link_send_event(job->link, "warning", NULL,
                         "in %lld of %lld evaluation examples no stop token ends the answer, so exact_match does not "
