@@ -275,8 +275,7 @@ static void check_deadline(Guest *guest) {
         enter(guest, GUEST_STUCK);
         error_set(&error, ERROR_WORKER_STALLED, "the process of %s cannot be ended", guest->name);
     } else if (guest->stage == GUEST_WAITING) {
-        error_set(&error, ERROR_QUEUE_FULL, "%s waited %g s for other models to finish their answers; try again later",
-                  guest->name, WAIT_SECONDS);
+        error_set(&error, ERROR_QUEUE_FULL, "%s waited %g s for a device; try again later", guest->name, WAIT_SECONDS);
     } else {
         error_set(&error, ERROR_QUEUE_FULL, "%s had to give its GPU to a job; try again", guest->name);
     }
