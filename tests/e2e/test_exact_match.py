@@ -3,7 +3,7 @@
 import pytest
 
 from support.tasks import answer_rows, answers, predictions
-from support.tiny import GPT2, LLAMA, tiny_spec, token_rows
+from support.tiny import GEMMA4, GPT2, LLAMA, QWEN3_5, tiny_spec, token_rows
 
 GENERATES = {"predict_with_generate": True}
 LEARNS = {**GENERATES, "max_steps": 80, "learning_rate": 0.01, "effective_batch_size": 3, "save_strategy": "no"}
@@ -128,6 +128,20 @@ def test_generating_takes_the_memory_that_training_has(service):
     limit = service.run(**spec, sample_max_new_tokens=1).show()["execution"]["memory_bytes"]
     error = service.submit(**spec, sample_max_new_tokens=3000, memory_limit_bytes=limit).failure()
     assert error["message"].startswith("generating one sequence of up to 3001 tokens needs")
+
+
+@pytest.mark.parametrize("config", [QWEN3_5, GEMMA4], ids=["delta net", "windows"])
+def test_generating_and_training_share_memory_and_change_no_bit_of_each_other(service, config):
+    """The third worker has no answer to write."""
+    spec = tiny_spec(service, [30, 90, 7, 140], {**config, "initializer_range": 0.3}, tokenizer="bytes", workers=3)
+    spec |= {"eval_dataset": service.write("e.jsonl", answer_rows([140, 3])), "sharding": "full"}
+    args = {"max_steps": 3, "effective_batch_size": 4, "eval_strategy": "steps", "eval_steps": 1}
+    plain = service.run(**spec | {"args": args})
+    job = service.run(**spec | {"args": args | GENERATES}, sample_prompts=["a" * 100, "b"])
+    assert job.artifact("model.safetensors") == plain.artifact("model.safetensors")
+    afterwards = evaluation(service, answer_rows([140, 3]), job.id)
+    afterwards.wait()
+    assert answers(job) == answers(afterwards)
 
 
 @pytest.mark.parametrize("sharding", ["optimizer", "full"])
