@@ -130,12 +130,8 @@ static bool write_safetensors(const Export *export, ModelValues model, const cha
 }
 
 static bool write_gguf(const Export *export, ModelValues model, const char *folder, Error *error) {
-    Path tokenizer_file;
-    bool has_tokenizer;
-    Tokenizer *tokenizer = NULL;
-    bool written = path_format(&tokenizer_file, error, "%s/tokenizer.json", folder) &&
-                   file_exists(tokenizer_file.text, &has_tokenizer, error) &&
-                   (!has_tokenizer || (tokenizer = tokenizer_load(folder, error)));
+    Tokenizer *tokenizer;
+    bool written = tokenizer_load_any(folder, &tokenizer, error);
     GgufSubject subject = {&model.layout->config, tokenizer, json_get(export->inputs->prepared, "stop_ids"),
                            export->spec->chat_template_kwargs, export->link};
     written = written && gguf_write(folder, &subject, model, export->form.gguf, error);
