@@ -1,4 +1,5 @@
-// `llama-cpp-score MODEL TEXT` prints, a line each, llama.cpp's log-probability of every token after the first.
+// `llama-cpp-score MODEL TEXT [wide]` prints, a line each, llama.cpp's log-probability of every token after the first.
+// With `wide`, keys and values are cached in fp32.
 #include <llama.h>
 #include <math.h>
 #include <stdio.h>
@@ -18,10 +19,12 @@ static double log_probability(const float *logits, int count, llama_token token)
 
 int main(int argc, char **argv) {
     llama_backend_init();
-    struct llama_model *model = argc == 3 ? llama_model_load_from_file(argv[1], llama_model_default_params()) : NULL;
+    struct llama_model *model = argc >= 3 ? llama_model_load_from_file(argv[1], llama_model_default_params()) : NULL;
     struct llama_context_params settings = llama_context_default_params();
     settings.n_ctx = CONTEXT;
     settings.n_threads = settings.n_threads_batch = 1;
+    if (argc > 3)
+        settings.type_k = settings.type_v = GGML_TYPE_F32;
     settings.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     struct llama_context *context = model ? llama_init_from_model(model, settings) : NULL;
     if (!context)

@@ -150,22 +150,49 @@ REAL_TEXT = (
 )
 
 
-def effect_of_rounding(job, kind):
-    """How far PyTorch's log-probabilities move when the merged matrices are rounded to that type."""
+class TabledGelu(torch.nn.Module):
+    """llama.cpp's is a table from halves to halves, between -10 and 10."""
+
+    def forward(self, x):
+        tabled = torch.nn.functional.gelu(x.half().float(), approximate="tanh").half().float()
+        return torch.where(x.abs() < 10, tabled, x.relu())
+
+
+def with_rounded_weights(job, kind):
+    """PyTorch's log-probabilities when the merged matrices are rounded to that type, along their inputs."""
     model, ids = reference.load_model(job.show()["artifacts_path"], torch.float32), our_ids(job, REAL_TEXT)
     ggml_type = GGMLQuantizationType[kind.upper()]
+    for block in getattr(model.base_model, "h", []):
+        block.mlp.act = TabledGelu()
     with torch.no_grad():
-        for matrix in (parameter for parameter in model.parameters() if parameter.dim() == 2):
-            matrix.copy_(torch.tensor(dequantize(quantize(matrix.numpy(), ggml_type), ggml_type)))
+        for name, parameter in model.named_parameters():
+            if parameter.dim() == 2 and ".wpe." not in name:
+                matrix = parameter.T if name.startswith("transformer.h.") else parameter
+                matrix.copy_(torch.tensor(dequantize(quantize(matrix.contiguous().numpy(), ggml_type), ggml_type)))
         all_tokens = model(torch.tensor([ids])).logits[0].log_softmax(-1)
-    return largest_difference(job, [all_tokens[place, token].item() for place, token in enumerate(ids[1:])])
+    return [all_tokens[place, token].item() for place, token in enumerate(ids[1:])]
 
 
-@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def scored_in_fp32(job, scratch):
+    """llama.cpp widens the file's weights, which changes none, and then rounds no activation."""
+    run(PROGRAMS / "llama-quantize", "--allow-requantize", gguf_of(job), scratch / "wide.gguf", "F32", 1)
+    return list(map(float, run(BUILD / "tests/llama-cpp-score", scratch / "wide.gguf", REAL_TEXT, "wide").split()))
+
+
+# On the same rounded weights. With GPT-2, the least difference can choose another entry of the GELU's table.
+REAL_MODELS = {"distilbert/distilgpt2": 0.008, "HuggingFaceTB/SmolLM2-135M-Instruct": 0.001}
+
+
+@pytest.mark.parametrize("name", REAL_MODELS)
 def test_real_models(launch, tmp_path, name):
-    """Trained models magnify rounding, and llama.cpp's of the activations may add as much again."""
+    """Trained models magnify rounding, so the close comparison is with PyTorch on the same rounded weights. As the file
+    is usually run, llama.cpp's rounding of the activations may add as much again as that of the weights."""
     service = launch(env=reference.HUB_ENV)
     job = train(service, name, REAL_TEXT, lora={**LORA, "merge": True}, args={**ARGS, "learning_rate": 1e-4})
     assert their_ids(gguf_of(job), TEXTS["smollm"], tmp_path) == our_ids(job, TEXTS["smollm"])
-    tolerances = {kind: least + 2 * effect_of_rounding(job, kind) for kind, least in TOLERANCES.items()}
-    assert_same_log_probabilities(job, REAL_TEXT, tolerances)
+    for kind, least in TOLERANCES.items():
+        expected = with_rounded_weights(job, kind)
+        assert_same_log_probabilities(job, REAL_TEXT, {kind: least + 2 * largest_difference(job, expected)})
+        apart = max(abs(a - b) for a, b in zip(scored_in_fp32(job, tmp_path), expected, strict=True))
+        print(f"on the same weights: {apart:.5f}")
+        assert apart <= REAL_MODELS[name]
