@@ -76,11 +76,10 @@ class Chaos:
             ledger.send_on_errand({**spec, **start, "dry_run": True}, lambda job: job.show()["plan"])
 
     def exportable(self):
-        found = [finished for finished in self.ledger.finished if finished.reference.saved]
-        return self.draw.choice(found) if found else None
+        return self.draw.choice(self.ledger.finished) if self.ledger.finished else None
 
     def ask_for_export(self, finished):
-        body = finished and {"step": self.draw.choice(finished.reference.saved)}
+        body = finished and self.draw.choice(finished.reference.orders)
         return body and attempt(self.service, "POST", f"{finished.job.path}/export", body)
 
     def kill_rank(self, job, pids):
@@ -264,6 +263,7 @@ def job_specs(service, webhook):
             {**args, "save_strategy": "no"},
             lora={"r": 4, "lora_dropout": 0.1, "merge": True},
             quantization="nf4",
+            tokenizer="bytes",
             sharding="full",
             recovery_interval_seconds=0.05,
             workers=2,

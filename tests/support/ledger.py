@@ -39,16 +39,20 @@ def evaluations(job):
 
 
 class Reference:
-    """A job that nothing disturbed, with the result that each of its checkpoints gives."""
+    """A job that nothing disturbed, with the result that each of its steps gives, exact or rounded."""
 
     def __init__(self, service, spec):
         self.spec, self.job = spec, service.run(**spec)
         self.step = self.job.show()["artifacts_step"]
-        self.results = {self.step: result_of(self.job)}
+        self.results = {(self.step, "fp32"): result_of(self.job)}
         self.saved = saved_steps(self.job)
-        for step in sorted(self.saved, key=lambda step: step == self.step):
-            export(self.job, step=step)
-            self.results[step] = result_of(self.job)
+        rounded = {"dtype": "bf16", "gguf": "q8_0" if spec.get("lora") and spec.get("tokenizer") else None}
+        steps = [step for step in self.saved if step != self.step] + [self.step]
+        self.orders = [{"step": step, **form} for step in steps for form in (rounded, {"dtype": "fp32"})]
+        for order in self.orders:
+            assert export(self.job, **order)["error"] is None
+            result = result_of(self.job)
+            assert self.results.setdefault((order["step"], order["dtype"]), result) == result
 
     def check(self, job):
         assert_same_training(job, self.job, 0)
@@ -73,9 +77,10 @@ class Finished:
             return shown["artifacts_path"] and shown
 
         shown = eventually(settled, "the result to be there")
-        exported = [event["data"]["step"] for event in self.job.events("export") if not event["data"]["error"]]
-        assert (shown["state"], shown["artifacts_step"]) == ("succeeded", [self.reference.step, *exported][-1])
-        assert result_of(self.job) == self.reference.results[shown["artifacts_step"]]
+        exported = [event["data"] for event in self.job.events("export") if not event["data"]["error"]]
+        step, dtype = (exported[-1]["step"], exported[-1]["dtype"]) if exported else (self.reference.step, "fp32")
+        assert (shown["state"], shown["artifacts_step"]) == ("succeeded", step)
+        assert result_of(self.job) == self.reference.results[step, dtype]
         assert saved_steps(self.job) == list(self.checkpoints)
         assert self.read_checkpoints(self.job) == self.checkpoints
 
@@ -126,6 +131,9 @@ class Ledger:
         for job, _ in self.errands:
             await_success(job)
         self.check()
+        for finished in self.finished:
+            assert export(finished.job, step=finished.reference.step)["error"] is None
+            finished.check()  # so no fault has cost it its exact weights
         for finished in self.finished[:-KEPT_JOBS]:
             self.confirm_deletion(finished, self.delete(finished))
         for file in list(self.uploads)[:-KEPT_UPLOADS]:
