@@ -162,14 +162,16 @@ bool jobs_edit(Jobs *jobs, const char *id, const cJSON *changes, Buffer *out, cJ
            act_between_submissions(jobs, id, edit, &(RequestBody){changes, faults}, out, error);
 }
 
-// The result stands in for a checkpoint of its own step.
+// The result stands in for a checkpoint of its own step, and the one that training left is kept when it is replaced.
 static bool settle_step(const Job *job, cJSON *order, Error *error) {
     int64_t of_result = job->has_artifacts ? job->artifacts_step : NO_STEP;
     int64_t step = json_integer(order, "step", of_result);
     if (step == NO_STEP)
         return fail_field(error, ERROR_INVALID_SPEC, "step",
                           "step must be the step of one of the job's checkpoints, since it has no artifacts_step");
-    if (step != of_result && !checkpoint_find(job, step))
+    bool was_result =
+        job->state == JOB_SUCCEEDED && !job->spec.args.load_best_model_at_end && step == job->status.progress.step;
+    if (step != of_result && !(was_result && step > 0) && !checkpoint_find(job, step))
         return fail_field(error, ERROR_NOT_FOUND, "step", "%s has no checkpoint at step %lld", job->id.text,
                           (long long)step);
     return json_set(order, "step", cJSON_CreateNumber((double)step)) || fail_memory(error);

@@ -5,6 +5,7 @@
 
 #include "runtime/train/checkpoint.h"
 
+#define RESULT_FOLDER "artifacts"
 #define KEPT_FOLDER "trained"
 #define KEPT_RECORD "trained.json"
 
@@ -28,30 +29,61 @@ static bool write_record(const char *folder, int64_t step, const Digest *hash, E
     return written;
 }
 
-bool trained_keep(const Inputs *inputs, int64_t step, const char *path, Error *error) {
+static bool read_record(const Inputs *inputs, cJSON **record, Error *error) {
+    Path path;
+    bool exists;
+    *record = NULL;
+    return inputs_path(inputs, KEPT_FOLDER "/" KEPT_RECORD, &path, error) && file_exists(path.text, &exists, error) &&
+           (!exists || (*record = json_read_file(path.text, ERROR_BAD_CHECKPOINT, error)));
+}
+
+static bool keep_as(const Inputs *inputs, int64_t step, const char *path, const char *name, Error *error) {
     Path draft, folder;
     Digest hash;
     return inputs_path(inputs, KEPT_FOLDER ".partial", &draft, error) &&
            inputs_path(inputs, KEPT_FOLDER, &folder, error) && hash_file(path, ERROR_IO, &hash, error) &&
            folder_remove(draft.text, error) && folder_create(draft.text, error) &&
-           link_or_copy(path, draft.text, inputs_trained_file(inputs), error) &&
-           write_record(draft.text, step, &hash, error) && folder_remove(folder.text, error) &&
-           file_publish(draft.text, folder.text, error);
+           link_or_copy(path, draft.text, name, error) && write_record(draft.text, step, &hash, error) &&
+           folder_remove(folder.text, error) && file_publish(draft.text, folder.text, error);
+}
+
+bool trained_keep(const Inputs *inputs, int64_t step, const char *path, Error *error) {
+    return keep_as(inputs, step, path, inputs_trained_file(inputs), error);
+}
+
+// The trainable tensors' file, or else a whole model's. `name` gets NULL if the folder has neither.
+static bool locate(const Inputs *inputs, const char *folder, Path *path, const char **name, Error *error) {
+    const char *names[] = {inputs_trained_file(inputs), WHOLE_MODEL_FILE};
+    *name = NULL;
+    for (size_t i = 0; !*name && i < COUNT_OF(names); i++) {
+        bool exists;
+        if (!path_format(path, error, "%s/%s/%s", inputs->folder, folder, names[i]) ||
+            !file_exists(path->text, &exists, error))
+            return false;
+        *name = exists ? names[i] : NULL;
+    }
+    return true;
+}
+
+bool trained_keep_result(const Inputs *inputs, int64_t step, Error *error) {
+    cJSON *record;
+    if (!read_record(inputs, &record, error))
+        return false;
+    bool is_kept = json_integer(record, "step", 0) == step;
+    cJSON_Delete(record);
+    Path path;
+    const char *name;
+    return is_kept || (locate(inputs, RESULT_FOLDER, &path, &name, error) &&
+                       (!name || keep_as(inputs, step, path.text, name, error)));
 }
 
 static bool find_in_folder(Inputs *inputs, const char *folder, Path *path, Error *error) {
-    bool exists, is_merged = false;
-    if (!path_format(path, error, "%s/%s/%s", inputs->folder, folder, inputs_trained_file(inputs)) ||
-        !file_exists(path->text, &exists, error))
+    const char *name, *wanted = inputs_trained_file(inputs);
+    if (!locate(inputs, folder, path, &name, error))
         return false;
-    Path whole;
-    if (!exists && (!path_format(&whole, error, "%s/%s/" WHOLE_MODEL_FILE, inputs->folder, folder) ||
-                    !file_exists(whole.text, &is_merged, error)))
-        return false;
-    if (!is_merged)
-        return exists || fail(error, ERROR_IO, "%s is missing", path->text);
-    *path = whole;
-    return inputs_drop_adapter(inputs, error);
+    if (!name)
+        return fail(error, ERROR_IO, "%s/%s/%s is missing", inputs->folder, folder, wanted);
+    return strcmp(name, wanted) == 0 || inputs_drop_adapter(inputs, error);
 }
 
 static bool check_kept(const cJSON *record, const char *path, Error *error) {
@@ -79,17 +111,14 @@ static bool check_unrounded(const Inputs *inputs, const char *path, Error *error
 }
 
 static bool find_without_checkpoint(Inputs *inputs, int64_t step, TrainedWeights *found, Error *error) {
-    Path path;
-    bool exists;
-    cJSON *record = NULL;
-    if (!inputs_path(inputs, KEPT_FOLDER "/" KEPT_RECORD, &path, error) || !file_exists(path.text, &exists, error) ||
-        (exists && !(record = json_read_file(path.text, ERROR_BAD_CHECKPOINT, error))))
+    cJSON *record;
+    if (!read_record(inputs, &record, error))
         return false;
     bool is_kept = json_integer(record, "step", 0) == step;
     found->place = is_kept ? TRAINED_KEPT : TRAINED_IN_ARTIFACTS;
-    bool sound =
-        find_in_folder(inputs, is_kept ? KEPT_FOLDER : "artifacts", &found->path, error) &&
-        (is_kept ? check_kept(record, found->path.text, error) : check_unrounded(inputs, found->path.text, error));
+    bool sound = find_in_folder(inputs, is_kept ? KEPT_FOLDER : RESULT_FOLDER, &found->path, error) &&
+                 (!is_kept || check_kept(record, found->path.text, error)) &&
+                 check_unrounded(inputs, found->path.text, error);
     cJSON_Delete(record);
     return sound;
 }

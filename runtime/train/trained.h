@@ -1,7 +1,8 @@
 // Where a step's trained weights are, exactly as training left them.
 //
-// A job's artifacts have them unless they were merged or rounded. Before that happens they get a second name in the
-// job's `trained` folder, so every form of a result can be made from any other, with no checkpoint.
+// A job's artifacts have them until they are merged, rounded or replaced by another step's. Before that happens they
+// get a second name in the job's `trained` folder, so every form of a result can be made from any other, with no
+// checkpoint.
 #pragma once
 
 #include "runtime/train/inputs.h"
@@ -18,6 +19,8 @@ typedef struct {
 bool trained_find(Inputs *inputs, int64_t step, const char *checkpoint, TrainedWeights *found, Error *error);
 // In place of any that were kept before.
 bool trained_keep(const Inputs *inputs, int64_t step, const char *path, Error *error);
+// Those of the artifacts, which hold `step`, unless they are kept already or gone.
+bool trained_keep_result(const Inputs *inputs, int64_t step, Error *error);
 
 // A hard link costs no time or space, and neither name is ever written to again.
 bool link_or_copy(const char *from, const char *folder, const char *name, Error *error);

@@ -57,7 +57,7 @@ class Chaos:
         time.sleep(self.draw.expovariate(1 / seconds))
 
     def start_other_work(self, job):
-        """So that faults also find an upload, an export, an evaluation, a command, an answer or a preparation going on."""
+        """So that faults also meet an upload, an export, an evaluation, a command, an answer or a preparation."""
         ledger, kind = self.ledger, self.draw.choice(["upload", "export", "evaluation", "command", "heir", "question"])
         if kind == "upload":
             ledger.upload(self.draw.randbytes(50_000))

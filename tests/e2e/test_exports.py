@@ -8,6 +8,7 @@ import struct
 import pytest
 
 from support.faults import READS, REMOVES, WRITES
+from support.gpu import emulated_machine, gpu_spec, needs_emulation, train
 from support.model_files import (
     CONFIG,
     EMBEDDING,
@@ -92,6 +93,51 @@ def test_any_form_follows_any_other_with_no_checkpoint(service, quantization):
     assert without_card(exported(merging, merge=False)) == without_card(adapter)
     assert exported(job) == adapter
     assert_tidy(folder_of(job))
+
+
+@pytest.mark.parametrize("lora", [None, {"r": 2, "merge": True}], ids=["whole", "merged"])
+def test_the_last_step_outlasts_the_export_of_the_best(service, lora):
+    args = {"max_steps": 12, "save_strategy": "best", "eval_strategy": "steps", "eval_steps": 4}
+    args |= {"learning_rate": 0.01, "metric_for_best_model": "loss", "greater_is_better": True}
+    job = service.run(**spec_for(service, args=args, eval_dataset="rows.jsonl", lora=lora))
+    last, [best] = result_of(job), saved_steps(job)
+    assert best < job.show()["artifacts_step"] == 12
+    assert exported(job, step=best)[MODEL] != last[MODEL]
+    assert exported(job, step=12) == last
+    of_best = exported(job, step=best)
+    shutil.rmtree(folder_of(job) / "trained")
+    assert "neither a checkpoint nor the weights of step 12" in export(job, step=12)["error"]["message"]
+    assert result_of(job) == of_best
+
+
+@pytest.mark.parametrize("lora", [None, {"r": 2, "merge": True}], ids=["whole", "merged"])
+def test_every_layout_ships_the_same_bytes_from_the_same_weights(service, lora):
+    """A rate of 0 leaves the weights as they began, so that no order of summing tells the jobs apart."""
+    args = {**UNSAVED, "effective_batch_size": 4}
+    spec = spec_for(service, lora=lora and {"r": 2}, args=args)
+    begun = service.run(**spec)
+    start = {"lora": {"from": begun.id, "merge": True}} if lora else {"model": begun.id}
+    spec |= {**start, "args": {**args, "learning_rate": 0}, "export": {"dtype": "bf16", "gguf": "q8_0"}}
+    alone = result_of(service.run(**spec))
+    for workers, sharding in (2, "optimizer"), (3, "full"):
+        job = service.run(**spec, workers=workers, sharding=sharding)
+        assert job.show()["execution"]["sharding"] == sharding
+        assert without_card(result_of(job)) == without_card(alone)
+    afterwards = exported(begun, merge=bool(lora), **spec["export"])
+    assert (afterwards[MODEL], afterwards["model.gguf"]) == (alone[MODEL], alone["model.gguf"])
+
+
+@pytest.mark.slow
+@needs_emulation
+def test_gpus_ship_what_the_cpu_makes_of_their_weights(launch):
+    machine = launch(**emulated_machine(2))
+    spec = gpu_spec(machine, "llama", "bf16", {"max_steps": 1}, tokenizer="bytes", lora={"r": 2}, sharding="full")
+    form = {"dtype": "fp16", "gguf": "q8_0"}
+    shipping = train(machine, {**spec, "lora": {"r": 2, "merge": True}, "export": form}, 2)
+    plain = train(machine, spec, 2)
+    adapter = plain.artifact(ADAPTER)
+    assert without_card(result_of(shipping)) == without_card(exported(plain, merge=True, **form))
+    assert exported(shipping, merge=False, dtype="fp32")[ADAPTER] == adapter
 
 
 def test_later_jobs_start_from_any_form(service):
@@ -311,6 +357,12 @@ def test_the_cards_spec_gives_the_same_result_and_nothing_of_the_server(launch, 
     assert card.startswith("---\nlibrary_name: peft\n") and "base_model" not in card and "- Base: `base`\n" in card
     again = service.run(**json.loads(card.split("```json")[1].removesuffix("```\n")))
     assert (again.artifact(ADAPTER), card_of(again)) == (job.artifact(ADAPTER), card)
+
+
+def test_the_cards_spec_has_the_batch_size_that_the_workers_gave(service):
+    job = service.run(**spec_for(service, workers=2, args={**UNSAVED, "per_device_train_batch_size": 1}))
+    again = service.run(**json.loads(card_of(job).split("```json")[1].removesuffix("```\n")))
+    assert again.column("batch_examples") == job.column("batch_examples") == [2, 2]
 
 
 def test_users_text_is_code_in_the_card(service):
