@@ -64,7 +64,7 @@ bool replying_run(Link *link, const Spec *spec, Inputs *inputs, Backend *backend
         trained_find(inputs, json_integer(start, "step", 0), json_string(start, "checkpoint", NULL), &trained, error) &&
         tried_model_open(&model, spec, inputs, trained.place == TRAINED_NOWHERE ? NULL : trained.path.text, backend,
                          error) &&
-        answer_questions(&model, link, error);
+        trained_confirm(inputs, &trained, error) && answer_questions(&model, link, error);
     tried_model_close(&model);
     return answered;
 }

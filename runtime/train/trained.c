@@ -1,6 +1,8 @@
 #include "runtime/train/trained.h"
 
+#include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/train/checkpoint.h"
@@ -110,9 +112,21 @@ static bool check_unrounded(const Inputs *inputs, const char *path, Error *error
     return sound;
 }
 
+// It is 0 while there is none.
+static bool identify_result(const Inputs *inputs, ino_t *identity, Error *error) {
+    Path path;
+    struct stat status = {0};
+    bool known = inputs_path(inputs, RESULT_FOLDER, &path, error) &&
+                 (stat(path.text, &status) == 0 || errno == ENOENT ||
+                  fail_errno(error, ERROR_IO, "cannot look at %s", path.text));
+    *identity = status.st_ino;
+    return known;
+}
+
+// The result is identified first: an export keeps the weights before it replaces their only copy.
 static bool find_without_checkpoint(Inputs *inputs, int64_t step, TrainedWeights *found, Error *error) {
     cJSON *record;
-    if (!read_record(inputs, &record, error))
+    if (!identify_result(inputs, &found->result, error) || !read_record(inputs, &record, error))
         return false;
     bool is_kept = json_integer(record, "step", 0) == step;
     found->place = is_kept ? TRAINED_KEPT : TRAINED_IN_ARTIFACTS;
@@ -133,4 +147,12 @@ bool trained_find(Inputs *inputs, int64_t step, const char *checkpoint, TrainedW
     found->place = TRAINED_IN_CHECKPOINT;
     found->progress = manifest.progress;
     return true;
+}
+
+bool trained_confirm(const Inputs *inputs, const TrainedWeights *found, Error *error) {
+    ino_t now;
+    return found->place != TRAINED_IN_ARTIFACTS ||
+           (identify_result(inputs, &now, error) &&
+            (now == found->result ||
+             fail(error, ERROR_CONFLICT, "an export replaced the job's result while it was being read; ask again")));
 }

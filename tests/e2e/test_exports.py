@@ -4,9 +4,11 @@ import contextlib
 import json
 import shutil
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.chat import COMPLETE
 from support.faults import READS, REMOVES, WRITES
 from support.gpu import emulated_machine, gpu_spec, needs_emulation, train
 from support.model_files import (
@@ -22,6 +24,7 @@ from support.model_files import (
 from support.model_files import tokenizer as byte_tokenizer
 from support.receiver import Receiver, webhook_flags
 from support.saves import EVERY_STEP, LENGTHS, assert_tidy, export, flip_a_bit, folder_of, result_of, saved_steps
+from support.service import eventually
 from support.tiny import BERT, GEMMA4, GPT2, LLAMA, QWEN3_5, labelled_rows, tiny_spec, token_rows
 from support.weights import unpack
 
@@ -108,6 +111,19 @@ def test_the_last_step_outlasts_the_export_of_the_best(service, lora):
     shutil.rmtree(folder_of(job) / "trained")
     assert "neither a checkpoint nor the weights of step 12" in export(job, step=12)["error"]["message"]
     assert result_of(job) == of_best
+
+
+def test_a_model_that_is_loading_never_takes_an_exports_weights(faulty):
+    job = faulty.run(**spec_for(faulty))
+    question = {"model": job.id, "prompt": "a", "temperature": 0, "max_tokens": 3}
+    faulty.arm("held_allocation", phase="loading")
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(faulty.request, "POST", COMPLETE, question)
+        eventually(faulty.has_struck, "the model to be loading")
+        exported(job, dtype="bf16")
+        faulty.arm("none")
+    assert "an export replaced the job's result" in reply.result().json()["error"]["message"]
+    faulty.expect(200, "POST", COMPLETE, question)
 
 
 @pytest.mark.parametrize("lora", [None, {"r": 2, "merge": True}], ids=["whole", "merged"])

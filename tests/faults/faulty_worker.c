@@ -1,7 +1,7 @@
 // The CPU worker with one fault in it. The file that FAULT_FILE names describes the fault, as a JSON object:
 //   kind         "nan_loss", "nan_gradient", "bit_flip", "wrong_collective", "allocation"
 //                "slow_loss": a loss takes until a pause has been asked for
-//                "held_loss": a loss takes until the fault's file is there again
+//                "held_loss": a loss takes until the fault's file is there again; "held_allocation" likewise
 //   rank, step   where it strikes; any step if left out
 //   phase        and in which phase; any if left out
 //   nth          which of the matching calls, from 1
@@ -41,15 +41,19 @@ static bool strikes(const char *kind) {
            ++calls == json_integer(fault, "nth", 1) && unlink(fault_path) == 0;
 }
 
+static void hold_if(const char *kind) {
+    if (strikes(kind))
+        while (access(fault_path, F_OK) != 0)
+            usleep(1000);
+}
+
 static void faulty_cross_entropy(Backend *backend, const CrossEntropy *op) {
     if (strikes("nan_loss"))
         *(float *)op->logits = NAN;
     if (strikes("slow_loss"))
         while (!link_pause_requested(supervisor))
             usleep(1000);
-    if (strikes("held_loss"))
-        while (access(fault_path, F_OK) != 0)
-            usleep(1000);
+    hold_if("held_loss");
     sound_ops->cross_entropy(backend, op);
     if (strikes("nan_gradient"))
         *(float *)op->logits = NAN;
@@ -74,6 +78,7 @@ static void faulty_zero(Backend *backend, void *memory, size_t bytes) {
 }
 
 static void *faulty_allocate(Backend *backend, size_t bytes) {
+    hold_if("held_allocation");
     if (is_kind("allocation") && allocated + (int64_t)bytes > json_integer(fault, "bytes", 0))
         return NULL;
     allocated += (int64_t)bytes;
