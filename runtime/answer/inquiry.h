@@ -27,8 +27,8 @@ typedef struct Inquiry {
 // Takes ownership of the message, and tells the supervisor whether the question is accepted. NULL if it is not.
 Inquiry *inquiry_accept(const TriedModel *model, Link *link, cJSON *message);
 // Also frees its slots.
-void inquiry_free(Inquiry *inquiry);
+void inquiry_free(Inquiry *self);
 
 // Gives free slots to choices that have yet to begin, and sends what the others have written. Returns whether there is
 // more to come.
-bool inquiry_tend(Inquiry *inquiry);
+bool inquiry_tend(Inquiry *self);

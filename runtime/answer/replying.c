@@ -23,8 +23,13 @@ static void withdraw(Inquiries *inquiries, const char *id) {
         dismiss(inquiries, inquiry);
 }
 
+// Waits for one only if there is nothing else to do.
 static void take_messages(const TriedModel *model, Link *link, Inquiries *inquiries) {
-    for (cJSON *message; (message = link_take_message(link, &(atomic_bool){!TAILQ_EMPTY(inquiries)}));) {
+    while (true) {
+        atomic_bool is_busy = !TAILQ_EMPTY(inquiries);
+        cJSON *message = link_take_message(link, &is_busy);
+        if (!message)
+            return;
         pulse_advance();
         if (strcmp(json_string(message, "type", ""), "question") != 0) {
             withdraw(inquiries, json_string(message, "id", ""));
