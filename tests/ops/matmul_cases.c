@@ -82,11 +82,8 @@ static void matmul(Trial *trial, const void *context) {
 }
 
 static void thin_cases(Suite *suite) {
-    static const Size sizes[] = {{1, 1, 1, 0, false},
-                                 {1, 70, 37, 3, false},
-                                 {7, 13, 48, 0, false},
-                                 {5, 4119, 19, 1, true},
-                                 {2, 9, 3101, 0, true}};
+    static const Size sizes[] = {{1, 1, 1, 0, false},    {1, 70, 37, 3, false},   {7, 13, 48, 0, false},
+                                 {5, 4119, 19, 1, true}, {19, 1100, 75, 1, true}, {2, 9, 3101, 0, true}};
     for (const Size *size = sizes; size < sizes + COUNT_OF(sizes); size++)
         for (int transposed = 0; transposed < 2 && (!size->large || suite_is_large(suite)); transposed++)
             for (Mode mode = PLAIN; mode <= (size->large ? PLAIN : ADDED); mode++)

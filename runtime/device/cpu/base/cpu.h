@@ -10,7 +10,10 @@ typedef struct {
     ThreadPool *pool;
     int threads;
     // A reduction cuts its input by size alone, sums each piece into here, and then adds the pieces in order.
-    double partial_sums[CPU_PARTIAL_SUMS];
+    union {
+        double partial_sums[CPU_PARTIAL_SUMS];
+        float partial_products[2 * CPU_PARTIAL_SUMS];
+    };
 } Cpu;
 
 static inline Cpu *cpu_of(Backend *backend) {

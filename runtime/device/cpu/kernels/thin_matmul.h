@@ -6,9 +6,9 @@
 #include "runtime/device/cpu/kernels/matmul.h"
 
 // A thread takes a strip of the output's columns. Strips are wide, since the streams start anew with each.
-enum { MOST_STRIP_COLUMNS = 4096, MOST_THIN_ROWS = 4096 };
+enum { MOST_STRIP_COLUMNS = 4096 };
 // How far ahead of a stream to fetch. Further would slow the processor's own fetching down.
-enum { NEAR_BYTES = 1024 };
+enum { NEAR_BYTES = 512 };
 
 typedef struct {
     const Matmul *op;
@@ -136,24 +136,35 @@ static void multiply_dot_strips(const void *context, Span span) {
     }
 }
 
-// A `b` of [k, n]: a stored row from each stream is scaled and added to every row of the output
+// A `b` of [k, n]: a stored row from each stream is scaled and added to every row of a partial product. Threads share
+// the streams out before the columns, since half of a short row is read hardly faster than all of it.
 
 enum { ROW_STREAMS = 8, STREAM_VECTORS = REGISTERS / 16, STREAM_COLUMNS = STREAM_VECTORS * LANES };
+enum { DEPTH_PARTS = 4, MOST_PIECE_ROWS = 16 };
 
 typedef struct {
     float expanded[ROW_STREAMS][MOST_STRIP_COLUMNS];
-    float factors[MOST_THIN_ROWS][ROW_STREAMS]; // zero past the last stream
+    float factors[MOST_PIECE_ROWS][ROW_STREAMS]; // zero past the last stream
 } StreamScratch;
 _Static_assert(sizeof(StreamScratch) <= CPU_SCRATCH_BYTES, "a thread's scratch holds a strip of each stream");
 
+// As much of the output as has room for its partial products.
+typedef struct {
+    const Matmul *op;
+    Rectangle area;
+    float *partials;       // [parts, area.rows, area.columns]
+    int64_t parts, stream; // the stored rows of a stream
+    int64_t strip_columns;
+} ThinPiece;
+
 // Pointers are to the strip's first column.
 typedef struct {
-    const float *rows[ROW_STREAMS], *addend;
-    float *out;
-    int64_t out_stride, addend_stride;
+    const float *rows[ROW_STREAMS];
+    float *sums;
+    int64_t sums_stride;
     const StreamScratch *scratch;
     int height;
-    float alpha;
+    bool adds;
 } StreamRows;
 
 INLINE void add_stream_columns(const StreamRows *from, int64_t at, int64_t count, int vectors) {
@@ -165,69 +176,104 @@ INLINE void add_stream_columns(const StreamRows *from, int64_t at, int64_t count
         }
     }
     for (int64_t row = 0; row < from->height; row++) {
-        Vector sums[STREAM_VECTORS] = {0};
-        UNROLLED for (int j = 0; j < ROW_STREAMS; j++) {
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                sums[v] = multiply_add(splat(from->scratch->factors[row][j]), b[j][v], sums[v]);
-            }
-        }
         UNROLLED for (int v = 0; v < vectors; v++) {
-            int64_t column = at + v * LANES;
-            Vector addend =
-                from->addend ? load_some(from->addend + row * from->addend_stride + column, count) : splat(0);
-            store_some(from->out + row * from->out_stride + column, multiply_add(sums[v], splat(from->alpha), addend),
+            float *place = from->sums + row * from->sums_stride + at + v * LANES;
+            Vector sum = from->adds ? load_some(place, count) : splat(0);
+            UNROLLED for (int j = 0; j < ROW_STREAMS; j++) {
+                sum = multiply_add(splat(from->scratch->factors[row][j]), b[j][v], sum);
+            }
+            store_some(place, sum, count);
+        }
+    }
+}
+
+// The stored row of `area`, and those a stream's length after each other.
+static void locate_streams(const ThinPiece *piece, Rectangle area, StreamScratch *scratch, StreamRows *streams) {
+    const Matmul *op = piece->op;
+    const float *a = (const float *)op->a + piece->area.row * op->a_stride;
+    for (int j = 0; j < ROW_STREAMS; j++, area.row += piece->stream) {
+        for (int64_t row = 0; row < piece->area.rows; row++)
+            scratch->factors[row][j] = area.row < op->k ? a[row * op->a_stride + area.row] : 0;
+        if (area.row >= op->k) {
+            streams->rows[j] = streams->rows[0];
+        } else if (op->packed_b) {
+            packed_read(op->packed_b, area, expand_nf4, scratch->expanded[j]);
+            streams->rows[j] = scratch->expanded[j];
+        } else {
+            streams->rows[j] = (const float *)op->b + area.row * op->b_stride + area.column;
+        }
+    }
+}
+
+// An item is one part of one strip.
+static void multiply_parts(const void *context, Span span) {
+    const ThinPiece *piece = context;
+    const Rectangle area = piece->area;
+    for (int64_t item = span.first; item < span.end; item++) {
+        int64_t part = item % piece->parts, column = item / piece->parts * piece->strip_columns;
+        int64_t width = min_i64(piece->strip_columns, area.columns - column),
+                first = part * ROW_STREAMS * piece->stream;
+        StreamRows streams = {
+            .sums = piece->partials + part * area.rows * area.columns + column, area.columns, span.scratch, area.rows};
+        for (int64_t row = first; row < min_i64(first + piece->stream, piece->op->k); row++, streams.adds = true) {
+            locate_streams(piece, (Rectangle){row, area.column + column, 1, (int)width}, span.scratch, &streams);
+            const StreamRows located = streams;
+            int64_t at = 0;
+            for (; at + STREAM_COLUMNS <= width; at += STREAM_COLUMNS)
+                add_stream_columns(&located, at, LANES, STREAM_VECTORS);
+            for (; at < width; at += LANES)
+                add_stream_columns(&located, at, width - at, 1);
+        }
+    }
+}
+
+static void add_parts(const void *context, Span span) {
+    const ThinPiece *piece = context;
+    const Matmul *op = piece->op;
+    const Rectangle area = piece->area;
+    const float *bias = op->bias ? (const float *)op->bias + area.column : NULL;
+    for (int64_t row = span.first; row < span.end; row++) {
+        float *out = (float *)op->out + (area.row + row) * op->out_stride + area.column;
+        const float *addend = op->accumulate ? out : bias;
+        for (int64_t at = 0; at < area.columns; at += LANES) {
+            int64_t count = area.columns - at;
+            Vector sum = splat(0);
+            for (int64_t part = 0; part < piece->parts; part++)
+                sum += load_some(piece->partials + (part * area.rows + row) * area.columns + at, count);
+            store_some(out + at, multiply_add(sum, splat(op->alpha), addend ? load_some(addend + at, count) : splat(0)),
                        count);
         }
     }
 }
 
-// Stored rows `first`, `first + step` and so on.
-static StreamRows locate_streams(const Matmul *op, Rectangle first, int64_t step, StreamScratch *scratch) {
-    bool adds = op->accumulate || first.row > 0;
-    float *out = (float *)op->out + first.column;
-    const float *bias = op->bias ? (const float *)op->bias + first.column : NULL;
-    StreamRows streams = {
-        .addend = adds ? out : bias, out, op->out_stride, adds ? op->out_stride : 0, scratch, op->m, op->alpha};
-    Rectangle area = first;
-    for (int j = 0; j < ROW_STREAMS; j++, area.row += step) {
-        for (int64_t row = 0; row < op->m; row++)
-            scratch->factors[row][j] = area.row < op->k ? ((const float *)op->a)[row * op->a_stride + area.row] : 0;
-        if (area.row >= op->k) {
-            streams.rows[j] = streams.rows[0];
-        } else if (op->packed_b) {
-            packed_read(op->packed_b, area, expand_nf4, scratch->expanded[j]);
-            streams.rows[j] = scratch->expanded[j];
-        } else {
-            streams.rows[j] = (const float *)op->b + area.row * op->b_stride + area.column;
-        }
-    }
-    return streams;
+static void multiply_piece(Backend *backend, const Matmul *op, Rectangle area) {
+    Cpu *cpu = cpu_of(backend);
+    int64_t stream = divide_up(op->k, (int64_t)DEPTH_PARTS * ROW_STREAMS),
+            parts = divide_up(op->k, ROW_STREAMS * stream);
+    int64_t strip_columns = round_up(divide_up(area.columns, divide_up(cpu->threads, parts)), LINE);
+    ThinPiece piece = {op, area, cpu->partial_products, parts, stream, strip_columns};
+    cpu_run(backend, multiply_parts, &piece, parts * divide_up(area.columns, strip_columns),
+            strip_columns * ROW_STREAMS * stream);
+    cpu_run(backend, add_parts, &piece, area.rows, parts * area.columns);
 }
 
-static void multiply_strips(const void *context, Span span) {
-    const Strips *strips = context;
-    const Matmul *op = strips->op;
-    int64_t step = divide_up(op->k, ROW_STREAMS);
-    for (int64_t strip = span.first; strip < span.end; strip++) {
-        int64_t column = strip * strips->columns, width = min_i64(strips->columns, op->n - column);
-        for (int64_t row = 0; row < step; row++) {
-            const StreamRows streams = locate_streams(op, (Rectangle){row, column, 1, (int)width}, step, span.scratch);
-            int64_t at = 0;
-            for (; at + STREAM_COLUMNS <= width; at += STREAM_COLUMNS)
-                add_stream_columns(&streams, at, LANES, STREAM_VECTORS);
-            for (; at < width; at += LANES)
-                add_stream_columns(&streams, at, width - at, 1);
-        }
-    }
+static void multiply_pieces(Backend *backend, const Matmul *op) {
+    int64_t rows = min_i64(op->m, MOST_PIECE_ROWS);
+    int64_t room = (int64_t)COUNT_OF(cpu_of(backend)->partial_products) / (DEPTH_PARTS * rows) / LINE * LINE;
+    int64_t columns = round_up(divide_up(op->n, divide_up(op->n, min_i64(room, MOST_STRIP_COLUMNS))), LINE);
+    for (int64_t column = 0; column < op->n; column += columns)
+        for (int64_t row = 0; row < op->m; row += rows)
+            multiply_piece(
+                backend, op,
+                (Rectangle){row, column, (int)min_i64(rows, op->m - row), (int)min_i64(columns, op->n - column)});
+}
+
+static void multiply_transposed(Backend *backend, const Matmul *op) {
+    int64_t count = round_up(divide_up(op->n, MOST_STRIP_COLUMNS), cpu_of(backend)->threads);
+    Strips strips = {op, (int)round_up(divide_up(op->n, count), LINE)};
+    cpu_run(backend, multiply_dot_strips, &strips, divide_up(op->n, strips.columns), (int64_t)strips.columns * op->k);
 }
 
 static void thin_matmul(Backend *backend, const Matmul *op) {
-    if (op->transpose_b ? op->k > MOST_DOT_DEPTH : op->m > MOST_THIN_ROWS) {
-        matmul(backend, op);
-        return;
-    }
-    int64_t count = round_up(divide_up(op->n, MOST_STRIP_COLUMNS), cpu_of(backend)->threads);
-    Strips strips = {op, (int)round_up(divide_up(op->n, count), LINE)};
-    cpu_run(backend, op->transpose_b ? multiply_dot_strips : multiply_strips, &strips, divide_up(op->n, strips.columns),
-            (int64_t)strips.columns * op->k);
+    (!op->transpose_b ? multiply_pieces : op->k <= MOST_DOT_DEPTH ? multiply_transposed : matmul)(backend, op);
 }
