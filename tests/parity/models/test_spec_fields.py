@@ -20,6 +20,8 @@ OUR_DEFAULTS = {
     "warmup_ratio": None,
     "early_stopping_patience": None,
     "early_stopping_threshold": 0,
+    "predict_with_generate": False,  # as Seq2SeqTrainingArguments has it
+    "generation_max_new_tokens": None,
     **dict.fromkeys(["beta", "loss_type", "loss_weights", "label_smoothing", "completion_only_loss"]),  # TRL's
 }
 
