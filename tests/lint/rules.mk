@@ -1,5 +1,6 @@
 # Folders add targets of their own to `lint`, and typed Python source to TYPED_PYTHON.
 C_FILES = $(call tree,server jobs runtime tests,%.c %.h %.cu %.cuh %.cpp %.hpp)
+UNTIDIED_SOURCES += tests/parity/llama_cpp/score.c # only parity-full installs llama.cpp's header
 TIDY_FILES = $(filter-out $(UNTIDIED_SOURCES),$(filter %.c,$(C_FILES)))
 LINT_TOOLS := $(CACHE)/lint
 TYPED_PYTHON += $(filter-out tests/lint/test_%,$(wildcard tests/lint/*.py))

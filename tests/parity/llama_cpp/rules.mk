@@ -1,6 +1,5 @@
 # llama.cpp and Ollama, from conda-forge, beside the parity environment.
 LLAMA_CPP = $(PARITY_TOOLS)-llama.cpp
-UNTIDIED_SOURCES += tests/parity/llama_cpp/score.c
 
 .PHONY: llama-cpp-tools llama-cpp-programs
 llama-cpp-tools:
