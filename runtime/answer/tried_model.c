@@ -71,7 +71,7 @@ bool tried_model_open(TriedModel *self, const Spec *spec, Inputs *inputs, const 
         return false;
     self->prompts =
         (PromptEncoder){self->prompts.encoder, self->chat, &self->no_chat, request.context, inputs->config.vocabulary};
-    return inference_open(&request, &self->inference, error) && inputs_check_mapped(inputs, error);
+    return inference_open(&request, &self->inference, error);
 }
 
 void tried_model_close(TriedModel *self) {

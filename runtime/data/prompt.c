@@ -20,12 +20,22 @@ static bool encode_messages(const PromptEncoder *self, JsonView prompt, Tokens *
     return encoded;
 }
 
-static bool copy_ids(const cJSON *list, Tokens *tokens, Error *error) {
-    if (!(tokens->ids = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof *tokens->ids)))
+bool token_ids_read(const cJSON *list, int32_t **ids, int *count, Error *error) {
+    const cJSON *id;
+    if (!(*ids = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof **ids)))
         return fail_memory(error);
-    for (const cJSON *id = list->child; id; id = id->next)
-        tokens->ids[tokens->count++] = id->valueint;
+    *count = 0;
+    cJSON_ArrayForEach(id, list) {
+        (*ids)[(*count)++] = id->valueint;
+    }
     return true;
+}
+
+static bool copy_ids(const cJSON *list, Tokens *tokens, Error *error) {
+    int count = 0;
+    bool read = token_ids_read(list, &tokens->ids, &count, error);
+    tokens->count = (size_t)count;
+    return read;
 }
 
 static bool encode(const PromptEncoder *self, const cJSON *prompt, Tokens *tokens, Buffer *unread, Error *error) {

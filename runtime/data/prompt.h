@@ -16,3 +16,6 @@ typedef struct {
 // `chat_template_kwargs`. It must leave room for a token more. `tokens` starts empty, and `unread` gets the names of
 // what the template passed over, each with a NUL.
 bool prompt_encode(const PromptEncoder *self, const cJSON *prompt, Tokens *tokens, Buffer *unread, Error *error);
+
+// A list of token ids, which may be NULL. Free them.
+bool token_ids_read(const cJSON *list, int32_t **ids, int *count, Error *error);

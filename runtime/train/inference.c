@@ -1,6 +1,6 @@
 #include "runtime/train/inference.h"
 
-#include <stdlib.h>
+#include "runtime/data/prompt.h"
 
 static size_t place(Engine *engine, PassShape shape, void *memory, void **workspace) {
     Arena arena = {.memory = memory};
@@ -73,17 +73,6 @@ void inference_close(Inference *inference) {
     if (inference->memory)
         backend->ops->release(backend, inference->memory, inference->bytes);
     *inference = (Inference){0};
-}
-
-bool token_ids_read(const cJSON *list, int32_t **ids, int *count, Error *error) {
-    const cJSON *id;
-    if (!(*ids = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof **ids)))
-        return fail_memory(error);
-    *count = 0;
-    cJSON_ArrayForEach(id, list) {
-        (*ids)[(*count)++] = id->valueint;
-    }
-    return true;
 }
 
 bool inference_stop_ids(const Inputs *inputs, int32_t **ids, int *count, Error *error) {

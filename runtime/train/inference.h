@@ -27,7 +27,5 @@ bool inference_measure(const InferenceRequest *request, int64_t *bytes, Error *e
 bool inference_open(const InferenceRequest *request, Inference *inference, Error *error);
 void inference_close(Inference *inference);
 
-// A list of prepared.json. Free the ids.
-bool token_ids_read(const cJSON *list, int32_t **ids, int *count, Error *error);
 // The ids at which the job's model stops. Free them.
 bool inference_stop_ids(const Inputs *inputs, int32_t **ids, int *count, Error *error);

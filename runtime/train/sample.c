@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "runtime/common/base/pulse.h"
+#include "runtime/data/prompt.h"
 #include "runtime/train/inference.h"
 
 typedef struct {

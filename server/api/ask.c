@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/clock.h"
 #include "server/api/completion.h"
 #include "server/api/handlers.h"
@@ -79,11 +78,8 @@ static ssize_t send_more(void *context, uint64_t position, char *out, size_t roo
     if (!asking->events.length)
         return request_is_awaited(request, &(Error){0}) && request_sleep(request) ? 0
                                                                                   : MHD_CONTENT_READER_END_WITH_ERROR;
-    size_t size = (size_t)min_i64((int64_t)room, (int64_t)(asking->events.length - asking->sent));
-    memcpy(out, asking->events.data + asking->sent, size);
-    asking->sent += size;
     asking->heartbeat_at = clock_monotonic() + HEARTBEAT_SECONDS;
-    return (ssize_t)size;
+    return reply_copy_out(&asking->events, &asking->sent, out, room);
 }
 
 static bool begin_stream(Request *request, Error *error) {

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/json_view.h"
 #include "server/api/handlers.h"
 
@@ -182,10 +181,7 @@ static ssize_t send_more(void *context, uint64_t position, char *out, size_t roo
         return MHD_CONTENT_READER_END_OF_STREAM;
     if (table->sent == table->page.length && !turn_page(table, &(Error){0}))
         return MHD_CONTENT_READER_END_WITH_ERROR;
-    size_t size = (size_t)min_i64((int64_t)room, (int64_t)(table->page.length - table->sent));
-    memcpy(out, table->page.data + table->sent, size);
-    table->sent += size;
-    return (ssize_t)size;
+    return reply_copy_out(&table->page, &table->sent, out, room);
 }
 
 void csv_print_filename(const CsvSource *source, Buffer *out) {

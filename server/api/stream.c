@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/clock.h"
 #include "server/api/handlers.h"
 #include "server/text.h"
@@ -91,11 +90,8 @@ static ssize_t send_more(void *context, uint64_t position, char *out, size_t roo
         add_heartbeat(stream);
     if (stream->page.length == 0)
         return suspend(stream);
-    size_t size = (size_t)min_i64((int64_t)room, (int64_t)(stream->page.length - stream->sent));
-    memcpy(out, stream->page.data + stream->sent, size);
-    stream->sent += size;
     stream->sleeper.wake_at = now + HEARTBEAT_SECONDS;
-    return (ssize_t)size;
+    return reply_copy_out(&stream->page, &stream->sent, out, room);
 }
 
 static void close_stream(void *context) {

@@ -255,6 +255,13 @@ bool reply_download(Request *request, int descriptor, const char *filename, Erro
     return reply_file_part(request, descriptor, begin, end - begin, error);
 }
 
+ssize_t reply_copy_out(const Buffer *page, size_t *sent, char *out, size_t room) {
+    size_t size = (size_t)min_i64((int64_t)room, (int64_t)(page->length - *sent));
+    memcpy(out, page->data + *sent, size);
+    *sent += size;
+    return (ssize_t)size;
+}
+
 // Only a read can be refused at this point: a change has been made.
 static void finish_read(Request *request) {
     const Buffer *body = &request->reply.body;

@@ -34,6 +34,9 @@ bool reply_is_cached(Request *request, const char *version);
 // A file to save under `filename`, with a tag and support for a Range. Takes the descriptor, even on failure.
 bool reply_download(Request *request, int descriptor, const char *filename, Error *error);
 
+// For a content reader: copies what fits of the page after `*sent`, and counts it there.
+ssize_t reply_copy_out(const Buffer *page, size_t *sent, char *out, size_t room);
+
 // A large reply is refused while too many others wait for their clients to read them.
 enum MHD_Result reply_send(Request *request);
 void reply_free(Reply *reply);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/common/base/pulse.h"
+#include "runtime/data/prompt.h"
 #include "runtime/programs/prepare/preparation.h"
 #include "runtime/train/answer_key.h"
 #include "runtime/train/inference.h"
