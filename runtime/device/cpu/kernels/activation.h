@@ -62,18 +62,56 @@ INLINE ActivatedVector activate(ActivationKind kind, Vector x) {
     }
 }
 
+// Where a row lies in each matrix. Forward has no gradients, and backward no output.
+typedef struct {
+    const float *in, *up, *d_out;
+    float *out, *d_in, *d_up;
+} ActivationRow;
+
+INLINE void activate_vector(ActivationRow row, int at, int count, ActivationKind kind, bool backward) {
+    ActivatedVector activated = activate(kind, load_some(row.in + at, count));
+    if (!backward) {
+        store_some(row.out + at, row.up ? activated.value * load_some(row.up + at, count) : activated.value, count);
+        return;
+    }
+    Vector gradient = load_some(row.d_out + at, count);
+    if (row.up) {
+        Vector up = load_some(row.up + at, count);
+        store_some(row.d_up + at, gradient * activated.value, count);
+        gradient *= up;
+    }
+    store_some(row.d_in + at, gradient * activated.slope, count);
+}
+
+INLINE void activate_whole_vectors(ActivationRow row, int width, ActivationKind kind, bool backward) {
+    for (int at = 0; at < width; at += LANES)
+        activate_vector(row, at, LANES, kind, backward);
+}
+
+// The usual kinds get loops of their own, with no choice to make for each vector.
+INLINE void activate_row(ActivationRow row, int width, ActivationKind kind, bool backward) {
+    int done = width / LANES * LANES;
+    if (kind == ACTIVATION_SILU)
+        activate_whole_vectors(row, done, ACTIVATION_SILU, backward);
+    else if (kind == ACTIVATION_GELU_TANH)
+        activate_whole_vectors(row, done, ACTIVATION_GELU_TANH, backward);
+    else
+        done = 0;
+    for (int at = done; at < width; at += LANES)
+        activate_vector(row, at, width - at, kind, backward);
+}
+
+static ActivationRow inputs_at(const Activation *op, int64_t row) {
+    return (ActivationRow){.in = (const float *)op->in + row * op->in_stride,
+                           .up = op->up ? (const float *)op->up + row * op->up_stride : NULL};
+}
+
 static void activate_rows(const void *context, Span span) {
-    const Activation op = *(const Activation *)context;
-    for (int64_t row = span.first; row < span.end; row++) {
-        const float *in = (const float *)op.in + row * op.in_stride;
-        float *out = (float *)op.out + row * op.width;
-        for (int i = 0; i < op.width; i += LANES) {
-            int count = op.width - i;
-            Vector value = activate(op.kind, load_some(in + i, count)).value;
-            if (op.up)
-                value *= load_some((const float *)op.up + row * op.up_stride + i, count);
-            store_some(out + i, value, count);
-        }
+    const Activation *op = context;
+    for (int64_t i = span.first; i < span.end; i++) {
+        ActivationRow row = inputs_at(op, i);
+        row.out = (float *)op->out + i * op->width;
+        activate_row(row, op->width, op->kind, false);
     }
 }
 
@@ -82,23 +120,14 @@ static void activation(Backend *backend, const Activation *op) {
 }
 
 static void activate_backward_rows(const void *context, Span span) {
-    const ActivationBackward backward = *(const ActivationBackward *)context;
-    const Activation op = backward.forward;
-    for (int64_t row = span.first; row < span.end; row++) {
-        const float *in = (const float *)op.in + row * op.in_stride;
-        const float *d_out = (const float *)backward.d_out + row * op.width;
-        float *d_in = (float *)backward.d_in + row * op.in_stride;
-        for (int i = 0; i < op.width; i += LANES) {
-            int count = op.width - i;
-            ActivatedVector activated = activate(op.kind, load_some(in + i, count));
-            Vector gradient = load_some(d_out + i, count);
-            if (op.up) {
-                Vector up = load_some((const float *)op.up + row * op.up_stride + i, count);
-                store_some((float *)backward.d_up + row * op.up_stride + i, gradient * activated.value, count);
-                gradient *= up;
-            }
-            store_some(d_in + i, gradient * activated.slope, count);
-        }
+    const ActivationBackward *op = context;
+    const Activation *forward = &op->forward;
+    for (int64_t i = span.first; i < span.end; i++) {
+        ActivationRow row = inputs_at(forward, i);
+        row.d_out = (const float *)op->d_out + i * forward->width;
+        row.d_in = (float *)op->d_in + i * forward->in_stride;
+        row.d_up = row.up ? (float *)op->d_up + i * forward->up_stride : NULL;
+        activate_row(row, forward->width, forward->kind, true);
     }
 }
 

@@ -1,8 +1,15 @@
-// Expands 4-bit values a vector at a time, to the bits that nf4_read gives.
+// Expands stored values to fp32, a vector at a time. 4-bit ones get the bits that nf4_read gives.
 #pragma once
 
 #include "runtime/device/cpu/kernels/vector.h"
 #include "runtime/device/storage.h"
+
+// Only fp32 may have fewer than LANES left.
+INLINE Vector load_stored(const char *row, int64_t at, int64_t count, DType type) {
+    return type == DTYPE_F32    ? load_some((const float *)row + at, count)
+           : type == DTYPE_BF16 ? load_bf16((const uint16_t *)row + at)
+                                : load_f16((const uint16_t *)row + at);
+}
 
 // A 32-bit word has the codes of eight lanes: two in a byte, the first in the high half.
 INLINE Integers load_codes(const uint8_t *pairs) {

@@ -17,7 +17,8 @@ typedef struct {
 
 // A transposed `b`: dot products of up to DOT_ROWS rows of `a` with a stored row from each stream
 
-enum { DOT_ROWS = 3, DOT_STREAMS = REGISTERS / 4, MOST_DOT_DEPTH = CPU_SCRATCH_BYTES / sizeof(float[DOT_STREAMS]) };
+enum { DOT_ROWS = 3, DOT_STREAMS = REGISTERS / 4, MOST_DOT_DEPTH = (1 << 18) / DOT_STREAMS };
+_Static_assert(sizeof(float[DOT_STREAMS][MOST_DOT_DEPTH]) <= CPU_SCRATCH_BYTES, "it holds a row of each stream");
 
 typedef struct {
     const char *rows[DOT_STREAMS]; // past the last stream, that one again
@@ -25,13 +26,6 @@ typedef struct {
     int64_t column, column_step; // of the output, for the first stream and from one to the next
     int64_t ahead, fetch_step;   // from each row to what to fetch next, and how fast that moves
 } DotBlock;
-
-// Only fp32 may have fewer than LANES left.
-INLINE Vector load_stored(const char *row, int64_t at, int64_t count, DType type) {
-    return type == DTYPE_F32    ? load_some((const float *)row + at, count)
-           : type == DTYPE_BF16 ? load_bf16((const uint16_t *)row + at)
-                                : load_f16((const uint16_t *)row + at);
-}
 
 typedef struct {
     const float *a;

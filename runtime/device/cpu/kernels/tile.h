@@ -4,10 +4,10 @@
 #include <stdbool.h>
 
 #include "runtime/common/base/arithmetic.h"
-#include "runtime/device/cpu/kernels/vector.h"
+#include "runtime/device/cpu/kernels/fetch_list.h"
 
-// A tile's sums fill three quarters of the registers.
-enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8, TILE_COLUMNS = TILE_VECTORS * LANES };
+// A tile's sums fill three quarters of the registers. One with fewer rows than a short tile would only wait for them.
+enum { TILE_ROWS = 6, SHORT_TILE_ROWS = 4, TILE_VECTORS = REGISTERS / 8, TILE_COLUMNS = TILE_VECTORS * LANES };
 
 // out[rows, columns] = addend + alpha * a[rows, depth] * b[depth, columns]
 // Each element is summed in order of depth, so its bits do not depend on which tile it falls in.
@@ -21,17 +21,23 @@ typedef struct {
     float alpha;
 } Product;
 
-// The cache lines to ask for while a tile is computed, one every FETCH_STEPS of depth. Asking for them all at once
-// would hold up the loads that the tile itself needs.
-typedef struct {
-    const float *const *next, *const *last;
-} Fetches;
-enum { FETCH_STEPS = 4 };
+// How the operands lie. In all but the first way, `b` is packed into panels of [depth, TILE_COLUMNS], of which the last
+// may be narrower by whole vectors. Groups make `a` one stream too. Each keeps the order that its values were stored
+// in, so packing them only copies.
+typedef enum {
+    ORDER_STRIDED,
+    ORDER_ROWS,              // `a` has a row stride, and 1 for that in depth
+    ORDER_GROUPS,            // `a` is [groups, TILE_ROWS, GROUP_STEPS]
+    ORDER_TRANSPOSED_GROUPS, // `a` is [groups, GROUP_STEPS, TILE_ROWS]
+} OperandOrder;
+enum { GROUP_STEPS = 8, GROUP_FLOATS = TILE_ROWS * GROUP_STEPS };
+// Tiles over panels ask for a cache line every so many steps of depth.
+enum { FETCH_STEPS = LANES > 8 ? 4 : 8 };
 
 // What the compiler is told about a tile, so that its loops unroll and its sums stay in registers.
 typedef struct {
     int height, vectors; // enough to cover the tile
-    bool dense;          // `a` is stored by rows, and `b` is one whole panel
+    OperandOrder order;
 } Form;
 
 typedef struct {
@@ -54,84 +60,128 @@ INLINE void add_step(Vector sums[TILE_ROWS][TILE_VECTORS], TileCursor *cursor, F
     cursor->b += cursor->b_step;
 }
 
-INLINE void store_sums(Product to, Vector sums[TILE_ROWS][TILE_VECTORS], Form form) {
+// Only groups hold rows past the last, so elsewhere that one is repeated.
+INLINE const float *row_of_a(const Product *strip, int row, OperandOrder order) {
+    return strip->a + (order == ORDER_GROUPS              ? row * GROUP_STEPS
+                       : order == ORDER_TRANSPOSED_GROUPS ? row
+                                                          : min_i64(row, strip->rows - 1) * strip->a_row_stride);
+}
+
+INLINE void add_steps(Vector sums[TILE_ROWS][TILE_VECTORS], const Product *strip, int column, Form form,
+                      Fetches *fetches) {
+    TileCursor cursor = {.b = strip->b + column * strip->depth,
+                         .a_step = form.order == ORDER_TRANSPOSED_GROUPS ? TILE_ROWS : 1,
+                         .b_step = form.vectors * LANES};
+    if (form.order == ORDER_STRIDED)
+        cursor = (TileCursor){.b = strip->b + column, .a_step = strip->a_depth_stride, .b_step = strip->b_stride};
     UNROLLED for (int row = 0; row < form.height; row++) {
-        UNROLLED for (int v = 0; v < form.vectors; v++) {
-            if (row >= to.rows)
-                return;
-            int count = v < form.vectors - 1 ? LANES : to.columns - v * LANES;
-            Vector addend = to.addend ? load_some(to.addend + row * to.addend_stride + v * LANES, count) : splat(0);
-            store_some(to.out + row * to.out_stride + v * LANES, multiply_add(sums[row][v], splat(to.alpha), addend),
+        cursor.a[row] = row_of_a(strip, row, form.order);
+    }
+    int groups = form.order == ORDER_STRIDED ? 0 : strip->depth / GROUP_STEPS;
+    for (int left = groups; left > 0; left--) {
+        UNROLLED for (int step = 0; step < GROUP_STEPS; step++) {
+            if (step % FETCH_STEPS == 0)
+                fetch_next(fetches);
+            add_step(sums, &cursor, form);
+        }
+        if (form.order == ORDER_GROUPS)
+            cursor.at += GROUP_FLOATS - GROUP_STEPS;
+    }
+    for (int64_t end = cursor.at + (strip->depth - groups * GROUP_STEPS) * cursor.a_step; cursor.at != end;)
+        add_step(sums, &cursor, form);
+}
+
+// Of a tile that is smaller than its form.
+__attribute__((noinline)) static void store_edge(const Product *to, int column, Vector sums[TILE_ROWS][TILE_VECTORS]) {
+    for (int row = 0; row < to->rows; row++)
+        for (int v = 0, at = column; v < TILE_VECTORS && at < to->columns; v++, at += LANES) {
+            int count = to->columns - at;
+            Vector addend = to->addend ? load_some(to->addend + row * to->addend_stride + at, count) : splat(0);
+            store_some(to->out + row * to->out_stride + at, multiply_add(sums[row][v], splat(to->alpha), addend),
                        count);
         }
-    }
 }
 
-INLINE void multiply_in_registers(const Product *tile, Fetches fetches, Form form) {
-    Vector sums[TILE_ROWS][TILE_VECTORS];
-    TileCursor cursor = {.b = tile->b,
-                         .a_step = form.dense ? 1 : tile->a_depth_stride,
-                         .b_step = form.dense ? TILE_COLUMNS : tile->b_stride};
-    UNROLLED for (int row = 0; row < form.height; row++) {
-        cursor.a[row] = tile->a + min_i64(row, tile->rows - 1) * tile->a_row_stride;
+// The tile that begins at `column`.
+INLINE void store_sums(const Product *to, int column, Vector sums[TILE_ROWS][TILE_VECTORS], Form form) {
+    if (to->rows < form.height || to->columns - column < form.vectors * LANES) {
+        Vector copy[TILE_ROWS][TILE_VECTORS]; // so that the sums themselves need no address
+        UNROLLED for (int row = 0; row < form.height; row++) {
+            UNROLLED for (int v = 0; v < form.vectors; v++) {
+                copy[row][v] = sums[row][v];
+            }
+        }
+        store_edge(to, column, copy);
+        return;
+    }
+    static const float zeros[TILE_COLUMNS];
+    const float *addend = to->addend ? to->addend + column : zeros;
+    int64_t addend_stride = to->addend ? to->addend_stride : 0, out_stride = to->out_stride;
+    float *out = to->out + column;
+    Vector alpha = splat(to->alpha);
+    UNROLLED for (int row = 0; row < form.height; row++, out += out_stride, addend += addend_stride) {
         UNROLLED for (int v = 0; v < form.vectors; v++) {
-            sums[row][v] = splat(0);
+            store(out + v * LANES, multiply_add(sums[row][v], alpha, load(addend + v * LANES)));
         }
     }
-    for (int64_t end = form.dense ? tile->depth - tile->depth % FETCH_STEPS : 0; cursor.at != end;) {
-        fetch(*fetches.next);
-        fetches.next += fetches.next != fetches.last;
-        _Static_assert(FETCH_STEPS == 4, "written out, since GCC does not unroll a loop here");
-        add_step(sums, &cursor, form);
-        add_step(sums, &cursor, form);
-        add_step(sums, &cursor, form);
-        add_step(sums, &cursor, form);
+}
+
+// The tiles from column `first` up to `end`, which are all of one form.
+INLINE void multiply_in_registers(const Product *strip, int first, int end, Form form, Fetches *fetches) {
+    for (int column = first; column < end; column += TILE_COLUMNS) {
+        Vector sums[TILE_ROWS][TILE_VECTORS];
+        UNROLLED for (int row = 0; row < form.height; row++) {
+            UNROLLED for (int v = 0; v < form.vectors; v++) {
+                sums[row][v] = splat(0);
+            }
+        }
+        add_steps(sums, strip, column, form, fetches);
+        store_sums(strip, column, sums, form);
     }
-    while (cursor.at != tile->depth * cursor.a_step)
-        add_step(sums, &cursor, form);
-    store_sums(*tile, sums, form);
 }
 
-// A function of its own, so that it has all the registers.
-__attribute__((noinline)) static void multiply_dense_tile(const Product *tile, Fetches fetches) {
-    multiply_in_registers(tile, fetches, (Form){TILE_ROWS, TILE_VECTORS, true});
-}
-
-static void multiply_other_tile(const Product *tile) {
-    if (tile->columns <= LANES)
-        multiply_in_registers(tile, (Fetches){0}, (Form){TILE_ROWS, 1, false});
-    else if (TILE_VECTORS > 2 && tile->columns <= 2 * LANES)
-        multiply_in_registers(tile, (Fetches){0}, (Form){TILE_ROWS, 2, false});
-    else if (TILE_VECTORS > 3 && tile->columns <= 3 * LANES)
-        multiply_in_registers(tile, (Fetches){0}, (Form){TILE_ROWS, TILE_VECTORS - 1, false});
-    else if (tile->rows <= 4)
-        multiply_in_registers(tile, (Fetches){0}, (Form){4, TILE_VECTORS, false});
+INLINE void multiply_in_forms(const Product *strip, OperandOrder order, Fetches fetches) {
+    int vectors = (strip->columns + LANES - 1) / LANES, whole = vectors / TILE_VECTORS * TILE_COLUMNS;
+    if (strip->rows <= SHORT_TILE_ROWS)
+        multiply_in_registers(strip, 0, whole, (Form){SHORT_TILE_ROWS, TILE_VECTORS, order}, &fetches);
     else
-        multiply_in_registers(tile, (Fetches){0}, (Form){TILE_ROWS, TILE_VECTORS, false});
+        multiply_in_registers(strip, 0, whole, (Form){TILE_ROWS, TILE_VECTORS, order}, &fetches);
+    UNROLLED for (int rest = 1; rest < TILE_VECTORS; rest++) {
+        if (vectors % TILE_VECTORS == rest)
+            multiply_in_registers(strip, whole, whole + 1, (Form){TILE_ROWS, rest, order}, &fetches);
+    }
 }
 
-// At most TILE_ROWS by TILE_COLUMNS. Only a whole, dense tile fetches.
-INLINE void multiply_tile(const Product *tile, Fetches fetches) {
-    if (tile->rows > 4 && tile->columns > TILE_COLUMNS - LANES && tile->a_depth_stride == 1 &&
-        tile->b_stride == TILE_COLUMNS)
-        multiply_dense_tile(tile, fetches);
+// These two take at most TILE_ROWS rows. Each is a function of its own, to have all the registers.
+__attribute__((noinline)) static void multiply_strided(const Product *strip) {
+    multiply_in_forms(strip, ORDER_STRIDED, (Fetches){0});
+}
+
+__attribute__((noinline)) static void multiply_by_panels(const Product *strip, OperandOrder order, Fetches fetches) {
+    if (order == ORDER_ROWS)
+        multiply_in_forms(strip, ORDER_ROWS, fetches);
+    else if (order == ORDER_GROUPS)
+        multiply_in_forms(strip, ORDER_GROUPS, fetches);
     else
-        multiply_other_tile(tile);
+        multiply_in_forms(strip, ORDER_TRANSPOSED_GROUPS, fetches);
+}
+
+// The rows from `row` on that one tile covers.
+INLINE Product strip_of(const Product *product, int row) {
+    Product strip = *product;
+    strip.rows = (int)min_i64(TILE_ROWS, product->rows - row);
+    strip.a += row * product->a_row_stride;
+    strip.out += row * product->out_stride;
+    strip.addend = product->addend ? product->addend + row * product->addend_stride : NULL;
+    return strip;
 }
 
 // Any size, for operands that are already in the nearest caches.
 static void multiply_cached(const Product *product) {
-    Product tile = *product;
-    for (int column = 0; column < product->columns; column += TILE_COLUMNS)
-        for (int row = 0; row < product->rows; row += TILE_ROWS) {
-            tile.rows = (int)min_i64(TILE_ROWS, product->rows - row);
-            tile.columns = (int)min_i64(TILE_COLUMNS, product->columns - column);
-            tile.a = product->a + row * product->a_row_stride;
-            tile.b = product->b + column;
-            tile.out = product->out + row * product->out_stride + column;
-            tile.addend = product->addend ? product->addend + row * product->addend_stride + column : NULL;
-            multiply_tile(&tile, (Fetches){&product->b, &product->b});
-        }
+    for (int row = 0; row < product->rows; row += TILE_ROWS) {
+        Product strip = strip_of(product, row);
+        multiply_strided(&strip);
+    }
 }
 
 // Copies from[rows, columns], and pads each row with zeros to whole vectors.
@@ -147,6 +197,13 @@ static void transpose_padded(float *to, int64_t to_stride, const float *from, in
     for (int row = 0; row < rows; row += LANES)
         for (int column = 0; column < columns; column += LANES) {
             Vector square[LANES];
+            if (row + LANES <= rows && column + LANES <= columns) {
+                load_transposed(square, from + row * from_stride + column, from_stride);
+                UNROLLED for (int i = 0; i < LANES; i++) {
+                    store(to + (column + i) * to_stride + row, square[i]);
+                }
+                continue;
+            }
             UNROLLED for (int i = 0; i < LANES; i++) {
                 square[i] =
                     row + i < rows ? load_some(from + (row + i) * from_stride + column, columns - column) : splat(0);

@@ -114,6 +114,16 @@ INLINE Vector keep_some(Vector value, int64_t count, float filler) {
     return __builtin_expect(count >= LANES, 1) ? value : choose(lane_numbers() < (int32_t)count, value, splat(filler));
 }
 
+INLINE bool any_lane(Integers condition) {
+#if defined(KERNELS_AVX512)
+    return _mm512_movepi32_mask((__m512i)condition) != 0;
+#elif defined(KERNELS_AVX2)
+    return _mm256_movemask_ps((Vector)condition) != 0;
+#else
+    return (condition[0] | condition[1] | condition[2] | condition[3]) != 0;
+#endif
+}
+
 // table[index] in each lane, for a table of 16.
 INLINE Vector look_up_16(const float *table, Integers indices) {
 #if defined(KERNELS_AVX512)
@@ -201,6 +211,29 @@ INLINE void transpose_square(Vector rows[LANES]) {
             rows[i] = mixed[i];
         }
     }
+}
+
+// The columns of a square in memory. AVX2 shuffles cheaply only within halves, so there the loads cross them.
+INLINE void load_transposed(Vector columns[LANES], const float *from, int64_t stride) {
+#ifdef KERNELS_AVX2
+    UNROLLED for (int first = 0; first < LANES; first += 4) {
+        Vector rows[4];
+        UNROLLED for (int i = 0; i < 4; i++) {
+            rows[i] = _mm256_loadu2_m128(from + (i + 4) * stride + first, from + i * stride + first);
+        }
+        Vector low[] = {X86(unpacklo)(rows[0], rows[1]), X86(unpacklo)(rows[2], rows[3])};
+        Vector high[] = {X86(unpackhi)(rows[0], rows[1]), X86(unpackhi)(rows[2], rows[3])};
+        columns[first] = _mm256_shuffle_ps(low[0], low[1], 0x44);
+        columns[first + 1] = _mm256_shuffle_ps(low[0], low[1], 0xee);
+        columns[first + 2] = _mm256_shuffle_ps(high[0], high[1], 0x44);
+        columns[first + 3] = _mm256_shuffle_ps(high[0], high[1], 0xee);
+    }
+#else
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        columns[i] = load(from + i * stride);
+    }
+    transpose_square(columns);
+#endif
 }
 
 // Adds the halves of each, and interleaves the two results.
