@@ -84,6 +84,7 @@ interface Execution {
   gradient_accumulation_steps: number | null;
   memory_bytes: number | null;
   sharding?: string;
+  shared_prefixes?: boolean;
   memory?: Record<string, number>;
   calculated?: boolean;
   fits?: boolean | null;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/common/base/arithmetic.h"
 #include "runtime/common/base/files.h"
 #include "runtime/common/base/pulse.h"
 #include "runtime/data/token_format.h"
@@ -79,16 +80,25 @@ int token_file_class(const TokenFile *file, int64_t example) {
     return index_entry(file, example).class_index;
 }
 
+static int32_t id_at(size_t id_bytes, const uint8_t *stored_ids, size_t index) {
+    if (id_bytes == 2)
+        return stored_ids[2 * index] | stored_ids[2 * index + 1] << 8;
+    int32_t id;
+    memcpy(&id, stored_ids + 4 * index, sizeof id);
+    return id;
+}
+
+static const uint8_t *stored_id(const TokenFile *file, TokenIndexEntry entry, int64_t position) {
+    return (const uint8_t *)file->map.data + entry.offset + 1 + position * file->header.id_bytes;
+}
+
 void token_file_read(const TokenFile *file, int64_t example, int32_t *ids, int32_t *labels) {
     TokenIndexEntry entry = index_entry(file, example);
-    size_t length = (size_t)entry.length;
+    size_t length = (size_t)entry.length, id_bytes = file->header.id_bytes;
     const uint8_t *record = (const uint8_t *)file->map.data + entry.offset;
-    const uint8_t *stored_ids = record + 1, *stored_labels = stored_ids + length * file->header.id_bytes;
-    if (file->header.id_bytes == 4)
-        memcpy(ids, stored_ids, length * sizeof *ids);
-    else
-        for (size_t i = 0; i < length; i++)
-            ids[i] = stored_ids[2 * i] | stored_ids[2 * i + 1] << 8;
+    const uint8_t *stored_ids = stored_id(file, entry, 0), *stored_labels = stored_id(file, entry, entry.length);
+    for (size_t i = 0; i < length; i++)
+        ids[i] = id_at(id_bytes, stored_ids, i);
     if (record[0] == LABELS_ARE_IDS)
         memcpy(labels, ids, length * sizeof *labels);
     else if (record[0] == LABELS_EXPLICIT)
@@ -96,6 +106,22 @@ void token_file_read(const TokenFile *file, int64_t example, int32_t *ids, int32
     else
         for (size_t i = 0; i < length; i++)
             labels[i] = stored_labels[i / 8] >> i % 8 & 1 ? ids[i] : LABEL_IGNORED;
+}
+
+TokenComparison token_file_compare(const TokenFile *file, ExampleSpan a, ExampleSpan b) {
+    enum { STRIDE = 32 };
+    const uint8_t *x = stored_id(file, index_entry(file, a.example), a.first);
+    const uint8_t *y = stored_id(file, index_entry(file, b.example), b.first);
+    int64_t id_bytes = file->header.id_bytes, at = 0, end = min_i64(a.end - a.first, b.end - b.first) * id_bytes;
+    while (at + STRIDE <= end && memcmp(x + at, y + at, STRIDE) == 0)
+        at += STRIDE;
+    while (at < end && x[at] == y[at])
+        at++;
+    pulse_advance(); // the tokens may have come from a slow disk
+    int alike = (int)(at / id_bytes);
+    return (TokenComparison){alike,
+                             {a.first + alike < a.end ? id_at(id_bytes, x, alike) : END_OF_SPAN,
+                              b.first + alike < b.end ? id_at(id_bytes, y, alike) : END_OF_SPAN}};
 }
 
 bool token_file_visit(const TokenFile *file, int64_t passes, const char *unit, ExampleVisitor *visit, void *context,

@@ -39,6 +39,22 @@ int token_file_class(const TokenFile *file, int64_t example);
 // Fills token_file_length ids and as many labels, unshifted as in Transformers.
 void token_file_read(const TokenFile *file, int64_t example, int32_t *ids, int32_t *labels);
 
+// An example's tokens from `first` on, and before `end`.
+typedef struct {
+    int64_t example;
+    int first, end;
+} ExampleSpan;
+
+enum { END_OF_SPAN = -1 };
+
+typedef struct {
+    int alike;       // how many first ids two spans have in common
+    int32_t next[2]; // the id that follows those in each, or END_OF_SPAN
+} TokenComparison;
+
+// Reads no further than the first difference.
+TokenComparison token_file_compare(const TokenFile *file, ExampleSpan a, ExampleSpan b);
+
 typedef bool ExampleVisitor(void *context, int64_t index, const TokenExample *example, Error *error);
 
 // Visits the examples in order, all of them `passes` times over. Publishes its progress in the pulse, as `unit`.

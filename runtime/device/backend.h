@@ -42,16 +42,23 @@ typedef struct {
     const int32_t *indices, *extra_indices;
     int rows, width;
     const PackedMatrix *packed_table; // optional, and only with `host_memory`: stands for `table`
+    int table_gap;                    // elements from the end of one of its rows to the next
 } Gather;
 
-// table_grad[keys[group]] += the rows of d_out listed in rows[starts[group] .. starts[group + 1]), in that order.
-// Keys are distinct, so no two groups write one row.
+// Group g is the rows listed in rows[starts[g] .. starts[g + 1]). Keys are distinct.
 typedef struct {
-    float *table_grad;
-    const void *d_out;
     const int32_t *keys, *starts, *rows;
-    int groups, width;
-} ScatterAdd;
+    int count;
+} RowGroups;
+
+// Gather's backward: table[a group's key] = the sum of its rows of `in`, in their order. Other rows stay as they are.
+typedef struct {
+    void *table;
+    const void *in;
+    RowGroups groups;
+    int width, table_gap;
+    bool is_weight_grad; // so the table is fp32, and is added to
+} Scatter;
 
 // to = (accumulate ? to : 0) + scale * factor * from, over `runs` runs of `width` columns in each row. Rows begin a
 // stride apart, and runs a step. `to` may be `from`.
@@ -138,13 +145,23 @@ typedef struct {
     Heads heads;
 } Rope;
 
+// For examples whose first tokens have no rows in the batch, since another example's rows stand for them. An example's
+// rows are then its last positions, and the keys and values of all its positions are here instead of in `qkv`.
+typedef struct {
+    const void *keys_values; // [tokens, 2 * key_value * size]; NULL if every token has a row
+    const int32_t *starts;   // [examples + 1]: example e is tokens starts[e] .. starts[e + 1]
+    int tokens;
+} WholeExamples;
+
 // Attention within each example. Query head h uses key head h / (query / key_value).
 typedef struct {
     void *out;          // [rows, query * size]
     float *log_sum_exp; // [rows, query], of the scaled scores before dropout
     const void *qkv;
-    const int32_t *starts; // [examples + 1]: example e is rows starts[e] .. starts[e + 1]
-    int rows, examples, longest;
+    const int32_t *starts; // [examples + 1]: example e is rows starts[e] .. starts[e + 1], of which it has one or more
+    WholeExamples whole;   // optional; never with dropout or `bidirectional`
+    int rows, examples;
+    int longest;        // in tokens
     int window;         // a token sees itself and the window - 1 before it; 0 means all before it
     bool bidirectional; // it sees its whole example instead; only without a window
     float scale;
@@ -154,9 +171,10 @@ typedef struct {
 
 typedef struct {
     Attention forward; // as it ran; its outputs are read
-    void *d_qkv;       // overwritten
+    void *d_qkv;       // overwritten; with whole examples, only its queries
     const void *d_out;
-    float *row_dots; // [rows, query] of scratch
+    float *row_dots;     // [rows, query] of scratch
+    void *d_keys_values; // overwritten; only with whole examples, and shaped like their keys and values
 } AttentionBackward;
 
 typedef enum {
@@ -280,7 +298,7 @@ typedef struct {
     const int32_t *labels;
     bool backward;
     float scale;
-    const float *weights; // [rows], optional: a further factor for each row's gradient
+    const float *weights; // [rows], optional: a factor for each row's loss, and so for its gradient
     float smoothing;      // the share of the target that is spread evenly over the vocabulary
     float cap;            // unless 0, the softmax is of cap * tanh(logits / cap)
     int rows, vocabulary, stride;
@@ -324,9 +342,7 @@ typedef struct {
     void (*column_sums)(Backend *backend, float *sums, const void *in, int rows, int width);
     void (*copy_columns)(Backend *backend, const CopyColumns *op);
     void (*gather)(Backend *backend, const Gather *op);
-    // out[indices[row]] = in[row], for distinct indices
-    void (*scatter)(Backend *backend, void *out, const void *in, const int32_t *indices, int rows, int width);
-    void (*scatter_add)(Backend *backend, const ScatterAdd *op);
+    void (*scatter)(Backend *backend, const Scatter *op);
     void (*norm)(Backend *backend, const Norm *op);
     void (*norm_backward)(Backend *backend, const NormBackward *op);
     void (*head_norm)(Backend *backend, const HeadNorm *op);

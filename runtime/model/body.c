@@ -22,9 +22,11 @@ bool body_add(Body *body, NetworkBuilder *builder) {
             return false;
     }
     builder_leave_blocks(builder);
-    body->exit = junction_add(
-        builder,
-        (JunctionPlan){.norm = config->family->anatomy->final_norm, .inflow = flow, .lifetime = LIFETIME_SAVED});
+    body->exit = junction_add(builder, (JunctionPlan){.norm = config->family->anatomy->final_norm,
+                                                      .inflow = flow,
+                                                      .lifetime = LIFETIME_SAVED,
+                                                      .narrows = !builder->only_targets});
+    builder->only_targets = true;
     builder_leave_body(builder);
     return true;
 }
@@ -41,12 +43,12 @@ static bool acquire(const Pass *pass, int stage, AcquireKind kind) {
     return pass->batch.tokens > 0;
 }
 
-static Pass pass_at_exit(const Pass *pass) {
-    return model_is_encoder(&pass->layout->config) ? pass_over_targets(pass) : *pass;
+static Pass pass_at_exit(const Body *body, const Pass *pass) {
+    return body->exit.narrows ? *pass : pass_over_targets(pass);
 }
 
 void body_forward(const Body *body, const Pass *pass) {
-    Pass leaving = pass_at_exit(pass);
+    Pass leaving = pass_at_exit(body, pass);
     const Weights *weights = pass->weights;
     if (acquire(pass, EMBEDDING_STAGE, ACQUIRE_FORWARD))
         embedding_forward(pass, &body->embedding);
@@ -72,7 +74,7 @@ static void zero_shared_gradients(const Body *body, const Pass *pass) {
 void body_backward(const Body *body, const Pass *pass) {
     const Weights *weights = pass->weights;
     int last = body->block_count - 1, lowest = pass->layout->lowest_trained_stage;
-    Pass leaving = pass_at_exit(pass);
+    Pass leaving = pass_at_exit(body, pass);
     const void *d_branch = NULL;
     zero_shared_gradients(body, pass);
     if (acquire(pass, stage_of(body->block_count), ACQUIRE_BACKWARD))

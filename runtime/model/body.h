@@ -16,7 +16,7 @@ typedef struct {
 bool body_add(Body *body, NetworkBuilder *builder);
 void body_free(Body *body);
 
-// Leaves the hidden states in Activations.branch. An encoder has only those of the batch's targets.
+// Leaves the hidden states of the batch's targets in Activations.branch.
 void body_forward(const Body *body, const Pass *pass);
 // Takes their gradient from Activations.d_branch, and adds to the gradients of whatever trains.
 void body_backward(const Body *body, const Pass *pass);

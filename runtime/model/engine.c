@@ -43,7 +43,14 @@ bool engine_load(const Engine *engine, const WeightLoad *load, Error *error) {
 
 size_t engine_place_activations(const Engine *engine, Activations *activations, PassShape shape, void *memory) {
     const Network *network = engine->network;
-    return activations_place(activations, &network->layout, &network->buffers, network->layout.dtype, shape, memory);
+    return activations_place(activations, &network->layout, &network->buffers, network->layout.dtype, shape,
+                             engine_batch_use(engine, shape), memory);
+}
+
+BatchUse engine_batch_use(const Engine *engine, PassShape shape) {
+    const Layout *layout = &engine->network->layout;
+    bool trains = shape.kind != PASS_FORWARD_ONLY, drops = trains && layout->has_dropout && !engine->without_dropout;
+    return (BatchUse){trains, drops, .shares = !drops && shape.slots == 0 && !layout->needs_every_token};
 }
 
 bool engine_forward(const Engine *engine, BatchBuilder *builder, const Activations *activations, Pass *pass,
@@ -52,16 +59,13 @@ bool engine_forward(const Engine *engine, BatchBuilder *builder, const Activatio
         return fail(
             error, ERROR_INPUTS_CHANGED,
             "a token id is outside the vocabulary, or a class outside the head: the job's token file is damaged");
-    bool training = activations->shape.kind != PASS_FORWARD_ONLY;
     *pass = (Pass){.backend = engine->backend,
                    .layout = &engine->network->layout,
                    .pooler = engine->network->pooler.dense.weight ? &engine->network->pooler : NULL,
                    .weights = &engine->weights,
                    .activations = activations,
                    .rope_angles = engine->rope_angles,
-                   .batch = batch_upload(builder, engine->backend, activations->batch, training)};
-    if (engine->without_dropout)
-        pass->batch.dropout_keys = NULL;
+                   .batch = batch_upload(builder, engine->backend, activations->batch, activations->use)};
     body_forward(&engine->network->body, pass);
     return true;
 }

@@ -28,6 +28,8 @@ bool engine_load(const Engine *engine, const WeightLoad *load, Error *error);
 
 // Lays out the buffers for one kind of pass, and returns their size in bytes. With NULL it only measures.
 size_t engine_place_activations(const Engine *engine, Activations *activations, PassShape shape, void *memory);
+// Each example has its own dropout, and its own caches while generating, so a pass with either shares no prefixes.
+BatchUse engine_batch_use(const Engine *engine, PassShape shape);
 // Uploads the examples in the builder, and runs the body on them. A head and an objective take the pass from there.
 bool engine_forward(const Engine *engine, BatchBuilder *builder, const Activations *activations, Pass *pass,
                     Error *error);

@@ -22,29 +22,48 @@ void cross_entropy_predict(const Pass *pass, float smoothing) {
 }
 
 bool cross_entropy_fetch(const Pass *pass, float smoothing, float *losses, Error *error) {
+    const WholeBatch *whole = &pass->batch.whole;
     cross_entropy_predict(pass, smoothing);
-    return pass->backend->ops->download(pass->backend, losses, pass->activations->losses,
-                                        pass->batch.targets * sizeof *losses, error);
+    if (!pass->backend->ops->download(pass->backend, losses, pass->activations->losses,
+                                      pass->batch.targets * sizeof *losses, error))
+        return false;
+    for (int target = whole->targets - 1; target >= 0; target--)
+        losses[target] = losses[whole->computed_targets[target]];
+    return true;
 }
+
+typedef struct {
+    float scale, smoothing;
+    const float *weights; // for each computed target, on the device
+} LossGradient;
 
 static void differentiate_slice(const Pass *pass, Logits logits, const void *context) {
     const LossGradient *gradient = context;
     CrossEntropy op = describe(pass, logits, gradient->smoothing);
     op.backward = true;
     op.scale = gradient->scale;
-    op.weights = gradient->weights ? gradient->weights + logits.first : NULL;
+    op.weights = gradient->weights + logits.first;
     pass->backend->ops->cross_entropy(pass->backend, &op);
 }
 
-void cross_entropy_backward(const Pass *pass, LossGradient gradient) {
-    head_train(pass, (LogitsUse){differentiate_slice, &gradient});
+void cross_entropy_backward(const Pass *pass, float scale, float *weights) {
+    const WholeBatch *whole = &pass->batch.whole;
+    for (int target = 0; target < whole->targets; target++) {
+        float weight = weights[target];
+        weights[target] = 0;
+        weights[whole->computed_targets[target]] += weight;
+    }
+    float *on_device = pass->activations->target_weights;
+    pass->backend->ops->upload(pass->backend, on_device, weights, pass->batch.targets * sizeof *weights);
+    head_train(pass, (LogitsUse){differentiate_slice, &(LossGradient){scale, .weights = on_device}});
 }
 
 bool cross_entropy_train(const ObjectiveBatch *batch, ObjectiveStep step, Error *error) {
     (void)error;
     const Pass *pass = &batch->pass;
-    float smoothing = (float)batch->settings->args->label_smoothing_factor;
-    cross_entropy_backward(pass, (LossGradient){step.scale, .smoothing = smoothing});
+    LossGradient gradient = {step.scale, (float)batch->settings->args->label_smoothing_factor,
+                             pass->batch.target_counts};
+    head_train(pass, (LogitsUse){differentiate_slice, &gradient});
     if (pass->batch.targets > 0)
         pass->backend->ops->sum(pass->backend, step.device_loss, pass->activations->losses, pass->batch.targets);
     return true;

@@ -27,13 +27,15 @@ static bool count_correct(const Pass *pass, double *correct, Error *error) {
     enum { PIECE = 4096 };
     Backend *backend = pass->backend;
     int32_t predicted[PIECE], labels[PIECE];
+    float counts[PIECE];
     for (int first = 0; first < pass->batch.targets; first += PIECE) {
         size_t count = (size_t)min_i64(PIECE, pass->batch.targets - first), bytes = count * sizeof *labels;
         if (!backend->ops->download(backend, predicted, pass->activations->predicted + first, bytes, error) ||
-            !backend->ops->download(backend, labels, pass->batch.labels + first, bytes, error))
+            !backend->ops->download(backend, labels, pass->batch.labels + first, bytes, error) ||
+            !backend->ops->download(backend, counts, pass->batch.target_counts + first, bytes, error))
             return false;
         for (size_t i = 0; i < count; i++)
-            *correct += predicted[i] == labels[i];
+            *correct += predicted[i] == labels[i] ? counts[i] : 0;
     }
     return true;
 }
@@ -45,7 +47,7 @@ static bool evaluate(const ObjectiveBatch *batch, double *sums, float *surprises
     if (!cross_entropy_fetch(pass, 0, surprises, error) ||
         (smoothing > 0 && !cross_entropy_fetch(pass, smoothing, losses, error)))
         return false;
-    for (int target = 0; target < pass->batch.targets; target++) {
+    for (int target = 0; target < pass->batch.whole.targets; target++) {
         sums[OBJECTIVE_LOSS] += losses[target];
         sums[SUM_SURPRISE] += surprises[target];
     }

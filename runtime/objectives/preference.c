@@ -76,9 +76,7 @@ static bool train(const ObjectiveBatch *batch, ObjectiveStep step, Error *error)
             for (int target = 0; target < pair->targets[side]; target++)
                 *weights++ = (float)-verdict.loss.slopes[side];
     }
-    float *on_device = pass->activations->target_weights;
-    pass->backend->ops->upload(pass->backend, on_device, batch->scratch, pass->batch.targets * sizeof *on_device);
-    cross_entropy_backward(pass, (LossGradient){step.scale, .weights = on_device});
+    cross_entropy_backward(pass, step.scale, batch->scratch);
     return true;
 }
 

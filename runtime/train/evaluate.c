@@ -43,8 +43,8 @@ static bool finish_batch(void *context, const ObjectiveBatch *batch, const Examp
         for (int i = 0, count = count_results(feed, row->targets); i < count; i++)
             evaluation->round_results[row->first_result + i] = *result++;
     evaluation->sums[SUM_EXAMPLES] += batch->count;
-    evaluation->sums[SUM_TOKENS] += batch->pass.batch.tokens;
-    evaluation->sums[SUM_TARGETS] += batch->pass.batch.targets;
+    evaluation->sums[SUM_TOKENS] += batch->pass.batch.whole.tokens;
+    evaluation->sums[SUM_TARGETS] += batch->pass.batch.whole.targets;
     return true;
 }
 

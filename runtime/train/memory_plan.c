@@ -244,6 +244,7 @@ cJSON *memory_describe(const MemoryPlan *plan) {
     cJSON_AddNumberToObject(execution, "head_slice", shown->shape.head_rows);
     cJSON_AddNumberToObject(execution, "eval_head_slice", plan->eval.shape.head_rows);
     cJSON_AddBoolToObject(execution, "gradient_checkpointing", shown->shape.kind == PASS_RECOMPUTING);
+    cJSON_AddBoolToObject(execution, "shared_prefixes", engine_batch_use(&plan->engine, shown->shape).shares);
     cJSON_AddNumberToObject(execution, "memory_bytes", (double)memory_needed(plan));
     cJSON *memory = cJSON_AddObjectToObject(execution, "memory");
     cJSON_AddNumberToObject(memory, "weights", (double)plan->state.weights);

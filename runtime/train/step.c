@@ -14,6 +14,7 @@ enum {
     SUM_EXAMPLES,
     SUM_TOKENS,
     SUM_TARGETS,
+    SUM_COMPUTED_TOKENS,
     SUM_PAUSE,
     SUM_RECOVERY,
     SUM_OBJECTIVE,
@@ -41,7 +42,7 @@ static ExampleRow row_in_slot(const void *context, int64_t slot) {
 static void count_plan(Step *step) {
     step->planned.examples = plan_step_size(&step->trainer->plan, step->number);
     for (int64_t slot = 0; slot < step->planned.examples; slot++) {
-        share_pulse(slot, step->planned.examples);
+        rows_pulse(slot, step->planned.examples);
         ExampleRow row = row_in_slot(step, slot);
         step->planned.tokens += row.length;
         step->planned.targets += row.targets;
@@ -70,8 +71,9 @@ static bool run_micro_batch(Step *step, bool is_idle) {
         return false;
     engine_backward(&trainer->engine, &batch.pass);
     step->sums[SUM_EXAMPLES] += batch.count;
-    step->sums[SUM_TOKENS] += batch.pass.batch.tokens;
-    step->sums[SUM_TARGETS] += batch.pass.batch.targets;
+    step->sums[SUM_TOKENS] += batch.pass.batch.whole.tokens;
+    step->sums[SUM_TARGETS] += batch.pass.batch.whole.targets;
+    step->sums[SUM_COMPUTED_TOKENS] += batch.pass.batch.tokens;
     return true;
 }
 
@@ -179,6 +181,7 @@ static void report(const Step *step, double grad_norm, double learning_rate, dou
         {"batch_examples", step->sums[SUM_EXAMPLES]},
         {"batch_tokens", step->sums[SUM_TOKENS]},
         {"batch_target_tokens", step->sums[SUM_TARGETS]},
+        {"batch_computed_tokens", step->sums[SUM_COMPUTED_TOKENS]},
         {"examples_seen", (double)progress->examples},
         {"tokens_seen", (double)progress->tokens},
         {"target_tokens_seen", (double)progress->targets},

@@ -12,7 +12,7 @@
 #include "runtime/train/state_writer.h"
 #include "runtime/train/timetable.h"
 
-enum { STEP_WINDOW_ROWS = 1 << 18 }; // a larger step is shared out that many rows at a time
+enum { STEP_WINDOW_ROWS = 1 << 18 }; // a larger step is dealt out that many rows at a time
 
 typedef struct {
     void *memory;

@@ -285,6 +285,10 @@ static void display_setup(const cJSON *job) {
                      json_string(execution, "precision", ""), count_of(execution, "micro_batch_size"),
                      short_bytes(json_number(execution, "memory_bytes", 0)).text);
     display_memory(execution);
+    const cJSON *shares = json_get(execution, "shared_prefixes");
+    if (shares)
+        display_line("prefixes    %s", cJSON_IsTrue(shares) ? "computed once for examples that begin alike"
+                                                            : "not shared, because of dropout or the model's layers");
 }
 
 void display_job(const cJSON *job) {

@@ -35,7 +35,13 @@ def test_a_dpo_job_shows_its_first_pair_and_its_rewards(browser, service):
         "Chosen reward": "reward_chosen",
         "Rejected reward": "reward_rejected",
     }
-    assert browser.texts(".plot h2") == ["Loss", *charts, "Learning rate", "Gradient norm", "Tokens per second"]
+    usual = ["Learning rate", "Gradient norm", "Tokens per second"]
+    assert browser.texts(".plot h2") == ["Loss", *charts, *usual, "Share of tokens computed"]
+    shares = [
+        {**step, "share": step["batch_computed_tokens"] / step["batch_tokens"]} for step in job.records("metrics")
+    ]
+    assert browser.line("Share of tokens computed") == points(shares, "share")
+    browser.see("those tokens are computed once", ".plan")
     for title, member in charts.items():
         assert browser.line(title, "Training") == points(job.records("metrics"), member)
         assert browser.line(title, "Evaluation") == points(job.records("evaluations"), member)

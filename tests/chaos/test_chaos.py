@@ -20,7 +20,7 @@ from support.ledger import Ledger, Reference, attempt, await_success, evaluation
 from support.receiver import Receiver, webhook_flags
 from support.service import FINAL_STATES, eventually, is_running
 from support.tasks import answer_rows, task_spec
-from support.tiny import BERT, GEMMA4, GPT2, QWEN3_5, mixed_data, tiny_spec
+from support.tiny import BERT, GEMMA4, GPT2, LLAMA, QWEN3_5, mixed_data, tiny_spec
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "55"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
@@ -270,6 +270,7 @@ def job_specs(service, webhook):
             **common,
         ),
         tiny_spec(service, lengths, GEMMA4, {**args, "save_steps": 30}, workers=2, **common, **mixed_data(service)),
+        task_spec(service, "causal_lm", lengths, LLAMA, {**args, "save_steps": 9}, branching=True, workers=2, **common),
         task_spec(service, "dpo", lengths * 3, GPT2, pairs, workers=2, sharding="full", **common),
         task_spec(service, "classification", lengths, BERT, {**args, "save_steps": 20}, workers=2, **common),
     ]

@@ -19,7 +19,7 @@ from support.gpu import (
 )
 from support.ranks import Ranks, training_start
 from support.service import eventually
-from support.tasks import answer_rows, predictions
+from support.tasks import answer_rows, computed_share, predictions
 
 pytestmark = needs_emulation
 
@@ -92,6 +92,25 @@ def test_other_tasks_on_gpus_follow_the_cpu(launch, task, model, precision, args
     spec = gpu_spec(machine, model, precision, {"max_steps": 2, **args}, (5, 3, 9, 6, 2, 4, 5), task=task, **fields)
     spec["eval_dataset"] = {"path": spec["train_dataset"], "limit": 3}
     assert_same_training(train(machine, spec, 3), train(machine, spec, device="cpu"), precision)
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "precision", "workers", "fields"),
+    [
+        ("causal_lm", "llama", "bf16", 1, {}),
+        ("causal_lm", "gemma4", "fp32", 2, {"sharding": "full"}),
+        ("dpo", "llama", "fp32", 1, {"lora": LORA}),
+    ],
+)
+def test_gpus_that_share_prefixes_follow_a_cpu_that_does_not(launch, task, model, precision, workers, fields):
+    machine = launch(**emulated_machine(2))
+    args, lengths = {"max_steps": 2, "effective_batch_size": 6}, (17, 12, 19, 14, 12, 16)
+    spec = gpu_spec(machine, model, precision, args, lengths, task=task, branching=True, **fields)
+    spec["eval_dataset"] = {"path": spec["train_dataset"], "limit": 3}
+    job = train(machine, spec, workers)
+    assert computed_share(job) < 0.8
+    apart = {**spec["args"], "per_device_train_batch_size": 1, "per_device_eval_batch_size": 1}
+    assert_same_training(job, train(machine, {**spec, "args": apart}, device="cpu"), precision)
 
 
 def test_of_two_sizes_of_head_only_the_one_that_tensor_cores_lack_gets_a_notice(launch):
@@ -224,8 +243,8 @@ def test_what_a_step_costs(launch, workers):
     short, long = device_counts(short_job, workers - 1), device_counts(job, workers - 1)
     step = {name: (long[name] - short[name]) / 2 for name in long}
     assert step["drains"] == (1 if workers == 1 else 2)  # one wait, which empties the collectives' stream too
-    assert step["downloaded_bytes"] == 7 * 8  # the loss, the norm, three counts and two wishes
-    assert step["uploaded_bytes"] <= 16 * 48  # for 16 tokens
+    assert step["downloaded_bytes"] == 8 * 8  # the loss, the norm, four counts and two wishes
+    assert step["uploaded_bytes"] == 16 * 13 * 4 + 6 * 8  # 13 indices for each of 16 tokens, and the counts and wishes
     assert step["allocations"] == step["heuristics"] == 0
     assert step["tensor_core_instructions"] > 0
     assert step["launches"] <= 150  # a budget: fusing less than now breaks it

@@ -4,12 +4,13 @@ import random
 
 import pytest
 
-from support.tasks import answer_rows, answers, task_spec
+from support.tasks import answer_rows, answers, computed_share, task_spec
 from support.tiny import (
     BERT,
     DISTILBERT,
     GEMMA4,
     GPT2,
+    GPT2_WITHOUT_DROPOUT,
     GPT_NEOX,
     LLAMA,
     QWEN3_5,
@@ -32,20 +33,27 @@ LORA = {"r": 3, "lora_dropout": 0.2, "target_modules": "all-linear"}
 JOBS = [("causal_lm", model, lora) for lora in (None, None, LORA) for model in MODELS]
 JOBS += [("dpo", GPT2, None), ("dpo", QWEN3_5, LORA), ("dpo", GEMMA4, None), ("dpo", PHI3, LORA)]
 JOBS += [("classification", *job) for job in [(BERT, None), (ROBERTA, LORA), (DISTILBERT, None), (QWEN3, LORA)]]
+# Rows share prefixes in every other job above, and in all of these, which have nothing that prevents it.
+STEADY_LORA = {**LORA, "lora_dropout": 0}
+STEADY = [GPT2_WITHOUT_DROPOUT, MISTRAL, GEMMA4, {**GPT_NEOX, "hidden_dropout": 0}, PHI3]
+SHARING = [("causal_lm", model, STEADY_LORA if index % 2 else None) for index, model in enumerate(STEADY)]
+SHARING += [("dpo", MISTRAL, LORA), ("classification", {**LLAMA, "pad_token_id": 0}, STEADY_LORA)]
+JOBS += SHARING
 
 
 @pytest.mark.parametrize("seed", range(len(JOBS)))
 def test_random_layouts_agree(service, seed):
     draw, (task, model, lora) = random.Random(seed), JOBS[seed]
-    lengths = [draw.randint(2, 70) for _ in range(draw.randint(1 if task == "causal_lm" else 5, 40))]
+    shares = seed >= len(JOBS) - len(SHARING)
+    lengths = [draw.randint(2, 70) for _ in range(draw.randint(20 if shares else 1 if task == "causal_lm" else 5, 40))]
     args = {
-        "effective_batch_size": draw.randint(1, 17),
+        "effective_batch_size": draw.randint(8 if shares else 1, 17),
         "max_steps": draw.randint(3, 9),
         "learning_rate": 0.003,
         "weight_decay": 0.1,
         "seed": seed,
     }
-    spec = task_spec(service, task, lengths, model, lora=lora)
+    spec = task_spec(service, task, lengths, model, branching=shares or seed % 2 == 0, lora=lora)
     spec["eval_dataset"] = spec["train_dataset"]
     spec["quantization"] = "nf4" if spec["lora"] and seed % 2 else None
 
@@ -59,8 +67,15 @@ def test_random_layouts_agree(service, seed):
         return job, job.show()["last_evaluation"]
 
     reference, expected = run(1, 64, False, "auto")
-    for sharding, fewest in ("optimizer", 1), ("full", 2):
-        job, evaluation = run(draw.randint(fewest, 7), draw.randint(1, 9), draw.random() < 0.3, sharding)
+    layouts = [
+        (draw.randint(fewest, 7), draw.randint(1, 9), draw.random() < 0.3, sharding)
+        for sharding, fewest in [("optimizer", 1), ("full", 2)]
+    ]
+    if shares:
+        assert computed_share(reference) < 0.9
+        layouts.append((1, 1, False, "auto"))  # in which no two examples meet
+    for layout in layouts:
+        job, evaluation = run(*layout)
         assert_same_training(job, reference, 2e-5)
         assert evaluation["loss"] == pytest.approx(expected["loss"], rel=2e-5)
         assert evaluation["examples"] == len(lengths)

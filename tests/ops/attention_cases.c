@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
 #include "tests/ops/pieces.h"
@@ -6,6 +7,8 @@
 typedef struct {
     Heads heads;
     int lengths[6]; // up to the first 0
+    int shared[6];  // how many of each example's first tokens have no rows
+    bool whole;     // the keys and values have an array of their own, as `shared` needs
     int window;
     bool bidirectional;
     float probability;
@@ -17,12 +20,13 @@ typedef struct {
     Attention op;
     Dropout dropout; // the host's
     Tensor *qkv, *starts, *out, *log_sum_exp;
-    Tensor *d_out, *d_qkv; // NULL in the forward case
-    double *weights;       // one query's softmax, by the key's row
-    double tolerance;      // relative to the size of a sum's terms
+    Tensor *keys_values, *token_starts;    // the same as qkv and starts, without whole examples
+    Tensor *d_out, *d_qkv, *d_keys_values; // NULL in the forward case
+    double *weights;                       // one query's softmax, by the key's token
+    double tolerance;                      // relative to the size of a sum's terms
 } Problem;
 
-// One query of one head, and the rows first .. last that it sees.
+// One query of one head, and the tokens first .. last that it sees. The stride and the columns are in keys_values.
 typedef struct {
     int start, first, last, row, head;
     int64_t stride, at, out_at, key_column, value_column;
@@ -30,11 +34,11 @@ typedef struct {
 
 // Fills `weights`, and returns the log of the sum of the exponentials.
 static double softmax(const Problem *problem, Query query) {
-    const double *qkv = problem->qkv->values;
+    const double *qkv = problem->qkv->values, *keys = problem->keys_values->values;
     double *weights = problem->weights, peak = -INFINITY, total = 0;
     for (int key = query.first; key <= query.last; key++) {
         weights[key] = problem->op.scale *
-                       dot(qkv + query.at, qkv + key * query.stride + query.key_column, problem->op.heads.size);
+                       dot(qkv + query.at, keys + key * query.stride + query.key_column, problem->op.heads.size);
         peak = fmax(peak, weights[key]);
     }
     for (int key = query.first; key <= query.last; key++)
@@ -64,7 +68,7 @@ static void expect_forward(const Problem *problem, Query query) {
     for (int key = query.first; key <= query.last; key++) {
         double weight =
             problem->weights[key] * dropout_factor(problem->dropout, query.row, query.head, key - query.start);
-        expect_added(problem->out, query.out_at, problem->qkv->values + key * query.stride + query.value_column,
+        expect_added(problem->out, query.out_at, problem->keys_values->values + key * query.stride + query.value_column,
                      problem->op.heads.size, weight, problem->tolerance * (weight + 0x1p-14));
     }
 }
@@ -72,39 +76,54 @@ static void expect_forward(const Problem *problem, Query query) {
 // Like the operation, this takes the softmax's row dot from the forward output as it was stored.
 static void expect_backward(const Problem *problem, Query query) {
     const double *qkv = problem->qkv->values, *d_out = problem->d_out->values + query.out_at;
+    const double *keys_values = problem->keys_values->values;
     int size = problem->op.heads.size;
     double row_dot = dot(d_out, problem->out->values + query.out_at, size);
     softmax(problem, query);
     for (int key = query.first; key <= query.last; key++) {
         int64_t key_at = key * query.stride + query.key_column, value_at = key * query.stride + query.value_column;
         double factor = dropout_factor(problem->dropout, query.row, query.head, key - query.start);
-        double weight = problem->weights[key], d_weight = factor * dot(d_out, qkv + value_at, size);
+        double weight = problem->weights[key], d_weight = factor * dot(d_out, keys_values + value_at, size);
         double d_score = weight * (d_weight - row_dot) * problem->op.scale;
         double weight_error = problem->tolerance * (weight + 0x1p-14);
         double error = weight_error * (1 + fabs(d_weight) + fabs(row_dot)) * problem->op.scale;
-        expect_added(problem->d_qkv, value_at, d_out, size, weight * factor, weight_error * factor);
-        expect_added(problem->d_qkv, query.at, qkv + key_at, size, d_score, error);
-        expect_added(problem->d_qkv, key_at, qkv + query.at, size, d_score, error);
+        expect_added(problem->d_keys_values, value_at, d_out, size, weight * factor, weight_error * factor);
+        expect_added(problem->d_qkv, query.at, keys_values + key_at, size, d_score, error);
+        expect_added(problem->d_keys_values, key_at, qkv + query.at, size, d_score, error);
     }
 }
 
 static void for_each_query(const Problem *problem, void (*visit)(const Problem *, Query)) {
     Heads heads = problem->op.heads;
-    Query query = {.stride = (heads.query + 2 * heads.key_value) * heads.size};
+    int first_key_head = problem->op.whole.keys_values ? 0 : heads.query;
+    Query query = {.stride = (first_key_head + 2 * heads.key_value) * heads.size};
     for (int example = 0; example < problem->op.examples; example++) {
-        query.start = (int)problem->starts->values[example];
-        for (query.row = query.start; query.row < problem->starts->values[example + 1]; query.row++)
+        int end_row = (int)problem->starts->values[example + 1], end = (int)problem->token_starts->values[example + 1];
+        query.start = (int)problem->token_starts->values[example];
+        for (query.row = (int)problem->starts->values[example]; query.row < end_row; query.row++)
             for (query.head = 0; query.head < heads.query; query.head++) {
-                int window = problem->op.window;
-                query.first = window && query.row - query.start >= window ? query.row - window + 1 : query.start;
-                query.last = problem->op.bidirectional ? (int)problem->starts->values[example + 1] - 1 : query.row;
-                query.at = query.row * query.stride + query.head * heads.size;
+                int window = problem->op.window, token = end - (end_row - query.row);
+                query.first = window && token - query.start >= window ? token - window + 1 : query.start;
+                query.last = problem->op.bidirectional ? end - 1 : token;
+                query.at = query.row * heads_width(heads) + query.head * heads.size;
                 query.out_at = (query.row * heads.query + query.head) * heads.size;
-                query.key_column = (heads.query + query.head * heads.key_value / heads.query) * heads.size;
+                query.key_column = (first_key_head + query.head * heads.key_value / heads.query) * heads.size;
                 query.value_column = query.key_column + heads.key_value * heads.size;
                 visit(problem, query);
             }
     }
+}
+
+static void pose_whole_examples(Trial *trial, const Shape *shape, Problem *problem) {
+    WholeExamples *whole = &problem->op.whole;
+    problem->token_starts = tensor_random(trial, "whole.starts", INT32, problem->op.examples + 1, 0, 0);
+    for (int example = 0; example < problem->op.examples; example++)
+        problem->token_starts->values[example + 1] = whole->tokens += shape->lengths[example];
+    tensor_upload(trial, problem->token_starts);
+    problem->keys_values = tensor_random(trial, "keys_values", COMPUTE,
+                                         whole->tokens * 2 * shape->heads.key_value * shape->heads.size, -1, 1);
+    whole->starts = problem->token_starts->device;
+    whole->keys_values = problem->keys_values->device;
 }
 
 // Tensor cores take the weights rounded to the compute type. In fp32 the error is that of the scores.
@@ -117,7 +136,7 @@ static Problem pose(Trial *trial, const Shape *shape) {
         op->examples++;
     problem.starts = tensor_random(trial, "starts", INT32, op->examples + 1, 0, 0);
     for (int example = 0; example < op->examples; example++) {
-        problem.starts->values[example + 1] = op->rows += shape->lengths[example];
+        problem.starts->values[example + 1] = op->rows += shape->lengths[example] - shape->shared[example];
         op->longest = shape->lengths[example] > op->longest ? shape->lengths[example] : op->longest;
     }
     tensor_upload(trial, problem.starts);
@@ -125,7 +144,11 @@ static Problem pose(Trial *trial, const Shape *shape) {
         tensor_random(trial, "qkv", COMPUTE, op->rows * (heads.query + 2 * heads.key_value) * heads.size, -1, 1);
     problem.out = tensor_output(trial, "out", COMPUTE, op->rows * heads.query * heads.size);
     problem.log_sum_exp = tensor_output(trial, "log_sum_exp", FLOAT, op->rows * heads.query);
-    problem.weights = checked_calloc(op->rows, sizeof(double));
+    problem.keys_values = problem.qkv;
+    problem.token_starts = problem.starts;
+    if (shape->whole)
+        pose_whole_examples(trial, shape, &problem);
+    problem.weights = checked_calloc(op->rows + op->whole.tokens, sizeof(double));
     problem.tolerance = 2 * trial_rounding(trial) + 8 * FP32_ROUNDING * (4 + op->scale * heads.size);
     op->dropout = trial_dropout(trial, shape->probability, op->rows, &problem.dropout);
     op->starts = problem.starts->device;
@@ -143,6 +166,44 @@ static void attention(Trial *trial, const void *shape) {
         for_each_query(&problem, expect_forward);
     }
     free(problem.weights);
+}
+
+// The token of a row, in a problem with whole examples.
+static int token_of_row(const Problem *problem, int row) {
+    int next = 1;
+    while (problem->starts->values[next] <= row)
+        next++;
+    return row + (int)(problem->token_starts->values[next] - problem->starts->values[next]);
+}
+
+// Poses the same examples again with a row for every token, and wants the same bits from both.
+static void attention_shared_or_not(Trial *trial, const void *context) {
+    Shape plain_shape = *(const Shape *)context;
+    plain_shape.whole = false;
+    memset(plain_shape.shared, 0, sizeof plain_shape.shared);
+    Problem shared = pose(trial, context), plain = pose(trial, &plain_shape);
+    Heads heads = plain.op.heads;
+    int width = heads_width(heads), queries = heads.query * heads.size, keys = width - queries;
+    for (int token = 0; token < plain.op.rows; token++)
+        memcpy(plain.qkv->values + token * width + queries, shared.keys_values->values + token * keys,
+               (size_t)keys * sizeof(double));
+    for (int row = 0; row < shared.op.rows; row++)
+        memcpy(plain.qkv->values + token_of_row(&shared, row) * width, shared.qkv->values + row * width,
+               (size_t)queries * sizeof(double));
+    tensor_upload(trial, plain.qkv);
+    trial->ops->attention(trial->backend, &shared.op);
+    trial->ops->attention(trial->backend, &plain.op);
+    plain.out->scratch = plain.log_sum_exp->scratch = true;
+    if (trial_finish(trial))
+        for (int row = 0; row < shared.op.rows; row++) {
+            int token = token_of_row(&shared, row);
+            for (int i = 0; i < queries; i++)
+                expect(shared.out, row * queries + i, plain.out->got[token * queries + i], 0);
+            for (int i = 0; i < heads.query; i++)
+                expect(shared.log_sum_exp, row * heads.query + i, plain.log_sum_exp->got[token * heads.query + i], 0);
+        }
+    free(shared.weights);
+    free(plain.weights);
 }
 
 // The ring is as short as it may be. A second layer then reads what the first has stored.
@@ -204,7 +265,8 @@ static void adopt_wanted(Trial *trial, Tensor *tensor) {
 }
 
 // The forward results come from the reference, so that a fault there does not show here.
-static void attention_backward(Trial *trial, const void *shape) {
+static void attention_backward(Trial *trial, const void *context) {
+    const Shape *shape = context;
     Problem problem = pose(trial, shape);
     start_sums(problem.out);
     for_each_query(&problem, expect_forward);
@@ -212,12 +274,18 @@ static void attention_backward(Trial *trial, const void *shape) {
     adopt_wanted(trial, problem.log_sum_exp);
     problem.d_out = tensor_random(trial, "d_out", COMPUTE, problem.out->count, -1, 1);
     problem.d_qkv = tensor_output(trial, "d_qkv", COMPUTE, problem.qkv->count);
+    problem.d_keys_values =
+        shape->whole ? tensor_output(trial, "d_keys_values", COMPUTE, problem.keys_values->count) : problem.d_qkv;
     Tensor *row_dots = tensor_output(trial, "row_dots", FLOAT, problem.log_sum_exp->count);
     row_dots->scratch = true;
-    trial->ops->attention_backward(trial->backend, &(AttentionBackward){problem.op, problem.d_qkv->device,
-                                                                        problem.d_out->device, row_dots->device});
+    trial->ops->attention_backward(
+        trial->backend, &(AttentionBackward){problem.op, problem.d_qkv->device, problem.d_out->device, row_dots->device,
+                                             shape->whole ? problem.d_keys_values->device : NULL});
     if (trial_finish(trial)) {
-        start_sums(problem.d_qkv);
+        start_sums(problem.d_keys_values);
+        for (int64_t i = 0; i < problem.d_qkv->count; i++)
+            if (i % heads_width(shape->heads) < shape->heads.query * shape->heads.size)
+                expect(problem.d_qkv, i, 0, 0);
         for_each_query(&problem, expect_backward);
     }
     free(problem.weights);
@@ -258,17 +326,34 @@ void attention_cases(Suite *suite) {
         {{4, 2, 72}, .lengths = {31, 130}, .window = 65, .probability = 0.1F, .large = true},
         {{1, 1, 24}, .lengths = {127, 1, 1, 260, 2}, .large = true},
         {{22, 2, 8}, .lengths = {2, 7}, .probability = 0.1F, .large = true}, // groups that a GPU splits unevenly
+        {{2, 1, 6}, .lengths = {5, 2, 18}, .whole = true, .shared = {0, 1, 17}},
+        {{2, 1, 16}, .lengths = {70, 9}, .whole = true, .shared = {61, 4}},
+        {{1, 1, 64}, .lengths = {140}, .whole = true, .shared = {135}, .window = 5},
+        {{2, 1, 128}, .lengths = {36}, .whole = true, .shared = {31}, .window = 33},
+        {{1, 1, 256}, .lengths = {35}, .whole = true, .shared = {33}},
+        {{1, 1, 301}, .lengths = {19}, .whole = true, .shared = {16}},
+        {{1, 1, 64}, .lengths = {130, 66, 70, 131}, .whole = true, .shared = {63, 64, 65, 1}, .large = true},
+        {{1, 1, 8}, .lengths = {260, 129, 135}, .whole = true, .shared = {127, 128, 129}, .sharp = true, .large = true},
+        {{2, 1, 24}, .lengths = {290, 40}, .whole = true, .shared = {270, 39}, .large = true},
+        {{2, 2, 22}, .lengths = {300}, .whole = true, .shared = {150}, .window = 70, .large = true},
+        {{2, 1, 32}, .lengths = {200, 90}, .whole = true, .shared = {33, 32}, .window = 100, .large = true},
+        {{1, 1, 200}, .lengths = {135}, .whole = true, .shared = {67}, .window = 3, .large = true},
+        {{1, 1, 512}, .lengths = {60}, .whole = true, .shared = {41}, .window = 20, .large = true},
+        {{22, 2, 8}, .lengths = {40, 7}, .whole = true, .shared = {37, 0}, .window = 6, .large = true},
     };
     for (const Shape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
         if (shape->large && !suite_is_large(suite))
             continue;
         char name[100];
-        snprintf(name, sizeof name, "%d/%d heads of %d, lengths %d %d %d, window %d%s%s%s", shape->heads.query,
+        snprintf(name, sizeof name, "%d/%d heads of %d, lengths %d %d %d, window %d%s%s%s%s", shape->heads.query,
                  shape->heads.key_value, shape->heads.size, shape->lengths[0], shape->lengths[1], shape->lengths[2],
                  shape->window, shape->bidirectional ? " bidirectional" : "", shape->probability > 0 ? " dropout" : "",
-                 shape->sharp ? " sharp" : "");
+                 shape->sharp ? " sharp" : "", shape->whole ? " whole" : "");
         suite_run(suite, attention, shape, "attention %s", name);
         suite_run(suite, attention_backward, shape, "attention_backward %s", name);
+        // Under a window, a GPU's plain kernel starts its tiles of keys wherever a block's first query can see.
+        if (shape->whole && (!shape->window || suite_is_on_cpu(suite)))
+            suite_run(suite, attention_shared_or_not, shape, "attention shared or not, %s", name);
     }
     cached_attention_cases(suite);
 }

@@ -26,7 +26,7 @@ static double capped(const Shape *shape, double logit) {
     return shape->cap > 0 ? shape->cap * tanh(logit / shape->cap) : logit;
 }
 
-static void expect_row(const Shape *shape, int64_t row, int label, double scale, Tensor *logits, Tensor *losses,
+static void expect_row(const Shape *shape, int64_t row, int label, double weight, Tensor *logits, Tensor *losses,
                        Tensor *predicted) {
     const double *values = logits->values + row * shape->stride;
     int best = 0;
@@ -38,7 +38,8 @@ static void expect_row(const Shape *shape, int64_t row, int label, double scale,
         total += exp(capped(shape, values[i]) - peak);
         wanted += (elsewhere + (i == label) * (1 - (double)shape->smoothing)) * capped(shape, values[i]);
     }
-    expect(losses, row, log(total) + peak - wanted, tolerance);
+    double loss = log(total) + peak - wanted, scale = SCALE * weight;
+    expect(losses, row, weight * loss, fabs(weight) * tolerance);
     if (predicted)
         expect(predicted, row, best, 0);
     for (int i = 0; i < shape->stride && shape->backward; i++) {
@@ -75,8 +76,7 @@ static void cross_entropy(Trial *trial, const void *context) {
     if (!trial_finish(trial))
         return;
     for (int64_t row = 0; row < shape->rows; row++)
-        expect_row(shape, row, (int)labels->values[row], SCALE * (weights ? weights->values[row] : 1), logits, losses,
-                   predicted);
+        expect_row(shape, row, (int)labels->values[row], weights ? weights->values[row] : 1, logits, losses, predicted);
 }
 
 static void run_shape(Suite *suite, Shape shape) {

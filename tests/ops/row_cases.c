@@ -36,14 +36,20 @@ static void column_sums(Trial *trial, const void *context) {
     }
 }
 
-static double picked(const Tensor *table, const Tensor *indices, int64_t i, int width) {
-    return table->values[(int64_t)indices->values[i / width] * width + i % width];
+static double picked(const Tensor *table, const Tensor *indices, int64_t i, int width, int gap) {
+    return table->values[(int64_t)indices->values[i / width] * (width + gap) + i % width];
+}
+
+// Between a table's rows: none, one that keeps them aligned, and one that does not.
+static int gap_of(const Shape *shape) {
+    return shape->rows == 1 ? 0 : shape->option ? 8 : 3;
 }
 
 static void gather(Trial *trial, const void *context) {
     const Shape *shape = context;
     bool with_extra = shape->option;
-    Tensor *table = tensor_random(trial, "table", COMPUTE, 11 * shape->width, -1, 1);
+    int gap = gap_of(shape);
+    Tensor *table = tensor_random(trial, "table", COMPUTE, 11 * (shape->width + gap), -1, 1);
     Tensor *extra = tensor_random(trial, "extra_table", COMPUTE, 5 * shape->width, -1, 1);
     Tensor *indices = tensor_random(trial, "indices", INT32, shape->rows, 0, 11);
     Tensor *extra_indices = tensor_random(trial, "extra_indices", INT32, shape->rows, 0, 5);
@@ -54,12 +60,13 @@ static void gather(Trial *trial, const void *context) {
                                                  .indices = indices->device,
                                                  .extra_indices = with_extra ? extra_indices->device : NULL,
                                                  .rows = shape->rows,
-                                                 .width = shape->width});
+                                                 .width = shape->width,
+                                                 .table_gap = gap});
     if (!trial_finish(trial))
         return;
     for (int64_t i = 0; i < out->count; i++) {
-        double addend = with_extra ? picked(extra, extra_indices, i, shape->width) : 0;
-        expect(out, i, picked(table, indices, i, shape->width) + addend, FP32_ROUNDING * fabs(addend));
+        double addend = with_extra ? picked(extra, extra_indices, i, shape->width, 0) : 0;
+        expect(out, i, picked(table, indices, i, shape->width, gap) + addend, FP32_ROUNDING * fabs(addend));
     }
 }
 
@@ -72,43 +79,37 @@ static Tensor *spread_indices(Trial *trial, const char *name, int count) {
     return indices;
 }
 
-static void scatter(Trial *trial, const void *context) {
-    const Shape *shape = context;
-    int width = shape->width;
-    Tensor *in = tensor_random(trial, "in", COMPUTE, shape->rows * width, -1, 1);
-    Tensor *indices = spread_indices(trial, "indices", shape->rows);
-    Tensor *out = tensor_random(trial, "out", COMPUTE, 2 * in->count, 2, 3);
-    trial->ops->scatter(trial->backend, out->device, in->device, indices->device, shape->rows, width);
-    if (!trial_finish(trial))
-        return;
-    for (int64_t i = 0; i < in->count; i++)
-        expect(out, (int64_t)indices->values[i / width] * width + i % width, in->values[i], 0);
-}
-
 // Most groups have one row, and the last has all the rest.
-static void scatter_add(Trial *trial, const void *context) {
-    const Shape *shape = context;
-    int width = shape->width, groups = (shape->rows + 1) / 2;
-    Tensor *d_out = tensor_random(trial, "d_out", COMPUTE, shape->rows * width, -1, 1);
-    Tensor *table = tensor_random(trial, "table_grad", FLOAT, 2 * groups * width, -1, 1);
-    Tensor *keys = spread_indices(trial, "keys", groups), *starts = tensor_output(trial, "starts", INT32, groups + 1);
+static void check_scatter(Trial *trial, const Shape *shape, bool is_weight_grad) {
+    int width = shape->width, gap = gap_of(shape), count = (shape->rows + 1) / 2;
+    Tensor *in = tensor_random(trial, "in", COMPUTE, shape->rows * width, -1, 1);
+    Tensor *table = tensor_random(trial, "table", is_weight_grad ? FLOAT : COMPUTE, 2 * count * (width + gap), -1, 1);
+    Tensor *keys = spread_indices(trial, "keys", count), *starts = tensor_output(trial, "starts", INT32, count + 1);
     Tensor *rows = tensor_random(trial, "rows", INT32, shape->rows, 0, shape->rows);
-    for (int group = 0; group <= groups; group++)
-        starts->values[group] = group < groups ? group : shape->rows;
+    for (int group = 0; group <= count; group++)
+        starts->values[group] = group < count ? group : shape->rows;
     tensor_upload(trial, starts);
-    trial->ops->scatter_add(trial->backend, &(ScatterAdd){table->device, d_out->device, keys->device, starts->device,
-                                                          rows->device, groups, width});
+    RowGroups groups = {keys->device, starts->device, rows->device, count};
+    trial->ops->scatter(trial->backend, &(Scatter){table->device, in->device, groups, width, gap, is_weight_grad});
     if (!trial_finish(trial))
         return;
-    for (int group = 0; group < groups; group++)
+    for (int group = 0; group < count; group++)
         for (int column = 0; column < width; column++) {
-            int64_t at = (int64_t)keys->values[group] * width + column;
+            int64_t at = (int64_t)keys->values[group] * (width + gap) + column;
             int first = (int)starts->values[group], end = (int)starts->values[group + 1];
-            double sum = table->values[at];
+            double sum = is_weight_grad ? table->values[at] : 0;
             for (int i = first; i < end; i++)
-                sum += d_out->values[(int64_t)rows->values[i] * width + column];
+                sum += in->values[(int64_t)rows->values[i] * width + column];
             expect(table, at, sum, 4 * FP32_ROUNDING * (end - first + 1));
         }
+}
+
+static void scatter(Trial *trial, const void *context) {
+    check_scatter(trial, context, false);
+}
+
+static void scatter_to_weights(Trial *trial, const void *context) {
+    check_scatter(trial, context, true);
 }
 
 static void check_dropout(Trial *trial, const Shape *shape, float probability, bool in_place) {
@@ -201,12 +202,13 @@ void row_cases(Suite *suite) {
         Shape shape = shapes[i], half_head = half_heads[i];
         suite_run(suite, copy_and_zero, &shape, "copy and zero %dx%d", shape.rows, shape.width);
         suite_run(suite, column_sums, &shape, "column_sums %dx%d", shape.rows, shape.width);
-        suite_run(suite, scatter, &shape, "scatter %dx%d", shape.rows, shape.width);
-        suite_run(suite, scatter_add, &shape, "scatter_add %dx%d", shape.rows, shape.width);
         suite_run(suite, dropout_in_place, &shape, "dropout %dx%d in place", shape.rows, shape.width);
         for (int on = 0; on < 2; on++) {
             shape.option = half_head.option = on;
             suite_run(suite, gather, &shape, "gather %dx%d%s", shape.rows, shape.width, on ? " extra" : "");
+            suite_run(suite, scatter, &shape, "scatter %dx%d%s", shape.rows, shape.width, on ? " aligned" : "");
+            suite_run(suite, scatter_to_weights, &shape, "scatter %dx%d to weights%s", shape.rows, shape.width,
+                      on ? " aligned" : "");
             suite_run(suite, copy_columns, &shape, "copy_columns %dx%d%s", shape.rows, shape.width,
                       on ? " accumulate" : "");
             suite_run(suite, dropout, &shape, "dropout %dx%d%s", shape.rows, shape.width, on ? " accumulate" : "");

@@ -277,6 +277,10 @@ DType suite_dtype(const Suite *suite) {
     return suite->backend->dtype;
 }
 
+bool suite_is_on_cpu(const Suite *suite) {
+    return strcmp(suite->backend->device, "cpu") == 0;
+}
+
 bool suite_is_large(const Suite *suite) {
     return suite->options.large;
 }

@@ -40,6 +40,7 @@ typedef void Case(Trial *trial, const void *shape);
 void suite_run(Suite *suite, Case *run, const void *shape, const char *format, ...) PRINTF_LIKE(4);
 bool suite_is_large(const Suite *suite);
 DType suite_dtype(const Suite *suite);
+bool suite_is_on_cpu(const Suite *suite);
 
 // Uniform in low .. high, from a fixed seed.
 double trial_draw(Trial *trial, double low, double high);

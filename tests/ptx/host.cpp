@@ -6,10 +6,12 @@ extern "C" {
 extern const size_t scratch_bytes = KERNEL_SCRATCH_BYTES;
 
 // Launches attention, forward and then backward. The pointers are the interpreter's addresses and are never followed.
-bool attend(bool bf16, int query_heads, int key_heads, int size, int rows, int examples, int longest, int window,
-            bool bidirectional, float scale, float probability, uint32_t site, const void *qkv, const void *d_out,
-            const int32_t *starts, const uint64_t *token_keys, void *out, float *log_sum_exp, void *d_qkv,
-            float *row_dots, void *scratch) {
+// The last three are null without whole examples.
+bool attend(bool bf16, int query_heads, int key_heads, int size, int rows, int tokens, int examples, int longest,
+            int window, bool bidirectional, float scale, float probability, uint32_t site, const void *qkv,
+            const void *d_out, const int32_t *starts, const uint64_t *token_keys, void *out, float *log_sum_exp,
+            void *d_qkv, float *row_dots, void *scratch, const void *keys_values, const int32_t *token_starts,
+            void *d_keys_values) {
     Launcher on = {};
     on.dtype = bf16 ? DTYPE_BF16 : DTYPE_F16;
     on.scratch = scratch;
@@ -18,12 +20,14 @@ bool attend(bool bf16, int query_heads, int key_heads, int size, int rows, int e
     backward.d_qkv = d_qkv;
     backward.d_out = d_out;
     backward.row_dots = row_dots;
+    backward.d_keys_values = d_keys_values;
 
     Attention &forward = backward.forward;
     forward.out = out;
     forward.log_sum_exp = log_sum_exp;
     forward.qkv = qkv;
     forward.starts = starts;
+    forward.whole = {keys_values, token_starts, tokens};
     forward.rows = rows;
     forward.examples = examples;
     forward.longest = longest;

@@ -134,7 +134,10 @@ def round_pair(kind: str, grid: Grid, result: str, high: str, low: str) -> None:
 
 @instruction(rf"ld\.(param|global|shared)(?:\.nc)?(?:\.v[24])?\.{ANY}")
 def load(space: str, kind: str, grid: Grid, result: str, address: str) -> None:
+    """An integer is extended to a wider register, by its sign if it has one."""
     values = grid.load(space, grid.address(space, address), TYPES[kind], len(elements_of(result)))
+    if kind in ("s32", "u32"):
+        values = values.astype(grid.register(elements_of(result)[0]).dtype)
     grid.write(result, values if result[0] == "{" else values[:, 0])
 
 

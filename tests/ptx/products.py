@@ -62,13 +62,15 @@ def prepare(problem: Problem) -> tuple[GlobalMemory, list[Launch]]:
     c_void_p.in_dll(host(), "on_launch").value = ctypes.cast(callback, c_void_p).value
     host().attend.restype = c_bool
     pointers = ("qkv", "d_out", "starts", "token_keys", "out", "log_sum_exp", "d_qkv", "row_dots", "scratch")
+    whole_pointers = ("keys_values", "token_starts", "d_keys_values")
     supported = host().attend(
         c_bool(problem.kind == "bf16"),
         *(problem.query_heads, problem.key_heads, problem.size),
-        *(sum(problem.lengths), len(problem.lengths), max(problem.lengths), problem.window),
+        *(sum(problem.rows), sum(problem.lengths), len(problem.lengths), max(problem.lengths), problem.window),
         c_bool(problem.bidirectional),
         *(c_float(problem.scale), c_float(problem.dropout), problem.dropout_site),
         *(c_void_p(memory.addresses[name]) for name in pointers),
+        *(c_void_p(memory.addresses.get(name)) for name in whole_pointers),
     )
     assert supported, problem
     return memory, launches

@@ -39,21 +39,39 @@ def weighted_sum(form: Format, weights: Array, errors: Array, vectors: Array, fa
     return values, bounds + form.rounding(np.abs(values) + bounds)
 
 
+def results_of(problem: Problem, arrays: dict[str, Array]) -> dict[str, Array]:
+    """What the kernels wrote, with the gradients of keys and values apart from the queries' wherever they lie."""
+    d_queries, d_keys_values = np.split(arrays["d_qkv"], [problem.query_heads], axis=1)
+    return {
+        "out": arrays["out"],
+        "log_sum_exp": arrays["log_sum_exp"],
+        "d_queries": d_queries,
+        "d_keys_values": arrays.get("d_keys_values", d_keys_values),
+    }
+
+
 def expect(problem: Problem, arrays: dict[str, Array]) -> dict[str, Expected]:
     """Like the kernels, the backward pass takes the output as it was stored."""
     form, scale = FORMATS[problem.kind], problem.scale
     qkv, d_out, stored_out = (form.decode(arrays[name]).astype(np.float64) for name in ("qkv", "d_out", "out"))
-    out, log_sum_exp, d_qkv = (
-        Expected(np.zeros(arrays[name].shape), np.zeros(arrays[name].shape)) for name in ("out", "log_sum_exp", "d_qkv")
-    )
+    keys_values = qkv[:, problem.query_heads :]
+    if problem.shared:
+        keys_values = form.decode(arrays["keys_values"]).astype(np.float64)
+    expected = {
+        name: Expected(np.zeros(got.shape), np.zeros(got.shape)) for name, got in results_of(problem, arrays).items()
+    }
+    out, log_sum_exp, d_queries, d_keys_values = expected.values()
+    examples = zip(pairwise(arrays["starts"]), pairwise(np.cumsum([0, *problem.lengths])), strict=True)
     group = problem.query_heads // problem.key_heads
-    for (start, end), head in product(pairwise(arrays["starts"]), range(problem.query_heads)):
-        rows, key_head = slice(start, end), problem.query_heads + head // group
-        at_query, at_key, at_value = (rows, head), (rows, key_head), (rows, key_head + problem.key_heads)
-        queries, keys, values = qkv[at_query], qkv[at_key], qkv[at_value]
-        distance = np.subtract.outer(np.arange(end - start), np.arange(end - start))
+    for (row_span, (start, end)), head in product(examples, range(problem.query_heads)):
+        rows, tokens, key_head = slice(*row_span), slice(start, end), head // group
+        at_query, at_key, at_value = (rows, head), (tokens, key_head), (tokens, key_head + problem.key_heads)
+        queries, keys, values = qkv[at_query], keys_values[at_key], keys_values[at_value]
+        distance = np.subtract.outer(np.arange(end - len(queries), end), np.arange(start, end))
         visible = problem.bidirectional | ((distance >= 0) & (distance < (problem.window or end - start)))
-        kept = kept_by_dropout(problem, arrays["token_keys"][rows], head) / (1 - problem.dropout)
+        kept = np.ones(distance.shape)
+        if problem.dropout:
+            kept = kept_by_dropout(problem, arrays["token_keys"][rows], head) / (1 - problem.dropout)
 
         scores, score_errors = dots(scale * queries, keys)
         log_sums = np.logaddexp.reduce(np.where(visible, scores, -np.inf), axis=1, keepdims=True)
@@ -69,18 +87,20 @@ def expect(problem: Problem, arrays: dict[str, Array]) -> dict[str, Expected]:
         differences = d_weights * kept - row_dots
         d_scores = probabilities * differences
         d_score_errors = errors * np.abs(differences) + probabilities * (d_weight_errors * kept + row_dot_errors)
-        d_qkv.add(at_query, *weighted_sum(form, d_scores, d_score_errors, keys, scale))
-        d_qkv.add(at_key, *weighted_sum(form, d_scores.T, d_score_errors.T, queries, scale))
-        d_qkv.add(at_value, *weighted_sum(form, (probabilities * kept).T, (errors * kept).T, d_out[at_query], 1))
+        d_queries.add(at_query, *weighted_sum(form, d_scores, d_score_errors, keys, scale))
+        d_keys_values.add(at_key, *weighted_sum(form, d_scores.T, d_score_errors.T, queries, scale))
+        d_keys_values.add(
+            at_value, *weighted_sum(form, (probabilities * kept).T, (errors * kept).T, d_out[at_query], 1)
+        )
     if group > 1:
-        d_qkv.bounds[:, problem.query_heads :] += form.rounding(d_qkv.values[:, problem.query_heads :])
-    return {"out": out, "log_sum_exp": log_sum_exp, "d_qkv": d_qkv}
+        d_keys_values.bounds[:] += form.rounding(d_keys_values.values)
+    return expected
 
 
 def shares_of_bounds(problem: Problem, arrays: dict[str, Array]) -> dict[str, float]:
     """Each result's worst error as a share of its bound: at most 1 if it is right, and NaN if it has a NaN."""
-    shares = {}
+    shares, results = {}, results_of(problem, arrays)
     for name, expected in expect(problem, arrays).items():
-        got = FORMATS[problem.kind].decode(arrays[name]) if arrays[name].dtype == np.uint16 else arrays[name]
+        got = FORMATS[problem.kind].decode(results[name]) if results[name].dtype == np.uint16 else results[name]
         shares[name] = float(np.max(np.abs(got - expected.values) / expected.bounds))
     return shares

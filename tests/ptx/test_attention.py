@@ -27,7 +27,13 @@ def problems(kind):
     yield Problem(kind, 11, 1, 8, (35, 2), dropout=0.25)
 
 
-PROBLEMS = [problem for kind in FORMATS for problem in problems(kind)]
+# Where things are does not depend on the type. Under the window, no query sees the first tile of keys.
+WHOLE_PROBLEMS = [
+    Problem("bf16", 2, 1, 48, (170, 21), shared=(160, 0), window=25),
+    Problem("f16", 1, 1, 112, (75, 2), shared=(59, 1)),
+    Problem("bf16", 1, 1, 144, (70,), shared=(63,)),
+]
+PROBLEMS = [problem for kind in FORMATS for problem in problems(kind)] + WHOLE_PROBLEMS
 
 
 def name_of(problem):
@@ -60,4 +66,4 @@ def test_a_wrong_layout_fails_the_comparison(table):
     tables = layouts()
     tables[table] = tables[table][:, [0, 1, 4, 5, 2, 3, 6, 7]]
     shares = interpret(Problem("bf16", 1, 1, 64, (32,)), tables)
-    assert shares["out"] > 1 and shares["d_qkv"] > 1
+    assert shares["out"] > 1 and shares["d_queries"] > 1 and shares["d_keys_values"] > 1

@@ -48,6 +48,12 @@ def test_a_copy_lands_at_its_wait_and_not_before():
     assert first_words_after(COPY + "@%p0 " + WAIT + READ_OWN) == [0] + [-1] * (THREADS - 1)
 
 
+@pytest.mark.parametrize(("kind", "high_half"), [("s32", -1), ("u32", 0)])
+def test_a_load_into_a_wider_register_extends_the_value(kind, high_half):
+    load = f"st.global.u32 [%rd0], -2; ld.global.{kind} %rd1, [%rd0];"
+    assert first_words_after(load + "mov.b64 {%r3, %r4}, %rd1; st.global.u32 [%rd0], %r4;") == [high_half] * THREADS
+
+
 FAULTS = [
     ("unknown instruction", "ret; popc.b32 %r3, %r1;"),
     ("unknown instruction", "add.sat.s32 %r3, %r1, %r1;"),

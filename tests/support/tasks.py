@@ -22,9 +22,41 @@ def pair_rows(lengths, vocabulary=256, seed=0):
     return rows
 
 
-def task_spec(service, task, lengths=(12,) * 16, config=GPT2, args=None, **fields):
-    """As tiny_spec. A classifier needs two rows."""
-    rows = {"causal_lm": token_rows, "dpo": pair_rows, "classification": labelled_rows}[task](lengths)
+def branch(rows, seed=0):
+    """Makes most rows begin as an earlier one does, for part of its length or all of it. Labels follow their ids."""
+    draw = random.Random(seed)
+    name = "prompt_ids" if "prompt_ids" in rows[0] else "input_ids"
+    for index, row in enumerate(rows[1:], 1):
+        earlier = draw.choice(rows[:index])[name]
+        most = min(len(earlier), len(row[name]))
+        shared = draw.choice([0, most, most, *draw.choices(range(most // 2, most + 1), k=4)])
+        row[name][:shared] = earlier[:shared]
+        if "labels" in row:
+            row["labels"] = [label if label < 0 else id for id, label in zip(row[name], row["labels"], strict=True)]
+    return rows
+
+
+def branching_rows(task, lengths):
+    """A language model's have masks of their own, and a few labels that are not their ids."""
+    if task != "causal_lm":
+        return branch(ROWS[task](lengths))
+    rows, draw = branch(token_rows(lengths)), random.Random(1)
+    for row, length in zip(rows, lengths, strict=True):
+        masked = draw.choice([0, 0, draw.randrange(length)])
+        row["labels"] = [-100] * masked + [draw.choices([id, 7], [19, 1])[0] for id in row["input_ids"][masked:]]
+    return rows
+
+
+ROWS = {"causal_lm": token_rows, "dpo": pair_rows, "classification": labelled_rows}
+
+
+def computed_share(job):
+    return sum(job.column("batch_computed_tokens")) / sum(job.column("batch_tokens"))
+
+
+def task_spec(service, task, lengths=(12,) * 16, config=GPT2, args=None, branching=False, **fields):
+    """As tiny_spec. A classifier needs two rows. With `branching`, rows share prefixes."""
+    rows = branching_rows(task, lengths) if branching else ROWS[task](lengths)
     dataset = service.write(f"rows-{sum(1 for _ in service.files.iterdir())}.jsonl", rows)
     return {"task": task, "model": {"config": config}, "train_dataset": dataset, "args": args or {}, **fields}
 

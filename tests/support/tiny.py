@@ -7,6 +7,7 @@ import pytest
 from support.parquet import parquet
 
 GPT2 = {"model_type": "gpt2", "vocab_size": 257, "n_positions": 160, "n_embd": 24, "n_head": 3, "n_layer": 2}
+GPT2_WITHOUT_DROPOUT = {**GPT2, "attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}
 LLAMA = {
     "model_type": "llama",
     "vocab_size": 257,

@@ -71,6 +71,40 @@ static void token_files_give_back_what_was_written(void **state) {
     check_round_trip((1 << 16) + 1, 40);
 }
 
+static void check_comparison(const TokenFile *file, ExampleSpan a, ExampleSpan b, TokenComparison want) {
+    TokenComparison got = token_file_compare(file, a, b);
+    assert_memory_equal(&got, &want, sizeof want);
+}
+
+// Example i has zeros, except for an id at position i whose lowest byte is zero too.
+static void spans_are_compared_by_whole_ids(void **state) {
+    (void)state;
+    enum { LENGTH = 40 };
+    for (int32_t id = 1 << 8; id <= 1 << 16; id <<= 8) {
+        Error error;
+        TokenWriter *writer = token_writer_create(scratch_path("spans.tokens"), id + 1, &error);
+        assert_ok(writer, &error);
+        for (int i = 0; i < LENGTH; i++) {
+            int32_t ids[LENGTH] = {0};
+            ids[i] = id;
+            assert_ok(token_writer_add(writer, &(TokenExample){ids, NULL, LENGTH, 0, NO_CLASS}, &error), &error);
+        }
+        assert_ok(token_writer_finish(writer, &error), &error);
+        token_writer_free(writer);
+
+        TokenFile *file = token_file_open(scratch_path("spans.tokens"), &error);
+        assert_ok(file, &error);
+        ExampleSpan last = {LENGTH - 1, 0, LENGTH};
+        for (int i = 1; i < LENGTH - 1; i++) {
+            check_comparison(file, (ExampleSpan){i, 0, LENGTH}, last, (TokenComparison){i, {id, 0}});
+            check_comparison(file, last, (ExampleSpan){i, 1, LENGTH}, (TokenComparison){i - 1, {0, id}});
+            check_comparison(file, (ExampleSpan){i, 0, i}, last, (TokenComparison){i, {END_OF_SPAN, 0}});
+        }
+        check_comparison(file, last, last, (TokenComparison){LENGTH, {END_OF_SPAN, END_OF_SPAN}});
+        token_file_close(file);
+    }
+}
+
 static void newer_or_cut_token_files_are_refused(void **state) {
     (void)state;
     Error error;
@@ -247,6 +281,7 @@ static void a_pipe_is_refused_without_waiting(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(token_files_give_back_what_was_written),
+        cmocka_unit_test(spans_are_compared_by_whole_ids),
         cmocka_unit_test(newer_or_cut_token_files_are_refused),
         cmocka_unit_test(token_files_of_version_1_open),
         cmocka_unit_test(the_cache_goes_by_all_that_decides_the_tokens),

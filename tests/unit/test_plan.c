@@ -79,7 +79,7 @@ static void ranks_share_by_cost(void **state) {
         ExampleRow rows[COUNT_OF(LENGTHS)];
         for (int i = 0; i < (int)COUNT_OF(rows); i++)
             rows[i] = (ExampleRow){.example = i, .first_result = i, .length = LENGTHS[i], .cost = LENGTHS[i]};
-        int64_t count = share_rows(rows, COUNT_OF(rows), (Dealing){{9, 99}, 0, rank, 2}), tokens = 0;
+        int64_t count = share_rows(rows, COUNT_OF(rows), (Dealing){{9, 99}, .rank = rank, .world = 2}), tokens = 0;
         for (int64_t i = 0; i < count; i++) {
             tokens += rows[i].length;
             dealt += 1 << rows[i].example;
@@ -98,7 +98,7 @@ static void a_small_gain_in_balance_is_not_worth_another_micro_batch(void **stat
                              {.length = 12, .cost = 12},
                              {.length = 11, .cost = 11},
                              {.length = 10, .cost = 10}};
-        int64_t count = share_rows(rows, COUNT_OF(rows), (Dealing){{.examples = 2, .tokens = 99}, overhead, 1, 2});
+        int64_t count = share_rows(rows, COUNT_OF(rows), (Dealing){{2, 99}, overhead, .rank = 1, .world = 2});
         assert_int_equal(count, overhead ? 2 : 3);
     }
 }

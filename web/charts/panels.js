@@ -1,5 +1,5 @@
 // Which charts there are, and their lines.
-import { count, isNumber, measure, words } from "../lib/format.js";
+import { count, isNumber, measure, percent, words } from "../lib/format.js";
 import { jobName } from "../lib/job.js";
 import { score, TOKEN_ACCURACY, writesText } from "../lib/tasks.js";
 
@@ -29,13 +29,14 @@ const STANDARD = [
   { member: "learning_rate", name: "learning rate", fromZero: true, format: measure },
   { member: "grad_norm", name: "gradient norm", noisy: true, format: measure },
   { member: "tokens_per_second", name: "tokens per second", noisy: true, fromZero: true, format: count },
+  { member: "computed_share", name: "share of tokens computed", fromZero: true, format: percent },
 ];
 
 const BOOKKEEPING = {
   step: new Set([
     "id", "attempt", "time", "step", "epoch", "total_steps", "num_examples", "batch_examples", "batch_tokens",
-    "batch_target_tokens", "examples_seen", "tokens_seen", "target_tokens_seen", "effective_batch_size",
-    "micro_batch_size", "workers",
+    "batch_target_tokens", "batch_computed_tokens", "examples_seen", "tokens_seen", "target_tokens_seen",
+    "effective_batch_size", "micro_batch_size", "workers",
   ]),
   evaluation: new Set([
     "id", "attempt", "time", "step", "epoch", "perplexity", "examples", "tokens", "target_tokens", "seconds",
@@ -66,6 +67,17 @@ function evaluationsOf({ job, evaluations }) {
   const records = evaluations.map(withOwnMetrics);
   if (!job || !writesText(job.spec)) return records;
   return records.map(({ accuracy, ...others }) => ({ ...others, token_accuracy: accuracy }));
+}
+
+/**
+ * What shared prefixes spare gets a chart once they have spared anything.
+ * @param {JobHistory} history @returns {Json[]}
+ */
+function stepsOf(history) {
+  /** @type {Json[]} */
+  const steps = history.steps();
+  if (!steps.some((step) => step.batch_computed_tokens < step.batch_tokens)) return steps;
+  return steps.map((step) => ({ ...step, computed_share: step.batch_computed_tokens / step.batch_tokens }));
 }
 
 /**
@@ -129,7 +141,7 @@ export function fillPanels(histories, background, axis, compared) {
   const jobs = [...histories, ...background].map((history) => ({
     name: history.job ? jobName(history.job) : history.id,
     place: history.placer(axis),
-    step: history.steps(),
+    step: stepsOf(history),
     evaluation: evaluationsOf(history),
   }));
   const panels = [...STANDARD, ...ownSubjects(jobs)].flatMap((subject) => panelsOf(subject, jobs, compared));

@@ -8,24 +8,62 @@
 
 #include "runtime/device/cuda/device.cuh"
 
-// Positions count from the start of the example.
-struct Work {
-    int head;
-    int start, length; // the example's rows
-    int first, end;    // the positions owned; none if first >= end
+// Where the keys and values are: in qkv, or with whole examples in an array of their own. The host settles which, so
+// that the choice costs a kernel no register.
+struct KeysValues {
+    const void *array;
+    void *gradients;       // shaped like `array`; only for the backward pass
+    const int32_t *starts; // of each example's tokens
+    int tokens;
+    int before; // a row is this many other heads, then the key heads, then the value heads
 };
 
-static inline unsigned attention_blocks(const Attention *op, int tile, int heads) {
-    return tile_slots(op->rows, op->examples, tile) * heads;
+static inline KeysValues keys_values_of(const Attention *op, void *d_qkv = nullptr, void *d_keys_values = nullptr) {
+    if (op->whole.keys_values)
+        return {op->whole.keys_values, d_keys_values, op->whole.starts, op->whole.tokens, 0};
+    return {op->qkv, d_qkv, op->starts, op->rows, op->heads.query};
 }
 
-// Late queries and early keys have the most to do, so they go first.
-template <int TILE> static DEVICE Work find_work(const Attention &op, int heads, bool late_first) {
-    auto [example, tile] = find_tile<TILE>(op.starts, op.examples, blockIdx.x / heads);
-    int start = op.starts[example], length = op.starts[example + 1] - start;
-    int tiles = (length + TILE - 1) / TILE;
-    int first = (late_first && tile < tiles ? tiles - 1 - tile : tile) * TILE;
-    return {int(blockIdx.x % heads), start, length, first, min(first + TILE, length)};
+// Positions count from the start of the whole example.
+struct Work {
+    int head;
+    int row_origin, token_origin; // position p is row row_origin + p, and token token_origin + p of KeysValues
+    int shared, length;           // only the positions shared .. length have rows
+    int first, end;               // the positions owned; none if first >= end
+};
+
+static inline unsigned query_blocks(const Attention *op, int tile) {
+    return tile_slots(op->rows, op->examples, tile) * op->heads.query;
+}
+
+static inline unsigned key_blocks(const Attention *op, int tile, int heads) {
+    return tile_slots(keys_values_of(op).tokens, op->examples, tile) * heads;
+}
+
+// Owns nothing yet.
+static DEVICE Work work_in_example(const Attention &op, const KeysValues &keys_values, int example, int heads) {
+    int token_origin = keys_values.starts[example], length = keys_values.starts[example + 1] - token_origin;
+    int row_origin = op.starts[example + 1] - length;
+    return {int(blockIdx.x % heads), row_origin, token_origin, op.starts[example] - row_origin, length, 0, 0};
+}
+
+// Tiles of queries start at the example's first row. Late ones have the most to do, so they go first.
+template <int TILE> static DEVICE Work find_queries(const Attention &op, const KeysValues &keys_values) {
+    auto [example, tile] = find_tile<TILE>(op.starts, op.examples, blockIdx.x / op.heads.query);
+    Work work = work_in_example(op, keys_values, example, op.heads.query);
+    int tiles = (work.length - work.shared + TILE - 1) / TILE;
+    work.first = work.shared + (tile < tiles ? tiles - 1 - tile : tile) * TILE;
+    work.end = min(work.first + TILE, work.length);
+    return work;
+}
+
+// Among keys, the early ones have the most to do.
+template <int TILE> static DEVICE Work find_keys(const Attention &op, const KeysValues &keys_values, int heads) {
+    auto [example, tile] = find_tile<TILE>(keys_values.starts, op.examples, blockIdx.x / heads);
+    Work work = work_in_example(op, keys_values, example, heads);
+    work.first = tile * TILE;
+    work.end = min(work.first + TILE, work.length);
+    return work;
 }
 
 // Which keys a query sees. It always looks back: from its own position, or to see both ways, from the example's last.
@@ -40,7 +78,8 @@ struct Sight {
         return unsigned(vantage(query) - key) < unsigned(reach);
     }
 
-    // The keys that the queries of `work` see, and the queries that see its keys.
+    // The keys that the queries of `work` see, and the queries that see its keys. Under a window, keys that have no
+    // rows may be seen by none.
     DEVICE int first_key(const Work &work) const {
         return max(0, work.first - reach + 1);
     }
@@ -48,7 +87,7 @@ struct Sight {
         return vantage(work.end - 1) + 1;
     }
     DEVICE int first_query(const Work &work) const {
-        return max(0, work.first - least_vantage);
+        return max(work.shared, work.first - least_vantage);
     }
     DEVICE int end_query(const Work &work) const {
         return min(work.length, work.end - 1 + reach);
@@ -69,31 +108,32 @@ struct HeadView {
     }
 };
 
-static DEVICE HeadView view_of(const Work &work, int head, int heads, int size) {
-    return {(int64_t(work.start) * heads + head) * size, heads * size};
+static DEVICE HeadView view_of(int origin, int head, int heads, int size) {
+    return {(int64_t(origin) * heads + head) * size, heads * size};
 }
 
 // In qkv and its gradient.
 static DEVICE HeadView queries_of(const Attention &op, const Work &work, int head) {
-    return view_of(work, head, op.heads.query + 2 * op.heads.key_value, op.heads.size);
+    return view_of(work.row_origin, head, op.heads.query + 2 * op.heads.key_value, op.heads.size);
 }
 
-static DEVICE HeadView keys_of(const Attention &op, const Work &work, int key_head) {
-    return queries_of(op, work, op.heads.query + key_head);
+// In KeysValues.
+static DEVICE HeadView keys_of(const Attention &op, const KeysValues &in, const Work &work, int key_head) {
+    return view_of(work.token_origin, in.before + key_head, in.before + 2 * op.heads.key_value, op.heads.size);
 }
 
-static DEVICE HeadView values_of(const Attention &op, const Work &work, int key_head) {
-    return keys_of(op, work, op.heads.key_value + key_head);
+static DEVICE HeadView values_of(const Attention &op, const KeysValues &in, const Work &work, int key_head) {
+    return keys_of(op, in, work, op.heads.key_value + key_head);
 }
 
 // In the output and its gradient.
 static DEVICE HeadView outputs_of(const Attention &op, const Work &work, int head) {
-    return view_of(work, head, op.heads.query, op.heads.size);
+    return view_of(work.row_origin, head, op.heads.query, op.heads.size);
 }
 
 // In log_sum_exp and row_dots.
 static DEVICE HeadView statistics_of(const Attention &op, const Work &work, int head) {
-    return view_of(work, head, op.heads.query, 1);
+    return view_of(work.row_origin, head, op.heads.query, 1);
 }
 
 static DEVICE int group_size(const Attention &op) {
@@ -109,7 +149,7 @@ struct alignas(16) QueryFacts {
 
 static DEVICE uint64_t dropout_row_of(const Attention &op, const Work &work, int head, int position) {
     bool needed = op.dropout.probability > 0 && position < work.length;
-    return needed ? dropout_row(op.dropout.keys[work.start + position], op.dropout.site, head) : 0;
+    return needed ? dropout_row(op.dropout.keys[work.row_origin + position], op.dropout.site, head) : 0;
 }
 
 // The dot is left to the caller. Past the example's end, the facts make every probability 0.

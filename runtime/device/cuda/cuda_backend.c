@@ -147,12 +147,8 @@ static void gather(Backend *backend, const Gather *op) {
     RUN(backend, launch_gather, op);
 }
 
-static void scatter(Backend *backend, void *out, const void *in, const int32_t *indices, int rows, int width) {
-    RUN(backend, launch_scatter, out, in, indices, rows, width);
-}
-
-static void scatter_add(Backend *backend, const ScatterAdd *op) {
-    RUN(backend, launch_scatter_add, op);
+static void scatter(Backend *backend, const Scatter *op) {
+    RUN(backend, launch_scatter, op);
 }
 
 static void norm(Backend *backend, const Norm *op) {
@@ -272,7 +268,6 @@ static const BackendOps CUDA_OPS = {
     .copy_columns = copy_columns,
     .gather = gather,
     .scatter = scatter,
-    .scatter_add = scatter_add,
     .norm = norm,
     .norm_backward = norm_backward,
     .head_norm = head_norm,

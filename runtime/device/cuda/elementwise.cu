@@ -60,47 +60,38 @@ template <class P> static __global__ void gather(Gather op) {
     Place at = place_in_rows_of<P>(op.width);
     if (at.row >= op.rows)
         return;
-    auto values = P::load(op.table, int64_t(op.indices[at.row]) * op.width + at.column);
+    auto values = P::load(op.table, int64_t(op.indices[at.row]) * (op.width + op.table_gap) + at.column);
     if (op.extra_table)
         values = values + P::load(op.extra_table, int64_t(op.extra_indices[at.row]) * op.width + at.column);
     P::store(op.out, at.index, values);
 }
 
 void launch_gather(const Launcher *on, const Gather *op) {
-    with_pack(on, op->width, {op->out, op->table, op->extra_table},
+    with_pack(on, op->width | op->table_gap, {op->out, op->table, op->extra_table},
               [&](auto pack) { launch_over(on, pack, int64_t(op->rows) * op->width, gather<decltype(pack)>, *op); });
 }
 
-template <class P>
-static __global__ void scatter(void *out, const void *in, const int32_t *indices, int rows, int width) {
-    Place at = place_in_rows_of<P>(width);
-    if (at.row < rows)
-        P::store(out, int64_t(indices[at.row]) * width + at.column, P::load(in, at.index));
-}
-
-void launch_scatter(const Launcher *on, void *out, const void *in, const int32_t *indices, int rows, int width) {
-    with_pack(on, width, {out, in}, [&](auto pack) {
-        launch_over(on, pack, int64_t(rows) * width, scatter<decltype(pack)>, out, in, indices, rows, width);
-    });
-}
-
-template <class P> static __global__ void scatter_add(ScatterAdd op) {
+template <class P> static __global__ void scatter(Scatter op) {
+    RowGroups groups = op.groups;
     Place at = place_in_rows_of<P>(op.width);
-    if (at.row >= op.groups)
+    if (at.row >= groups.count)
         return;
-    int64_t target = int64_t(op.keys[at.row]) * op.width + at.column;
-    auto total = P::OfFloats::load(op.table_grad, target);
-    int end = op.starts[at.row + 1];
+    int64_t target = int64_t(groups.keys[at.row]) * (op.width + op.table_gap) + at.column;
+    auto total = op.is_weight_grad ? P::OfFloats::load(op.table, target) : typename P::Values{};
+    int end = groups.starts[at.row + 1];
     // A common token has hundreds of rows, so several loads must be under way at once.
 #pragma unroll 8
-    for (int entry = op.starts[at.row]; entry < end; entry++)
-        total = total + P::load(op.d_out, int64_t(op.rows[entry]) * op.width + at.column);
-    P::OfFloats::store(op.table_grad, target, total);
+    for (int entry = groups.starts[at.row]; entry < end; entry++)
+        total = total + P::load(op.in, int64_t(groups.rows[entry]) * op.width + at.column);
+    if (op.is_weight_grad)
+        P::OfFloats::store(op.table, target, total);
+    else
+        P::store(op.table, target, total);
 }
 
-void launch_scatter_add(const Launcher *on, const ScatterAdd *op) {
-    with_pack(on, op->width, {op->table_grad, op->d_out}, [&](auto pack) {
-        launch_over(on, pack, int64_t(op->groups) * op->width, scatter_add<decltype(pack)>, *op);
+void launch_scatter(const Launcher *on, const Scatter *op) {
+    with_pack(on, op->width | op->table_gap, {op->table, op->in}, [&](auto pack) {
+        launch_over(on, pack, int64_t(op->groups.count) * op->width, scatter<decltype(pack)>, *op);
     });
 }
 

@@ -195,12 +195,12 @@ template <class T, int KEYS, int SIZE> struct KeyStream {
     // For each run of keys that the warp's WARP_ROWS queries see, calls use_early(tile, first_key, overlap) and then
     // use_late(tile, first_key, overlap, what use_early returned). Everything loaded earlier can be read by then.
     template <int WARP_ROWS, class UseEarly, class UseLate>
-    DEVICE void each(const Attention &op, const Work &work, HeadView early_view, HeadView late_view, UseEarly use_early,
-                     UseLate use_late) {
+    DEVICE void each(const Attention &op, const Work &work, const void *array, HeadView early_view, HeadView late_view,
+                     UseEarly use_early, UseLate use_late) {
         Sight sight = sight_of(op, work);
         int first_key = sight.first_key(work) / KEYS * KEYS;
         int first_query = work.first + threadIdx.x / WARP * WARP_ROWS;
-        early.start_loading(op.qkv, early_view, first_key, work.length, op.heads.size);
+        early.start_loading(array, early_view, first_key, work.length, op.heads.size);
 #pragma unroll 1
         for (; first_key < sight.end_key(work); first_key += KEYS) {
             Overlap overlap = overlap_of(first_query, WARP_ROWS, first_key, KEYS, sight);
@@ -209,14 +209,14 @@ template <class T, int KEYS, int SIZE> struct KeyStream {
 
             wait_for_copies();
             __syncthreads();
-            late.start_loading(op.qkv, late_view, first_key, work.length, op.heads.size);
+            late.start_loading(array, late_view, first_key, work.length, op.heads.size);
             if (needed)
                 halfway = use_early(early, first_key, overlap);
 
             wait_for_copies();
             __syncthreads();
             if (first_key + KEYS < sight.end_key(work))
-                early.start_loading(op.qkv, early_view, first_key + KEYS, work.length, op.heads.size);
+                early.start_loading(array, early_view, first_key + KEYS, work.length, op.heads.size);
             if (needed)
                 use_late(late, first_key, overlap, halfway);
         }

@@ -34,7 +34,7 @@ struct KeyParts {
         return op.heads.key_value * count;
     }
     DEVICE HeadView view(const Attention &op, const Work &work, int head) const {
-        return view_of(work, before + head, before + 2 * heads(op), op.heads.size);
+        return view_of(work.token_origin, before + head, before + 2 * heads(op), op.heads.size);
     }
 };
 
@@ -99,12 +99,12 @@ static DEVICE void start_loading_facts(QueryFacts &facts, const AttentionBackwar
                                        int query) {
     const Attention &op = backward.forward;
     bool present = query < work.length;
-    int position = present ? query : 0;
+    int position = min(query, work.length - 1);
     int64_t index = statistics_of(op, work, head).at(position);
     copy_async<4>(&facts.log2_sum, op.log_sum_exp + index, present);
     copy_async<4>(&facts.dot, backward.row_dots + index, present);
     if (op.dropout.probability > 0)
-        copy_async<8>(&facts.dropout_row, op.dropout.keys + work.start + position, present);
+        copy_async<8>(&facts.dropout_row, op.dropout.keys + work.row_origin + position, present);
 }
 
 static DEVICE void finish_facts(QueryFacts &facts, const Attention &op, int head) {
@@ -118,6 +118,7 @@ static DEVICE void finish_facts(QueryFacts &facts, const Attention &op, int head
 //   scores = use_queries(first_query, overlap)   while d_out loads
 //   use_both(scores)                             which may read the facts too
 //   use_d_out(scores)                            while the next queries and their facts load
+// If no query sees the keys, each head still takes one step, which only waits for the loads.
 template <class Tiles, class UseQueries, class UseBoth, class UseDOut>
 static DEVICE void stream_queries(Tiles &tiles, const AttentionBackward &backward, const Work &work, int parts,
                                   UseQueries use_queries, UseBoth use_both, UseDOut use_d_out) {
@@ -171,15 +172,18 @@ enum { OF_KEYS = 1, OF_VALUES = 2 };
 // Here a row of scores is a key and a column is a query, so that they come out as the first operand of what follows.
 template <int WANTED, class T, int SIZE>
 static DEVICE void differentiate_keys(KeyTiles<T, SIZE> &tiles, const AttentionBackward &backward,
-                                      const DropoutMask &mask, const KeyParts &parts, const Work &work) {
+                                      const KeysValues &keys_values, const DropoutMask &mask, const KeyParts &parts,
+                                      const Work &work) {
     using Tiles = KeyTiles<T, SIZE>;
     const Attention &op = backward.forward;
     Sight sight = sight_of(op, work);
     int size = op.heads.size, first_row = threadIdx.x / WARP * Tiles::WARP_ROWS;
     int first_key = work.first + first_row, key_head = work.head / parts.count;
-    tiles.keys.start_loading(op.qkv, keys_of(op, work, key_head), work.first, work.length, size);
+    tiles.keys.start_loading(keys_values.array, keys_of(op, keys_values, work, key_head), work.first, work.length,
+                             size);
     if constexpr (WANTED & OF_KEYS)
-        tiles.values.start_loading(op.qkv, values_of(op, work, key_head), work.first, work.length, size);
+        tiles.values.start_loading(keys_values.array, values_of(op, keys_values, work, key_head), work.first,
+                                   work.length, size);
 
     Fragments<Tiles::BANDS, SIZE> d_keys = {}, d_values = {};
     auto find_scores = [&](int first_query, Overlap overlap) {
@@ -224,12 +228,13 @@ static DEVICE void differentiate_keys(KeyTiles<T, SIZE> &tiles, const AttentionB
 
 template <class T, int SIZE>
 static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(AttentionBackward backward,
+                                                                               KeysValues keys_values,
                                                                                DropoutMask mask) {
 #if HAS_FLASH_INSTRUCTIONS
     using Tiles = QueryTiles<T, SIZE>;
     const Attention &op = backward.forward;
     Tiles &tiles = *shared_memory<Tiles>();
-    Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
+    Work work = find_queries<Tiles::OWNED>(op, keys_values);
     if (work.first >= work.end)
         return;
     Sight sight = sight_of(op, work);
@@ -260,8 +265,9 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
         });
         keys.add_weighted(d_queries, gradients);
     };
-    tiles.stream.template each<Tiles::WARP_ROWS>(op, work, values_of(op, work, key_head), keys_of(op, work, key_head),
-                                                 find_gradients, add_keys);
+    tiles.stream.template each<Tiles::WARP_ROWS>(op, work, keys_values.array,
+                                                 values_of(op, keys_values, work, key_head),
+                                                 keys_of(op, keys_values, work, key_head), find_gradients, add_keys);
     if (first_query < work.end)
         tiles.queries.write_out(backward.d_qkv, queries_of(op, work, work.head), work, size, first_row, d_queries,
                                 op.scale);
@@ -270,31 +276,31 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_queries(A
 
 template <class T, int SIZE>
 static __global__ __launch_bounds__(FLASH_THREADS) void flash_backward_keys(AttentionBackward backward,
-                                                                            DropoutMask mask, KeyParts parts) {
+                                                                            KeysValues keys_values, DropoutMask mask,
+                                                                            KeyParts parts) {
 #if HAS_FLASH_INSTRUCTIONS
     using Tiles = KeyTiles<T, SIZE>;
     Tiles &tiles = *shared_memory<Tiles>();
     int heads = parts.heads(backward.forward);
-    Work work = find_work<Tiles::OWNED>(backward.forward, heads * Tiles::BLOCKS_PER_PART, false);
+    Work work = find_keys<Tiles::OWNED>(backward.forward, keys_values, heads * Tiles::BLOCKS_PER_PART);
     if (work.first >= work.end)
         return;
     if constexpr (Tiles::BLOCKS_PER_PART == 1) {
-        differentiate_keys<OF_KEYS | OF_VALUES>(tiles, backward, mask, parts, work);
+        differentiate_keys<OF_KEYS | OF_VALUES>(tiles, backward, keys_values, mask, parts, work);
     } else if (work.head < heads) {
-        differentiate_keys<OF_KEYS>(tiles, backward, mask, parts, work);
+        differentiate_keys<OF_KEYS>(tiles, backward, keys_values, mask, parts, work);
     } else {
         work.head -= heads;
-        differentiate_keys<OF_VALUES>(tiles, backward, mask, parts, work);
+        differentiate_keys<OF_VALUES>(tiles, backward, keys_values, mask, parts, work);
     }
 #endif
 }
 
-// A thread takes one pack of a row's keys and values.
-template <class P> static __global__ void add_key_parts(AttentionBackward backward, KeyParts parts) {
-    Heads heads = backward.forward.heads;
+// A thread takes one pack of a token's keys and values.
+template <class P> static __global__ void add_key_parts(Heads heads, KeysValues keys_values, KeyParts parts) {
     int index = (blockIdx.x * blockDim.x + threadIdx.x) * P::SIZE, width = 2 * heads.key_value * heads.size;
-    int row = index / width, column = index % heads.size, first = (index - column) * parts.count + column;
-    if (row >= backward.forward.rows)
+    int token = index / width, column = index % heads.size, first = (index - column) * parts.count + column;
+    if (token >= keys_values.tokens)
         return;
     typename P::Values total = {};
 #pragma unroll 4
@@ -303,38 +309,40 @@ template <class P> static __global__ void add_key_parts(AttentionBackward backwa
         for (int i = 0; i < P::SIZE; i++)
             total[i] += values[i];
     }
-    P::store(backward.d_qkv, index + int64_t(row + 1) * heads.query * heads.size, total);
+    P::store(keys_values.gradients, index + int64_t(token + 1) * keys_values.before * heads.size, total);
 }
 
 // The scratch memory holds the results of about a thousand blocks, which is also enough to fill a GPU.
-template <int SIZE> static KeyParts choose_key_parts(const Launcher *on, const AttentionBackward *op) {
+template <int SIZE>
+static KeyParts choose_key_parts(const Launcher *on, const Attention *op, const KeysValues &keys_values) {
     constexpr int OWNED = BackwardShape<SIZE>::OWNED, MOST_PARTS = 8;
     constexpr int MOST_TILES = KERNEL_SCRATCH_BYTES / (2 * OWNED * SIZE * sizeof(uint16_t));
-    Heads heads = op->forward.heads;
-    int64_t room = MOST_TILES / attention_blocks(&op->forward, OWNED, heads.key_value);
+    Heads heads = op->heads;
+    int64_t room = MOST_TILES / key_blocks(op, OWNED, heads.key_value);
     int count = int(min_i64(min_i64(heads.query / heads.key_value, MOST_PARTS), room));
-    return count > 1 ? KeyParts{count, on->scratch, 0} : KeyParts{1, op->d_qkv, heads.query};
+    return count > 1 ? KeyParts{count, on->scratch, 0} : KeyParts{1, keys_values.gradients, keys_values.before};
 }
 
 bool flash_supports_backward(DType dtype, const AttentionBackward *op) {
-    return flash_supports(dtype, &op->forward) && are_aligned({op->d_qkv, op->d_out});
+    return flash_supports(dtype, &op->forward) && are_aligned({op->d_qkv, op->d_out, op->d_keys_values});
 }
 
 void launch_flash_attention_backward(const Launcher *on, const AttentionBackward *op) {
     Heads heads = op->forward.heads;
+    KeysValues keys_values = keys_values_of(&op->forward, op->d_qkv, op->d_keys_values);
     DropoutMask mask(op->forward.dropout);
     with_flash_shape(on, heads.size, [&](auto element, auto padded) {
         using T = decltype(element);
         constexpr int SIZE = decltype(padded)::value, OWNED = BackwardShape<SIZE>::OWNED;
-        launch(on, flash_backward_queries<T, SIZE>, attention_blocks(&op->forward, OWNED, heads.query), FLASH_THREADS,
-               shared_bytes_of<QueryTiles<T, SIZE>, SIZE>(), *op, mask);
-        KeyParts parts = choose_key_parts<SIZE>(on, op);
+        launch(on, flash_backward_queries<T, SIZE>, query_blocks(&op->forward, OWNED), FLASH_THREADS,
+               shared_bytes_of<QueryTiles<T, SIZE>, SIZE>(), *op, keys_values, mask);
+        KeyParts parts = choose_key_parts<SIZE>(on, &op->forward, keys_values);
         int blocks_per_tile = heads.key_value * parts.count * KeyTiles<T, SIZE>::BLOCKS_PER_PART;
-        launch(on, flash_backward_keys<T, SIZE>, attention_blocks(&op->forward, OWNED, blocks_per_tile), FLASH_THREADS,
-               shared_bytes_of<KeyTiles<T, SIZE>, SIZE>(), *op, mask, parts);
-        int64_t packs = int64_t(op->forward.rows) * 2 * heads.key_value * heads.size / CHUNK;
+        launch(on, flash_backward_keys<T, SIZE>, key_blocks(&op->forward, OWNED, blocks_per_tile), FLASH_THREADS,
+               shared_bytes_of<KeyTiles<T, SIZE>, SIZE>(), *op, keys_values, mask, parts);
+        int64_t packs = int64_t(keys_values.tokens) * 2 * heads.key_value * heads.size / CHUNK;
         if (parts.count > 1)
-            launch(on, add_key_parts<Pack<T, CHUNK>>, unsigned(divide_up(packs, FLASH_THREADS)), FLASH_THREADS, 0, *op,
-                   parts);
+            launch(on, add_key_parts<Pack<T, CHUNK>>, unsigned(divide_up(packs, FLASH_THREADS)), FLASH_THREADS, 0,
+                   heads, keys_values, parts);
     });
 }

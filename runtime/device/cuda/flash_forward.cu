@@ -38,11 +38,12 @@ template <int BANDS, int SIZE> struct RunningSoftmax {
 };
 
 template <class T, int SIZE>
-static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention op, DropoutMask mask) {
+static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention op, KeysValues keys_values,
+                                                                      DropoutMask mask) {
 #if HAS_FLASH_INSTRUCTIONS
     using Tiles = ForwardTiles<T, SIZE>;
     Tiles &tiles = *shared_memory<Tiles>();
-    Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
+    Work work = find_queries<Tiles::OWNED>(op, keys_values);
     if (work.first >= work.end)
         return;
     Sight sight = sight_of(op, work);
@@ -74,8 +75,8 @@ static __global__ __launch_bounds__(FLASH_THREADS) void flash_forward(Attention 
     auto add_values = [&](const auto &values, int, Overlap, const auto &weights) {
         values.add_weighted(softmax.out, weights);
     };
-    tiles.stream.template each<Tiles::WARP_ROWS>(op, work, keys_of(op, work, key_head), values_of(op, work, key_head),
-                                                 find_weights, add_values);
+    tiles.stream.template each<Tiles::WARP_ROWS>(op, work, keys_values.array, keys_of(op, keys_values, work, key_head),
+                                                 values_of(op, keys_values, work, key_head), find_weights, add_values);
     if (first_query >= work.end)
         return;
 
@@ -97,7 +98,8 @@ bool flash_supports_heads(DType dtype, Heads heads) {
 
 // The highest score is found before scaling, so the scale must keep the order.
 bool flash_supports(DType dtype, const Attention *op) {
-    return flash_supports_heads(dtype, op->heads) && op->scale > 0 && are_aligned({op->out, op->qkv});
+    return flash_supports_heads(dtype, op->heads) && op->scale > 0 &&
+           are_aligned({op->out, op->qkv, op->whole.keys_values});
 }
 
 void launch_flash_attention(const Launcher *on, const Attention *op) {
@@ -105,7 +107,7 @@ void launch_flash_attention(const Launcher *on, const Attention *op) {
         using T = decltype(element);
         constexpr int SIZE = decltype(padded)::value;
         using Tiles = ForwardTiles<T, SIZE>;
-        launch(on, flash_forward<T, SIZE>, attention_blocks(op, Tiles::OWNED, op->heads.query), FLASH_THREADS,
-               shared_bytes_of<Tiles, SIZE>(), *op, DropoutMask(op->dropout));
+        launch(on, flash_forward<T, SIZE>, query_blocks(op, Tiles::OWNED), FLASH_THREADS,
+               shared_bytes_of<Tiles, SIZE>(), *op, keys_values_of(op), DropoutMask(op->dropout));
     });
 }

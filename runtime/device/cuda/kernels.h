@@ -18,8 +18,7 @@ typedef struct {
 
 void launch_copy_columns(const Launcher *on, const CopyColumns *op);
 void launch_gather(const Launcher *on, const Gather *op);
-void launch_scatter(const Launcher *on, void *out, const void *in, const int32_t *indices, int rows, int width);
-void launch_scatter_add(const Launcher *on, const ScatterAdd *op);
+void launch_scatter(const Launcher *on, const Scatter *op);
 void launch_rope(const Launcher *on, const Rope *op);
 void launch_dropout(const Launcher *on, const ApplyDropout *op);
 void launch_activation(const Launcher *on, const Activation *op);

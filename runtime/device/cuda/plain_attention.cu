@@ -143,9 +143,10 @@ static DEVICE float kept(const Attention &op, const DropoutMask &mask, const Que
 }
 
 template <class Tiles>
-static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention op, DType type, DropoutMask mask) {
+static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention op, KeysValues keys_values, DType type,
+                                                                     DropoutMask mask) {
     Tiles &tiles = *shared_memory<Tiles>();
-    Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
+    Work work = find_queries<Tiles::OWNED>(op, keys_values);
     if (work.first >= work.end)
         return;
     Sight sight = sight_of(op, work);
@@ -160,7 +161,8 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention o
         highest = -INFINITY;
     for (int first_key = sight.first_key(work); first_key < sight.end_key(work); first_key += WARP) {
         int key = first_key + threadIdx.x % WARP;
-        Source keys = tiles.stream({type, op.qkv, keys_of(op, work, key_head), first_key, work.length, size});
+        Source keys = tiles.stream(
+            {type, keys_values.array, keys_of(op, keys_values, work, key_head), first_key, work.length, size});
         tiles.dots(weight, 0, keys);
 #pragma unroll
         for (int row = 0; row < Tiles::ROWS; row++) {
@@ -173,7 +175,8 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention(Attention o
                 element *= shrink;
             weight[row] = share * kept(op, mask, tiles.facts[Tiles::owned(row)], key);
         }
-        Source values = tiles.stream({type, op.qkv, values_of(op, work, key_head), first_key, work.length, size});
+        Source values = tiles.stream(
+            {type, keys_values.array, values_of(op, keys_values, work, key_head), first_key, work.length, size});
         tiles.add_weighted(out, weight, values);
     }
 
@@ -203,11 +206,12 @@ static DEVICE PairGradient differentiate(const Attention &op, const DropoutMask 
 
 // Also writes `row_dots`, which the next kernel reads.
 template <class Tiles>
-static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(AttentionBackward backward, DType type,
+static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(AttentionBackward backward,
+                                                                             KeysValues keys_values, DType type,
                                                                              DropoutMask mask) {
     const Attention &op = backward.forward;
     Tiles &tiles = *shared_memory<Tiles>();
-    Work work = find_work<Tiles::OWNED>(op, op.heads.query, true);
+    Work work = find_queries<Tiles::OWNED>(op, keys_values);
     if (work.first >= work.end)
         return;
     Sight sight = sight_of(op, work);
@@ -235,9 +239,11 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(Att
     typename Tiles::PerRow scores, d_weights, d_scores;
     for (int first_key = sight.first_key(work); first_key < sight.end_key(work); first_key += WARP) {
         int key = first_key + lane;
-        Source values = tiles.stream({type, op.qkv, values_of(op, work, key_head), first_key, work.length, size});
+        Source values = tiles.stream(
+            {type, keys_values.array, values_of(op, keys_values, work, key_head), first_key, work.length, size});
         tiles.dots(d_weights, 1, values);
-        Source keys = tiles.stream({type, op.qkv, keys_of(op, work, key_head), first_key, work.length, size});
+        Source keys = tiles.stream(
+            {type, keys_values.array, keys_of(op, keys_values, work, key_head), first_key, work.length, size});
         tiles.dots(scores, 0, keys);
 #pragma unroll
         for (int row = 0; row < Tiles::ROWS; row++) {
@@ -251,18 +257,20 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_queries(Att
 }
 
 template <class Tiles>
-static __global__ __launch_bounds__(THREADS, 3) void plain_attention_keys(AttentionBackward backward, DType type,
+static __global__ __launch_bounds__(THREADS, 3) void plain_attention_keys(AttentionBackward backward,
+                                                                          KeysValues keys_values, DType type,
                                                                           DropoutMask mask) {
     const Attention &op = backward.forward;
     Tiles &tiles = *shared_memory<Tiles>();
-    Work work = find_work<Tiles::OWNED>(op, op.heads.key_value, false);
+    Work work = find_keys<Tiles::OWNED>(op, keys_values, op.heads.key_value);
     if (work.first >= work.end)
         return;
     Sight sight = sight_of(op, work);
     int size = op.heads.size, group = group_size(op);
-    HeadView keys = keys_of(op, work, work.head), values = values_of(op, work, work.head);
-    Tiles::load(tiles.own[0], {type, op.qkv, keys, work.first, work.length, size});
-    Tiles::load(tiles.own[1], {type, op.qkv, values, work.first, work.length, size});
+    HeadView keys = keys_of(op, keys_values, work, work.head), values = values_of(op, keys_values, work, work.head);
+    Tiles::load(tiles.own[0], {type, keys_values.array, keys, work.first, work.length, size});
+    Tiles::load(tiles.own[1], {type, keys_values.array, values, work.first, work.length, size});
+    __syncthreads(); // if no query sees these keys, nothing else comes between the loads and `write_out`
 
     typename Tiles::Vectors d_keys = {}, d_values = {};
     typename Tiles::PerRow scores, d_weights, weights, d_scores;
@@ -291,8 +299,8 @@ static __global__ __launch_bounds__(THREADS, 3) void plain_attention_keys(Attent
             // Loaded twice, because a second tile of the largest heads does not fit on every GPU.
             tiles.add_weighted(d_keys, d_scores, tiles.stream(queries));
         }
-    tiles.write_out(type, backward.d_qkv, keys, work, d_keys, op.scale, size);
-    tiles.write_out(type, backward.d_qkv, values, work, d_values, 1, size);
+    tiles.write_out(type, keys_values.gradients, keys, work, d_keys, op.scale, size);
+    tiles.write_out(type, keys_values.gradients, values, work, d_values, 1, size);
 }
 
 // Calls `action` with a constant for the columns that a lane needs to cover a head.
@@ -310,19 +318,20 @@ template <class Action> static void with_columns(int size, Action action) {
 void launch_plain_attention(const Launcher *on, const Attention *op) {
     with_columns(op->heads.size, [&](auto columns) {
         using Tiles = PlainTiles<decltype(columns)::value>;
-        launch(on, plain_attention<Tiles>, attention_blocks(op, Tiles::OWNED, op->heads.query), THREADS, sizeof(Tiles),
-               *op, on->dtype, DropoutMask(op->dropout));
+        launch(on, plain_attention<Tiles>, query_blocks(op, Tiles::OWNED), THREADS, sizeof(Tiles), *op,
+               keys_values_of(op), on->dtype, DropoutMask(op->dropout));
     });
 }
 
 void launch_plain_attention_backward(const Launcher *on, const AttentionBackward *op) {
     Heads heads = op->forward.heads;
+    KeysValues keys_values = keys_values_of(&op->forward, op->d_qkv, op->d_keys_values);
     DropoutMask mask(op->forward.dropout);
     with_columns(heads.size, [&](auto columns) {
         using Tiles = PlainTiles<decltype(columns)::value>;
-        launch(on, plain_attention_queries<Tiles>, attention_blocks(&op->forward, Tiles::OWNED, heads.query), THREADS,
-               sizeof(Tiles), *op, on->dtype, mask);
-        launch(on, plain_attention_keys<Tiles>, attention_blocks(&op->forward, Tiles::OWNED, heads.key_value), THREADS,
-               sizeof(Tiles), *op, on->dtype, mask);
+        launch(on, plain_attention_queries<Tiles>, query_blocks(&op->forward, Tiles::OWNED), THREADS, sizeof(Tiles),
+               *op, keys_values, on->dtype, mask);
+        launch(on, plain_attention_keys<Tiles>, key_blocks(&op->forward, Tiles::OWNED, heads.key_value), THREADS,
+               sizeof(Tiles), *op, keys_values, on->dtype, mask);
     });
 }

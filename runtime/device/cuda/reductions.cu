@@ -135,15 +135,16 @@ template <class P> static __global__ __launch_bounds__(MOST_THREADS) void cross_
     }
     Peak peak = reduce_block(own, FirstHighest(), 0);
     total = reduce_block(total * relative_to(peak.value, own.value), Add(), 1);
+    float weight = op.weights ? op.weights[row] : 1;
     if (threadIdx.x == 0) {
-        op.losses[row] = peak.value - wanted + logf(total);
+        op.losses[row] = weight * (peak.value - wanted + logf(total));
         if (op.predicted)
             op.predicted[row] = peak.column;
     }
     if (!op.backward)
         return;
 
-    float scale = op.weights ? op.scale * op.weights[row] : op.scale, share = scale / total;
+    float scale = op.scale * weight, share = scale / total;
     float elsewhere = scale * op.smoothing * fast_reciprocal(float(op.vocabulary));
     float at_label = scale * (1 - op.smoothing) + elsewhere;
     for (int column = first; column < op.stride; column += step) {

@@ -1,7 +1,6 @@
 #include "runtime/model/layers/activations.h"
 
 #include "runtime/device/arena.h"
-#include "runtime/model/layers/batch.h"
 
 enum { SLOTS = MAX_BLOCK_BUFFERS + MAX_SCRATCH_BUFFERS };
 
@@ -17,9 +16,11 @@ static int slot_of(const BufferRequest *request) {
     return request->lifetime == LIFETIME_SCRATCH ? MAX_BLOCK_BUFFERS + request->slot : request->slot;
 }
 
-static int64_t bytes_of(const BufferRequest *request, DType dtype, PassShape shape) {
-    if ((request->lifetime == LIFETIME_SCRATCH || request->lifetime == LIFETIME_GRADIENT) &&
-        shape.kind == PASS_FORWARD_ONLY)
+static int64_t bytes_of(const BufferRequest *request, DType dtype, const Activations *activations) {
+    PassShape shape = activations->shape;
+    bool only_for_backward = request->lifetime == LIFETIME_SCRATCH || request->lifetime == LIFETIME_GRADIENT;
+    if ((only_for_backward && shape.kind == PASS_FORWARD_ONLY) ||
+        (request->only_for_sharing && !activations->use.shares))
         return 0;
     return (int64_t)shape.tokens * request->width * (int64_t)dtype_size(request->is_fp32 ? DTYPE_F32 : dtype);
 }
@@ -30,7 +31,7 @@ static void place_requests(Activations *activations, const BufferTable *table, i
     for (BufferId id = 1; id < table->count; id++) {
         const BufferRequest *request = &table->requests[id];
         if (!outlasts_its_block(request, shape.kind, layers))
-            slot_bytes[slot_of(request)] = max_i64(slot_bytes[slot_of(request)], bytes_of(request, dtype, shape));
+            slot_bytes[slot_of(request)] = max_i64(slot_bytes[slot_of(request)], bytes_of(request, dtype, activations));
     }
     void *slots[SLOTS];
     for (int slot = 0; slot < SLOTS; slot++)
@@ -38,7 +39,7 @@ static void place_requests(Activations *activations, const BufferTable *table, i
     for (BufferId id = 1; id < table->count; id++) {
         const BufferRequest *request = &table->requests[id];
         activations->buffers[id] = outlasts_its_block(request, shape.kind, layers)
-                                       ? arena_take(arena, (size_t)bytes_of(request, dtype, shape))
+                                       ? arena_take(arena, (size_t)bytes_of(request, dtype, activations))
                                        : slots[slot_of(request)];
     }
 }
@@ -54,17 +55,16 @@ static void place_caches(Activations *activations, const BufferTable *table, DTy
 }
 
 size_t activations_place(Activations *activations, const Layout *layout, const BufferTable *table, DType dtype,
-                         PassShape shape, void *memory) {
+                         PassShape shape, BatchUse use, void *memory) {
     Arena arena = {.memory = memory};
     size_t column = (size_t)shape.tokens * dtype_size(dtype), width = (size_t)layout->config.width;
-    *activations = (Activations){.shape = shape, .batch = arena_take(&arena, batch_bytes(shape.tokens))};
+    *activations = (Activations){.shape = shape, .use = use, .batch = arena_take(&arena, batch_bytes(shape.tokens))};
     place_requests(activations, table, layout->config.layer_count, dtype, &arena);
     place_caches(activations, table, dtype, &arena);
     activations->branch = arena_take(&arena, column * width);
     activations->expanded = arena_take(&arena, (size_t)layout->expanded_bytes);
 
     size_t head_column = (size_t)shape.head_rows * dtype_size(dtype);
-    activations->head_input = arena_take(&arena, head_column * width);
     activations->logits = arena_take(&arena, head_column * tensor_padded_rows(layout->head));
     activations->losses = arena_take(&arena, shape.tokens * sizeof(float));
     activations->predicted = arena_take(&arena, shape.tokens * sizeof(int32_t));

@@ -2,9 +2,9 @@
 // T is the capacity in tokens, and C the model's width.
 #pragma once
 
-#include "runtime/model/weights/layout.h"
+#include "runtime/model/layers/batch.h"
 
-enum { MAX_BLOCK_BUFFERS = 40, MAX_SCRATCH_BUFFERS = 8 };
+enum { MAX_BLOCK_BUFFERS = 44, MAX_SCRATCH_BUFFERS = 8 };
 
 typedef enum {
     PASS_FORWARD_ONLY,
@@ -36,6 +36,7 @@ typedef struct {
     bool is_fp32; // or else of the compute type
     Lifetime lifetime;
     int layer, slot;
+    bool only_for_sharing; // a pass that shares no prefixes has no memory for it
 } BufferRequest;
 
 // A place in BufferTable.requests and Activations.buffers.
@@ -75,6 +76,7 @@ typedef struct {
 
 typedef struct {
     PassShape shape;
+    BatchUse use;
     void *batch; // for batch_upload
     void *buffers[1 + (MODEL_MAX_LAYERS + 1) * MAX_BLOCK_BUFFERS];
     void *caches[MAX_CACHES];
@@ -84,7 +86,6 @@ typedef struct {
     void *dropped;               // [T, widest_input] an adapter's input after dropout, or that one's gradient
     void *expanded;              // a packed matrix, for one product
 
-    void *head_input;      // [head_rows, C]; backward puts its gradient here
     void *logits;          // [head_rows, padded outputs]
     float *losses;         // [T] by target
     int32_t *predicted;    // [T] by target
@@ -93,4 +94,4 @@ typedef struct {
 
 // Lays the buffers out from `memory` on, and returns their size in bytes. With NULL it only measures.
 size_t activations_place(Activations *activations, const Layout *layout, const BufferTable *table, DType dtype,
-                         PassShape shape, void *memory);
+                         PassShape shape, BatchUse use, void *memory);

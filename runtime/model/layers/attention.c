@@ -8,11 +8,12 @@ typedef struct {
     Dropout dropout;
     Qkv own;
     Linear output;
-    SharedBuffer shared;            // [T, Q - A] the keys and values that it lends or borrows
-    BufferId qkv, d_qkv;            // [T, Q]; the first is `own.out` unless it borrows
-    BufferId log_sum_exp, row_dots; // [T, query heads]
-    BufferId attended, d_attended;  // [T, A]; the first is the output's input unless there are gates
-    CacheId cache;                  // the lender's, if it borrows
+    SharedBuffer shared;               // [T, Q - A] the keys and values that it lends or borrows
+    BufferId qkv, d_qkv;               // [T, Q]; the first is `own.out` unless it borrows
+    BufferId log_sum_exp, row_dots;    // [T, query heads]
+    BufferId attended, d_attended;     // [T, A]; the first is the output's input unless there are gates
+    BufferId whole_keys, d_whole_keys; // [T, Q - A] with shared prefixes: the keys and values of each example's tokens
+    CacheId cache;                     // the lender's, if it borrows
 } AttentionSublayer;
 
 static BufferId add(void *state, NetworkBuilder *builder, const SublayerPlan *plan, const LayerConfig *config) {
@@ -22,7 +23,7 @@ static BufferId add(void *state, NetworkBuilder *builder, const SublayerPlan *pl
     int queries = heads.query * heads.size, width = heads_width(heads);
     bool borrows = config->attention.sharing == KEYS_BORROWED;
     self->config = config->attention;
-    self->dropout = dropout_at(self->config.dropout, builder->layer, SITE_ATTENTION);
+    self->dropout = builder_add_dropout(builder, self->config.dropout, SITE_ATTENTION);
     self->own = qkv_add(builder, plan, &self->config, borrows ? LIFETIME_FORWARD : LIFETIME_SAVED);
     self->qkv = borrows ? builder_add_buffer(builder, width, LIFETIME_SAVED) : self->own.out;
     CacheRequest cache = {width - queries, .per_position = true, .window = self->config.window};
@@ -44,15 +45,39 @@ static BufferId add(void *state, NetworkBuilder *builder, const SublayerPlan *pl
     self->d_attended = builder_add_buffer(builder, queries, LIFETIME_SCRATCH);
     self->d_qkv = builder_add_buffer(builder, width, LIFETIME_SCRATCH);
     self->row_dots = builder_add_floats(builder, heads.query, LIFETIME_SCRATCH);
+    self->whole_keys = builder_add_for_prefixes(builder, width - queries, LIFETIME_FORWARD);
+    self->d_whole_keys = builder_add_for_prefixes(builder, width - queries, LIFETIME_SCRATCH);
     builder->cost->per_token_pair += model_is_encoder(model) ? 2 * queries : queries;
     return self->own.projection.input;
 }
 
-static Attention attention_of(const AttentionSublayer *self, const Pass *pass) {
+// Gathers the keys and values, if the examples share any. Backward does so again, since they are not saved.
+static WholeExamples make_whole(const AttentionSublayer *self, const Pass *pass) {
+    const WholeBatch *whole = &pass->batch.whole;
+    if (!whole->rows)
+        return (WholeExamples){0};
+    int queries = self->output.inputs;
+    void *keys_values = pass_buffer(pass, self->whole_keys);
+    RUN(pass, gather, Gather, .out = keys_values, .table = pass_columns(pass, self->qkv, queries),
+        .indices = whole->rows, .rows = whole->tokens, .width = heads_width(self->config.heads) - queries,
+        .table_gap = queries);
+    return (WholeExamples){keys_values, whole->starts, whole->tokens};
+}
+
+static void make_whole_backward(const AttentionSublayer *self, const Pass *pass) {
+    int queries = self->output.inputs;
+    if (pass->batch.whole.rows)
+        RUN(pass, scatter, Scatter, .table = pass_columns(pass, self->d_qkv, queries),
+            .in = pass_buffer(pass, self->d_whole_keys), .groups = pass->batch.whole.by_row,
+            .width = heads_width(self->config.heads) - queries, .table_gap = queries);
+}
+
+static Attention attention_of(const AttentionSublayer *self, const Pass *pass, WholeExamples whole) {
     return (Attention){.out = pass_buffer(pass, self->attended),
                        .log_sum_exp = pass_buffer(pass, self->log_sum_exp),
                        .qkv = pass_buffer(pass, self->qkv),
                        .starts = pass->batch.starts,
+                       .whole = whole,
                        .rows = pass->batch.tokens,
                        .examples = pass->batch.examples,
                        .longest = pass->batch.longest,
@@ -114,7 +139,7 @@ static void *share_backward(const AttentionSublayer *self, const Pass *pass) {
 }
 
 static void attend(const AttentionSublayer *self, const Pass *pass) {
-    Attention op = attention_of(self, pass);
+    Attention op = attention_of(self, pass, make_whole(self, pass));
     if (pass_generates(pass))
         RUN(pass, cached_attention, CachedAttention, .out = op.out, .qkv = op.qkv,
             .cache = pass->activations->caches[self->cache], .stores = self->config.sharing != KEYS_BORROWED,
@@ -143,9 +168,12 @@ static void backward(const void *state, const Pass *pass, const void *d_out, voi
     if (self->own.gates)
         RUN(pass, activation_backward, ActivationBackward, .forward = gating_of(self, pass),
             .d_in = pass_buffer(pass, self->own.gates), .d_up = d_attended, .d_out = d_gated);
-    RUN(pass, attention_backward, AttentionBackward, .forward = attention_of(self, pass), .d_qkv = d_qkv,
-        .d_out = d_attended, .row_dots = pass_buffer(pass, self->row_dots));
+    RUN(pass, attention_backward, AttentionBackward, .forward = attention_of(self, pass, make_whole(self, pass)),
+        .d_qkv = d_qkv, .d_out = d_attended, .row_dots = pass_buffer(pass, self->row_dots),
+        .d_keys_values = pass_buffer(pass, self->d_whole_keys));
+    make_whole_backward(self, pass);
     qkv_backward(pass, &self->own, share_backward(self, pass), d_input);
 }
 
-const SublayerOps ATTENTION_SUBLAYER = {sizeof(AttentionSublayer), SITE_ATTENTION_OUTPUT, add, forward, backward};
+const SublayerOps ATTENTION_SUBLAYER = {sizeof(AttentionSublayer), SITE_ATTENTION_OUTPUT, add, forward, backward,
+                                        .shares_prefixes = true};

@@ -4,24 +4,26 @@
 #include <string.h>
 
 #include "runtime/common/base/arithmetic.h"
+#include "runtime/model/layers/batch_image.h"
+#include "runtime/model/layers/prefix_tree.h"
 #include "runtime/model/layers/rope.h"
 
-// Every array of a MicroBatch has at most tokens + 1 elements, and starts on 16 bytes. Keys count as two arrays.
-enum { ARRAYS = 20, ARRAY_ALIGNMENT = 4 };
+// Every array of a MicroBatch has at most tokens + 1 elements. Keys count as two arrays.
+enum { ARRAYS = 24 };
 
 struct BatchBuilder {
     const Layout *layout;
     int tokens, examples;
-    int32_t *ids, *labels, *starts;
+    int32_t *ids, *labels, *starts; // of the whole examples
     BatchEntry *entries;
-    int32_t *group_of; // by id or position; -1 between uses
-    int32_t *packed;   // the image that is uploaded
-    size_t packed_count;
-    const int32_t *device;
+    PrefixTree tree;
+    int32_t *computed_targets; // by the whole examples' targets
+    int32_t *latest;           // the last group or target that has an id, position or row; -1 between uses
+    BatchImage image;
 };
 
 size_t batch_bytes(int capacity) {
-    return ARRAYS * (size_t)round_up((int64_t)capacity + 1, ARRAY_ALIGNMENT) * sizeof(int32_t);
+    return ARRAYS * (size_t)round_up((int64_t)capacity + 1, IMAGE_ALIGNMENT) * sizeof(int32_t);
 }
 
 BatchBuilder *batch_builder_create(const Layout *layout, int capacity, Error *error) {
@@ -31,9 +33,13 @@ BatchBuilder *batch_builder_create(const Layout *layout, int capacity, Error *er
     if (builder && (builder->ids = calloc(slots, sizeof(int32_t))) &&
         (builder->labels = calloc(slots, sizeof(int32_t))) && (builder->starts = calloc(slots, sizeof(int32_t))) &&
         (builder->entries = calloc(slots, sizeof(BatchEntry))) &&
-        (builder->group_of = malloc(keys * sizeof(int32_t))) && (builder->packed = calloc(1, batch_bytes(capacity)))) {
+        (builder->tree.row_starts = calloc(slots, sizeof(int32_t))) &&
+        (builder->tree.row_of = calloc(slots, sizeof(int32_t))) &&
+        (builder->computed_targets = calloc(slots, sizeof(int32_t))) &&
+        (builder->latest = malloc(keys * sizeof(int32_t))) &&
+        (builder->image.host = calloc(1, batch_bytes(capacity)))) {
         builder->layout = layout;
-        memset(builder->group_of, -1, keys * sizeof(int32_t));
+        memset(builder->latest, -1, keys * sizeof(int32_t));
         return builder;
     }
     batch_builder_free(builder);
@@ -48,8 +54,11 @@ void batch_builder_free(BatchBuilder *builder) {
     free(builder->labels);
     free(builder->starts);
     free(builder->entries);
-    free(builder->group_of);
-    free(builder->packed);
+    free(builder->tree.row_starts);
+    free(builder->tree.row_of);
+    free(builder->computed_targets);
+    free(builder->latest);
+    free(builder->image.host);
     free(builder);
 }
 
@@ -77,121 +86,65 @@ bool batch_is_valid(const BatchBuilder *builder) {
     return true;
 }
 
-// Takes an array from the image. Returns it on the host, and sets its address on the device.
-static int32_t *take(BatchBuilder *builder, int64_t count, const int32_t **on_device) {
-    size_t offset = builder->packed_count;
-    builder->packed_count += (size_t)round_up(count, ARRAY_ALIGNMENT);
-    *on_device = builder->device + offset;
-    return builder->packed + offset;
+// Rows
+
+// Where the example's first position is in the tables of rotary positions, which may depend on its length.
+static int first_angle_row(const BatchBuilder *builder, int example) {
+    const BatchEntry *entry = &builder->entries[example];
+    int length = (int)max_i64(entry->length, entry->piece.whole_length);
+    return rope_first_row(&builder->layout->config.ropes[LAYER_FULL], length) + entry->piece.first_position;
 }
 
-// A counting sort. Groups come in order of first appearance, and rows whose key is `skipped` are in none.
-static RowGroups group_rows(BatchBuilder *builder, const int32_t *key_of_row, int skipped) {
-    RowGroups groups = {0};
-    int tokens = builder->tokens;
-    int32_t *keys = take(builder, tokens, &groups.keys), *rows = take(builder, tokens, &groups.rows);
-    int32_t *starts = take(builder, tokens + 1, &groups.starts), *group_of = builder->group_of;
-    for (int row = 0; row < tokens; row++) {
-        int32_t key = key_of_row[row];
-        if (key == skipped)
-            continue;
-        if (group_of[key] < 0) {
-            group_of[key] = groups.count;
-            keys[groups.count] = key;
-            starts[groups.count++] = 0;
-        }
-        starts[group_of[key]]++;
-    }
-    // Sizes become ends; filling each group from its end then turns them into starts.
-    starts[groups.count] = 0;
-    for (int group = 1; group <= groups.count; group++)
-        starts[group] += starts[group - 1];
-    for (int row = tokens - 1; row >= 0; row--)
-        if (key_of_row[row] != skipped)
-            rows[--starts[group_of[key_of_row[row]]]] = row;
-    for (int group = 0; group < groups.count; group++)
-        group_of[keys[group]] = -1;
-    return groups;
+static bool rotates_as_the_one_before(const void *builder, int example) {
+    return first_angle_row(builder, example) == first_angle_row(builder, example - 1);
 }
 
-// Those of each example's first tokens, up to `most` of them.
-static const uint64_t *add_dropout_keys(BatchBuilder *builder, int most) {
-    const int32_t *on_device;
-    int32_t *keys = take(builder, 2 * min_i64(builder->tokens, (int64_t)most * builder->examples), &on_device);
-    for (const BatchEntry *entry = builder->entries; entry < builder->entries + builder->examples; entry++)
-        for (int position = 0; position < entry->length && position < most; position++, keys += 2) {
-            uint64_t key = random_derive(entry->key, (uint64_t)position);
-            memcpy(keys, &key, sizeof key);
-        }
-    return (const uint64_t *)on_device;
+// Returns the number of rows.
+static int grow_tree(BatchBuilder *builder, bool shares) {
+    TreeExamples examples = {.count = builder->examples,
+                             .ids = builder->ids,
+                             .starts = builder->starts,
+                             .may_share = shares ? rotates_as_the_one_before : NULL,
+                             .context = builder};
+    return prefix_tree_grow(builder->tree, examples);
 }
 
-// The row that stands for a whole example.
-static int pooled_row(const BatchBuilder *builder, int example) {
+static int shared_tokens(const BatchBuilder *builder, int example) {
+    const int32_t *own_rows = builder->tree.row_starts + example;
+    return builder->entries[example].length - (own_rows[1] - own_rows[0]);
+}
+
+static void add_tokens(BatchBuilder *builder, MicroBatch *batch) {
     const ModelConfig *config = &builder->layout->config;
-    int begin = builder->starts[example], row = model_is_encoder(config) ? begin : builder->starts[example + 1] - 1;
-    while (row > begin && builder->ids[row] == config->filler_token)
-        row--;
-    return row;
-}
-
-static void add_targets(BatchBuilder *builder, MicroBatch *batch) {
-    int32_t *rows = take(builder, batch->tokens, &batch->target_rows);
-    int32_t *labels = take(builder, batch->tokens, &batch->labels);
-    for (int example = 0; example < batch->examples; example++) {
-        const BatchEntry *entry = &builder->entries[example];
-        bool is_piece = entry->piece.whole_length > 0;
-        if (is_piece && entry->piece.first_position + entry->length == entry->piece.whole_length) {
-            rows[batch->targets] = builder->starts[example + 1] - 1;
-            labels[batch->targets++] = 0;
-        }
-        if (is_piece)
-            continue;
-        if (builder->layout->classifies) {
-            rows[batch->targets] = pooled_row(builder, example);
-            labels[batch->targets++] = entry->class_index;
-            continue;
-        }
-        for (int row = builder->starts[example]; row + 1 < builder->starts[example + 1]; row++)
-            if (builder->labels[row + 1] >= 0) {
-                rows[batch->targets] = row;
-                labels[batch->targets++] = builder->labels[row + 1];
-            }
-    }
-}
-
-// Returns them on the host.
-static const int32_t *add_positions(BatchBuilder *builder, MicroBatch *batch) {
-    const ModelConfig *config = &builder->layout->config;
-    int32_t *positions = take(builder, batch->tokens, &batch->positions);
-    int32_t *angle_rows = take(builder, batch->tokens, &batch->angle_rows);
+    int32_t *ids = image_take(&builder->image, batch->tokens, &batch->ids);
+    int32_t *positions = image_take(&builder->image, batch->tokens, &batch->positions);
+    int32_t *angle_rows = image_take(&builder->image, batch->tokens, &batch->angle_rows);
     int uncounted = config->first_position > 0 ? config->padding_token : NO_TOKEN;
-    for (int example = 0; example < batch->examples; example++) {
-        SequencePiece piece = builder->entries[example].piece;
-        int begin = builder->starts[example], end = builder->starts[example + 1];
-        int next = config->first_position + piece.first_position;
-        int first_angle = rope_first_row(&config->ropes[LAYER_FULL], (int)max_i64(end - begin, piece.whole_length));
-        batch->longest = (int)max_i64(batch->longest, end - begin);
-        for (int row = begin; row < end; row++) {
-            positions[row] = builder->ids[row] == uncounted ? uncounted : next++;
-            angle_rows[row] = first_angle + piece.first_position + row - begin;
+    for (int example = 0, row = 0; example < batch->examples; example++) {
+        const BatchEntry *entry = &builder->entries[example];
+        int position = shared_tokens(builder, example), first_angle = first_angle_row(builder, example);
+        int next = config->first_position + entry->piece.first_position + position;
+        for (; position < entry->length; position++, row++) {
+            ids[row] = builder->ids[builder->starts[example] + position];
+            positions[row] = ids[row] == uncounted ? uncounted : next++;
+            angle_rows[row] = first_angle + position;
         }
+        batch->longest = (int)max_i64(batch->longest, entry->length);
     }
-    return positions;
+    batch->starts = image_add_copy(&builder->image, builder->tree.row_starts, batch->examples + 1);
 }
 
 // A model with one type gives it to both texts.
-static const int32_t *add_types(BatchBuilder *builder, MicroBatch *batch) {
-    int32_t *types = take(builder, batch->tokens, &batch->types), *type = types;
+static void add_types(BatchBuilder *builder, MicroBatch *batch) {
+    int32_t *type = image_take(&builder->image, batch->tokens, &batch->types);
     bool tells_apart = builder->layout->config.token_types > 1;
     for (const BatchEntry *entry = builder->entries; entry < builder->entries + builder->examples; entry++)
         for (int position = 0; position < entry->length; position++)
             *type++ = tells_apart && entry->second > 0 && position >= entry->second;
-    return types;
 }
 
 static void add_slots(BatchBuilder *builder, MicroBatch *batch) {
-    int32_t *slot = take(builder, batch->tokens, &batch->slots);
+    int32_t *slot = image_take(&builder->image, batch->tokens, &batch->slots);
     batch->is_thin = builder->entries->piece.is_thin;
     for (const BatchEntry *entry = builder->entries; entry < builder->entries + builder->examples; entry++) {
         batch->furthest = (int)max_i64(batch->furthest, entry->piece.first_position + entry->length - 1);
@@ -200,34 +153,125 @@ static void add_slots(BatchBuilder *builder, MicroBatch *batch) {
     }
 }
 
+// Targets
+
+typedef struct {
+    MicroBatch *batch;
+    int32_t *rows, *labels;
+    float *counts;
+} TargetList;
+
+// Examples that agree come together, so it is enough to compare with the row's latest target. A classifier's stay
+// apart, since each has its logits read.
+static void add_target(BatchBuilder *builder, TargetList list, int token, int32_t label) {
+    int32_t row = builder->tree.row_of[token], *target = &builder->latest[row];
+    if (*target < 0 || list.labels[*target] != label || builder->layout->classifies) {
+        *target = list.batch->targets++;
+        list.rows[*target] = row;
+        list.labels[*target] = label;
+        list.counts[*target] = 0;
+    }
+    list.counts[*target]++;
+    builder->computed_targets[list.batch->whole.targets++] = *target;
+}
+
+// The token that stands for a whole example.
+static int pooled_token(const BatchBuilder *builder, int example) {
+    const ModelConfig *config = &builder->layout->config;
+    int begin = builder->starts[example], token = model_is_encoder(config) ? begin : builder->starts[example + 1] - 1;
+    while (token > begin && builder->ids[token] == config->filler_token)
+        token--;
+    return token;
+}
+
+static void add_targets_of(BatchBuilder *builder, TargetList list, int example) {
+    const BatchEntry *entry = &builder->entries[example];
+    int last = builder->starts[example + 1] - 1;
+    if (entry->piece.whole_length > 0) {
+        if (entry->piece.first_position + entry->length == entry->piece.whole_length)
+            add_target(builder, list, last, 0);
+    } else if (builder->layout->classifies) {
+        add_target(builder, list, pooled_token(builder, example), entry->class_index);
+    } else {
+        for (int token = builder->starts[example]; token < last; token++)
+            if (builder->labels[token + 1] >= 0)
+                add_target(builder, list, token, builder->labels[token + 1]);
+    }
+}
+
+static void add_targets(BatchBuilder *builder, MicroBatch *batch) {
+    const int32_t *counts;
+    TargetList list = {.batch = batch};
+    list.rows = image_take(&builder->image, builder->tokens, &batch->target_rows);
+    list.labels = image_take(&builder->image, builder->tokens, &batch->labels);
+    list.counts = (float *)image_take(&builder->image, builder->tokens, &counts);
+    batch->target_counts = (const float *)counts;
+    batch->whole.computed_targets = builder->computed_targets;
+    for (int example = 0; example < batch->examples; example++)
+        add_targets_of(builder, list, example);
+    for (int target = 0; target < batch->targets; target++)
+        builder->latest[list.rows[target]] = -1;
+}
+
+// Training
+
+static void add_dropout_keys(BatchBuilder *builder, MicroBatch *batch) {
+    const int32_t *of_rows, *of_targets, *target_rows = image_on_host(&builder->image, batch->target_rows);
+    uint64_t *keys = (uint64_t *)image_take(&builder->image, 2 * (int64_t)batch->tokens, &of_rows), *key = keys;
+    uint64_t *target_keys = (uint64_t *)image_take(&builder->image, 2 * (int64_t)batch->targets, &of_targets);
+    for (const BatchEntry *entry = builder->entries; entry < builder->entries + builder->examples; entry++)
+        for (int position = 0; position < entry->length; position++)
+            *key++ = random_derive(entry->key, (uint64_t)position);
+    for (int target = 0; target < batch->targets; target++)
+        target_keys[target] = keys[target_rows[target]];
+    batch->dropout_keys = (const uint64_t *)of_rows;
+    batch->target_keys = (const uint64_t *)of_targets;
+}
+
 static bool trains(const Tensor *table) {
     return table && table->trainable;
 }
 
-MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, bool training) {
+static RowGroups group_rows(BatchBuilder *builder, const int32_t *row_keys, int count, int skipped) {
+    return image_add_groups(&builder->image, row_keys, count, skipped, builder->latest);
+}
+
+// For each gather of the forward pass, what its gradient is scattered by.
+static void add_groups(BatchBuilder *builder, MicroBatch *batch) {
     const Layout *layout = builder->layout;
-    MicroBatch batch = {.tokens = builder->tokens, .examples = builder->examples};
-    builder->device = device;
-    builder->packed_count = 0;
-    memcpy(take(builder, batch.tokens, &batch.ids), builder->ids, batch.tokens * sizeof(int32_t));
-    memcpy(take(builder, batch.examples + 1, &batch.starts), builder->starts, (batch.examples + 1) * sizeof(int32_t));
-    const int32_t *positions = add_positions(builder, &batch);
-    const int32_t *types = layout->type_embedding ? add_types(builder, &batch) : NULL;
+    int rows = batch->tokens;
+    batch->targets_by_row = group_rows(builder, batch->target_rows, batch->targets, NO_TOKEN);
+    if (batch->whole.rows)
+        batch->whole.by_row = group_rows(builder, batch->whole.rows, batch->whole.tokens, NO_TOKEN);
+    if (trains(layout->embedding) || trains(layout->layer_embedding))
+        batch->by_id = group_rows(builder, batch->ids, rows, layout_padding_row(layout, layout->embedding));
+    if (trains(layout->position_embedding))
+        batch->by_position =
+            group_rows(builder, batch->positions, rows, layout_padding_row(layout, layout->position_embedding));
+    if (trains(layout->type_embedding))
+        batch->by_type = group_rows(builder, batch->types, rows, NO_TOKEN);
+}
+
+MicroBatch batch_upload(BatchBuilder *builder, Backend *backend, void *device, BatchUse use) {
+    bool has_pieces = builder->examples > 0 && builder->entries->piece.whole_length > 0;
+    MicroBatch batch = {
+        .tokens = grow_tree(builder, use.shares), .examples = builder->examples, .whole.tokens = builder->tokens};
+    builder->image = (BatchImage){.host = builder->image.host, .device = device};
+    add_tokens(builder, &batch);
     add_targets(builder, &batch);
-    if (batch.examples > 0 && builder->entries->piece.whole_length > 0)
-        add_slots(builder, &batch);
-    if (training) {
-        batch.dropout_keys = add_dropout_keys(builder, batch.longest);
-        if (model_is_encoder(&layout->config))
-            batch.target_keys = add_dropout_keys(builder, 1);
-        if (trains(layout->embedding) || trains(layout->layer_embedding))
-            batch.by_id = group_rows(builder, builder->ids, layout_padding_row(layout, layout->embedding));
-        if (trains(layout->position_embedding))
-            batch.by_position = group_rows(builder, positions, layout_padding_row(layout, layout->position_embedding));
-        if (types && trains(layout->type_embedding))
-            batch.by_type = group_rows(builder, types, NO_TOKEN);
+    if (batch.tokens < batch.whole.tokens) {
+        batch.whole.starts = image_add_copy(&builder->image, builder->starts, batch.examples + 1);
+        batch.whole.rows = image_add_copy(&builder->image, builder->tree.row_of, builder->tokens);
     }
-    backend->ops->upload(backend, device, builder->packed, builder->packed_count * sizeof(int32_t));
+    if (builder->layout->type_embedding)
+        add_types(builder, &batch);
+    if (has_pieces)
+        add_slots(builder, &batch);
+    if (use.drops)
+        add_dropout_keys(builder, &batch);
+    if (use.trains)
+        add_groups(builder, &batch);
+    backend->ops->upload(backend, device, builder->image.host, builder->image.count * sizeof(int32_t));
     builder->tokens = builder->examples = 0;
     return batch;
 }

@@ -9,6 +9,15 @@ static const SublayerOps *const KINDS[] = {
     [SUBLAYER_LAYER_INPUT] = &LAYER_INPUT_SUBLAYER,
 };
 
+// The head reads only the targets' rows, so an MLP that ends the body need not see the others. Where the stream goes
+// around it, or is scaled after it, they are left out one junction later.
+static bool ends_body(const NetworkBuilder *builder, const SublayerPlan *plan, const BlockPlan *block) {
+    const ModelConfig *model = &builder->layout->config;
+    bool is_last = plan + 1 == block->sublayers + MAX_SUBLAYERS || !plan[1].input[0];
+    return builder->layer == model->layer_count - 1 && plan->kind == SUBLAYER_MLP && is_last && !block->scalar &&
+           !model->parallel;
+}
+
 static bool add_sublayer(Block *block, NetworkBuilder *builder, const SublayerPlan *plan, const LayerConfig *config,
                          Inflow *flow) {
     const ModelConfig *model = &builder->layout->config;
@@ -18,9 +27,8 @@ static bool add_sublayer(Block *block, NetworkBuilder *builder, const SublayerPl
     if (!(sublayer->state = calloc(1, sublayer->ops->state_size)))
         return fail_memory(builder->error);
     builder_enter_sublayer(builder);
-    // An encoder's head reads one token of each example, so the last MLP need not see the others.
-    builder->only_targets =
-        model_is_encoder(model) && builder->layer == model->layer_count - 1 && plan->kind == SUBLAYER_MLP;
+    builder->layout->needs_every_token |= !sublayer->ops->shares_prefixes || model_is_encoder(model);
+    builder->only_targets = ends_body(builder, plan, config->block);
     sublayer->entry = junction_add(builder, (JunctionPlan){.norm = plan->norm,
                                                            .inflow = *flow,
                                                            .lifetime = first ? LIFETIME_BLOCK_INPUT : LIFETIME_SAVED,
@@ -33,7 +41,7 @@ static bool add_sublayer(Block *block, NetworkBuilder *builder, const SublayerPl
         sublayer->d_output = builder_add_buffer(builder, model->width, LIFETIME_SCRATCH);
     }
     Dropout dropout =
-        dropout_at(plan->is_undropped ? 0 : model->residual_dropout, builder->layer, sublayer->ops->output_site);
+        builder_add_dropout(builder, plan->is_undropped ? 0 : model->residual_dropout, sublayer->ops->output_site);
     *flow = model_is_encoder(model)
                 ? (Inflow){sublayer->input, dropout, {.scope = builder->scope, .module = plan->norm}}
                 : (Inflow){.stream = sublayer->entry.stream, .dropout = dropout};
@@ -78,7 +86,8 @@ static void run_sublayers(const Pass *pass, const Block *block, bool recomputing
         const Sublayer *sublayer = &block->sublayers[i];
         junction_forward(pass, &sublayer->entry, pass_buffer(pass, sublayer->input), recomputing && i == 0);
         Pass own = pass_of(pass, sublayer);
-        sublayer_forward(&own, sublayer, !recomputing || i + 1 < block->count);
+        if (own.batch.tokens > 0)
+            sublayer_forward(&own, sublayer, !recomputing || i + 1 < block->count);
     }
 }
 

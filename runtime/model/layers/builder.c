@@ -84,26 +84,32 @@ Tensor *builder_add_tensor(NetworkBuilder *builder, const char *module, const ch
     return tensor;
 }
 
-static BufferId add_request(NetworkBuilder *builder, int width, bool is_fp32, Lifetime lifetime) {
+static BufferId add_request(NetworkBuilder *builder, BufferRequest request) {
     BufferTable *table = builder->buffers;
-    if (builder->stage == 0 && lifetime == LIFETIME_SAVED) // the embeddings are no block, and are never recomputed
-        lifetime = LIFETIME_PASS;
-    bool is_scratch = lifetime == LIFETIME_SCRATCH;
-    int slot = is_scratch ? builder->scratch_buffers++ : builder->block_buffers++;
-    if (slot >= (is_scratch ? MAX_SCRATCH_BUFFERS : MAX_BLOCK_BUFFERS) || table->count == most_buffers(builder)) {
+    if (builder->stage == 0 && request.lifetime == LIFETIME_SAVED) // the embeddings are never recomputed
+        request.lifetime = LIFETIME_PASS;
+    bool is_scratch = request.lifetime == LIFETIME_SCRATCH;
+    request.layer = builder->layer;
+    request.slot = is_scratch ? builder->scratch_buffers++ : builder->block_buffers++;
+    if (request.slot >= (is_scratch ? MAX_SCRATCH_BUFFERS : MAX_BLOCK_BUFFERS) ||
+        table->count == most_buffers(builder)) {
         builder_fail(builder, ERROR_INTERNAL, "", "layer %d is beyond the limit of buffers", builder->layer);
         return NO_BUFFER;
     }
-    table->requests[table->count] = (BufferRequest){width, is_fp32, lifetime, builder->layer, slot};
+    table->requests[table->count] = request;
     return table->count++;
 }
 
 BufferId builder_add_buffer(NetworkBuilder *builder, int width, Lifetime lifetime) {
-    return add_request(builder, width, false, lifetime);
+    return add_request(builder, (BufferRequest){width, .lifetime = lifetime});
 }
 
 BufferId builder_add_floats(NetworkBuilder *builder, int width, Lifetime lifetime) {
-    return add_request(builder, width, true, lifetime);
+    return add_request(builder, (BufferRequest){width, .is_fp32 = true, .lifetime = lifetime});
+}
+
+BufferId builder_add_for_prefixes(NetworkBuilder *builder, int width, Lifetime lifetime) {
+    return add_request(builder, (BufferRequest){width, .lifetime = lifetime, .only_for_sharing = true});
 }
 
 SharedBuffer builder_add_shared(NetworkBuilder *builder, int width) {
@@ -119,4 +125,9 @@ CacheId builder_add_cache(NetworkBuilder *builder, CacheRequest request) {
     }
     table->caches[table->cache_count] = request;
     return table->cache_count++;
+}
+
+Dropout builder_add_dropout(NetworkBuilder *builder, float probability, DropoutSite site) {
+    builder->layout->has_dropout |= probability > 0;
+    return (Dropout){.probability = probability, .site = (uint32_t)(builder->layer * SITES_PER_LAYER + site)};
 }

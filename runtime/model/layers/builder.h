@@ -78,5 +78,31 @@ static inline Tensor token_table_shape(const ModelConfig *config, int tokens, in
 // A buffer with `width` elements for each token: of the compute type, or fp32.
 BufferId builder_add_buffer(NetworkBuilder *builder, int width, Lifetime lifetime);
 BufferId builder_add_floats(NetworkBuilder *builder, int width, Lifetime lifetime);
+// One that only a pass with shared prefixes uses.
+BufferId builder_add_for_prefixes(NetworkBuilder *builder, int width, Lifetime lifetime);
 SharedBuffer builder_add_shared(NetworkBuilder *builder, int width);
 CacheId builder_add_cache(NetworkBuilder *builder, CacheRequest request);
+
+// Dropout's places within a layer. Their numbers are part of the checkpoint format.
+typedef enum {
+    SITE_EMBEDDING,
+    SITE_ATTENTION,
+    SITE_ATTENTION_OUTPUT,
+    SITE_MLP_OUTPUT,
+    SITE_LORA_QKV, // adapters take one site for each merged module
+    SITE_LORA_ATTENTION_OUTPUT = 7,
+    SITE_LORA_MLP_INPUT = 10,
+    SITE_LORA_MLP_OUTPUT = 13,
+    SITE_LORA_DELTA_NET_INPUT = 16,
+    SITE_LORA_DELTA_NET_OUTPUT = 20,
+    SITE_LORA_LAYER_INPUTS,
+    SITE_LORA_LAYER_INPUT_GATE,
+    SITE_LORA_LAYER_INPUT_OUTPUT,
+    SITE_LAYER_INPUT_OUTPUT,
+    SITE_POOLER_INPUT, // these count as the last layer's
+    SITE_LORA_POOLER,
+    SITE_POOLER_OUTPUT,
+    SITES_PER_LAYER = 32
+} DropoutSite;
+
+Dropout builder_add_dropout(NetworkBuilder *builder, float probability, DropoutSite site);

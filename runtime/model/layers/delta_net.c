@@ -167,4 +167,5 @@ static void backward(const void *state, const Pass *pass, const void *d_out, voi
     linear_backward(pass, &self->projection, d_projected, d_input);
 }
 
-const SublayerOps DELTA_NET_SUBLAYER = {sizeof(DeltaNetSublayer), SITE_ATTENTION_OUTPUT, add, forward, backward};
+const SublayerOps DELTA_NET_SUBLAYER = {sizeof(DeltaNetSublayer), SITE_ATTENTION_OUTPUT, add, forward, backward,
+                                        .shares_prefixes = false};

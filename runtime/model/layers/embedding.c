@@ -40,7 +40,7 @@ Inflow embedding_add(Embedding *embedding, NetworkBuilder *builder) {
     }
     if (config->layer_inputs.width > 0)
         add_layer_inputs(embedding, builder);
-    Dropout dropout = dropout_at(config->embedding_dropout, 0, SITE_EMBEDDING);
+    Dropout dropout = builder_add_dropout(builder, config->embedding_dropout, SITE_EMBEDDING);
     return anatomy->embedding_norm
                ? (Inflow){embedding->types, .norm = {builder->scope, anatomy->embedding_norm, dropout}}
                : (Inflow){NO_BUFFER, .dropout = dropout};
@@ -91,8 +91,8 @@ void embedding_forward(const Pass *pass, const Embedding *embedding) {
 
 static void add_to_rows(const Pass *pass, const Tensor *table, RowGroups groups, const void *d_out) {
     if (groups.count > 0 && pass_grads(pass, table))
-        RUN(pass, scatter_add, ScatterAdd, .table_grad = pass_grads(pass, table), .d_out = d_out, .keys = groups.keys,
-            .starts = groups.starts, .rows = groups.rows, .groups = groups.count, .width = table->columns);
+        RUN(pass, scatter, Scatter, .table = pass_grads(pass, table), .in = d_out, .groups = groups,
+            .width = table->columns, .is_weight_grad = true);
 }
 
 // Leaves the main embedding's share of the gradient in Activations.branch.

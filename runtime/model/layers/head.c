@@ -30,10 +30,10 @@ const Tensor *head_add_classifier(NetworkBuilder *builder) {
     return head;
 }
 
-// Where a slice's input lies, and then that one's gradient. A pooler has made all of them at once.
-static void *slice_input(const Pass *pass, int first) {
-    return pass->pooler ? pass_columns(pass, pass->pooler->out, first * pass->layout->head->columns)
-                        : pass->activations->head_input;
+// Where a slice's rows begin in the hidden states or in their gradient. A pooler has one buffer for both.
+static void *slice_of(const Pass *pass, void *hidden, int first) {
+    void *rows = pass->pooler ? pass_buffer(pass, pass->pooler->out) : hidden;
+    return pass_offset(pass, rows, (int64_t)first * pass->layout->head->columns);
 }
 
 static Logits slice_forward(const Pass *pass, int first, int rows) {
@@ -41,12 +41,8 @@ static Logits slice_forward(const Pass *pass, int first, int rows) {
     const Tensor *head = pass->layout->head;
     int width = head->columns, padded = tensor_padded_rows(head);
     PackedMatrix packed;
-    void *input = slice_input(pass, first);
-    if (!pass->pooler)
-        RUN(pass, gather, Gather, .out = input, .table = activations->branch,
-            .indices = pass->batch.target_rows + first, .rows = rows, .width = width);
     pass_multiply(pass, &(Matmul){.out = activations->logits,
-                                  .a = input,
+                                  .a = slice_of(pass, activations->branch, first),
                                   .b = pass_values(pass, head),
                                   .transpose_b = true,
                                   .m = rows,
@@ -64,7 +60,8 @@ static Logits slice_forward(const Pass *pass, int first, int rows) {
 
 static void slice_backward(const Pass *pass, Logits d_logits) {
     const Tensor *head = pass->layout->head;
-    void *input = slice_input(pass, d_logits.first);
+    const void *input = slice_of(pass, pass->activations->branch, d_logits.first);
+    void *d_input = slice_of(pass, pass->activations->d_branch, d_logits.first);
     int rows = d_logits.rows, padded = d_logits.stride, width = head->columns;
     PackedMatrix packed;
     float *bias_grad = pass_grads(pass, pass->layout->head_bias);
@@ -74,12 +71,9 @@ static void slice_backward(const Pass *pass, Logits d_logits) {
         RUN(pass, matmul, Matmul, .out = pass_grads(pass, head), .a = d_logits.values, .transpose_a = true, .b = input,
             .m = padded, .n = width, .k = rows, .out_stride = width, .a_stride = padded, .b_stride = width,
             .accumulate = true, .out_f32 = true, .alpha = 1);
-    RUN(pass, matmul, Matmul, .out = input, .a = d_logits.values, .b = pass_values(pass, head), .m = rows, .n = width,
+    RUN(pass, matmul, Matmul, .out = d_input, .a = d_logits.values, .b = pass_values(pass, head), .m = rows, .n = width,
         .k = padded, .out_stride = width, .a_stride = padded, .b_stride = width, .alpha = 1,
         .packed_b = pass_packed(pass, head, &packed));
-    if (!pass->pooler)
-        pass->backend->ops->scatter(pass->backend, pass->activations->d_branch, input,
-                                    pass->batch.target_rows + d_logits.first, rows, width);
 }
 
 // Slices are of even size, since a short last one would read the whole head for little work.
@@ -107,7 +101,5 @@ void head_forward(const Pass *pass, LogitsUse use) {
 }
 
 void head_train(const Pass *pass, LogitsUse use) {
-    if (!pass->pooler)
-        pass_zero(pass, pass->activations->d_branch, pass->layout->config.width);
     run_slices(pass, use, true);
 }

@@ -52,30 +52,23 @@ static void add_and_normalize(const Pass *pass, const Junction *junction, void *
         pass_scale(pass, out, norm_input(pass, junction), pass->layout->config.width, 1);
 }
 
-static void gather_targets(const Pass *pass, void *to, const void *from) {
-    RUN(pass, gather, Gather, .out = to, .table = from, .indices = pass->batch.target_rows, .rows = pass->batch.targets,
-        .width = pass->layout->config.width);
-}
-
-static void narrow_and_normalize(const Pass *pass, const Junction *junction, void *out) {
-    Pass narrow = pass_over_targets(pass);
-    void *sum = pass_buffer(pass, junction->stream);
-    gather_targets(pass, sum, pass_buffer(pass, junction->inflow.stream));
-    gather_targets(pass, out, pass->activations->branch);
-    norm_forward(&narrow, &junction->norm,
-                 (Norm){.out = out,
-                        .sum = sum,
-                        .residual = sum,
-                        .branch = out,
-                        .dropout = pass_dropout(&narrow, junction->inflow.dropout)});
+// Makes the sum, in the targets' rows alone.
+static void add_at_targets(const Pass *pass, const Junction *junction) {
+    const int32_t *rows = pass->batch.target_rows;
+    pass_drop(pass, pass->activations->branch, junction->inflow.dropout);
+    RUN(pass, gather, Gather, .out = pass_buffer(pass, junction->stream), .table = pass->activations->branch,
+        .indices = rows, .extra_table = pass_buffer(pass, junction->inflow.stream), .extra_indices = rows,
+        .rows = pass->batch.targets, .width = pass->layout->config.width);
 }
 
 void junction_forward(const Pass *pass, const Junction *junction, void *out, bool has_sum) {
+    Pass onward = junction->narrows ? pass_over_targets(pass) : *pass;
+    if (onward.batch.tokens == 0)
+        return;
     if (junction->narrows)
-        narrow_and_normalize(pass, junction, out);
-    else
-        add_and_normalize(pass, junction, out, has_sum);
-    pass_drop(pass, out, junction->inflow.norm.dropout);
+        add_at_targets(pass, junction);
+    add_and_normalize(&onward, junction, out, has_sum || junction->narrows);
+    pass_drop(&onward, out, junction->inflow.norm.dropout);
 }
 
 static void *differentiate(const Pass *pass, const Junction *junction, void *d_out, bool is_last) {
@@ -104,13 +97,14 @@ static void *differentiate(const Pass *pass, const Junction *junction, void *d_o
     return d_branch ? d_branch : d_residual;
 }
 
-// Moves each target's gradient to its token's row, by way of `spare`.
-static void widen(const Pass *pass, void *gradient, void *spare) {
+// Sums the targets' gradients into their tokens' rows, by way of Activations.branch.
+static void widen(const Pass *pass, void *gradient) {
     Pass narrow = pass_over_targets(pass);
     int width = pass->layout->config.width;
+    void *spare = pass->activations->branch;
     pass_scale(&narrow, spare, gradient, width, 1);
     pass_zero(pass, gradient, width);
-    pass->backend->ops->scatter(pass->backend, gradient, spare, pass->batch.target_rows, pass->batch.targets, width);
+    RUN(pass, scatter, Scatter, .table = gradient, .in = spare, .groups = pass->batch.targets_by_row, .width = width);
 }
 
 const void *junction_backward(const Pass *pass, const Junction *junction, void *d_out, bool is_last) {
@@ -118,8 +112,8 @@ const void *junction_backward(const Pass *pass, const Junction *junction, void *
         return differentiate(pass, junction, d_out, is_last);
     Pass narrow = pass_over_targets(pass);
     void *d_branch = differentiate(&narrow, junction, d_out, is_last);
-    widen(pass, pass->activations->d_residual, d_out);
+    widen(pass, pass->activations->d_residual);
     if (d_branch != pass->activations->d_residual)
-        widen(pass, d_branch, d_out);
+        widen(pass, d_branch);
     return d_branch;
 }

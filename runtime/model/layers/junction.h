@@ -23,7 +23,7 @@ typedef struct {
     Inflow inflow;
     Lifetime lifetime; // of the sum
     bool parallel;     // what comes next reads the stream without the branch
-    bool narrows;      // what comes next has a row for each target, and no others
+    bool narrows;      // what comes next has a row for each target, and no others; never with `parallel`
 } JunctionPlan;
 
 typedef struct {
@@ -37,5 +37,5 @@ Junction junction_add(NetworkBuilder *builder, JunctionPlan plan);
 // Takes the branch from Activations.branch, which may also be `out`. With `has_sum`, only normalizes the sum again.
 void junction_forward(const Pass *pass, const Junction *junction, void *out, bool has_sum);
 // Adds to the stream's gradient, or with `is_last` begins it. Returns the gradient of the branch, and may spoil
-// `d_out`.
+// `d_out` and Activations.branch.
 const void *junction_backward(const Pass *pass, const Junction *junction, void *d_out, bool is_last);

@@ -62,4 +62,5 @@ static void backward(const void *state, const Pass *pass, const void *d_out, voi
     linear_backward(pass, &self->gate, gates, d_input);
 }
 
-const SublayerOps LAYER_INPUT_SUBLAYER = {sizeof(LayerInputSublayer), SITE_LAYER_INPUT_OUTPUT, add, forward, backward};
+const SublayerOps LAYER_INPUT_SUBLAYER = {sizeof(LayerInputSublayer), SITE_LAYER_INPUT_OUTPUT, add, forward, backward,
+                                          .shares_prefixes = true};

@@ -70,7 +70,7 @@ static void add_buffers(NetworkBuilder *builder, Linear *linear, const LinearPla
         LinearModule *module = &linear->modules[i];
         module->low_rank =
             builder_add_buffer(builder, layout->lora_rank, module->weight->lora_a ? LIFETIME_SAVED : LIFETIME_FORWARD);
-        module->dropout = dropout_at(layout->lora_dropout, builder->layer, plan->site + i);
+        module->dropout = builder_add_dropout(builder, layout->lora_dropout, plan->site + i);
     }
 }
 
@@ -79,8 +79,9 @@ Linear linear_add(NetworkBuilder *builder, LinearPlan plan) {
     divide_outputs(&linear, &plan);
     add_tensors(builder, &linear, &plan);
     add_buffers(builder, &linear, &plan);
-    *(builder->only_targets ? &builder->cost->per_target : &builder->cost->per_token) +=
-        (double)linear.inputs * linear.outputs;
+    // A decoder's last MLP is too little to matter, and costs set the order of rows, and so a released job's rounding.
+    bool is_per_target = builder->only_targets && model_is_encoder(&builder->layout->config);
+    *(is_per_target ? &builder->cost->per_target : &builder->cost->per_token) += (double)linear.inputs * linear.outputs;
     return linear;
 }
 

@@ -61,4 +61,5 @@ static void backward(const void *state, const Pass *pass, const void *d_out, voi
     linear_backward(pass, &self->input, inner, d_input);
 }
 
-const SublayerOps MLP_SUBLAYER = {sizeof(MlpSublayer), SITE_MLP_OUTPUT, add, forward, backward};
+const SublayerOps MLP_SUBLAYER = {sizeof(MlpSublayer),    SITE_MLP_OUTPUT, add, forward, backward,
+                                  .shares_prefixes = true};

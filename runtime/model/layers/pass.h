@@ -15,42 +15,17 @@ typedef struct {
     MicroBatch batch; // may be empty: the pass then computes nothing, and only acquires stages as any other does
 } Pass;
 
-// Dropout's places within a layer. Their numbers are part of the checkpoint format.
-typedef enum {
-    SITE_EMBEDDING,
-    SITE_ATTENTION,
-    SITE_ATTENTION_OUTPUT,
-    SITE_MLP_OUTPUT,
-    SITE_LORA_QKV, // adapters take one site for each merged module
-    SITE_LORA_ATTENTION_OUTPUT = 7,
-    SITE_LORA_MLP_INPUT = 10,
-    SITE_LORA_MLP_OUTPUT = 13,
-    SITE_LORA_DELTA_NET_INPUT = 16,
-    SITE_LORA_DELTA_NET_OUTPUT = 20,
-    SITE_LORA_LAYER_INPUTS,
-    SITE_LORA_LAYER_INPUT_GATE,
-    SITE_LORA_LAYER_INPUT_OUTPUT,
-    SITE_LAYER_INPUT_OUTPUT,
-    SITE_POOLER_INPUT, // these count as the last layer's
-    SITE_LORA_POOLER,
-    SITE_POOLER_OUTPUT,
-    SITES_PER_LAYER = 32
-} DropoutSite;
-
-static inline Dropout dropout_at(float probability, int layer, DropoutSite site) {
-    return (Dropout){.probability = probability, .site = (uint32_t)(layer * SITES_PER_LAYER + site)};
-}
-
 // Completes a dropout with the batch's keys. A batch without keys turns it off.
 static inline Dropout pass_dropout(const Pass *pass, Dropout dropout) {
     const uint64_t *keys = pass->batch.dropout_keys;
     return (Dropout){keys ? dropout.probability : 0, dropout.site, keys};
 }
 
-// An encoder's pass as if its targets were its only tokens.
+// The pass as if its targets were its only tokens.
 static inline Pass pass_over_targets(const Pass *pass) {
     Pass narrow = *pass;
-    narrow.batch = (MicroBatch){.tokens = pass->batch.targets, .dropout_keys = pass->batch.target_keys};
+    narrow.batch = (MicroBatch){
+        .tokens = pass->batch.targets, .dropout_keys = pass->batch.target_keys, .is_thin = pass->batch.is_thin};
     return narrow;
 }
 
@@ -73,9 +48,9 @@ static inline void *pass_buffer(const Pass *pass, BufferId id) {
     return pass->activations->buffers[id];
 }
 
-// Where a column begins, in a matrix of the compute type and in such a buffer.
-static inline void *pass_offset(const Pass *pass, const void *matrix, int column) {
-    return (char *)matrix + column * dtype_size(pass->backend->dtype);
+// Where an element is in a matrix of the compute type, and where a column begins in such a buffer.
+static inline void *pass_offset(const Pass *pass, const void *matrix, int64_t element) {
+    return (char *)matrix + element * dtype_size(pass->backend->dtype);
 }
 
 static inline void *pass_columns(const Pass *pass, BufferId id, int column) {

@@ -10,8 +10,9 @@ void pooler_add(Pooler *pooler, NetworkBuilder *builder, ClassifierPlan plan) {
                                                      .deviation = config->deviation,
                                                      .site = SITE_LORA_POOLER});
     pooler->activation = plan.activation;
-    pooler->input_dropout = dropout_at(plan.drops_input ? config->head_dropout : 0, builder->layer, SITE_POOLER_INPUT);
-    pooler->output_dropout = dropout_at(config->head_dropout, builder->layer, SITE_POOLER_OUTPUT);
+    pooler->input_dropout =
+        builder_add_dropout(builder, plan.drops_input ? config->head_dropout : 0, SITE_POOLER_INPUT);
+    pooler->output_dropout = builder_add_dropout(builder, config->head_dropout, SITE_POOLER_OUTPUT);
     pooler->inner = builder_add_buffer(builder, config->width, LIFETIME_SAVED);
     pooler->out = builder_add_buffer(builder, config->width, LIFETIME_SAVED);
 }

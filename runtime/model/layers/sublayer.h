@@ -15,6 +15,8 @@ typedef struct {
     void (*forward)(const void *state, const Pass *pass, void *out);
     // Adds to the gradients of whatever trains. `d_input` is overwritten, and may be NULL.
     void (*backward)(const void *state, const Pass *pass, const void *d_out, void *d_input);
+    // Whether it is right where examples share rows, as any kind is that treats each row alone.
+    bool shares_prefixes;
 } SublayerOps;
 
 extern const SublayerOps ATTENTION_SUBLAYER, DELTA_NET_SUBLAYER, MLP_SUBLAYER, LAYER_INPUT_SUBLAYER;

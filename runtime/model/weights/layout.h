@@ -70,6 +70,8 @@ typedef struct {
     ModelConfig config; // `tied` is false if modules_to_save parts the head from the embedding
     bool input_major;   // matrices are [inputs, outputs]
     bool classifies;    // the head has an output for each class, not for each token
+    bool has_dropout;
+    bool needs_every_token; // some layer cannot do with shared prefixes
     bool has_lora;
     int lora_rank;
     float lora_scale, lora_dropout;

@@ -9,11 +9,14 @@ from safetensors.torch import load_file, save_file
 
 from parity.models import reference
 from parity.models.reference import ARGS
+from support.tasks import branch, computed_share
 
 
-def check_training(server, folder, model, workers=2, args=ARGS, longest=70, **fields):
+def check_training(server, folder, model, workers=2, args=ARGS, longest=70, branching=False, **fields):
     """Trains folder/model in Lockstep and `model` in PyTorch, and compares curves, evaluation and export."""
     rows, held_out = reference.random_rows(longest=longest), reference.random_rows(7, 1, longest)
+    if branching:
+        rows, held_out = branch(rows), branch(held_out)
     job = server.submit(
         model=str(folder / "model"),
         train_dataset=reference.write_rows(folder / "train.jsonl", rows),
@@ -28,6 +31,7 @@ def check_training(server, folder, model, workers=2, args=ARGS, longest=70, **fi
     assert ended["plan"]["parameters"] == sum(p.numel() for p in reference.text_parameters(model))
     assert ended["warnings"] == []
     reference.assert_same_curve(job, records)
+    assert (computed_share(job) < 1) == branching
     exported = reference.load_model(ended["artifacts_path"])
     reference.assert_same_weights(exported, model, start)
     reference.assert_same_logits(exported, model, held_out)

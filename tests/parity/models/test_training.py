@@ -48,6 +48,12 @@ def test_one_worker_with_recomputation_and_no_clipping(server, folder, name):
     check_training(server, folder, model, workers=1, args=args)
 
 
+@pytest.mark.parametrize("name", ["gpt2", "qwen2-window-in-one-layer"])
+def test_rows_that_share_prefixes(server, folder, name):
+    model = reference.load_model(reference.save_model(folder / "model", VARIANTS[name]))
+    check_training(server, folder, model, branching=True)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_sharded_half_precision_files(server, folder, dtype):
     model = reference.load_model(reference.save_model(folder / "model", LLAMA, dtype, max_shard_size="20KB"))

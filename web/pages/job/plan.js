@@ -127,7 +127,8 @@ function whereItRuns(execution) {
   const place = device === "cuda" ? "GPUs" : device === "cpu" ? "the CPU" : device;
   return [execution.calculated && "Calculated for ", `${plural(workers, "worker")} on ${place}`,
     precision && `, in ${precision}`, isNumber(memory) && `, with ${bytes(memory)}${workers > 1 ? " each" : ""}`, ".",
-    execution.sharding === "full" && workers > 1 && " They divide the weights and gradients between them."];
+    execution.sharding === "full" && workers > 1 && " They divide the weights and gradients between them.",
+    execution.shared_prefixes && " Where examples begin alike, those tokens are computed once."];
 }
 
 /** @param {Execution | null} execution */

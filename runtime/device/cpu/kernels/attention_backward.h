@@ -32,7 +32,10 @@ static void differentiate_softmax(const ScoreBlock *block) {
     AttentionScratch *scratch = block->scratch;
     for (int query = 0; query < block->queries; query += LANES) {
         Vector log_sum_exp = load(scratch->log_sum_exp + query), row_dot = load(scratch->row_dots + query);
-        for (int key = 0; key < block->keys; key++) {
+        Interval keys = keys_seen_by(block, (Interval){query, query + LANES});
+        zero_unseen(block, scratch->scores + query, keys);
+        zero_unseen(block, scratch->d_scores + query, keys);
+        for (int key = keys.first; key < keys.end; key++) {
             float *score = scratch->scores + key * BLOCK + query, *d_score = scratch->d_scores + key * BLOCK + query;
             Vector weight = exponential(load(score) - log_sum_exp), factor = splat(1);
             if (block->mask.threshold)
@@ -45,19 +48,27 @@ static void differentiate_softmax(const ScoreBlock *block) {
 
 // to[key, :] += the sum over queries of weights[key, query] * rows[query, :]
 static void add_over_queries(const ScoreBlock *block, float *to, const float *weights, const float *rows) {
-    multiply_cached(&(Product){.out = to,
-                               .out_stride = block->stride,
-                               .addend = to,
-                               .addend_stride = block->stride,
-                               .a = weights,
-                               .a_row_stride = BLOCK,
-                               .a_depth_stride = 1,
-                               .b = rows,
-                               .b_stride = block->padded_size,
-                               .rows = block->keys,
-                               .columns = block->size,
-                               .depth = block->queries,
-                               .alpha = 1});
+    for (int key = 0, step = rows_at_once(block); key < block->keys; key += step) {
+        Interval keys = interval_within(key, key + step, block->keys), queries = queries_seeing(block, keys);
+        multiply_cached(&(Product){.out = to + key * block->key_stride,
+                                   .out_stride = block->key_stride,
+                                   .addend = to + key * block->key_stride,
+                                   .addend_stride = block->key_stride,
+                                   .a = weights + key * BLOCK + queries.first,
+                                   .a_row_stride = BLOCK,
+                                   .a_depth_stride = 1,
+                                   .b = rows + queries.first * block->padded_size,
+                                   .b_stride = block->padded_size,
+                                   .rows = keys.end - key,
+                                   .columns = block->size,
+                                   .depth = queries.end - queries.first,
+                                   .alpha = 1});
+    }
+}
+
+// Shaped like a block's keys_values.
+static float *key_gradients(const AttentionBackward *op) {
+    return op->forward.whole.keys_values ? op->d_keys_values : op->d_qkv;
 }
 
 // Works through the tiles that the block sees among positions first_key .. end_key.
@@ -69,21 +80,23 @@ static void differentiate_block(ScoreBlock *block, const AttentionBackward *op, 
     if (block->queries <= 0 || first_key >= end_key)
         return;
     load_gradients(block, op);
-    memset(scratch->result_t, 0, (size_t)block->size * BLOCK * sizeof(float));
+    clear_results(block);
     for (int key = first_key; key < end_key; key += BLOCK) {
         score_tile(block, key);
-        multiply_by_queries(block, scratch->d_scores, scratch->values, scratch->d_out_t, 1);
+        multiply_by_queries(block, scratch->d_scores, block->value_at, scratch->d_out_t, 1);
         differentiate_softmax(block);
         if (wanted & OF_QUERIES)
-            add_over_keys(block, scratch->keys, scratch->d_scores);
+            add_over_keys(block, scratch->d_scores, block->key_at);
         if (wanted & OF_KEYS) {
-            float *rows = (float *)op->d_qkv + (block->start + key) * block->stride;
-            add_over_queries(block, rows + block->key_column, scratch->d_scores, scratch->queries);
-            add_over_queries(block, rows + block->value_column, scratch->scores, scratch->d_out);
+            float *rows = key_gradients(op) + key * block->key_stride;
+            add_over_queries(block, rows + block->key_at, scratch->d_scores, scratch->queries);
+            add_over_queries(block, rows + block->value_at, scratch->scores, scratch->d_out);
         }
     }
+    float *d_queries = (float *)op->d_qkv + query_offset(block, block->stride);
     if (wanted & OF_QUERIES)
-        write_results(block, (float *)op->d_qkv + query_offset(block, block->stride), block->stride);
+        for (int query = 0; query < block->queries; query++)
+            scale_result(block, d_queries + query * block->stride, query, 1);
 }
 
 // A group is one example's key head, with the query heads that use it.
@@ -95,13 +108,13 @@ static void differentiate_group(const AttentionBackward *op, AttentionScratch *s
     int first_head = (int)(group % forward->heads.key_value) * members;
     ScoreBlock block = locate_block(forward, scratch, example, first_head, 0);
     for (int key = first_key; key < end_key && key < length; key++) {
-        float *row = (float *)op->d_qkv + (block.start + key) * block.stride;
-        memset(row + block.key_column, 0, (size_t)block.size * sizeof *row);
-        memset(row + block.value_column, 0, (size_t)block.size * sizeof *row);
+        float *row = key_gradients(op) + key * block.key_stride;
+        memset(row + block.key_at, 0, (size_t)block.size * sizeof *row);
+        memset(row + block.value_at, 0, (size_t)block.size * sizeof *row);
     }
     for (int head = first_head; head < first_head + members; head++)
-        for (int query = forward->bidirectional ? 0 : first_key; query < length; query += BLOCK) {
-            block = locate_block(forward, scratch, example, head, query);
+        for (int row = 0; row < example_rows(forward, example); row += BLOCK) {
+            block = locate_block(forward, scratch, example, head, row);
             differentiate_block(&block, op, first_key, end_key, wanted);
             pulse_advance();
         }
@@ -129,13 +142,24 @@ static void differentiate_queries(const void *context, Span span) {
     }
 }
 
-// With too few groups to busy the threads, two finer passes each compute the scores. Both ways add the same terms
-// in the same order.
+// Whether the largest group is at most one and a half times a thread's share of the pairs of queries and keys.
+static bool groups_busy_threads(const Attention *op, int threads) {
+    int64_t largest = 0, total = 0;
+    for (int example = 0; example < op->examples; example++) {
+        int64_t rows = example_rows(op, example), pairs = rows * (example_length(op, example) - rows / 2);
+        largest = max_i64(largest, pairs);
+        total += pairs * op->heads.key_value;
+    }
+    return 2 * largest * threads <= 3 * total;
+}
+
+// Where groups would leave threads idle, two finer passes each compute the scores. Both ways add the same terms in
+// the same order.
 static void attention_backward(Backend *backend, const AttentionBackward *op) {
     const Attention *forward = &op->forward;
     int64_t groups = (int64_t)forward->examples * forward->heads.key_value, tiles = blocks_per_example(forward);
     int64_t tile_cost = 2 * block_cost(forward) * (forward->heads.query / forward->heads.key_value);
-    if (3 * groups >= 2 * cpu_of(backend)->threads) {
+    if (groups_busy_threads(forward, cpu_of(backend)->threads)) {
         cpu_run(backend, differentiate_groups, op, groups, tiles * tile_cost);
         return;
     }

@@ -26,7 +26,10 @@ static float largest_logit(const float *logits, int count) {
 }
 
 static int first_logit_of(const float *logits, int count, float value) {
-    for (int i = 0; i < count; i++)
+    int i = 0;
+    while (i + LANES <= count && !any_lane(load(logits + i) == value))
+        i += LANES;
+    for (; i < count; i++)
         if (logits[i] == value)
             return i;
     return 0;
@@ -94,10 +97,11 @@ static void cross_entropy_rows(const void *context, Span span) {
         if (op->predicted)
             op->predicted[row] = first_logit_of(logits, count, largest);
         double total = sum_exponentials(logits, count, op->cap, peak, op->backward && op->cap == 0);
-        op->losses[row] = (float)(log(total) + (peak - wanted));
+        float weight = op->weights ? op->weights[row] : 1;
+        op->losses[row] = weight * (float)(log(total) + (peak - wanted));
         if (!op->backward)
             continue;
-        float scale = op->weights ? op->scale * op->weights[row] : op->scale;
+        float scale = op->scale * weight;
         LogitSlopes slopes = {label, (float)(scale / total), scale * op->smoothing / (float)count,
                               scale * (1 - op->smoothing)};
         if (op->cap > 0)

@@ -23,7 +23,6 @@ const BackendOps OPERATIONS = {
     .copy_columns = copy_columns,
     .gather = gather,
     .scatter = scatter,
-    .scatter_add = scatter_add,
     .norm = norm,
     .norm_backward = norm_backward,
     .head_norm = head_norm,

@@ -16,12 +16,11 @@ static void add_rows(float *to, const float *a, const float *b, int64_t width) {
 typedef struct {
     float *out;
     const float *in;
-    const int32_t *indices; // only for scatter
     int rows, width;
-} RowTransfer;
+} ColumnSums;
 
 static void sum_strips(const void *context, Span span) {
-    const RowTransfer *op = context;
+    const ColumnSums *op = context;
     for (int64_t first = span.first * STRIP; first < span.end * STRIP; first += STRIP) {
         int64_t width = min_i64(STRIP, op->width - first);
         float sums[STRIP] = {0};
@@ -32,8 +31,7 @@ static void sum_strips(const void *context, Span span) {
 }
 
 static void column_sums(Backend *backend, float *sums, const void *in, int rows, int width) {
-    cpu_run(backend, sum_strips, &(RowTransfer){.out = sums, .in = in, .rows = rows, .width = width},
-            divide_up(width, STRIP), (int64_t)rows * STRIP);
+    cpu_run(backend, sum_strips, &(ColumnSums){sums, in, rows, width}, divide_up(width, STRIP), (int64_t)rows * STRIP);
 }
 
 static void copy_column_rows(const void *context, Span span) {
@@ -62,7 +60,8 @@ static void gather_rows(const void *context, Span span) {
         if (op->packed_table)
             packed_read(op->packed_table, (Rectangle){op->indices[row], 0, 1, op->width}, nf4_read, out);
         else
-            memcpy(out, (const float *)op->table + op->indices[row] * width, (size_t)width * sizeof *out);
+            memcpy(out, (const float *)op->table + op->indices[row] * (width + op->table_gap),
+                   (size_t)width * sizeof *out);
         if (op->extra_table)
             add_rows(out, out, (const float *)op->extra_table + op->extra_indices[row] * width, width);
     }
@@ -72,29 +71,21 @@ static void gather(Backend *backend, const Gather *op) {
     cpu_run(backend, gather_rows, op, op->rows, op->width);
 }
 
-static void scatter_rows(const void *context, Span span) {
-    const RowTransfer *op = context;
-    int64_t width = op->width;
-    for (int64_t row = span.first; row < span.end; row++)
-        memcpy(op->out + op->indices[row] * width, op->in + row * width, (size_t)width * sizeof(float));
-}
-
-static void scatter(Backend *backend, void *out, const void *in, const int32_t *indices, int rows, int width) {
-    cpu_run(backend, scatter_rows, &(RowTransfer){out, in, indices, rows, width}, rows, width);
-}
-
-static void scatter_add_groups(const void *context, Span span) {
-    const ScatterAdd *op = context;
+static void scatter_groups(const void *context, Span span) {
+    const Scatter *op = context;
+    RowGroups groups = op->groups;
     int64_t width = op->width;
     for (int64_t group = span.first; group < span.end; group++) {
-        float *to = op->table_grad + op->keys[group] * width;
-        for (int i = op->starts[group]; i < op->starts[group + 1]; i++)
-            add_rows(to, to, (const float *)op->d_out + op->rows[i] * width, width);
+        float *to = (float *)op->table + groups.keys[group] * (width + op->table_gap);
+        if (!op->is_weight_grad)
+            memset(to, 0, (size_t)width * sizeof *to);
+        for (int i = groups.starts[group]; i < groups.starts[group + 1]; i++)
+            add_rows(to, to, (const float *)op->in + groups.rows[i] * width, width);
     }
 }
 
-static void scatter_add(Backend *backend, const ScatterAdd *op) {
-    cpu_run(backend, scatter_add_groups, op, op->groups, 2 * op->width);
+static void scatter(Backend *backend, const Scatter *op) {
+    cpu_run(backend, scatter_groups, op, op->groups.count, 2 * op->width);
 }
 
 // to = base + dropout(in), where `base` is optional.
