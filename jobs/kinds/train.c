@@ -2,6 +2,7 @@
 // that is still being written.
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "jobs/kinds/kinds.h"
 #include "jobs/kinds/workers.h"
@@ -18,10 +19,20 @@ static bool has_last_layout(const Run *run) {
            job->notes.layout_memory_limit == job->spec.memory_limit_bytes;
 }
 
+// NULL until an attempt has settled on one.
+static const char *earlier_precision(const Job *job) {
+    if (job->notes.began_in_fp32 || job->notes.began_in_bf16)
+        return job->notes.began_in_fp32 ? "fp32" : "bf16";
+    return json_string(job->status.execution, "precision", NULL);
+}
+
 static bool brief(const Run *run, int rank, cJSON *start, Error *error) {
     start_add_place(run, rank, start);
     if (has_last_layout(run))
         json_set(start, "last_execution", cJSON_Duplicate(run->job->status.execution, true));
+    const char *precision = earlier_precision(run->job);
+    if (precision && !cJSON_AddStringToObject(start, "earlier_precision", precision))
+        return fail_memory(error);
     return start_add_checkpoints(run, NO_STEP, start, error);
 }
 
@@ -32,11 +43,21 @@ static bool take_resumed(const Delivery *delivery, Error *error) {
     return delivery->run->attempt.resumed;
 }
 
+static void note_precision(Job *job, const char *precision) {
+    const char *last = json_string(job->status.execution, "precision", precision);
+    const char *first = earlier_precision(job) ? earlier_precision(job) : precision;
+    job->notes.began_in_fp32 = strcmp(first, "fp32") == 0;
+    job->notes.began_in_bf16 = strcmp(first, "bf16") == 0;
+    if (strcmp(precision, last) != 0)
+        job_add_event(job, "notice", NULL, "With this attempt the precision changes from %s to %s.", last, precision);
+}
+
 static bool take_execution(const Delivery *delivery, Error *error) {
     const cJSON *execution = report_require_object(delivery, "execution", error);
     if (!execution)
         return false;
     Job *job = delivery->run->job;
+    note_precision(job, json_string(execution, "precision", ""));
     run_set_execution(delivery->run, cJSON_Duplicate(execution, true));
     job->notes.layout_workers = delivery->run->workers;
     job->notes.layout_on_gpus = delivery->run->on_gpus;

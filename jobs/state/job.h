@@ -18,6 +18,8 @@ typedef struct {
     int64_t owes_restart_event;   // the last attempt was cut short
     int64_t without_peer_to_peer; // direct copies between its GPUs failed their trial, since the last resume
     int64_t had_artifacts;        // when the pending export was asked for
+    // Whatever `execution` has said since.
+    int64_t began_in_fp32, began_in_bf16;
     // Of a command, or 0: the first step that may have no record, and the first whose totals are unknown.
     int64_t thinned_from, uncounted_from;
     // The conditions under which `execution` was reported.

@@ -25,7 +25,7 @@ static const Slot NOTES[] = {
     SLOT(Notes, furthest_step),        SLOT(Notes, restarts_in_a_row), SLOT(Notes, owes_restart_event),
     SLOT(Notes, had_artifacts),        SLOT(Notes, thinned_from),      SLOT(Notes, uncounted_from),
     SLOT(Notes, layout_workers),       SLOT(Notes, layout_on_gpus),    SLOT(Notes, layout_memory_limit),
-    SLOT(Notes, without_peer_to_peer),
+    SLOT(Notes, without_peer_to_peer), SLOT(Notes, began_in_fp32),     SLOT(Notes, began_in_bf16),
 };
 
 // The printers of members put a comma first.

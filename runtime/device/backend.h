@@ -320,6 +320,8 @@ typedef struct Backend Backend;
 
 typedef struct {
     void (*close)(Backend *backend);
+    // Only with `bf16_products`, which it ends.
+    void (*keep_to_fp32)(Backend *backend);
 
     // Zeroed, and aligned to 256 bytes. NULL when the device is full, after which the back end is still usable.
     void *(*allocate)(Backend *backend, size_t bytes);
@@ -374,7 +376,13 @@ struct Backend {
     DType dtype;
     DType fastest_dtype;   // on this device
     bool tf32;             // only with fp32
+    bool bf16_products;    // only with fp32: `matmul`, but not `thin_matmul`, rounds its factors to bf16
     bool host_memory;      // the host may read and write device memory directly
     int head_rows;         // target positions per slice of the output head
     int64_t scratch_bytes; // what the back end holds for itself, whatever the batch
 };
+
+// As a spec asks for it, and a job reports it.
+static inline const char *backend_precision(const Backend *backend) {
+    return precision_name(backend->bf16_products ? DTYPE_BF16 : backend->dtype, backend->tf32);
+}

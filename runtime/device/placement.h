@@ -16,6 +16,7 @@ typedef struct {
     bool tf32;                    // likewise
     Heads heads[MAX_HEAD_SHAPES]; // the model's, so that a back end can check the kernels that it will use; 0 ends them
     bool bidirectional;           // the model's attention
+    bool only_answers;            // the model is loaded for completions, not for training
     Link *link;                   // for notices, the rendezvous, and further members of `start`
 } Placement;
 

@@ -9,6 +9,11 @@ Backend cpu_profile(int threads, int64_t scratch_bytes_per_thread) {
                      .scratch_bytes = threads * scratch_bytes_per_thread + CPU_PARTIAL_SUMS * (int64_t)sizeof(double)};
 }
 
+void cpu_profile_set_bf16(Backend *profile, bool bf16_products) {
+    profile->scratch_bytes += (bf16_products - profile->bf16_products) * CPU_BF16_SHARED_BYTES;
+    profile->bf16_products = bf16_products;
+}
+
 // Each slice of the head reads and writes the head's whole gradient, so slices are long where memory allows.
 Backend cuda_profile(DType dtype, bool tf32, int64_t memory_bytes) {
     return (Backend){.device = "cuda",

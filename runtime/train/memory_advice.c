@@ -77,6 +77,7 @@ static bool try_workers(MemoryQuestion question, Buffer *changes) {
 
 // Changes that alter it
 
+// On a CPU, bf16 makes no buffer smaller.
 static bool try_precision(MemoryQuestion question, Buffer *changes) {
     if (question.device.host_memory || question.device.dtype != DTYPE_F32)
         return false;

@@ -234,7 +234,7 @@ cJSON *memory_describe(const MemoryPlan *plan) {
         plan->engine.trains ? divide_up(question->spec->args.effective_batch_size, examples * question->world) : 1;
     cJSON *execution = cJSON_CreateObject();
     cJSON_AddStringToObject(execution, "device", question->device.device);
-    cJSON_AddStringToObject(execution, "precision", precision_name(question->device.dtype, question->device.tf32));
+    cJSON_AddStringToObject(execution, "precision", backend_precision(&question->device));
     cJSON_AddNumberToObject(execution, "workers", (double)question->world);
     cJSON_AddStringToObject(execution, "sharding", SPEC_SHARDINGS[plan->sharding]);
     cJSON_AddNumberToObject(execution, "micro_batch_size", (double)examples);

@@ -192,6 +192,22 @@ def test_going_back_drops_what_came_after_the_checkpoint(theatre):
     assert "last_execution" not in stage.ranks(job, 2)[0].start
 
 
+@pytest.mark.parametrize(("first", "second"), [("fp32", "bf16"), ("bf16", "fp32")])
+def test_every_attempt_is_told_the_precision_that_the_job_began_in(theatre, first, second):
+    stage = theatre()
+    job = stage.submit()
+
+    def attempt(precision):
+        [rank] = stage.ranks(job)
+        rank.send("execution", execution={"device": "cpu", "workers": 1, "precision": precision})
+        eventually(lambda: (job.show()["execution"] or {}).get("precision") == precision, "the precision")
+        job.post("cancel")
+        job.post("resume")
+        return rank.start.get("earlier_precision")
+
+    assert [attempt(precision) for precision in (first, second, first)] == [None, first, first]
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -212,7 +212,8 @@ def test_all_that_has_no_effect_is_one_warning(service):
     assert accepted(service, **DPO, args={"loss_type": ["ipo", "robust"], "label_smoothing": 0.1})["warnings"] == []
 
 
-def test_a_precision_that_the_device_lacks_joins_that_warning_once(service):
+def test_a_precision_that_the_device_lacks_joins_that_warning_once(launch):
+    service = launch(env={"LOCKSTEP_CPU_BF16": "none"})
     line = "bf16 has no effect on this cpu device, which computes in fp32"
     assert service.run(**tiny_spec(service, args={"max_steps": 1, "bf16": True})).show()["warnings"] == [line]
     job = service.submit(**tiny_spec(service, args={**ENDLESS, "bf16": True, "report_to": []}))

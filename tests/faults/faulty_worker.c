@@ -16,7 +16,7 @@
 
 #include "runtime/collectives/shared_memory.h"
 #include "runtime/common/base/pulse.h"
-#include "runtime/device/cpu/cpu_backend.h"
+#include "runtime/programs/worker/cpu_device.h"
 #include "runtime/programs/worker/worker.h"
 
 static const char *fault_path;
@@ -101,7 +101,7 @@ static Backend *open_backend(const Placement *placement, Error *error) {
         fault = described;
     else
         cJSON_Delete(described);
-    Backend *backend = cpu_backend_open(placement->threads, error);
+    Backend *backend = cpu_device_open(placement, error);
     if (!backend)
         return NULL;
     sound_ops = backend->ops;

@@ -1,5 +1,6 @@
 # build/sanitized/ is the Lockstep that tests start: its server runs under the sanitizers, and its children are the
 # real ones. In build/faulty/ the children are sanitized too, and the CPU worker fails on request.
+# Their bf16 is that of tests/bf16/.
 SANITIZED := $(BUILD)/sanitized
 FAULTY := $(BUILD)/faulty
 SANITIZED_LINKS := $(patsubst $(BUILD)/%,$(SANITIZED)/%,$(HELPER_PROGRAMS))

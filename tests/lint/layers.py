@@ -11,6 +11,7 @@ FOLDERS = {
     "runtime/device": "runtime/common/*",
     "runtime/device/cpu/base": "runtime/common/base runtime/device",
     "runtime/device/cpu/kernels": "runtime/common/base runtime/device runtime/device/cpu/base",
+    "runtime/device/cpu/bf16": "runtime/common/base runtime/device runtime/device/cpu/*",
     "runtime/device/cpu": "runtime/common/base runtime/device runtime/device/cpu/*",
     "runtime/device/cuda": "runtime/common/* runtime/device",
     "runtime/collectives": "runtime/common/* runtime/device",

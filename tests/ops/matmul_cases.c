@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "tests/ops/trial.h"
 
 typedef enum { PLAIN, BIASED, ADDED, ADDED_F32, PLAIN_F32, ADDED_BIASED, MODES } Mode;
@@ -48,6 +50,21 @@ static void expect_product(const Matmul *op, Tensor *out, const double *a, const
         }
 }
 
+// The values that a product multiplies, to be freed.
+static double *factors(const Tensor *tensor, bool in_bf16) {
+    double *values = checked_calloc(tensor->count, sizeof *values);
+    for (int64_t i = 0; i < tensor->count; i++) {
+        float value = (float)tensor->values[i];
+        if (in_bf16) {
+            uint16_t bits;
+            dtype_from_floats(&bits, DTYPE_BF16, &value, 1);
+            dtype_to_floats(&value, &bits, DTYPE_BF16, 1);
+        }
+        values[i] = value;
+    }
+    return values;
+}
+
 static void matmul(Trial *trial, const void *context) {
     const Shape *shape = context;
     int m = shape->size.m, n = shape->size.n, k = shape->size.k, gap = shape->size.gap;
@@ -77,8 +94,13 @@ static void matmul(Trial *trial, const void *context) {
                  .out_f32 = out_f32,
                  .alpha = shape->mode == PLAIN ? 1.0F : -0.75F};
     (shape->is_thin ? trial->ops->thin_matmul : trial->ops->matmul)(trial->backend, &op);
-    if (trial_finish(trial))
-        expect_product(&op, out, a->values, b->values, bias, trial->backend->tf32);
+    if (!trial_finish(trial))
+        return;
+    bool in_bf16 = trial->backend->bf16_products && !shape->is_thin;
+    double *left = factors(a, in_bf16), *right = factors(b, in_bf16);
+    expect_product(&op, out, left, right, bias, trial->backend->tf32);
+    free(left);
+    free(right);
 }
 
 static void thin_cases(Suite *suite) {
@@ -93,10 +115,11 @@ static void thin_cases(Suite *suite) {
 
 void matmul_cases(Suite *suite) {
     static const Size sizes[] = {
-        {1, 1, 1, 0, false},    {7, 13, 5, 0, false},    {16, 32, 24, 8, false}, {33, 12, 67, 3, false},
-        {12, 71, 35, 0, false}, {23, 41, 8, 5, false},   {1, 53, 19, 0, false},  {17, 1, 29, 1, false},
-        {67, 131, 53, 1, true}, {1163, 19, 17, 0, true}, {13, 811, 45, 2, true}, {7, 18, 3101, 0, true},
-        {800, 400, 3, 0, true}, {2, 70, 813, 7, true},   {781, 5, 401, 3, true}, {256, 384, 192, 0, true},
+        {1, 1, 1, 0, false},     {7, 13, 5, 0, false},    {16, 32, 24, 8, false}, {33, 12, 67, 3, false},
+        {12, 71, 35, 0, false},  {23, 41, 8, 5, false},   {1, 53, 19, 0, false},  {17, 1, 29, 1, false},
+        {67, 131, 53, 1, true},  {1163, 19, 17, 0, true}, {13, 811, 45, 2, true}, {7, 18, 3101, 0, true},
+        {800, 400, 3, 0, true},  {2, 70, 813, 7, true},   {781, 5, 401, 3, true}, {256, 384, 192, 0, true},
+        {53, 547, 389, 1, true}, {1039, 99, 9, 0, true},
     };
     static const char *const modes[MODES] = {"plain",           "bias", "accumulate",
                                              "accumulate fp32", "fp32", "accumulate bias"};

@@ -106,6 +106,11 @@ void packed_cases(Suite *suite) {
          21,
          {{.storage = STORAGE_NESTED_NF4, 7}, {.storage = STORAGE_F32, 3}, {.storage = STORAGE_NF4, 70}},
          false},
+        {"whole squares",
+         3,
+         288,
+         {{.storage = STORAGE_BF16, 70}, {.storage = STORAGE_F16, 60}, {.storage = STORAGE_F32, 62}},
+         true},
         {"many slabs", 50, 811, {{.storage = STORAGE_NESTED_NF4, 401}, {.storage = STORAGE_BF16, 390}}, true},
     };
     for (size_t i = 0; i < COUNT_OF(SIZES); i++)

@@ -231,7 +231,7 @@ PRINTF_LIKE(2) static void log_line(const Suite *suite, const char *format, ...)
 static void run_case(Suite *suite, Case *run, const void *shape, const char *name) {
     enum { FIRST, AGAIN, MISALIGNED, WAYS };
     static const char *const ways[WAYS] = {"", " when run again", " when misaligned"};
-    const char *type = precision_name(suite->backend->dtype, suite->backend->tf32);
+    const char *type = backend_precision(suite->backend);
     uint64_t digest = 0;
     double worst = 0;
     suite->report.cases++;

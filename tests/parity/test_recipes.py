@@ -52,7 +52,9 @@ def test_a_config_at_its_defaults_trains_at_the_first_try(service, config, task,
     done = job.wait()
     assert (done["progress"]["step"], job.column("learning_rate")[0]) == (3, args["learning_rate"])
     [unused] = done["warnings"]
-    assert "args.hub_token" in unused and ("bf16 has no effect" in unused) == args["bf16"]
+    precision = done["execution"]["precision"]
+    assert precision == "fp32" or args["bf16"]
+    assert "args.hub_token" in unused and ("bf16 has no effect" in unused) == (args["bf16"] and precision == "fp32")
     ours = done["spec"]["args"]
     assert {name for name in ours.keys() & args.keys() if args[name] not in (None, ours[name])} <= {"loss_type"}
     assert service.submit(**{**done["spec"], "dry_run": True}).show()["spec"] == {**done["spec"], "dry_run": True}

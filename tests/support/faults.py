@@ -63,11 +63,17 @@ class FailingCalls:
 class FaultyService(Service):
     def __init__(self, folder, *flags):
         self.fault_file, self.calls = folder / "fault.json", FailingCalls(folder)
-        env = {"FAULT_FILE": str(self.fault_file), **self.calls.env}
+        self.processors_file = folder / "processors.json"
+        env = {"FAULT_FILE": str(self.fault_file), "PROCESSORS_FILE": str(self.processors_file)}
+        env |= {"LOCKSTEP_CPU_BF16": None, **self.calls.env}
         super().__init__(folder, *flags, program=BUILD / "faulty" / "lockstep", env=env)
 
     def arm(self, kind, **details):
         self.fault_file.write_text(json.dumps({"kind": kind, **details}))
+
+    def run_on(self, *processors):
+        """Those of each rank from now on. tests/bf16/processor.c has their members. At first none has bf16."""
+        self.processors_file.write_text(json.dumps({"ranks": processors}))
 
     def has_struck(self):
         return not self.fault_file.exists()

@@ -41,8 +41,8 @@ def assert_same_training(job, reference, precision):
 
 
 def emulated_machine(gpus, **variables):
-    """Service's arguments. tests/emulation/emulation.h lists the variables."""
-    env = {"CUDA_VISIBLE_DEVICES": None, "EMULATED_GPUS": gpus, **variables}
+    """Service's arguments. tests/emulation/emulation.h lists the variables. The CPU is the reference, in fp32."""
+    env = {"CUDA_VISIBLE_DEVICES": None, "LOCKSTEP_CPU_BF16": "none", "EMULATED_GPUS": gpus, **variables}
     return {"program": EMULATED / "lockstep", "env": {name: value and str(value) for name, value in env.items()}}
 
 

@@ -4,6 +4,7 @@
 
 #include "runtime/device/cpu/cpu_backend.h"
 #include "tests/ops/op_cases.h"
+#include "tests/unit/bf16_trials.h"
 #include "tests/unit/unit.h"
 
 static Backend *open_cpu(CpuOptions options) {
@@ -51,6 +52,24 @@ static void avx2_kernels_pass(void **state) {
 static void portable_kernels_pass(void **state) {
     (void)state;
     check_kernels("portable");
+}
+
+static void check_bf16(Bf16Unit unit) {
+    if (!bf16_unit_enable(unit)) {
+        print_message("this processor cannot run %s, which is tested only over its model\n", bf16_unit_name(unit));
+        skip();
+    }
+    assert_bf16_products_pass(unit, (const char *[]){"matmul", NULL});
+}
+
+static void amx_passes(void **state) {
+    (void)state;
+    check_bf16(BF16_AMX);
+}
+
+static void avx512_bf16_passes(void **state) {
+    (void)state;
+    check_bf16(BF16_AVX512);
 }
 
 static void unknown_kernels_are_refused_by_name(void **state) {
@@ -141,6 +160,8 @@ int main(void) {
         cmocka_unit_test(avx512_kernels_pass),
         cmocka_unit_test(avx2_kernels_pass),
         cmocka_unit_test(portable_kernels_pass),
+        cmocka_unit_test(amx_passes),
+        cmocka_unit_test(avx512_bf16_passes),
         cmocka_unit_test(threads_do_not_change_a_bit),
         cmocka_unit_test(unknown_kernels_are_refused_by_name),
         cmocka_unit_test(memory_is_zeroed_and_aligned),

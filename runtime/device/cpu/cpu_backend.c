@@ -8,6 +8,7 @@
 #include "runtime/device/cpu/base/cpu.h"
 #include "runtime/device/cpu/openblas.h"
 #include "runtime/device/pages.h"
+#include "runtime/device/processor.h"
 
 enum { COPY_BLOCK = 256 << 10 };
 
@@ -63,7 +64,37 @@ static int64_t available_memory(Backend *backend) {
     return host_available_memory();
 }
 
+static void matmul(Backend *backend, const Matmul *op) {
+    const Cpu *cpu = cpu_of(backend);
+    if (backend->bf16_products)
+        cpu_bf16_matmul(backend, cpu->bf16_unit, op);
+    else
+        cpu->fp32_matmul(backend, op);
+}
+
+static void keep_to_fp32(Backend *backend) {
+    Cpu *cpu = cpu_of(backend);
+    if (cpu->bf16_shared)
+        pages_release(cpu->bf16_shared, CPU_BF16_SHARED_BYTES);
+    cpu->bf16_shared = NULL;
+    cpu_profile_set_bf16(backend, false);
+}
+
+bool cpu_backend_try_bf16(Backend *backend, Bf16Unit unit, Bf16Verdict *verdict, Error *error) {
+    Cpu *cpu = cpu_of(backend);
+    keep_to_fp32(backend);
+    cpu->bf16_unit = unit;
+    cpu->bf16_shared = pages_allocate(CPU_BF16_SHARED_BYTES);
+    bool checked = cpu->bf16_shared ? bf16_check(backend, unit, verdict, error) : fail_memory(error);
+    if (checked && verdict->passed)
+        cpu_profile_set_bf16(backend, true);
+    else
+        keep_to_fp32(backend);
+    return checked;
+}
+
 static void close_backend(Backend *backend) {
+    keep_to_fp32(backend);
     thread_pool_close(cpu_of(backend)->pool);
     free(backend);
 }
@@ -71,11 +102,10 @@ static void close_backend(Backend *backend) {
 // The named kernels, or the best without a name. NULL if the processor or the operating system lacks them.
 static const BackendOps *find_kernels(const char *name) {
 #ifdef __x86_64__
-    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    bool avx512 = avx2 && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    if (avx512 && (!name || strcmp(name, "avx512") == 0))
+    Processor has = processor_inspect();
+    if (has.avx512 && (!name || strcmp(name, "avx512") == 0))
         return &cpu_avx512_operations;
-    if (avx2 && (!name || strcmp(name, "avx2") == 0))
+    if (has.avx2 && (!name || strcmp(name, "avx2") == 0))
         return &cpu_avx2_operations;
 #endif
     return !name || strcmp(name, "portable") == 0 ? &cpu_portable_operations : NULL;
@@ -94,6 +124,9 @@ static bool set_up(Cpu *cpu, CpuOptions options, Error *error) {
     cpu->threads = (int)max_i64(options.threads, 1);
     cpu->ops = *kernels;
     cpu->ops.close = close_backend;
+    cpu->ops.keep_to_fp32 = keep_to_fp32;
+    cpu->ops.matmul = matmul;
+    cpu->fp32_matmul = kernels->matmul;
     cpu->ops.allocate = allocate;
     cpu->ops.release = release;
     cpu->ops.available_memory = available_memory;
@@ -105,7 +138,7 @@ static bool set_up(Cpu *cpu, CpuOptions options, Error *error) {
     if (options.openblas || kernels == &cpu_portable_operations) {
         if (!openblas_load(error))
             return false;
-        cpu->ops.matmul = openblas_matmul;
+        cpu->fp32_matmul = openblas_matmul;
         cpu->threads = (int)min_i64(cpu->threads, OPENBLAS_MOST_CALLERS);
         scratch_bytes = OPENBLAS_SCRATCH_BYTES;
     }

@@ -1,5 +1,6 @@
 // Will it fit? A dry run opens the job's folder as a worker would, and plans memory for hardware that it only imagines.
 #include "runtime/common/base/host.h"
+#include "runtime/device/bf16_units.h"
 #include "runtime/device/placement.h"
 #include "runtime/device/profile.h"
 #include "runtime/programs/prepare/preparation.h"
@@ -34,6 +35,17 @@ static Hardware imagine(const Preparation *job) {
                       limit};
 }
 
+// Every host is taken to have this one's processor.
+static bool imagine_bf16(const Spec *spec, Backend *profile, Error *error) {
+    Bf16Units units;
+    if (!profile->host_memory || precision_asked(&spec->args) != DTYPE_BF16)
+        return true;
+    if (!bf16_units_choose(&units, error))
+        return false;
+    cpu_profile_set_bf16(profile, units.count > 0);
+    return true;
+}
+
 static bool report(const Preparation *job, const MemoryPlan *plan, Error *error) {
     int64_t limit = plan->question->limit;
     Error shortage;
@@ -56,6 +68,8 @@ static bool calculate(const Preparation *job, Inputs *inputs, Error *error) {
     Hardware hardware = imagine(job);
     MemoryQuestion question;
     MemoryPlan plan;
+    if (!imagine_bf16(&job->spec, &hardware.profile, error))
+        return false;
     if (job->weights.remote)
         inputs->source.unread_dtype = model_config_dtype(job->config_json);
     bool opened = memory_question_open(&question, &job->spec, inputs, &hardware.profile, hardware.workers, error);

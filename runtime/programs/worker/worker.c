@@ -7,6 +7,7 @@
 
 #include "runtime/answer/replying.h"
 #include "runtime/common/base/pulse.h"
+#include "runtime/programs/worker/precision.h"
 #include "runtime/train/export_task.h"
 #include "runtime/train/loop.h"
 #include "runtime/train/saving.h"
@@ -57,20 +58,6 @@ static bool open_training_files(Worker *worker, Error *error) {
            inputs_open_tokens(&worker->inputs, verification, error);
 }
 
-// Precision changes the result, so it is never chosen for the user. An `args.tf32` of false is a choice of fp32.
-static void warn_of_precision(const Arguments *args, const Placement *placement, const Backend *backend) {
-    const char *asked = precision_name(placement->precision, placement->tf32);
-    const char *given = precision_name(backend->dtype, backend->tf32);
-    if (strcmp(asked, given) != 0)
-        link_send_event(placement->link, "no_effect", NULL, "%s has no effect on this %s device, which computes in %s",
-                        asked, backend->device, given);
-    else if (backend->dtype == DTYPE_F32 && backend->fastest_dtype != DTYPE_F32 && !args->has.tf32)
-        link_send_event(placement->link, "warning", NULL,
-                        "the spec sets no precision, so the job computes in fp32 without tensor cores, which is many "
-                        "times slower: set args.%s to true, or args.tf32 to false if you want fp32",
-                        dtype_name(backend->fastest_dtype));
-}
-
 // One for each size of head, of which there is at most one for each type of layer.
 static void list_head_shapes(const ModelConfig *config, Heads shapes[MAX_HEAD_SHAPES]) {
     for (const LayerConfig *layer = config->layers; layer < config->layers + config->layer_count; layer++)
@@ -98,13 +85,12 @@ static bool train(Worker *worker, Error *error) {
     if (!open_training_files(worker, error) || !open_backend(worker, error))
         return false;
     team->backend = worker->backend;
-    if (placement->rank == 0)
-        warn_of_precision(&worker->spec.args, placement, team->backend);
     pulse_enter("connecting");
     worker->alone.world = 1;
     team->group =
         placement->world == 1 ? &worker->alone : worker->platform->open_collectives(placement, team->backend, error);
-    return team->group && training_loop(trainer, &worker->ending, error);
+    return team->group && precision_settle(&worker->spec.args, placement, team->backend, team->group, error) &&
+           training_loop(trainer, &worker->ending, error);
 }
 
 static bool export(Worker *worker, Error *error) {
@@ -113,6 +99,7 @@ static bool export(Worker *worker, Error *error) {
 }
 
 static bool answer(Worker *worker, Error *error) {
+    worker->placement.only_answers = true;
     return open_backend(worker, error) &&
            replying_run(worker->placement.link, &worker->spec, &worker->inputs, worker->backend, error);
 }

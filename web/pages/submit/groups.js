@@ -90,7 +90,7 @@ export const GROUPS = [
     { path: "device", label: "Device", kind: "choice" },
     { path: "workers", label: "Workers", kind: "number" },
     { path: "args.bf16", label: "Precision", kind: "choice", choices: ["fp32", ...PRECISION_FLAGS],
-      hint: "On a GPU, bf16 is many times faster than fp32." },
+      hint: "On a GPU, bf16 is many times faster than fp32. Some CPUs have it too." },
     { path: "sharding", label: "Sharding", kind: "choice" },
     { path: "memory_limit_bytes", label: "Bytes for each worker", kind: "number", placeholder: "what is free",
       hint: "Checking first tells whether it fits, on GPUs that are not here too." },
