@@ -29,12 +29,18 @@ UNEVEN = Workload(SMOLLM2, log_normal_lengths(12, median=90, sigma=0.7), lora_ra
 LONG = Workload(GPT2, [1024], batch=1)
 CLASSES = Classification(DISTILBERT, log_normal_lengths(48, median=40, sigma=0.6), batch=16)
 PAIRS = Preferences(SMOLLM2, log_normal_lengths(8, median=90, sigma=0.5))
+PREFIX = Workload(SMOLLM2, [360] * 8, lora_rank=12, trained=30, shared=300, repeats=50)
+LONG_PROMPTS = Preferences(SMOLLM2, [360] * 4, lora_rank=12, trained=60, repeats=50)
 
 
 def beside_trainer(workload: Workload, tuned: bool) -> list[Contender]:
     name = "DPOTrainer" if isinstance(workload, Preferences) else "Trainer"
     best = [Trainer(f"{name} at its best", workload, tuned=True)] if tuned else []
     return [Lockstep("Lockstep", workload), Trainer(name, workload), *best]
+
+
+def in_bf16(workload: Workload, tuned: bool) -> list[Contender]:
+    return [*beside_trainer(replace(workload, precision="bf16"), tuned), Lockstep("Lockstep in fp32", workload)]
 
 
 def beside_shorter_rows(model: Model) -> list[Contender]:
@@ -47,8 +53,16 @@ def comparisons(tuned: bool) -> dict[str, tuple[str, list[Contender]]]:
     """Ratios are of each comparison's first contender to the others."""
     return {
         "full": ("GPT-2 124M, all weights", beside_trainer(FULL, tuned)),
+        "bf16": ("GPT-2 124M, all weights, bf16", in_bf16(FULL, tuned)),
         "lora": ("GPT-2 124M, LoRA", beside_trainer(LORA, tuned)),
         "uneven": ("SmolLM2-135M, LoRA, uneven rows", beside_trainer(UNEVEN, tuned)),
+        "uneven-bf16": ("SmolLM2-135M, LoRA, uneven rows, bf16", in_bf16(UNEVEN, tuned)),
+        "prefix": ("SmolLM2-135M, LoRA, 300 of 360 tokens shared", beside_trainer(PREFIX, tuned)),
+        # A second Trainer would need another 12 GB.
+        "prefix-16": (
+            "SmolLM2-135M, LoRA, 300 of 360 tokens shared, 16 rows",
+            beside_trainer(replace(PREFIX, lengths=[360] * 16, batch=16), tuned=False),
+        ),
         "long": ("GPT-2 124M, one row of 1,024", beside_trainer(LONG, tuned=False)),
         "classes": ("DistilBERT, all weights", beside_trainer(CLASSES, tuned)),
         "dpo": ("SmolLM2-135M, DPO, all weights", beside_trainer(PAIRS, tuned)),
@@ -56,6 +70,7 @@ def comparisons(tuned: bool) -> dict[str, tuple[str, list[Contender]]]:
             "SmolLM2-135M, DPO, LoRA, recomputing",
             beside_trainer(replace(PAIRS, lora_rank=12, recomputes=True), tuned=False),
         ),
+        "dpo-prompt": ("SmolLM2-135M, DPO, LoRA, prompts of 300", beside_trainer(LONG_PROMPTS, tuned)),
         # Compiling it takes very long, and a second Trainer would need another 10 GB.
         "qwen3.5": ("Qwen3.5-0.8B, LoRA", beside_trainer(Workload(QWEN3_5, lora_rank=12), tuned=False)),
         "gemma3": ("Gemma 3 270M, LoRA", beside_trainer(Workload(GEMMA3, lora_rank=12), tuned)),
@@ -77,6 +92,10 @@ def beside_itself(ours: Contender, build: Path) -> list[Contender]:
 def measure_peak() -> float:
     """Operations a second on all cores."""
     return 1e9 * float(subprocess.check_output([BUILD / "bench-products", "0", "peak"]))
+
+
+def has_bf16() -> bool:
+    return bool(subprocess.check_output([BUILD / "bench-products", "0", "bf16"]))
 
 
 def play(contenders: list[Contender], rounds: int) -> tuple[list[list[Turn]], float]:
@@ -144,6 +163,9 @@ def main() -> None:
     print("|---" * len(columns) + "|")
     for name in options.rows or names:
         title, contenders = comparisons(tuned=not options.quick)[name]
+        if contenders[0].workload.precision == "bf16" and not has_bf16():
+            print_row(title, "Skipped: this processor has no bf16", *[""] * (len(columns) - 2))
+            continue
         if options.beside:
             contenders = beside_itself(contenders[0], options.beside.resolve())
         print_comparison(title, contenders, *play(contenders, options.rounds))

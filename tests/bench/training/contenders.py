@@ -107,10 +107,12 @@ class Lockstep(Contender):
             "max_length": max(self.workload.lengths),
             "args": {
                 "effective_batch_size": self.workload.batch,
+                "per_device_train_batch_size": self.workload.batch,
                 "learning_rate": LEARNING_RATE,
                 "shuffle": False,
                 "max_steps": JOB_TURNS * self.workload.steps,
                 "gradient_checkpointing": self.workload.recomputes,
+                "bf16": self.workload.precision == "bf16",
                 "save_strategy": "no",
             },
         }
@@ -133,6 +135,9 @@ class Lockstep(Contender):
                     self.call(f"{job}/cancel", {})
         if not memory:
             sys.exit(f"{self.name} stopped: {self.call(job)['error']}")
+        precision = self.call(job)["execution"]["precision"]
+        if precision != self.workload.precision and self.build == BUILD:  # an older one may have only fp32
+            sys.exit(f"{self.name} computed in {precision}: {self.call(job)['warnings']}")
         first, last = steps[0], steps[-1]
         assert last["tokens_seen"] - first["tokens_seen"] == self.workload.tokens
         began = first["time"] - first["batch_tokens"] / first["tokens_per_second"]
@@ -151,6 +156,7 @@ class Trainer(Contender):
         settings = {
             "task": self.workload.task,
             "recomputes": self.workload.recomputes,
+            "bf16": self.workload.precision == "bf16",
             "model": str(self.model),
             "rows": str(self.rows),
             "output": self.scratch.name,
@@ -162,7 +168,9 @@ class Trainer(Contender):
             # DistilBERT nor DPOTrainer can join them.
             "padding_free": self.tuned and self.workload.task == Workload.task and len(set(self.workload.lengths)) > 1,
         }
-        return [sys.executable, str(HERE / "trainer.py"), "train", json.dumps(settings)]
+        # The loader would only warn of a missing library.
+        preload = ["env", f"LD_PRELOAD={(BUILD / 'bench-mkl-vendor.so').resolve(strict=True)}"] if self.tuned else []
+        return [*preload, sys.executable, str(HERE / "trainer.py"), "train", json.dumps(settings)]
 
     def train(self, steps: int) -> Json:
         print(steps, file=self.process.stdin)

@@ -1,7 +1,7 @@
-// Usage: bench-products [THREADS [NAME | peak]]
+// Usage: bench-products [THREADS [NAME | peak | bf16]]
 // 0 threads means all cores.
-// Times the matrix products of a training step, with Lockstep's kernels and with OpenBLAS in turns.
-// `peak` prints only the GFLOP/s of multiply-adds that touch no memory.
+// Times the matrix products of a training step, with Lockstep's kernels, with OpenBLAS and in bf16, in turns.
+// `peak` prints only the GFLOP/s of multiply-adds that touch no memory, and `bf16` only the name of any unit for it.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -139,26 +139,45 @@ static float *random_floats(Backend *backend, int64_t count) {
     return values;
 }
 
-static bool print_table(Backend *own, Backend *openblas, const char *filter, Error *error) {
+// `bf16` is optional.
+static bool print_table(Backend *own, Backend *openblas, Backend *bf16, const char *filter, Error *error) {
     Operands operands = {random_floats(own, WEIGHTS), random_floats(own, ACTIVATIONS), random_floats(own, ACTIVATIONS),
                          0};
     if (!operands.weights || !operands.a || !operands.other)
         return fail_memory(error);
-    printf(
-        "| Product | m x n x k | Lockstep, GFLOP/s | OpenBLAS | Ratio | Share of peak |\n|---|---|---|---|---|---|\n");
+    printf("| Product | m x n x k | Lockstep, GFLOP/s | OpenBLAS | Ratio | Share of peak | In bf16 "
+           "|\n|---|---|---|---|---|---|---|\n");
     for (const Shape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
         if (!strstr(shape->name, filter))
             continue;
-        double ours[ROUNDS], theirs[ROUNDS], peaks[ROUNDS];
+        double ours[ROUNDS], theirs[ROUNDS], peaks[ROUNDS], rounded[ROUNDS];
         for (int round = 0; round < ROUNDS; round++) {
             ours[round] = time_product(own, shape, &operands);
             theirs[round] = time_product(openblas, shape, &operands);
+            rounded[round] = bf16 ? time_product(bf16, shape, &operands) : 0;
             peaks[round] = time_chains(own);
         }
-        printf("| %s | %d x %d x %d | %.0f | %.0f | %.2f | %.0f%% |\n", shape->name, shape->m, shape->n, shape->k,
+        printf("| %s | %d x %d x %d | %.0f | %.0f | %.2f | %.0f%% | ", shape->name, shape->m, shape->n, shape->k,
                median(ours), median(theirs), median(ours) / median(theirs), 100 * median(ours) / median(peaks));
+        if (bf16)
+            printf("%.0f |\n", median(rounded));
+        else
+            puts("Not on this processor |");
     }
     return true;
+}
+
+// Leaves `*backend` NULL where a job would find no unit.
+static bool open_in_bf16(int threads, Backend **backend, Error *error) {
+    Bf16Units units;
+    Bf16Verdict verdict;
+    if (!bf16_units_choose(&units, error))
+        return false;
+    if (units.count == 0)
+        return true;
+    return (*backend = cpu_backend_open(threads, error)) &&
+           cpu_backend_try_bf16(*backend, units.best_first[0], &verdict, error) &&
+           (verdict.passed || fail(error, ERROR_DEVICE_FAILED, "bf16 failed its check: %s", verdict.reason));
 }
 
 int main(int argc, char **argv) {
@@ -169,7 +188,7 @@ int main(int argc, char **argv) {
     if (threads == 1)
         timer = CLOCK_THREAD_CPUTIME_ID;
     Error error;
-    Backend *own = cpu_backend_open(threads, &error);
+    Backend *own = cpu_backend_open(threads, &error), *bf16 = NULL;
     if (own && strcmp(filter, "peak") == 0) {
         double peaks[ROUNDS];
         for (int round = 0; round < ROUNDS; round++)
@@ -177,8 +196,15 @@ int main(int argc, char **argv) {
         printf("%.1f\n", median(peaks));
         return 0;
     }
+    if (own && !open_in_bf16(threads, &bf16, &error))
+        own = NULL;
+    if (own && strcmp(filter, "bf16") == 0) {
+        if (bf16)
+            puts(bf16_unit_name(cpu_of(bf16)->bf16_unit));
+        return 0;
+    }
     Backend *openblas = own ? cpu_backend_open_with((CpuOptions){.threads = threads, .openblas = true}, &error) : NULL;
-    if (openblas && print_table(own, openblas, filter, &error))
+    if (openblas && print_table(own, openblas, bf16, filter, &error))
         return 0;
     fprintf(stderr, "%s\n", error.message);
     return 1;

@@ -81,7 +81,7 @@ def preference_trainer(settings: Json, model: Any, arguments: Json, rows: list[J
     return OnIds(
         model,
         ref_model=None if settings["lora_rank"] else load(settings["model"]),
-        args=trl.DPOConfig(**arguments, bf16=False),
+        args=trl.DPOConfig(**arguments),
         train_dataset=datasets.Dataset.from_list(rows),
         processing_class=transformers.PreTrainedTokenizerFast(tokenizer_object=padding, pad_token="pad"),
         callbacks=[Turns()],
@@ -102,6 +102,7 @@ def train(settings: Json) -> None:
         "train_sampling_strategy": "sequential",
         "gradient_checkpointing": settings["recomputes"],
         "torch_compile": settings["compile"],
+        "bf16": settings["bf16"],
         "use_cpu": True,
         "save_strategy": "no",
         "disable_tqdm": True,

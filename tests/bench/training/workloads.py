@@ -15,6 +15,17 @@ CLASSES = 4
 
 
 @dataclass(frozen=True)
+class Products:
+    """Multiply-adds of a forward pass."""
+
+    weights: int
+    attention: int = 0
+
+    def __add__(self, other: "Products") -> "Products":
+        return Products(self.weights + other.weights, self.attention + other.attention)
+
+
+@dataclass(frozen=True)
 class Model:
     """Only the shape matters to speed, so the weights are random."""
 
@@ -22,8 +33,21 @@ class Model:
     config: Json
     width: int
     token_products: int  # the multiply-adds for a token in all layers: their matrices, and any recurrence
+    last_mlp_products: int  # of those, the ones that only a target needs
     attention: list[tuple[int, int]]  # each such layer's width of queries, and its window or 0
     lora_targets: list[str] | None = None  # where PEFT has no default
+
+    def products(self, length: int, first: int = 0) -> Products:
+        """For a sequence's positions from `first` on, were none of them a target."""
+        pairs = sum(
+            width * min(position + 1, window or length)
+            for width, window in self.attention
+            for position in range(first, length)
+        )
+        return Products((length - first) * (self.token_products - self.last_mlp_products), 2 * pairs)
+
+    def target_products(self, targets: int, outputs: int) -> Products:
+        return Products(targets * (self.last_mlp_products + self.width * outputs))
 
 
 GPT2 = Model(
@@ -31,6 +55,7 @@ GPT2 = Model(
     {"model_type": "gpt2", "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0, "vocab_size": 50257},
     width=768,
     token_products=12 * 12 * 768 * 768,
+    last_mlp_products=8 * 768 * 768,
     attention=12 * [(768, 0)],
 )
 SMOLLM2 = Model(
@@ -48,6 +73,7 @@ SMOLLM2 = Model(
     },
     width=576,
     token_products=30 * 576 * (2 * 576 + 2 * 192 + 3 * 1536),
+    last_mlp_products=3 * 576 * 1536,
     attention=30 * [(576, 0)],
 )
 QWEN3_5 = Model(
@@ -65,6 +91,7 @@ QWEN3_5 = Model(
     },
     width=1024,
     token_products=1024 * (24 * 3 * 3584 + 6 * (3 * 2048 + 2 * 512) + 18 * (5 * 2048 + 32)) + 18 * 3 * 2048 * 128,
+    last_mlp_products=3 * 1024 * 3584,
     attention=6 * [(2048, 0)],
     lora_targets=["q_proj", "v_proj", "in_proj_qkv"],
 )
@@ -82,6 +109,7 @@ GEMMA3 = Model(
     },
     width=640,
     token_products=18 * 640 * (2 * 1024 + 2 * 256 + 3 * 2048),
+    last_mlp_products=3 * 640 * 2048,
     attention=15 * [(1024, 512)] + 3 * [(1024, 0)],
 )
 DISTILBERT = Model(
@@ -89,12 +117,9 @@ DISTILBERT = Model(
     {"model_type": "distilbert", "vocab_size": 30522, "num_labels": CLASSES},
     width=768,
     token_products=6 * 12 * 768 * 768,
+    last_mlp_products=8 * 768 * 768,
     attention=6 * [(768, 0)],
 )
-
-
-def visible_pairs(length: int, window: int) -> int:
-    return sum(min(position + 1, window or length) for position in range(length))
 
 
 def log_normal_lengths(count: int, median: int, sigma: float) -> list[int]:
@@ -115,7 +140,10 @@ class Workload:
     batch: int = 4
     lora_rank: int | None = None
     masks_first_half: bool = False
+    trained: int | None = None  # or else only so many last tokens are targets
+    shared: int = 0  # first tokens, which are the same in all rows and are no targets
     recomputes: bool = False
+    precision: str = "fp32"  # or "bf16"
     repeats: int = 250
 
     @property
@@ -127,28 +155,33 @@ class Workload:
         return sum(self.lengths)
 
     def masked(self, length: int) -> int:
-        return length // 2 if self.masks_first_half else 0
+        return length - self.trained if self.trained else length // 2 if self.masks_first_half else 0
 
-    def forward_products(self, length: int) -> tuple[int, int]:
-        """One sequence's multiply-adds with weights, and in attention."""
+    def forward_products(self, length: int) -> Products:
+        """One sequence's, without the shared tokens."""
         model, targets = self.model, length - max(1, self.masked(length))
-        weights = length * model.token_products + targets * model.width * model.config["vocab_size"]
-        return weights, 2 * sum(width * visible_pairs(length, window) for width, window in model.attention)
+        return model.products(length, self.shared) + model.target_products(targets, model.config["vocab_size"])
+
+    def with_backward(self, forward: Products) -> int:
+        return (2 if self.lora_rank else 3) * forward.weights + 3 * forward.attention
 
     def example_products(self, length: int) -> int:
-        weights, attention = self.forward_products(length)
-        return (2 if self.lora_rank else 3) * weights + 3 * attention
+        return self.with_backward(self.forward_products(length))
 
     @property
     def operations(self) -> float:
-        """The floating-point operations that a turn cannot do without: no padding, masked scores or unused logits."""
-        return 2.0 * sum(map(self.example_products, self.lengths))
+        """The floating-point operations that a turn cannot do without.
+
+        They leave out padding, masked scores, what no target needs, and a prefix after its first use in a step.
+        """
+        prefixes = self.steps * self.with_backward(self.model.products(self.shared))
+        return 2.0 * (prefixes + sum(map(self.example_products, self.lengths)))
 
     def make_ids(self, generator: random.Random, length: int) -> list[int]:
         return generator.choices(range(self.model.config["vocab_size"]), k=length)
 
     def make_row(self, generator: random.Random, length: int) -> Json:
-        ids = self.make_ids(generator, length)
+        ids = self.make_ids(random.Random(1), self.shared) + self.make_ids(generator, length - self.shared)
         return {"input_ids": ids, "labels": [-100] * self.masked(length) + ids[self.masked(length) :]}
 
     def write_rows(self, path: Path) -> None:
@@ -161,32 +194,40 @@ class Workload:
 class Classification(Workload):
     task = "classification"
 
-    def forward_products(self, length: int) -> tuple[int, int]:
-        return length * self.model.token_products, 2 * sum(width * length**2 for width, _ in self.model.attention)
+    def forward_products(self, length: int) -> Products:
+        both_ways = 2 * sum(width * length**2 for width, _ in self.model.attention)
+        return Products(self.model.products(length).weights, both_ways) + self.model.target_products(1, CLASSES)
 
     def make_row(self, generator: random.Random, length: int) -> Json:
         return {"input_ids": self.make_ids(generator, length), "label": generator.randrange(CLASSES)}
 
 
 class Preferences(Workload):
-    """A length is the chosen sequence's, whose first half is the prompt. The rejected answer is a quarter shorter."""
+    """A length is the chosen sequence's.
+
+    With `trained`, both answers have that many tokens. Without, half is the prompt and the rejected answer is a quarter
+    shorter.
+    """
 
     task = "dpo"
 
     def masked(self, length: int) -> int:
-        return length // 2
+        return length - self.trained if self.trained else length // 2
 
     def rejected(self, length: int) -> int:
-        return length - length // 8
+        return length if self.trained else length - length // 8
 
     @property
     def tokens(self) -> int:
         return sum(length + self.rejected(length) for length in self.lengths)
 
     def example_products(self, length: int) -> int:
-        """With the reference's forward pass."""
-        own = super().example_products
-        return sum(own(each) + sum(self.forward_products(each)) for each in (length, self.rejected(length)))
+        """With the reference's forward pass, and with the prompt once."""
+        prompt, model = self.masked(length), self.model
+        answers = length + self.rejected(length) - 2 * prompt
+        forward = model.products(length) + model.products(self.rejected(length), prompt)
+        forward += model.target_products(answers, model.config["vocab_size"])
+        return self.with_backward(forward) + forward.weights + forward.attention
 
     def make_row(self, generator: random.Random, length: int) -> Json:
         prompt = self.masked(length)
